@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.29)
+project(tinforge VERSION 0.1.0 LANGUAGES CXX)
+
+option(TINFORGE_BUILD_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+find_package(OpenMP REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|backends/cuda)/")
+add_library(tinforge SHARED ${core_sources})
+target_include_directories(tinforge PUBLIC include PRIVATE src)
+target_compile_definitions(tinforge PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tinforge PRIVATE -fno-semantic-interposition)
+target_link_libraries(tinforge PRIVATE
+  OpenMP::OpenMP_CXX fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
+  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
+
+# For the parts of this project that use the library's internal headers.
+add_library(tinforge_internal INTERFACE)
+target_include_directories(tinforge_internal INTERFACE src)
+target_link_libraries(tinforge_internal INTERFACE tinforge fmt::fmt)
+
+if(TINFORGE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

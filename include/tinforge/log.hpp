@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace tinforge {
+
+enum class LogLevel : std::uint8_t { debug, notice, warning };
+
+using LogHandler = std::function<void(LogLevel, std::string_view message)>;
+
+/// Replaces the process's log handler; an empty one restores the default, which writes notices
+/// and warnings to stderr, and debug messages too if TINFORGE_DEBUG is set.
+void set_log_handler(LogHandler handler);
+
+}  // namespace tinforge

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/tactic.hpp"
+#include "ir/capabilities.hpp"
+
+namespace tinforge {
+
+struct DeviceInfo {
+  std::string name;         ///< As `--device` takes it: "cpu", "cuda:0" or "reference".
+  std::string description;  ///< The processor's model.
+  /// Changes with all that tactic choices and kernels depend on: hardware, threads, libraries.
+  std::string fingerprint;
+  bool uses_host_memory = true;
+  std::size_t cache_bytes = 0;  ///< Of the last level.
+};
+
+/// Launches that were captured, to run again at the same addresses.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void replay(Queue& queue) = 0;
+};
+
+/// Work that runs in order. On the host it is done when each call returns. For one thread at a
+/// time.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  /// Between any two of host and device memory. The host side must stay until `synchronize`.
+  virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
+  virtual void fill(void* target, std::uint8_t byte, std::size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  /// Runs `work`, waits, and returns the seconds that the device spent on it.
+  virtual double time(const std::function<void()>& work) = 0;
+  /// Captures `work` without running it. Returns null if the device has no such thing.
+  virtual std::unique_ptr<Recording> record(const std::function<void()>& /*work*/) { return {}; }
+  /// Sends later work to the caller's own stream; with no value, to the queue's again. A null
+  /// stream is CUDA's default one.
+  virtual void use_stream(std::optional<void*> /*stream*/) {}
+  /// Whether the caller is capturing the stream, so that nothing may wait for it.
+  virtual bool is_capturing() const { return false; }
+  /// A word that kernels can write and the host can read after `synchronize`. It starts as 0.
+  virtual std::int32_t* fault() = 0;
+};
+
+/// A device. Any thread may call it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual const DeviceInfo& info() const = 0;
+  virtual Capabilities capabilities() const = 0;
+
+  /// Aligned to 64 bytes on the host and 256 on a GPU. Throws DeviceError if there is not enough.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// The tensor's bytes on the device. On the host that is the tensor itself, if it is aligned.
+  virtual std::shared_ptr<const void> upload(const Tensor& tensor) = 0;
+  virtual std::unique_ptr<Queue> create_queue() = 0;
+
+  /// The ways to run any layer but a host step, never none. The first is the choice when nothing is
+  /// timed. With more than one, all are timed, and the winner must agree with another.
+  virtual std::vector<TacticConfig> candidates(const Layer& layer,
+                                               const TacticContext& context) = 0;
+  /// May compile. Throws UnsupportedError if the config turns out not to suit the layer.
+  virtual std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
+                                              const TacticContext& context) = 0;
+};
+
+/// `device` is "auto", "cpu", "cuda", "cuda:N" or "reference". `threads` is 0 for all cores. Throws
+/// InputError for another name, and DeviceError for a device that is absent.
+std::shared_ptr<Backend> open_backend(std::string_view device, int threads = 0);
+
+}  // namespace tinforge

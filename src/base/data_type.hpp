@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "tinforge/tensor.hpp"
+
+namespace tinforge {
+
+/// Formats of 8 bits or fewer that kernels only move and bit-cast, never compute in.
+constexpr bool is_opaque(DataType type) { return type >= DataType::float8_e4m3fn; }
+constexpr bool is_float(DataType type) {
+  return type >= DataType::float16 && type <= DataType::float64;
+}
+constexpr bool is_half(DataType type) {
+  return type == DataType::float16 || type == DataType::bfloat16;
+}
+constexpr bool is_signed_integer(DataType type) {
+  return type >= DataType::int8 && type <= DataType::int64;
+}
+constexpr bool is_integer(DataType type) {
+  return type >= DataType::int8 && type <= DataType::uint64;
+}
+/// The type that arithmetic on `type` is carried out in.
+constexpr DataType compute_type(DataType type) { return is_half(type) ? DataType::float32 : type; }
+
+/// `size_of`, for signed arithmetic.
+inline std::int64_t width_of(DataType type) { return static_cast<std::int64_t>(size_of(type)); }
+
+std::optional<DataType> parse_data_type(std::string_view name);
+inline std::string_view format_as(DataType type) { return name_of(type); }
+
+float float16_to_float(std::uint16_t bits);
+float bfloat16_to_float(std::uint16_t bits);
+/// Both round to nearest even.
+std::uint16_t float_to_float16(float value);
+std::uint16_t float_to_bfloat16(float value);
+
+}  // namespace tinforge

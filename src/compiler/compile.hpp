@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "runtime/plan.hpp"
+
+namespace tinforge {
+
+/// Told of each stage of a build, on the thread that called `compile`. It may throw to stop it.
+using Progress = std::function<void(std::string_view stage, int done, int total)>;
+
+struct CompileOptions {
+  /// float16 or bfloat16: float32 tensors may be stored in it, where that is safe and faster.
+  std::optional<DataType> storage_type;
+  bool allows_tf32 = false;
+  /// 0 times nothing, and 5 tries the most candidates.
+  int optimization_level = 3;
+  /// The sizes to tune for. Symbols that it lacks are guessed. The plan runs at any sizes.
+  Sizes typical;
+  Progress progress;
+};
+
+/// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.
+/// Choices and kernels are taken from `memo` where it has them, and put there otherwise.
+std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>& backend,
+                                    const CompileOptions& options, Memo& memo);
+
+/// Values for all the graph's input symbols, with those of `given`, that pass its checks if any
+/// that it tries do. A symbol that only leads shapes, as a batch size does, is 1 by preference.
+Sizes guess_input_sizes(const Graph& graph, const Sizes& given);
+
+}  // namespace tinforge

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tinforge {
+
+/// What passes need to know about a back end.
+struct Capabilities {
+  /// Unset for the reference back end, which gets one layer for each node, as it was imported.
+  bool optimizes = true;
+  /// The largest head size at which Attention on float32 or 16-bit floats is kept whole.
+  std::int64_t max_attention_depth = 0;
+  /// The side of the square tiles in which attention wants its mask summarised; 0 for no summary.
+  std::int64_t mask_tile = 0;
+  /// Whether a constant right operand of a matrix product should be stored as [n,k].
+  bool wants_transposed_weights = false;
+  /// Convolutions over fewer or uneven channels are rearranged to a multiple of this.
+  std::int64_t channel_multiple = 1;
+  /// Whether a convolution with a 1x1 kernel, or over separate patches, runs better as a product.
+  bool wants_convolutions_as_products = false;
+  /// Whether storing float32 tensors in 16 bits, where the user permits it, is faster.
+  bool gains_from_half = false;
+};
+
+}  // namespace tinforge

@@ -1,0 +1,54 @@
+#include "ir/composites.hpp"
+
+namespace tinforge {
+namespace {
+
+Value softmax(Builder& b, const op::Softmax& softmax, Value x) {
+  const Value powers = b.unary(Opcode::exp, b.sub(x, b.reduce(ReduceKind::max, x, {softmax.axis})));
+  return b.div(powers, b.reduce(ReduceKind::sum, powers, {softmax.axis}));
+}
+
+Value normalize(Builder& b, const op::Normalize& normalize, Value x) {
+  if (normalize.centered) x = b.sub(x, b.mean(x, normalize.axes));
+  const Value variance = b.mean(b.mul(x, x), normalize.axes);
+  return b.mul(x, b.unary(Opcode::rsqrt, b.add(variance, normalize.epsilon)));
+}
+
+Value repeat_heads(Builder& b, Value x, const Dim& heads) {
+  if (x.dim(2) == heads) return x;
+  Shape grouped{x.dim(0), x.dim(1), x.dim(2), 1, x.dim(3)};
+  const Value single = b.reshape(x, grouped);
+  grouped[3] = floor_div(heads, x.dim(2));
+  return b.reshape(b.broadcast_to(single, grouped), {x.dim(0), x.dim(1), heads, x.dim(3)});
+}
+
+Value attention(Builder& b, const op::Attention& attention, const Values& in) {
+  const Dim heads = in[0].dim(2);
+  const Value queries = b.transpose(in[0], {0, 2, 1, 3});
+  const Value keys = b.transpose(repeat_heads(b, in[1], heads), {0, 2, 3, 1});
+  const Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
+  Value scores = b.mul(b.matmul(queries, keys), attention.scale);
+  if (in.size() > 3) scores = b.add(scores, in[3]);
+  Value weights = b.emit(op::Softmax{3}, {scores});
+  if (attention.zeroes_nan_rows) {
+    weights = b.select(b.unary(Opcode::is_nan, weights), b.scalar(weights.dtype(), 0), weights);
+  }
+  return b.transpose(b.matmul(weights, values), {0, 2, 1, 3});
+}
+
+}  // namespace
+
+Value decompose(Builder& builder, const Op& composite, const Values& inputs) {
+  const DataType type = inputs[0].dtype();
+  Values wide;
+  for (const Value& input : inputs) wide.push_back(builder.cast(input, compute_type(type)));
+  if (const auto* kind = std::get_if<op::Softmax>(&composite)) {
+    return builder.cast(softmax(builder, *kind, wide[0]), type);
+  }
+  if (const auto* kind = std::get_if<op::Normalize>(&composite)) {
+    return builder.cast(normalize(builder, *kind, wide[0]), type);
+  }
+  return builder.cast(attention(builder, std::get<op::Attention>(composite), wide), type);
+}
+
+}  // namespace tinforge

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/builder.hpp"
+
+namespace tinforge {
+
+/// Builds a composite out of simpler ops, some of which may be composites too. 16-bit floats are
+/// computed in float32.
+Value decompose(Builder& builder, const Op& composite, const Values& inputs);
+
+}  // namespace tinforge

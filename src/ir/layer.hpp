@@ -1,0 +1,95 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ir/program.hpp"
+
+namespace tinforge {
+
+/// Buffers start at a multiple of this many bytes, on every device.
+inline constexpr std::int64_t kBufferAlignment = 16;
+
+struct Buffer {
+  enum class Kind : std::uint8_t { activation, input, output, constant };
+
+  Kind kind;
+  TensorType type;
+  Tensor value;  ///< For a constant.
+};
+
+/// A layer's view of a buffer, in elements. A tactic gets the address with the offset added.
+struct Operand {
+  int buffer;
+  DataType dtype;
+  Shape shape;
+  Shape strides;
+  Dim offset;
+  bool is_constant = false;
+
+  /// Whether it is row-major with no gaps. Strides of axes of size 1 do not count.
+  bool is_dense() const;
+};
+
+Operand dense_operand(int buffer, const TensorType& type);
+
+struct LayerGraph;
+
+/// What one tactic runs: an anchor, a program, or a MatMul or Conv with a program as its epilogue.
+///
+/// An anchor's operands are dense, but for two ops. Those of a MatMul have any strides, with 1 on
+/// one of the last two axes. Those of an Attention have any strides, with 1 on the last axis of q,
+/// k and v. Without an epilogue, the output is dense and of the anchor's type.
+///
+/// An epilogue has no reductions. It walks the anchor's result in row-major order: its last axis is
+/// the result's, and its other axes (perhaps none) together count the result's rows.
+struct Layer {
+  std::optional<Op> anchor;
+  TensorType anchor_type;
+  /// How many of `inputs`, from the first, are the anchor's.
+  int anchor_inputs = 0;
+  std::optional<Program> program;
+  std::vector<Operand> inputs;
+  /// One, but for host steps. It overlaps no input. A program may fill only a part of it.
+  std::vector<Operand> outputs;
+  Sources sources;
+  /// The branches of an If, or the body of a Loop.
+  std::vector<std::shared_ptr<const LayerGraph>> subgraphs;
+
+  template <class Kind>
+  const Kind* as() const {
+    return anchor ? std::get_if<Kind>(&*anchor) : nullptr;
+  }
+  bool is_host_step() const { return anchor && tinforge::is_host_step(*anchor); }
+};
+
+struct BufferPort {
+  std::string name;
+  int buffer;
+  TensorType type;
+};
+
+/// Layers in an order that can run.
+struct LayerGraph {
+  std::vector<Buffer> buffers;
+  std::vector<Layer> layers;
+  std::vector<BufferPort> inputs;
+  std::vector<BufferPort> outputs;
+  std::vector<Check> checks;
+  bool assumes_equal_sizes = false;
+};
+
+/// A layer with an epilogue as two: the anchor alone, and a program whose last input is its result.
+std::pair<Layer, Layer> split_epilogue(const Layer& layer);
+
+/// A few words on what the layer does, such as "matmul+add+gelu".
+std::string summary_of(const Layer& layer);
+/// All that decides the layer's work, and no names, buffers or weights: equal problems print alike.
+std::string to_string(const Layer& layer);
+std::string to_string(const LayerGraph& graph);
+void collect_symbols(const Layer& layer, SymbolSet& symbols);
+
+}  // namespace tinforge

@@ -1,0 +1,300 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/dim.hpp"
+#include "ir/scalar.hpp"
+
+namespace tinforge {
+
+struct Graph;
+
+struct TensorType {
+  DataType dtype;
+  Shape shape;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+using Axes = std::vector<int>;
+
+/// How a convolution or a pool walks the spatial axes. What lies outside the input is padding.
+struct Window {
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  Shape pads_before;  ///< Never negative.
+  Shape output;
+};
+
+/// What a tile of an attention mask holds. A hidden one is too far below the rest of its rows to
+/// count.
+enum class MaskTile : std::uint8_t { zeros, mixed, hidden };
+
+/// The core ops. Each lists its attributes in `fields`, which printing and comparing use.
+namespace op {
+
+struct Input {
+  static constexpr std::string_view kName = "input";
+  std::string name;
+  TensorType type;
+  void fields(auto&& field) const { field("name", name); }
+};
+
+struct Constant {
+  static constexpr std::string_view kName = "constant";
+  Tensor value;
+  void fields(auto&& field) const { field("value", value); }
+};
+
+/// int64 0, 1, ..., size - 1.
+struct Iota {
+  static constexpr std::string_view kName = "iota";
+  Dim size;
+  void fields(auto&& field) const { field("size", size); }
+};
+
+/// A small tensor whose elements are sizes.
+struct SizeValues {
+  static constexpr std::string_view kName = "sizes";
+  TensorType type;
+  Shape values;
+  void fields(auto&& field) const { field("values", values); }
+};
+
+/// A uint64 scalar that is new at every run. Random ops hash it with an element's position.
+struct Entropy {
+  static constexpr std::string_view kName = "entropy";
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Operands have one rank, and on each axis the result's size or a literal 1.
+struct Pointwise {
+  static constexpr std::string_view kName = "pointwise";
+  Opcode opcode;
+  DataType result;
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Keeps the reduced axes, with size 1. Axes ascend.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  ReduceKind kind;
+  Axes axes;
+  void fields(auto&& field) const {
+    field("kind", kind);
+    field("axes", axes);
+  }
+};
+
+/// An inclusive running reduction.
+struct Cumulative {
+  static constexpr std::string_view kName = "cumulative";
+  ReduceKind kind;
+  int axis;
+  void fields(auto&& field) const {
+    field("kind", kind);
+    field("axis", axis);
+  }
+};
+
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Axis i of the result is axis `order[i]` of the input.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Axes order;
+  void fields(auto&& field) const { field("order", order); }
+};
+
+/// Keeps the rank. An input size that is not the result's is 1, or one of the two at run time.
+struct Broadcast {
+  static constexpr std::string_view kName = "broadcast";
+  Shape shape;
+  void fields(auto&& /*field*/) const {}
+};
+
+/// result[i] = input[starts + i * steps], which must be in range.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  Shape starts;
+  Ints steps;
+  Shape shape;
+  void fields(auto&& field) const {
+    field("starts", starts);
+    field("steps", steps);
+  }
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int axis;
+  void fields(auto&& field) const { field("axis", axis); }
+};
+
+/// (input, scalar fill): result[i] = input[i - before] where that is in range, otherwise the fill.
+/// `before` may be negative.
+struct Pad {
+  static constexpr std::string_view kName = "pad";
+  Shape before;
+  Shape shape;
+  void fields(auto&& field) const { field("before", before); }
+};
+
+/// (data, int64 indices known to be in range): the indices' axes replace `axis`.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  int axis;
+  void fields(auto&& field) const { field("axis", axis); }
+};
+
+/// (data [n,w], int64 rows [m] known to be in range, updates [m,w]): the data with each update
+/// combined into its row. With no `combine`, the last update of a row replaces it.
+struct Scatter {
+  static constexpr std::string_view kName = "scatter";
+  std::optional<ReduceKind> combine;
+  void fields(auto&& field) const {
+    if (combine) field("combine", *combine);
+  }
+};
+
+/// The int64 positions of the `k` largest or smallest along the last axis, best first. Ties keep
+/// their order, and NaN counts as larger than any number.
+struct TopK {
+  static constexpr std::string_view kName = "top_k";
+  Dim k;
+  bool largest;
+  void fields(auto&& field) const { field("largest", largest); }
+};
+
+/// (a [...,m,k], b [...,k,n], optional bias [n]). Batch axes broadcast as in Pointwise. A bias,
+/// here and in Conv, is a constant of the compute type, and only passes add one.
+struct MatMul {
+  static constexpr std::string_view kName = "matmul";
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Channels last: (x [n,spatial...,c], weights [k,kernel...,c/groups], optional bias [k]).
+struct Conv {
+  static constexpr std::string_view kName = "conv";
+  Window window;
+  std::int64_t groups;
+  void fields(auto&& field) const {
+    field("window", window);
+    field("groups", groups);
+  }
+};
+
+/// Channels last. The maximum ignores padding; the average counts it as zeros.
+struct Pool {
+  static constexpr std::string_view kName = "pool";
+  Window window;
+  bool is_max;
+  void fields(auto&& field) const {
+    field("window", window);
+    field("is_max", is_max);
+  }
+};
+
+// Composites: a back end claims them, or they are replaced by their decomposition.
+
+struct Softmax {
+  static constexpr std::string_view kName = "softmax";
+  int axis;
+  void fields(auto&& field) const { field("axis", axis); }
+};
+
+/// x / sqrt(mean(x * x) + epsilon) over `axes`, after subtracting the mean if `centered`.
+struct Normalize {
+  static constexpr std::string_view kName = "normalize";
+  Axes axes;
+  double epsilon;
+  bool centered;
+  void fields(auto&& field) const {
+    field("axes", axes);
+    field("epsilon", epsilon);
+    field("centered", centered);
+  }
+};
+
+/// (q [b,queries,heads,d], k [b,keys,kv_heads,d], v [b,keys,kv_heads,e], optional mask) gives
+/// softmax(scale * q k' + mask) v as [b,queries,heads,e]. Neighbouring heads share a kv head.
+/// The mask is a float that broadcasts to [b,heads,queries,keys]. A pass may add a fifth input, a
+/// MaskTile for each square of the mask (see Capabilities::mask_tile), as uint8 of rank 4.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  double scale;
+  /// Rows whose probabilities are NaN, as when every key is masked by -inf, give zeros.
+  bool zeroes_nan_rows;
+  void fields(auto&& field) const {
+    field("scale", scale);
+    field("zeroes_nan_rows", zeroes_nan_rows);
+  }
+};
+
+// Host steps: the runtime waits for the device, and may learn new sizes.
+
+/// Binds symbols to the elements of an int64 tensor. It has no result.
+struct ReadSizes {
+  static constexpr std::string_view kName = "read_sizes";
+  std::vector<std::string> symbols;
+  void fields(auto&& field) const { field("symbols", symbols); }
+};
+
+/// (boolean scalar, captures...). Both branches take the captures and see the outer symbols. A
+/// size in `results` that is a new symbol gets its value from the branch that ran.
+struct If {
+  static constexpr std::string_view kName = "if";
+  std::shared_ptr<const Graph> then_branch;
+  std::shared_ptr<const Graph> else_branch;
+  std::vector<TensorType> results;
+  void fields(auto&& /*field*/) const {}
+};
+
+/// (int64 most trips, boolean first condition, carried..., captures...). The body maps
+/// (int64 trip, carried..., captures...) to (condition, carried..., rows...). Results are the last
+/// carried values, then each row stacked along a new first axis. New symbols, in `results` and in
+/// the body's inputs, are bound as for If.
+struct Loop {
+  static constexpr std::string_view kName = "loop";
+  std::shared_ptr<const Graph> body;
+  int carried;
+  std::vector<TensorType> results;
+  void fields(auto&& field) const { field("carried", carried); }
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy,
+                        op::Pointwise, op::Reduce, op::Cumulative, op::Reshape, op::Transpose,
+                        op::Broadcast, op::Slice, op::Concat, op::Pad, op::Gather, op::Scatter,
+                        op::TopK, op::MatMul, op::Conv, op::Pool, op::Softmax, op::Normalize,
+                        op::Attention, op::ReadSizes, op::If, op::Loop>;
+
+template <class... Kinds>
+bool is_any(const Op& operation) {
+  return (std::holds_alternative<Kinds>(operation) || ...);
+}
+inline bool is_view(const Op& operation) {
+  return is_any<op::Reshape, op::Transpose, op::Broadcast, op::Slice>(operation);
+}
+inline bool is_composite(const Op& operation) {
+  return is_any<op::Softmax, op::Normalize, op::Attention>(operation);
+}
+inline bool is_host_step(const Op& operation) {
+  return is_any<op::Entropy, op::ReadSizes, op::If, op::Loop>(operation);
+}
+
+/// The types of the op's results. Throws ModelError if the inputs do not suit it.
+std::vector<TensorType> infer_types(const Op& operation, const std::vector<TensorType>& inputs);
+
+}  // namespace tinforge

@@ -1,0 +1,124 @@
+#include "ir/program.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/convert.hpp"
+
+namespace tinforge {
+namespace {
+
+using enum Instruction::Kind;
+
+std::string to_string(const Affine& affine) {
+  return fmt::format("{}+{}", affine.offset, to_string(affine.strides));
+}
+
+std::string constant_text(const Tensor& value) {
+  if (is_opaque(value.type())) return std::to_string(value.values<std::uint8_t>()[0]);
+  if (is_float(value.type())) return fmt::format("{}", to_vector<double>(value)[0]);
+  return std::to_string(to_vector<std::int64_t>(value)[0]);
+}
+
+std::string to_string(const Instruction& step) {
+  switch (step.kind) {
+    case constant: return constant_text(step.value);
+    case index: return fmt::format("index {}", to_string(step.affine));
+    case in_range: return fmt::format("in_range {} < {}", to_string(step.affine), step.limit);
+    case anchor: return "anchor";
+    case compute: return fmt::format("{}(${})", step.opcode, fmt::join(step.operands, ", $"));
+    case reduce: return fmt::format("reduce_{}(${})", step.reduction, step.operands[0]);
+    case load: break;
+  }
+  std::string text = fmt::format("load in{} {}", step.input, to_string(step.affine));
+  if (step.offset != Instruction::kNone) text += fmt::format("+${}", step.offset);
+  if (step.guard != Instruction::kNone) text += fmt::format(" if ${}", step.guard);
+  return text;
+}
+
+void erase_axis(Program& program, int axis) {
+  program.extents.erase(program.extents.begin() + axis);
+  each_affine(program,
+              [&](Affine& affine) { affine.strides.erase(affine.strides.begin() + axis); });
+}
+
+bool walks_as_one(const Program& program, int outer) {
+  bool is_even = true;
+  each_affine(program, [&](const Affine& affine) {
+    is_even &= affine.strides[outer] == affine.strides[outer + 1] * program.extents[outer + 1];
+  });
+  return is_even;
+}
+
+// Returns how many axes are left of [first, last).
+int merge_range(Program& program, int first, int last, int fewest) {
+  for (int axis = last; axis-- > first && last - first > fewest;) {
+    if (program.extents[axis] != 1) continue;
+    erase_axis(program, axis);
+    --last;
+  }
+  for (int outer = last - 1; outer-- > first;) {
+    if (!walks_as_one(program, outer)) continue;
+    program.extents[outer + 1] = program.extents[outer + 1] * program.extents[outer];
+    erase_axis(program, outer);
+    --last;
+  }
+  return last - first;
+}
+
+}  // namespace
+
+std::vector<int> Instruction::dependencies() const {
+  std::vector<int> steps = operands;
+  if (offset != kNone) steps.push_back(offset);
+  if (guard != kNone) steps.push_back(guard);
+  return steps;
+}
+
+bool Program::has(Instruction::Kind kind) const {
+  return std::ranges::any_of(steps, [&](const Instruction& step) { return step.kind == kind; });
+}
+
+std::vector<bool> varies_along(const Program& program, int first, int last) {
+  const bool is_within_row = first >= program.rank() - program.row_axes;
+  std::vector<bool> varies;
+  for (const Instruction& step : program.steps) {
+    bool changes = step.kind == anchor && first < last;
+    for (int axis = first; axis < last && !step.affine.strides.empty(); ++axis) {
+      changes |= step.affine.strides[axis] != 0;
+    }
+    for (const int other : step.dependencies()) changes |= varies[other];
+    varies.push_back(changes && (step.kind != reduce || !is_within_row));
+  }
+  return varies;
+}
+
+void permute_axes(Program& program, const Axes& order) {
+  const auto permute = [&](Shape& values) {
+    Shape permuted;
+    for (const int axis : order) permuted.push_back(values[axis]);
+    values = std::move(permuted);
+  };
+  permute(program.extents);
+  each_affine(program, [&](Affine& affine) { permute(affine.strides); });
+}
+
+int merge_axes(Program& program, int kept_apart) {
+  const int boundary = program.rank() - kept_apart;
+  const int inner = merge_range(program, boundary, program.rank(), 1);
+  merge_range(program, 0, boundary, inner == 0 ? 1 : 0);
+  return inner;
+}
+
+std::string to_string(const Program& program) {
+  std::string text = fmt::format("  for {}", to_string(program.extents));
+  if (program.row_axes > 0) text += fmt::format(", rows of {} axes", program.row_axes);
+  for (std::size_t i = 0; i < program.steps.size(); ++i) {
+    text += fmt::format("\n  ${} = {} : {}", i, to_string(program.steps[i]), program.steps[i].type);
+  }
+  return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",
+                            to_string(program.store));
+}
+
+}  // namespace tinforge

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/ops.hpp"
+
+namespace tinforge {
+
+/// offset + the sum over loop axes of position * stride. Strides may be zero or negative.
+struct Affine {
+  Dim offset;
+  Shape strides;
+
+  bool operator==(const Affine&) const = default;
+};
+
+/// One step of a Program. Other steps are named by their position, and always come earlier.
+struct Instruction {
+  enum class Kind : std::uint8_t {
+    constant,  ///< `value`.
+    index,     ///< `affine`, as int64.
+    in_range,  ///< Whether 0 <= `affine` < `limit`.
+    load,     ///< The element of `input` at `affine` + `offset`; zero, unread, if `guard` is false.
+    anchor,   ///< The element of the layer's anchor at this point of the loop.
+    compute,  ///< `opcode` on `operands`.
+    reduce,   ///< `reduction` of its one operand over the row; the same all along the row.
+  };
+  static constexpr int kNone = -1;
+
+  Kind kind;
+  /// A 16-bit float appears only as the result or the operand of a cast or bitcast. A load widens
+  /// one to float32.
+  DataType type;
+  std::vector<int> operands;
+  Opcode opcode = Opcode::cast;
+  ReduceKind reduction = ReduceKind::sum;
+  Tensor value;
+  Affine affine;
+  Dim limit;
+  int input = kNone;   ///< A position in the layer's inputs.
+  int offset = kNone;  ///< An int64 step.
+  int guard = kNone;   ///< A boolean step.
+
+  /// The operands, the offset and the guard.
+  std::vector<int> dependencies() const;
+};
+
+/// A fused layer: scalar steps for each point of a loop nest, which has one axis or more. The last
+/// `row_axes` axes form the rows that reductions fold; a row may be empty. The last step is stored
+/// at `store`, rounded if the output is a narrower float.
+struct Program {
+  Shape extents;
+  int row_axes = 0;
+  std::vector<Instruction> steps;
+  Affine store;
+  /// Whether each row stores one value, and not one at each of its points.
+  bool stores_per_row = false;
+
+  int rank() const { return static_cast<int>(extents.size()); }
+  bool has(Instruction::Kind kind) const;
+};
+
+/// For each step, whether its value can change along any loop axis in [first, last). A reduction
+/// does not change along its row.
+std::vector<bool> varies_along(const Program& program, int first, int last);
+
+/// Calls `visit` on the affine of each step that has one, and on the store's.
+template <class ProgramType, class Visitor>
+void each_affine(ProgramType& program, const Visitor& visit) {
+  using enum Instruction::Kind;
+  for (auto& step : program.steps) {
+    if (step.kind == index || step.kind == in_range || step.kind == load) visit(step.affine);
+  }
+  visit(program.store);
+}
+
+/// Axis i becomes what axis `order[i]` was.
+void permute_axes(Program& program, const Axes& order);
+/// Drops axes of size 1 and joins neighbours that every affine walks as one. It never joins the
+/// last `kept_apart` axes with the others, and leaves one axis at least on their side. Returns how
+/// many are left there.
+int merge_axes(Program& program, int kept_apart);
+
+std::string to_string(const Program& program);
+
+}  // namespace tinforge

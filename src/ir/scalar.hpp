@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/data_type.hpp"
+
+namespace tinforge {
+
+/// Scalar operations. Operands have one type, but for select's boolean condition. Integers wrap.
+enum class Opcode : std::uint8_t {
+  // One operand.
+  cast,
+  bitcast,  ///< To another type of the same width.
+  neg,
+  abs,
+  bit_not,  ///< On booleans, the bit operations are the logical ones.
+  is_nan,
+  // One float operand.
+  floor,
+  ceil,
+  round,  ///< Halves to even.
+  sqrt,
+  rsqrt,
+  exp,
+  log,
+  log1p,
+  sin,
+  cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  tanh,
+  asinh,
+  acosh,
+  atanh,
+  erf,
+  sigmoid,
+  gelu,
+  gelu_tanh,
+  // Two operands.
+  add,
+  sub,
+  mul,
+  div,  ///< Integers truncate, and give 0 for a zero divisor.
+  rem,  ///< With the dividend's sign. Integers give 0 for a zero divisor.
+  pow,  ///< A negative integer exponent truncates the true result.
+  min,  ///< min and max give NaN if either operand is NaN.
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,  ///< Shifts are for unsigned types; by the type's width or more they give 0.
+  shift_right,
+  equal,
+  less,
+  less_equal,
+  /// (int64 index, int64 extent): counts a negative index from the end. One that is still out of
+  /// range becomes 0 and makes the run fail.
+  checked_index,
+  // Three operands.
+  select,
+};
+
+enum class ReduceKind : std::uint8_t { sum, product, min, max };
+
+std::string_view format_as(Opcode opcode);
+std::string_view format_as(ReduceKind kind);
+
+constexpr int arity(Opcode opcode) {
+  return opcode < Opcode::add ? 1 : opcode < Opcode::select ? 2 : 3;
+}
+constexpr bool needs_float(Opcode opcode) {
+  return opcode >= Opcode::is_nan && opcode <= Opcode::gelu_tanh;
+}
+constexpr bool gives_boolean(Opcode opcode) {
+  return opcode == Opcode::is_nan || (opcode >= Opcode::equal && opcode <= Opcode::less_equal);
+}
+/// Whether computing it again for each use costs more than storing it.
+constexpr bool is_expensive(Opcode opcode) {
+  return (opcode >= Opcode::sqrt && opcode <= Opcode::gelu_tanh) ||
+         (opcode >= Opcode::div && opcode <= Opcode::pow);
+}
+
+/// The operation that folds two partial results.
+Opcode combiner(ReduceKind kind);
+/// The result of reducing nothing, as a rank-0 tensor.
+Tensor identity_of(ReduceKind kind, DataType type);
+
+/// The meaning of every opcode: applies it to `count` elements of each operand. `type` is that of
+/// the last operand. Returns false if checked_index met an index out of range.
+[[nodiscard]] bool apply(Opcode opcode, DataType type, std::span<const void* const> operands,
+                         DataType result_type, void* result, std::int64_t count);
+
+}  // namespace tinforge

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/plan.hpp"
+
+namespace tinforge {
+
+/// A dense tensor in the device's memory, of the type that its port has.
+struct DeviceTensor {
+  void* data;
+  Ints shape;
+};
+
+/// Gives device memory for an output, once its shape is known. Called once a run for each output.
+using OutputAllocator = std::function<void*(int output, const Ints& shape)>;
+
+/// Called in place of each launch, with a function that does it: to time a layer or read its
+/// output.
+using LayerObserver = std::function<void(const Plan& plan, int layer, const DeviceTensor& output,
+                                         const std::function<void()>& launch)>;
+
+/// Runs a Plan, for one thread at a time. It owns the activations, the scratch memory, and what has
+/// been prepared for recent sizes.
+class Executor {
+ public:
+  explicit Executor(std::shared_ptr<const Plan> plan);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  const Plan& plan() const;
+  Queue& queue();
+
+  /// Starts a run on device memory, with inputs in the order of `graph.inputs`. Addresses are
+  /// multiples of kBufferAlignment, and outputs overlap nothing. It waits only at host steps. Once
+  /// sizes repeat it allocates nothing, and once addresses repeat too it replays a recording.
+  void enqueue(std::span<const DeviceTensor> inputs, const OutputAllocator& allocate_output);
+  /// Waits for the device. Throws InputError if a kernel has met an index out of range.
+  void finish();
+  /// Runs on host tensors, whose types it checks, and waits.
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+
+  /// With an observer, nothing is recorded or replayed.
+  void set_observer(LayerObserver observer);
+  void set_replays(bool is_allowed);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tinforge

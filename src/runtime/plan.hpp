@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+
+namespace tinforge {
+
+struct Plan;
+
+/// How one layer runs.
+struct Step {
+  TacticConfig config;
+  std::shared_ptr<const Tactic> tactic;  ///< Null for a host step.
+  /// For each constant input, its memory on the device, at the operand's offset if `derived` is
+  /// unset.
+  struct Weight {
+    std::shared_ptr<const void> memory;
+    bool is_derived = false;
+  };
+  std::vector<Weight> weights;
+  /// The plans of the layer's subgraphs.
+  std::vector<std::shared_ptr<const Plan>> subplans;
+};
+
+/// A compiled graph. It never changes, so any number of threads may run it, each with an Executor.
+struct Plan {
+  std::shared_ptr<Backend> backend;
+  /// Its constants have no values here: `steps` holds them.
+  LayerGraph graph;
+  /// One for each layer.
+  std::vector<Step> steps;
+  /// The sizes that it was tuned for.
+  Sizes typical;
+  /// Device memory held by weights, here and in subplans.
+  std::size_t weight_bytes = 0;
+  /// The tactic choices and kernels in use. With them in its Memo, `compile` makes this plan again
+  /// and neither times nor compiles anything.
+  MemoEntries choices;
+  /// How many distinct layers were timed while compiling.
+  int timed_layers = 0;
+
+  bool has_host_steps() const;
+};
+
+/// The values of the plan's input symbols. `shapes` follows `graph.inputs`. Throws InputError,
+/// naming the input, if they do not fit, and AssumptionFailed as check.hpp says.
+Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes);
+
+/// The bytes of activations that a run at these sizes needs, up to the first host step.
+std::size_t activation_bytes(const Plan& plan, const Sizes& sizes);
+
+}  // namespace tinforge
