@@ -1,0 +1,81 @@
+"""Runs every linter on the given files or folders, or on the whole project. Use `./dev lint`."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from layering import forbidden_includes
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCE_FOLDERS = ["bench", "examples", "include", "python", "scripts", "src", "tests"]
+CPP_SUFFIXES = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
+
+
+def find_files(paths: list[Path]) -> list[Path]:
+    found = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
+    return sorted(file.resolve().relative_to(ROOT) for file in found)
+
+
+def passes(*command: str | Path) -> bool:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def check_layering(files: list[Path]) -> bool:
+    faults = [
+        f"{file}: this folder may not include {header}"
+        for file in files
+        for header in forbidden_includes(file, (ROOT / file).read_text())
+    ]
+    if faults:
+        print("\n".join(faults))
+    return not faults
+
+
+def check_tidy(files: list[Path]) -> bool:
+    commands = json.loads((ROOT / "build/compile_commands.json").read_text())
+    compiled = {Path(command["file"]).resolve() for command in commands}
+    prefix = Path(os.environ["CONDA_PREFIX"])
+    # Clang reads the build's GCC command lines, and has no omp.h of its own.
+    gcc_headers = next(prefix.glob("lib/gcc/*/*/include"))
+    extra = [f"-idirafter{gcc_headers}", "-D__malloc__(x)=__malloc__", "-Wno-everything"]
+    tidy = ["clang-tidy", "--quiet", "-p", "build", *(f"--extra-arg={flag}" for flag in extra)]
+    with ThreadPoolExecutor(int(os.environ.get("LINT_JOBS", len(os.sched_getaffinity(0))))) as pool:
+        sources = [file for file in files if ROOT / file in compiled]
+        return all(list(pool.map(lambda file: passes(*tidy, file), sources)))
+
+
+def check_types(files: list[Path]) -> bool:
+    # One run for each top folder, whose scripts may share module names with another's.
+    folders = {file.parts[0] for file in files} - {"tests"}
+    groups = [[file for file in files if file.parts[0] == folder] for folder in sorted(folders)]
+    results = [passes("mypy", *group) for group in groups]
+    return all(results)
+
+
+def main() -> int:
+    everything = [ROOT / folder for folder in SOURCE_FOLDERS if (ROOT / folder).exists()]
+    files = find_files([Path(argument) for argument in sys.argv[1:]] or everything)
+    cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
+    python = [file for file in files if file.suffix in {".py", ".pyi"}]
+    results = {}
+    if python:
+        results["ruff format"] = passes("ruff", "format", "--check", *python)
+        results["ruff check"] = passes("ruff", "check", *python)
+        results["mypy"] = check_types(python)
+    if cpp:
+        results["clang-format"] = passes("clang-format", "--dry-run", "--Werror", *cpp)
+        results["layering"] = check_layering(cpp)
+        results["clang-tidy"] = check_tidy(cpp)
+    for name, is_clean in results.items():
+        print(f"lint: {name}: {'clean' if is_clean else 'FAILED'}")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
