@@ -81,5 +81,8 @@ Shape dense_strides(const Shape& shape);
 bool is_static(const Shape& shape);
 Ints evaluate(const Shape& shape, const Sizes& sizes = {});
 std::string to_string(const Shape& shape);
+inline void collect_symbols(const Shape& shape, SymbolSet& symbols) {
+  for (const Dim& dim : shape) dim.collect_symbols(symbols);
+}
 
 }  // namespace tinforge

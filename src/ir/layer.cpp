@@ -17,10 +17,6 @@ std::string to_string(const Operand& operand) {
   return text;
 }
 
-void collect_symbols(const Shape& shape, SymbolSet& symbols) {
-  for (const Dim& dim : shape) dim.collect_symbols(symbols);
-}
-
 std::vector<int> buffers_of(const std::vector<Operand>& operands) {
   std::vector<int> buffers;
   buffers.reserve(operands.size());
@@ -125,6 +121,18 @@ void collect_symbols(const Layer& layer, SymbolSet& symbols) {
     affine.offset.collect_symbols(symbols);
     collect_symbols(affine.strides, symbols);
   });
+}
+
+bool has_work(const Layer& layer, const Sizes& sizes) {
+  if (element_count(evaluate(layer.outputs.at(0).shape, sizes)) == 0) return false;
+  if (!layer.program) return true;
+  Ints extents = evaluate(layer.program->extents, sizes);
+  if (layer.program->stores_per_row) extents.resize(extents.size() - layer.program->row_axes);
+  return element_count(extents) > 0;
+}
+
+std::int64_t byte_count(const TensorType& type, const Sizes& sizes) {
+  return element_count(evaluate(type.shape, sizes)) * width_of(type.dtype);
 }
 
 }  // namespace tinforge

@@ -91,5 +91,8 @@ std::string summary_of(const Layer& layer);
 std::string to_string(const Layer& layer);
 std::string to_string(const LayerGraph& graph);
 void collect_symbols(const Layer& layer, SymbolSet& symbols);
+/// Whether the layer stores anything at these sizes.
+bool has_work(const Layer& layer, const Sizes& sizes);
+std::int64_t byte_count(const TensorType& type, const Sizes& sizes);
 
 }  // namespace tinforge

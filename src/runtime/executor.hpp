@@ -44,6 +44,12 @@ class Executor {
   /// Runs on host tensors, whose types it checks, and waits.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
+  /// The device memory that a run needs for activations and scratch, up to the first host step.
+  std::size_t workspace_bytes(std::span<const Ints> input_shapes);
+  /// Uses the caller's memory, aligned as Backend::allocate aligns, in place of its own. A run that
+  /// needs more throws InputError. Null goes back to its own.
+  void use_workspace(void* memory, std::size_t bytes);
+
   /// With an observer, nothing is recorded or replayed.
   void set_observer(LayerObserver observer);
   void set_replays(bool is_allowed);

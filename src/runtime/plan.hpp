@@ -14,8 +14,8 @@ struct Plan;
 struct Step {
   TacticConfig config;
   std::shared_ptr<const Tactic> tactic;  ///< Null for a host step.
-  /// For each constant input, its memory on the device, at the operand's offset if `derived` is
-  /// unset.
+  /// One for each input; empty but for constants. The operand's offset does not apply to a weight
+  /// that the tactic has derived.
   struct Weight {
     std::shared_ptr<const void> memory;
     bool is_derived = false;
@@ -48,6 +48,12 @@ struct Plan {
 /// The values of the plan's input symbols. `shapes` follows `graph.inputs`. Throws InputError,
 /// naming the input, if they do not fit, and AssumptionFailed as check.hpp says.
 Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes);
+
+/// Gives a value to each symbol of `declared` that has none. Returns the first axis on which the
+/// shapes then differ, if any. The ranks must be equal.
+std::optional<int> bind_sizes(const Shape& declared, const Ints& actual, Sizes& sizes);
+/// Throws InputError or AssumptionFailed unless the check holds.
+void enforce(const Check& check, const LayerGraph& graph, const Sizes& sizes);
 
 /// The bytes of activations that a run at these sizes needs, up to the first host step.
 std::size_t activation_bytes(const Plan& plan, const Sizes& sizes);

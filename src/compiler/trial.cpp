@@ -1,0 +1,200 @@
+#include "compiler/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "base/convert.hpp"
+
+namespace tinforge {
+namespace {
+
+// A prime, so that no stride sees the pattern repeat.
+constexpr std::int64_t kPatternLength = 32749;
+constexpr double kSecondsPerSample = 150e-6;
+constexpr int kMostLaunchesPerSample = 12;
+// A launch that takes longer is not waiting for its weights.
+constexpr double kLongestColdLaunch = 2e-3;
+constexpr std::int64_t kFewestColdBytes = 16 << 10;
+constexpr std::size_t kMostFillerBytes = 128 << 20;
+
+// Integers are 1: a safe divisor, and a mask tile that says nothing of its mask.
+Tensor pattern(DataType type, int seed) {
+  if (!is_float(type) && type != DataType::boolean) {
+    const DataType stored = is_opaque(type) ? DataType::uint8 : type;
+    return integer_tensor(stored, {kPatternLength}, Ints(kPatternLength, 1));
+  }
+  std::minstd_rand random(seed + 1);
+  std::uniform_real_distribution<double> spread(-0.5, 0.5);
+  std::vector<double> values(kPatternLength);
+  for (double& value : values) value = is_float(type) ? spread(random) : spread(random) > 0;
+  return float_tensor(type, {kPatternLength}, values);
+}
+
+void repeat(const Tensor& source, void* target, std::size_t bytes, const auto& copy) {
+  copy(target, source.data(), std::min(bytes, source.bytes()));
+  for (std::size_t done = source.bytes(); done < bytes; done *= 2) {
+    copy(static_cast<std::byte*>(target) + done, target, std::min(done, bytes - done));
+  }
+}
+
+}  // namespace
+
+bool can_try(const Layer& layer) {
+  if (layer.as<op::Scatter>() || layer.as<op::Gather>()) return false;
+  return !layer.program || std::ranges::none_of(layer.program->steps, [](const Instruction& step) {
+    return step.offset != Instruction::kNone;
+  });
+}
+
+Testbed make_testbed(Backend& backend, std::size_t weight_bytes) {
+  Testbed bed{backend, backend.create_queue()};
+  const std::size_t cache = backend.info().cache_bytes;
+  if (cache > 0 && weight_bytes > cache / 2) {
+    bed.cache_filler_bytes = std::min(2 * cache, kMostFillerBytes);
+    bed.cache_filler = backend.allocate(bed.cache_filler_bytes);
+  }
+  return bed;
+}
+
+Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes sizes)
+    : bed_(bed),
+      graph_(graph),
+      layer_(layer),
+      sizes_(std::move(sizes)),
+      weights_(layer.inputs.size()),
+      output_bytes_(byte_count(graph.buffers[layer.outputs[0].buffer].type, sizes_)) {
+  for (int i = 0; i < std::ssize(layer.inputs); ++i) {
+    const TensorType& type = graph.buffers[layer.inputs[i].buffer].type;
+    const Ints shape = evaluate(type.shape, sizes_);
+    inputs_.push_back({made_up(type.dtype, element_count(shape), i)});
+    if (!layer.inputs[i].is_constant) continue;
+    weights_[i] = uninitialised_tensor(type.dtype, shape);
+    if (weights_[i].bytes() == 0) continue;
+    repeat(pattern(type.dtype, i), weights_[i].data(), weights_[i].bytes(), std::memcpy);
+    wants_cold_weights_ |= bed.cache_filler && weights_[i].bytes() >= kFewestColdBytes;
+  }
+  output_ = bed.backend.allocate(output_bytes_);
+}
+
+std::shared_ptr<const void> Trial::made_up(DataType type, std::int64_t count, int seed) {
+  const std::size_t bytes = count * size_of(type);
+  std::shared_ptr<void> memory = bed_.backend.allocate(bytes);
+  const Tensor source = pattern(type, seed);
+  repeat(source, memory.get(), bytes,
+         [&](void* to, const void* from, std::size_t size) { bed_.queue->copy(to, from, size); });
+  bed_.queue->synchronize();
+  return memory;
+}
+
+void Trial::add_copies(Copies& copies, std::size_t bytes) {
+  while (wants_cold_weights_ && std::ssize(copies) < launches_per_sample_) {
+    const std::shared_ptr<void> copy = bed_.backend.allocate(bytes);
+    bed_.queue->copy(copy.get(), copies[0].get(), bytes);
+    copies.push_back(copy);
+  }
+}
+
+Trial::Entry Trial::enter(const Tactic& tactic) {
+  Entry entry{tactic.prepare(sizes_), std::vector<Copies>(inputs_.size())};
+  if (scratch_.empty() || entry.launcher->scratch_bytes() > scratch_bytes_) {
+    scratch_.push_back(bed_.backend.allocate(entry.launcher->scratch_bytes()));
+    scratch_bytes_ = entry.launcher->scratch_bytes();
+  }
+  std::vector<std::size_t> derived_bytes(inputs_.size());
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    if (!layer_.inputs[i].is_constant) continue;
+    if (const auto derived = tactic.derive_weight(i, weights_[i])) {
+      entry.derived[i] = {bed_.backend.upload(*derived)};
+      derived_bytes[i] = derived->bytes();
+    }
+  }
+  launch(entry, 0);
+  if (launches_per_sample_ == 0) {
+    const double seconds = bed_.queue->time([&] { launch(entry, 0); });
+    launches_per_sample_ = static_cast<int>(
+        std::clamp<double>(kSecondsPerSample / std::max(seconds, 1e-9), 1, kMostLaunchesPerSample));
+    wants_cold_weights_ &= seconds < kLongestColdLaunch;
+  }
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (!entry.derived[i].empty()) {
+      add_copies(entry.derived[i], derived_bytes[i]);
+    } else if (weights_[i].bytes() >= kFewestColdBytes) {
+      add_copies(inputs_[i], weights_[i].bytes());
+    }
+  }
+  if (!tactic.runs_on_host()) {
+    entry.recording = bed_.queue->record([&] {
+      for (int turn = 0; turn < launches_per_sample_; ++turn) launch(entry, turn);
+    });
+  }
+  return entry;
+}
+
+void Trial::launch(Entry& entry, int turn) {
+  const auto offset_of = [&](const Operand& operand) {
+    return operand.offset.evaluate(sizes_) * width_of(operand.dtype);
+  };
+  std::vector<const void*> addresses;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const bool is_derived = !entry.derived[i].empty();
+    const Copies& copies = is_derived ? entry.derived[i] : inputs_[i];
+    addresses.push_back(static_cast<const std::byte*>(copies[turn % copies.size()].get()) +
+                        (is_derived ? 0 : offset_of(layer_.inputs[i])));
+  }
+  std::byte* output = static_cast<std::byte*>(output_.get()) + offset_of(layer_.outputs[0]);
+  entry.launcher->launch(
+      {addresses, output, scratch_.back().get(), *bed_.queue, bed_.queue->fault(), 1});
+}
+
+double Trial::sample(Entry& entry) {
+  Queue& queue = *bed_.queue;
+  if (wants_cold_weights_) queue.fill(bed_.cache_filler.get(), 0, bed_.cache_filler_bytes);
+  const double seconds = queue.time([&] {
+    if (entry.recording) return entry.recording->replay(queue);
+    for (int turn = 0; turn < launches_per_sample_; ++turn) launch(entry, turn);
+  });
+  return seconds / launches_per_sample_;
+}
+
+std::vector<double> Trial::output_of(Entry& entry) {
+  constexpr std::int64_t kWindows = 4;
+  constexpr std::int64_t kWindowLength = 1 << 15;
+  Queue& queue = *bed_.queue;
+  queue.fill(output_.get(), 0xFF, output_bytes_);
+  launch(entry, 0);
+  const DataType stored = layer_.outputs[0].dtype;
+  const DataType type = is_opaque(stored) || stored == DataType::boolean ? DataType::uint8 : stored;
+  const std::int64_t width = width_of(type);
+  const std::int64_t count = output_bytes_ / width;
+  const std::int64_t length = std::min(kWindowLength, ceil_div(count, kWindows));
+  Tensor parts = uninitialised_tensor(type, {kWindows, length});
+  for (std::int64_t window = 0; window < kWindows; ++window) {
+    const std::int64_t start = (count - length) * window / (kWindows - 1);
+    queue.copy(static_cast<std::byte*>(parts.data()) + window * length * width,
+               static_cast<std::byte*>(output_.get()) + start * width, length * width);
+  }
+  queue.synchronize();
+  return to_vector<double>(parts);
+}
+
+bool Trial::agree(const std::vector<double>& a, const std::vector<double>& b,
+                  bool allows_tf32) const {
+  const auto is_narrow = [](const Operand& operand) { return is_half(operand.dtype); };
+  const bool rounds = std::ranges::any_of(layer_.inputs, is_narrow) || is_narrow(layer_.outputs[0]);
+  const double tolerance = rounds ? 4e-2 : allows_tf32 ? 1e-2 : 1e-3;
+  double squares = 0;
+  for (const double x : a) squares += std::isfinite(x) ? x * x : 0;
+  const double typical = std::sqrt(squares / static_cast<double>(a.size()));
+  std::size_t differences = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const bool is_same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
+    if (!is_same && !(std::abs(a[i] - b[i]) <= tolerance * (std::abs(a[i]) + typical)))
+      ++differences;
+  }
+  // A program may hold a step, such as floor, that turns a rounding into a jump.
+  return differences <= (layer_.program ? a.size() / 500 : 0);
+}
+
+}  // namespace tinforge

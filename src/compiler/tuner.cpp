@@ -1,0 +1,254 @@
+#include "compiler/tuner.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "base/parallel.hpp"
+#include "compiler/trial.hpp"
+#include "ir/printer.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::size_t kMostFinalists = 4;
+constexpr double kFinalistMargin = 1.25;
+constexpr int kFinalSamples = 7;
+constexpr double kMostFinalSeconds = 0.02;
+// Progress is reported between batches of this many compiles for each core.
+constexpr std::size_t kJobsPerCore = 16;
+
+// Reads through to the build's memo, which only the winners' entries should reach.
+class Draft final : public Memo {
+ public:
+  explicit Draft(Memo& behind) : behind_(behind) {}
+  std::optional<std::string> find(const std::string& key) override {
+    const auto own = entries_.find(key);
+    return own ? own : behind_.find(key);
+  }
+  void put(const std::string& key, const std::string& value) override { entries_.put(key, value); }
+  void commit() {
+    for (const auto& [key, value] : entries_.entries()) behind_.put(key, value);
+  }
+
+ private:
+  Memo& behind_;
+  MemoLayer entries_;
+};
+
+struct Candidate {
+  TacticConfig config;
+  std::unique_ptr<Tactic> tactic;
+  std::unique_ptr<Draft> draft;
+  std::string refusal;
+};
+
+struct Contest {
+  Problem* problem;
+  std::string key;
+  std::vector<Candidate> candidates;
+  bool is_timed = false;
+};
+
+struct Runner {
+  Candidate* candidate;
+  Trial::Entry entry;
+  std::vector<double> samples;
+  std::vector<double> output;
+
+  double seconds() const { return samples[(samples.size() - 1) / 2]; }
+  void take_sample(Trial& trial) {
+    const double time = trial.sample(entry);
+    samples.insert(std::ranges::upper_bound(samples, time), time);
+  }
+};
+
+class Tuner {
+ public:
+  Tuner(Backend& backend, const CompileOptions& options, std::size_t weight_bytes, Memo& memo)
+      : backend_(backend), options_(options), weight_bytes_(weight_bytes), memo_(memo) {}
+
+  void run(std::vector<Problem>& problems) {
+    std::vector<Contest> contests(problems.size());
+    in_parallel("listing tactics", contests.size(),
+                [&](std::size_t i) { contests[i] = open_contest(problems[i]); });
+    std::erase_if(contests,
+                  [](const Contest& contest) { return contest.problem->tactic != nullptr; });
+
+    std::vector<std::pair<Contest*, Candidate*>> jobs;
+    for (Contest& contest : contests) {
+      for (Candidate& candidate : contest.candidates) {
+        jobs.emplace_back(&contest, &candidate);
+        if (!contest.is_timed) break;
+      }
+    }
+    in_parallel("compiling kernels", jobs.size(),
+                [&](std::size_t i) { make(*jobs[i].first->problem, *jobs[i].second); });
+
+    for (std::size_t i = 0; i < contests.size(); ++i) {
+      report("timing tactics", i, contests.size());
+      decide(contests[i]);
+    }
+  }
+
+ private:
+  TacticContext context(const Problem& problem, Memo& memo) const {
+    return {problem.typical, options_.allows_tf32, options_.optimization_level, memo};
+  }
+
+  void report(std::string_view stage, std::size_t done, std::size_t total) const {
+    if (options_.progress)
+      options_.progress(stage, static_cast<int>(done), static_cast<int>(total));
+  }
+
+  void in_parallel(std::string_view stage, std::size_t count,
+                   const std::function<void(std::size_t)>& job) const {
+    const std::size_t batch = kJobsPerCore * available_cores();
+    for (std::size_t first = 0; first < count; first += batch) {
+      report(stage, first, count);
+      parallel_jobs(static_cast<std::int64_t>(std::min(batch, count - first)),
+                    [&](std::int64_t i) { job(first + i); });
+    }
+  }
+
+  Contest open_contest(Problem& problem) const {
+    const Layer& layer = *problem.layer;
+    Contest contest{&problem};
+    contest.key = digest(fmt::format(
+        "tactic {} {} {} {} {}\n{}", TINFORGE_VERSION, backend_.info().fingerprint,
+        options_.allows_tf32, options_.optimization_level, problem.typical, to_string(layer)));
+    if (const auto config = parse_tactic_config(memo_.find(contest.key).value_or(""))) {
+      Candidate remembered{*config};
+      if (make(problem, remembered)) {
+        accept(problem, remembered);
+        return contest;
+      }
+    }
+    Draft listing(memo_);
+    for (TacticConfig& config : backend_.candidates(layer, context(problem, listing))) {
+      contest.candidates.push_back({std::move(config)});
+    }
+    contest.is_timed = options_.optimization_level > 0 && contest.candidates.size() > 1 &&
+                       problem.has_valid_sizes && can_try(layer) &&
+                       has_work(layer, problem.typical);
+    return contest;
+  }
+
+  bool make(const Problem& problem, Candidate& candidate) const {
+    if (candidate.draft) return candidate.tactic != nullptr;
+    candidate.draft = std::make_unique<Draft>(memo_);
+    try {
+      candidate.tactic = backend_.make_tactic(*problem.layer, candidate.config,
+                                              context(problem, *candidate.draft));
+    } catch (const UnsupportedError& error) {
+      candidate.refusal = error.what();
+      log(LogLevel::debug, "skipping {}: {}", to_string(candidate.config), error.what());
+    }
+    return candidate.tactic != nullptr;
+  }
+
+  static void accept(Problem& problem, Candidate& candidate) {
+    candidate.draft->commit();
+    problem.config = candidate.config;
+    problem.tactic = std::move(candidate.tactic);
+  }
+
+  void decide(Contest& contest) {
+    Problem& problem = *contest.problem;
+    Candidate* winner = contest.is_timed ? race(contest) : nullptr;
+    problem.was_timed = winner != nullptr;
+    for (Candidate& candidate : contest.candidates) {
+      if (winner == nullptr && make(problem, candidate)) winner = &candidate;
+    }
+    if (winner == nullptr) {
+      fail<UnsupportedError>("{} cannot run on {}: {}", describe_sources(problem.layer->sources),
+                             backend_.info().name, contest.candidates.at(0).refusal);
+    }
+    memo_.put(contest.key, to_string(winner->config));
+    accept(problem, *winner);
+    contest.candidates.clear();
+  }
+
+  Candidate* race(Contest& contest) {
+    const Problem& problem = *contest.problem;
+    if (!bed_) bed_.emplace(make_testbed(backend_, weight_bytes_));
+    Trial trial(*bed_, *problem.graph, *problem.layer, problem.typical);
+    std::vector<Runner> runners;
+    for (Candidate& candidate : contest.candidates) {
+      if (!candidate.tactic) continue;
+      try {
+        runners.push_back({&candidate, trial.enter(*candidate.tactic)});
+      } catch (const UnsupportedError& error) {
+        log(LogLevel::debug, "skipping {}: {}", to_string(candidate.config), error.what());
+        continue;
+      }
+      Runner& runner = runners.back();
+      runner.take_sample(trial);
+      if (runner.seconds() < kMostFinalSeconds) runner.take_sample(trial);
+    }
+    if (runners.empty()) return nullptr;
+    std::ranges::stable_sort(runners, {}, &Runner::seconds);
+    run_final(trial, runners);
+    for (const Runner& runner : runners) {
+      log(LogLevel::debug, "{:9.2f} us  {} {}: {}", runner.seconds() * 1e6,
+          summary_of(*problem.layer),
+          to_string(evaluate(problem.layer->outputs[0].shape, problem.typical)),
+          to_string(runner.candidate->config));
+    }
+    for (Runner& runner : runners) {
+      if (is_confirmed(trial, runner, runners)) return runner.candidate;
+      log(LogLevel::warning, "tactic '{}' disagrees with the others on {}, and is not used",
+          to_string(runner.candidate->config), describe_sources(problem.layer->sources));
+    }
+    return nullptr;
+  }
+
+  static void run_final(Trial& trial, std::vector<Runner>& runners) {
+    const double best = runners[0].seconds();
+    std::size_t count = 1;
+    while (count < std::min(runners.size(), kMostFinalists) &&
+           runners[count].seconds() < best * kFinalistMargin) {
+      ++count;
+    }
+    const std::span finalists(runners.data(), count);
+    for (int round = 0; count > 1 && round < kFinalSamples && round * best < kMostFinalSeconds;
+         ++round) {
+      for (Runner& runner : finalists) runner.take_sample(trial);
+    }
+    std::ranges::stable_sort(finalists, {}, &Runner::seconds);
+  }
+
+  // Only another family counts, if there is one: a family's members share their faults.
+  bool is_confirmed(Trial& trial, Runner& runner, std::vector<Runner>& runners) const {
+    const auto is_kin = [&](const Runner& other) {
+      return other.candidate->config.family == runner.candidate->config.family;
+    };
+    const bool are_all_kin = std::ranges::all_of(runners, is_kin);
+    for (Runner& other : runners) {
+      if (&other == &runner || (!are_all_kin && is_kin(other))) continue;
+      for (Runner* one : {&runner, &other}) {
+        if (one->output.empty()) one->output = trial.output_of(one->entry);
+      }
+      if (trial.agree(runner.output, other.output, options_.allows_tf32)) return true;
+    }
+    return runners.size() == 1;
+  }
+
+  Backend& backend_;
+  const CompileOptions& options_;
+  std::size_t weight_bytes_;
+  Memo& memo_;
+  std::optional<Testbed> bed_;
+};
+
+}  // namespace
+
+void choose_tactics(std::vector<Problem>& problems, Backend& backend, const CompileOptions& options,
+                    std::size_t weight_bytes, Memo& memo) {
+  Tuner(backend, options, weight_bytes, memo).run(problems);
+}
+
+}  // namespace tinforge

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.hpp"
+
+namespace tinforge {
+
+/// One distinct layer, and in the end the way to run it.
+struct Problem {
+  const LayerGraph* graph;
+  const Layer* layer;
+  /// Values for the layer's symbols.
+  Sizes typical;
+  /// Unset where the typical sizes are a guess that the graph's checks refuse.
+  bool has_valid_sizes = true;
+
+  TacticConfig config;
+  std::shared_ptr<const Tactic> tactic;
+  bool was_timed = false;
+};
+
+/// Gives each problem its tactic: the one that `memo` names, or else the fastest that agrees with
+/// another. `memo` gets the choices and their kernels.
+void choose_tactics(std::vector<Problem>& problems, Backend& backend, const CompileOptions& options,
+                    std::size_t weight_bytes, Memo& memo);
+
+}  // namespace tinforge

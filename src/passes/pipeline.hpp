@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/capabilities.hpp"
+#include "ir/layer.hpp"
+
+namespace tinforge {
+
+struct PassOptions {
+  Capabilities capabilities;
+  /// float16 or bfloat16, if float32 tensors may be stored in it.
+  std::optional<DataType> storage_type;
+};
+
+/// Runs every pass, and groups the nodes into layers.
+LayerGraph to_layers(const Graph& graph, const PassOptions& options);
+
+}  // namespace tinforge

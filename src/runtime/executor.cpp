@@ -1,0 +1,114 @@
+#include "runtime/executor.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "runtime/frame.hpp"
+
+namespace tinforge {
+
+struct Executor::State {
+  explicit State(std::shared_ptr<const Plan> shared)
+      : plan(std::move(shared)),
+        run(plan->backend),
+        frame(*plan, run, {}),
+        has_host_steps(plan->has_host_steps()),
+        staging(plan->graph.inputs.size() + plan->graph.outputs.size()) {}
+
+  std::shared_ptr<const Plan> plan;
+  RunState run;
+  Frame frame;
+  bool has_host_steps;
+  /// Device copies of the inputs, then the outputs, of `run`.
+  std::vector<Slot> staging;
+  std::vector<Ints> last_shapes;
+  std::optional<Sizes> last_sizes;
+};
+
+Executor::Executor(std::shared_ptr<const Plan> plan)
+    : state_(std::make_unique<State>(std::move(plan))) {}
+
+Executor::~Executor() {
+  try {
+    queue().synchronize();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device has no work left.
+  }
+}
+
+const Plan& Executor::plan() const { return *state_->plan; }
+Queue& Executor::queue() { return state_->run.queue(); }
+
+void Executor::enqueue(std::span<const DeviceTensor> inputs,
+                       const OutputAllocator& allocate_output) {
+  State& state = *state_;
+  if (!state.last_sizes ||
+      !std::ranges::equal(inputs, state.last_shapes, {}, &DeviceTensor::shape)) {
+    state.last_sizes.reset();
+    state.last_shapes.clear();
+    for (const DeviceTensor& input : inputs) state.last_shapes.push_back(input.shape);
+    state.last_sizes = bind_input_sizes(plan(), state.last_shapes);
+  }
+  if (queue().is_capturing()) {
+    if (state.has_host_steps) {
+      fail<InputError>(
+          "this model cannot be captured in a CUDA graph: it has control flow, random "
+          "numbers or sizes that depend on data, for which the host must wait");
+    }
+    state.run.note_capture();
+  }
+  if (!state.has_host_steps) return state.frame.run(inputs, *state.last_sizes, allocate_output);
+  Sizes sizes = *state.last_sizes;
+  state.frame.run(inputs, sizes, allocate_output);
+}
+
+void Executor::finish() { state_->run.finish(); }
+
+std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
+  const LayerGraph& graph = plan().graph;
+  if (inputs.size() != graph.inputs.size()) {
+    fail<InputError>("the model takes {} inputs, not {}", graph.inputs.size(), inputs.size());
+  }
+  const bool is_on_host = plan().backend->info().uses_host_memory;
+  std::vector<DeviceTensor> arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    if (input.type() != graph.inputs[i].type.dtype) {
+      fail<InputError>("input '{}' is {}, but the model needs {}", graph.inputs[i].name,
+                       input.type(), graph.inputs[i].type.dtype);
+    }
+    void* data = const_cast<void*>(input.data());
+    if (!is_on_host || reinterpret_cast<std::uintptr_t>(data) % kBufferAlignment != 0) {
+      data = state_->run.reserve(state_->staging[i], input.bytes());
+      queue().copy(data, input.data(), input.bytes());
+    }
+    arguments.push_back({data, input.shape()});
+  }
+  std::vector<Tensor> outputs(graph.outputs.size());
+  const std::span<Slot> slots = std::span(state_->staging).subspan(inputs.size());
+  enqueue(arguments, [&](int port, const Ints& shape) -> void* {
+    const DataType type = graph.outputs[port].type.dtype;
+    void* on_device = is_on_host
+                          ? nullptr
+                          : state_->run.reserve(slots[port], element_count(shape) * size_of(type));
+    outputs[port] = uninitialised_tensor(type, shape);
+    return is_on_host ? outputs[port].data() : on_device;
+  });
+  for (std::size_t i = 0; i < outputs.size() && !is_on_host; ++i) {
+    queue().copy(outputs[i].data(), slots[i].memory.get(), outputs[i].bytes());
+  }
+  finish();
+  return outputs;
+}
+
+std::size_t Executor::workspace_bytes(std::span<const Ints> input_shapes) {
+  return state_->frame.workspace_bytes(bind_input_sizes(plan(), input_shapes));
+}
+
+void Executor::use_workspace(void* memory, std::size_t bytes) {
+  state_->run.use_workspace(memory, bytes);
+}
+
+void Executor::set_observer(LayerObserver observer) { state_->run.observer = std::move(observer); }
+void Executor::set_replays(bool is_allowed) { state_->run.allows_replays = is_allowed; }
+
+}  // namespace tinforge

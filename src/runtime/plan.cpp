@@ -1,0 +1,80 @@
+#include "runtime/plan.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "runtime/memory_plan.hpp"
+#include "runtime/schedule.hpp"
+
+namespace tinforge {
+namespace {
+
+[[noreturn]] void refuse_sizes(const LayerGraph& graph, std::int64_t a, std::int64_t b,
+                               const std::string& message) {
+  if (graph.assumes_equal_sizes && (a == 1 || b == 1)) throw AssumptionFailed(message);
+  throw InputError(message);
+}
+
+}  // namespace
+
+bool Plan::has_host_steps() const {
+  return std::ranges::any_of(graph.layers, &Layer::is_host_step);
+}
+
+std::optional<int> bind_sizes(const Shape& declared, const Ints& actual, Sizes& sizes) {
+  for (std::size_t axis = 0; axis < declared.size(); ++axis) {
+    if (const auto name = declared[axis].as_symbol()) sizes.try_emplace(*name, actual[axis]);
+  }
+  for (int axis = 0; axis < std::ssize(declared); ++axis) {
+    if (declared[axis].evaluate(sizes) != actual[axis]) return axis;
+  }
+  return std::nullopt;
+}
+
+void enforce(const Check& check, const LayerGraph& graph, const Sizes& sizes) {
+  if (check.holds(sizes)) return;
+  if (check.relation != Relation::equal) throw InputError(check.describe(sizes));
+  refuse_sizes(graph, check.left.evaluate(sizes), check.right.evaluate(sizes),
+               check.describe(sizes));
+}
+
+Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes) {
+  const std::vector<BufferPort>& ports = plan.graph.inputs;
+  if (shapes.size() != ports.size()) {
+    fail<InputError>("the model takes {} inputs, not {}", ports.size(), shapes.size());
+  }
+  Sizes sizes;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Shape& declared = ports[i].type.shape;
+    const auto complaint = [&] {
+      return fmt::format("input '{}' has shape {}, but the model needs {}", ports[i].name,
+                         to_string(shapes[i]), to_string(declared));
+    };
+    if (declared.size() != shapes[i].size()) throw InputError(complaint());
+    element_count(shapes[i]);
+    if (const auto axis = bind_sizes(declared, shapes[i], sizes)) {
+      const Dim& dim = declared[*axis];
+      const std::int64_t wanted = dim.evaluate(sizes);
+      refuse_sizes(
+          plan.graph, wanted, shapes[i][*axis],
+          complaint() + (dim.is_constant() ? "" : fmt::format(" with {} = {}", dim, wanted)));
+    }
+  }
+  return sizes;
+}
+
+std::size_t activation_bytes(const Plan& plan, const Sizes& sizes) {
+  const Segment first = schedule(plan.graph, {}).front();
+  const auto bytes_of = [&](int buffer) {
+    return byte_count(plan.graph.buffers[buffer].type, sizes);
+  };
+  std::vector<Lifetime> blocks;
+  blocks.reserve(first.locals.size() + first.kept.size());
+  for (const Segment::Local& local : first.locals) {
+    blocks.push_back({bytes_of(local.buffer), local.first_layer, local.last_layer});
+  }
+  for (const int buffer : first.kept) blocks.push_back({bytes_of(buffer), 0, first.end_layer});
+  return plan_memory(blocks).bytes;
+}
+
+}  // namespace tinforge
