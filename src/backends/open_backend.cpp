@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "backends/backend.hpp"
+#include "backends/cpu/cpu_backend.hpp"
 #include "backends/cuda_module.hpp"
 #include "backends/reference/reference_backend.hpp"
 #include "base/error.hpp"
@@ -58,7 +59,7 @@ std::shared_ptr<Backend> open_backend(std::string_view device, int threads) {
       log(LogLevel::warning, "using the CPU, because {}", error.what());
     }
   }
-  fail<DeviceError>("this build has no back end for {} CPU threads", threads);
+  return make_cpu_backend(threads);
 }
 
 }  // namespace tinforge

@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backends/cpu/product/panels.hpp"
+#include "backends/cpu/tactics.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+// Queries whose scores exist at one time.
+constexpr std::int64_t kBlockQueries = 4 * kStripRows;
+static_assert(kBlockQueries <= kMaskTile, "a block may span two rows of mask tiles at most");
+// With fewer queries than this, packing keys and values costs more than it saves.
+constexpr std::int64_t kFewestToPack = 4;
+
+// A rank-4 operand, with stride 0 on axes that broadcast.
+struct View {
+  Ints shape;
+  Ints strides;
+
+  View() = default;
+  View(const Operand& operand, const Sizes& sizes)
+      : shape(evaluate(operand.shape, sizes)), strides(evaluate(operand.strides, sizes)) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) strides[axis] = 0;
+    }
+  }
+
+  bool exists() const { return !shape.empty(); }
+  std::int64_t at(std::int64_t i, std::int64_t j, std::int64_t k) const {
+    return i * strides[0] + j * strides[1] + k * strides[2];
+  }
+};
+
+// A task is a range of one head's queries. It packs the head's keys and values once, and then takes
+// a block of queries through both products while their scores are in cache.
+class AttentionLauncher final : public Launcher {
+ public:
+  AttentionLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : kernels_(product_kernels()),
+        attention_(*layer.as<op::Attention>()),
+        q_(layer.inputs[0], sizes),
+        k_(layer.inputs[1], sizes),
+        v_(layer.inputs[2], sizes),
+        queries_(q_.shape[1]),
+        heads_(q_.shape[2]),
+        keys_(k_.shape[1]),
+        key_depth_(k_.shape[3]),
+        value_depth_(v_.shape[3]),
+        key_panels_(key_depth_, keys_),
+        value_panels_(keys_, value_depth_),
+        packs_keys_(queries_ >= kFewestToPack),
+        packs_values_(packs_keys_ || value_depth_ % kernels_.lanes != 0),
+        scores_stride_(round_up(keys_, 16) | 16),
+        team_(team.sized_for(static_cast<double>(q_.shape[0] * heads_ * (queries_ + 8)) *
+                             static_cast<double>(keys_ * key_depth_) / 4)) {
+    if (layer.anchor_inputs > 3) mask_ = View(layer.inputs[3], sizes);
+    if (layer.anchor_inputs > 4) summary_ = View(layer.inputs[4], sizes);
+    const std::int64_t parts = ceil_div(team_.size(), q_.shape[0] * heads_);
+    task_queries_ = round_up(ceil_div(queries_, parts), kBlockQueries);
+    keys_offset_ = workspace_.add<float>(packs_keys_ ? key_panels_.size() : 0);
+    values_offset_ = workspace_.add<float>(packs_values_ ? value_panels_.size() : 0);
+    scores_offset_ = workspace_.add<float>(std::min(queries_, kBlockQueries) * scores_stride_);
+    mask_offset_ = workspace_.add<float>(keys_);
+  }
+
+  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+
+  void launch(const LaunchArgs& args) override {
+    team_.run(q_.shape[0] * heads_ * ceil_div(queries_, task_queries_), args.scratch,
+              workspace_.bytes(),
+              [&](std::int64_t task, std::byte* workspace) { run_task(task, args, workspace); });
+  }
+
+ private:
+  struct Work {
+    const LaunchArgs& args;
+    std::byte* workspace;
+    std::int64_t batch;
+    std::int64_t head;
+    const float* keys;
+    const float* values;
+    std::int64_t query = 0;
+    std::int64_t rows = 0;
+    std::int64_t first_key = 0;
+    std::int64_t key_count = 0;
+  };
+
+  void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
+    const std::int64_t parts = ceil_div(queries_, task_queries_);
+    Work work{args, workspace, task / parts / heads_, task / parts % heads_};
+    const std::int64_t shared_head = work.head / (heads_ / k_.shape[2]);
+    work.keys = floats_of(args, 1) + k_.at(work.batch, 0, shared_head);
+    work.values = floats_of(args, 2) + v_.at(work.batch, 0, shared_head);
+    if (packs_keys_) {
+      key_panels_.pack(work.keys, 1, k_.strides[1], part_of<float>(workspace, keys_offset_));
+      work.keys = part_of<float>(workspace, keys_offset_);
+    }
+    if (packs_values_) {
+      value_panels_.pack(work.values, v_.strides[1], 1, part_of<float>(workspace, values_offset_));
+      work.values = part_of<float>(workspace, values_offset_);
+    }
+    const std::int64_t end = std::min(queries_, (task % parts + 1) * task_queries_);
+    for (work.query = task % parts * task_queries_; work.query < end; work.query += work.rows) {
+      work.rows = std::min(kBlockQueries, end - work.query);
+      find_visible_keys(work);
+      score(work);
+      mix_values(work);
+    }
+  }
+
+  // Leaves out the keys at either end that the mask hides from the whole block.
+  void find_visible_keys(Work& work) const {
+    work.first_key = 0;
+    work.key_count = keys_;
+    if (!summary_.exists()) return;
+    const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[4]);
+    const auto is_hidden = [&](std::int64_t column) {
+      const auto hides = [&](std::int64_t query) {
+        return tiles[summary_.at(work.batch, work.head, query / kMaskTile) +
+                     column * summary_.strides[3]] == MaskTile::hidden;
+      };
+      return hides(work.query) && hides(work.query + work.rows - 1);
+    };
+    std::int64_t first = 0;
+    std::int64_t last = ceil_div(keys_, kMaskTile);
+    while (last > 0 && is_hidden(last - 1)) --last;
+    if (last == 0) return;
+    while (is_hidden(first)) ++first;
+    work.first_key = first * kMaskTile / kernels_.panel_columns * kernels_.panel_columns;
+    work.key_count = std::min(keys_, last * kMaskTile) - work.first_key;
+  }
+
+  void score(const Work& work) const {
+    const float* queries = floats_of(work.args, 0) + q_.at(work.batch, work.query, work.head);
+    auto* scores = part_of<float>(work.workspace, scores_offset_);
+    if (!packs_keys_) {
+      const Rows keys{work.keys + work.first_key * k_.strides[1], k_.strides[1]};
+      for (std::int64_t row = 0; row < work.rows; ++row) {
+        kernels_.dots(queries + row * q_.strides[1], keys, {work.key_count, key_depth_},
+                      scores + row * scores_stride_);
+      }
+      return;
+    }
+    const std::int64_t padded = round_up(work.key_count, kernels_.lanes);
+    for (std::int64_t key = 0; key < padded; key += kernels_.panel_columns) {
+      kernels_.multiply({.left = {queries, q_.strides[1]},
+                         .right = key_panels_.panel(work.keys, work.first_key + key),
+                         .result = {scores + key, scores_stride_},
+                         .rows = work.rows,
+                         .columns = std::min(kernels_.panel_columns, padded - key),
+                         .depth = key_depth_});
+    }
+  }
+
+  const float* mask_row(const Work& work, std::int64_t row) const {
+    if (!mask_.exists()) return nullptr;
+    const std::int64_t stride = mask_.strides[3];
+    const float* mask = floats_of(work.args, 3) + work.first_key * stride +
+                        mask_.at(work.batch, work.head, work.query + row);
+    if (stride == 1) return mask;
+    auto* copy = part_of<float>(work.workspace, mask_offset_);
+    for (std::int64_t i = 0; i < work.key_count; ++i) copy[i] = mask[i * stride];
+    return copy;
+  }
+
+  void mix_values(const Work& work) const {
+    auto* scores = part_of<float>(work.workspace, scores_offset_);
+    std::array<float, kBlockQueries> factors;
+    for (std::int64_t row = 0; row < work.rows; ++row) {
+      float* weights = scores + row * scores_stride_;
+      const float sum = kernels_.exponentiate(
+          weights, work.key_count, static_cast<float>(attention_.scale), mask_row(work, row));
+      const bool is_zero = keys_ == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
+      if (is_zero) std::fill_n(weights, work.key_count, 0.0F);
+      factors[row] = is_zero ? 1 : 1 / sum;
+    }
+    const std::int64_t stride = heads_ * value_depth_;
+    float* output = static_cast<float*>(work.args.output) +
+                    (work.batch * queries_ + work.query) * stride + work.head * value_depth_;
+    for (std::int64_t column = 0; column < value_depth_; column += kernels_.panel_columns) {
+      const Rows values =
+          packs_values_
+              ? value_panels_.panel(work.values, column, work.first_key)
+              : Rows{work.values + work.first_key * v_.strides[1] + column, v_.strides[1]};
+      kernels_.multiply({.left = {scores, scores_stride_},
+                         .right = values,
+                         .result = {output + column, stride},
+                         .rows = work.rows,
+                         .columns = std::min(kernels_.panel_columns, value_depth_ - column),
+                         .depth = work.key_count});
+    }
+    const std::int64_t width = width_of(DataType::float32);
+    const std::array operands{Tile{part_of<std::byte>(output, 0), stride * width},
+                              Tile{part_of<std::byte>(factors.data(), 0), width, true}};
+    multiply_rows_(operands.data(), operands[0], {work.rows, value_depth_});
+  }
+
+  const ProductKernels& kernels_;
+  TileKernel multiply_rows_ = float_kernel(Opcode::mul);
+  op::Attention attention_;
+  View q_;
+  View k_;
+  View v_;
+  View mask_;
+  View summary_;
+  std::int64_t queries_;
+  std::int64_t heads_;
+  std::int64_t keys_;
+  std::int64_t key_depth_;
+  std::int64_t value_depth_;
+  Panels key_panels_;
+  Panels value_panels_;
+  bool packs_keys_;
+  bool packs_values_;
+  std::int64_t scores_stride_;
+  Team team_;
+  std::int64_t task_queries_;
+  WorkspaceLayout workspace_;
+  std::int64_t keys_offset_;
+  std::int64_t values_offset_;
+  std::int64_t scores_offset_;
+  std::int64_t mask_offset_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team) {
+  return std::make_unique<PlainTactic<AttentionLauncher>>(layer, team);
+}
+
+}  // namespace tinforge::cpu

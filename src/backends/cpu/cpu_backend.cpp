@@ -1,0 +1,163 @@
+#include "backends/cpu/cpu_backend.hpp"
+
+#include <hwy/base.h>
+#include <hwy/timer.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/tactics.hpp"
+#include "backends/cpu/window_walk.hpp"
+#include "backends/host_backend.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+
+namespace tinforge {
+namespace {
+
+using cpu::Team;
+
+constexpr int kMostThreads = 1024;
+// Below this many multiply-adds, a layer is over too soon for a choice to matter.
+constexpr double kLeastTunedWork = 1 << 16;
+
+// Holds the reference kernels, which use the whole pool, to the team's size.
+class FallbackLauncher final : public Launcher {
+ public:
+  FallbackLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : tactic_(make_reference_tactic(layer)), launcher_(tactic_->prepare(sizes)), team_(team) {}
+
+  std::size_t scratch_bytes() const override { return launcher_->scratch_bytes(); }
+
+  void launch(const LaunchArgs& args) override {
+    const cpu::TeamScope scope(team_);
+    launcher_->launch(args);
+  }
+
+ private:
+  std::unique_ptr<Tactic> tactic_;
+  std::unique_ptr<Launcher> launcher_;
+  Team team_;
+};
+
+std::string processor_name() {
+  std::array<char, 100> name{};
+  if (!hwy::platform::GetCpuString(name.data())) return "x86-64 processor";
+  const std::string text = name.data();
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+bool is_sequential(const Layer& layer) {
+  return layer.anchor && is_any<op::Cumulative, op::Scatter, op::TopK>(*layer.anchor);
+}
+
+bool needs_widening(const Layer& layer) {
+  const auto operands = std::span(layer.inputs).first(layer.anchor_inputs);
+  return !is_sequential(layer) && compute_type(layer.anchor_type.dtype) == DataType::float32 &&
+         std::ranges::any_of(operands, [](const Operand& input) { return is_half(input.dtype); });
+}
+
+// The family that runs the layer unless another is timed and found faster.
+std::string first_family(const Layer& layer) {
+  if (!layer.anchor) return "tiles";
+  if (is_sequential(layer)) return "sequence";
+  if (layer.anchor_type.dtype != DataType::float32) return "reference";
+  if (layer.as<op::MatMul>() != nullptr) return "matmul";
+  if (layer.as<op::Attention>() != nullptr) {
+    const bool has_other_mask =
+        layer.anchor_inputs > 3 && layer.inputs[3].dtype != DataType::float32;
+    return has_other_mask ? "reference" : "attention";
+  }
+  if (!is_any<op::Conv, op::Pool>(*layer.anchor) || !cpu::WindowWalk::suits(layer)) {
+    return "reference";
+  }
+  return layer.as<op::Pool>() != nullptr || cpu::is_depthwise(layer) ? "window" : "conv";
+}
+
+double multiply_adds(const Layer& layer, const Sizes& sizes) {
+  const Shape& right = layer.inputs[1].shape;
+  const Dim depth = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
+                                                      : product({right.begin() + 1, right.end()});
+  return static_cast<double>(product(layer.anchor_type.shape).evaluate(sizes)) *
+         static_cast<double>(depth.evaluate(sizes));
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  explicit CpuBackend(int threads) : team_(threads) {
+    const std::string processor = processor_name();
+    info_ = {.name = "cpu",
+             .description = processor,
+             .fingerprint = fmt::format("{}; {}; {} threads; cache {}; oneDNN {}", processor,
+                                        cpu::product_kernels().instruction_set, threads,
+                                        cpu::core_cache_bytes(), cpu::onednn_version()),
+             .cache_bytes = static_cast<std::size_t>(cpu::last_cache_bytes())};
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+
+  Capabilities capabilities() const override {
+    return {.max_attention_depth = 1024,
+            .mask_tile = cpu::kMaskTile,
+            .wants_convolutions_as_products = true};
+  }
+
+  std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {
+    if (needs_widening(layer)) return candidates(cpu::widened_anchor(layer), context);
+    const std::string family = first_family(layer);
+    std::vector<TacticConfig> configs{{family}};
+    if (family != "matmul" && family != "conv") return configs;
+    const int level = context.optimization_level;
+    if (level == 0 || (level < 5 && multiply_adds(layer, context.typical) < kLeastTunedWork)) {
+      return configs;
+    }
+    if (cpu::suits_onednn(layer)) configs.push_back({"onednn"});
+    if (level >= 4) {
+      configs.push_back({family, {{"depth", 128}}});
+      configs.push_back({family, {{"depth", 1024}}});
+      configs.push_back({family, {{"columns", 128}, {"rows", 96}}});
+    }
+    return configs;
+  }
+
+  std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
+                                      const TacticContext& context) override {
+    const std::string& family = config.family;
+    if (family == "reference") {
+      return std::make_unique<cpu::PlainTactic<FallbackLauncher>>(layer, team_);
+    }
+    if (needs_widening(layer)) {
+      return cpu::make_widened_tactic(
+          layer, make_tactic(cpu::widened_anchor(layer), config, context), team_);
+    }
+    const std::string first = first_family(layer);
+    if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
+      return cpu::make_onednn_tactic(layer, team_);
+    }
+    if (family != first) fail<UnsupportedError>("the tactic {} does not suit this layer", family);
+    if (family == "tiles") return cpu::make_program_tactic(layer, team_);
+    if (family == "matmul") return cpu::make_matmul_tactic(layer, config, team_);
+    if (family == "conv") return cpu::make_conv_tactic(layer, config, team_);
+    if (family == "window") return cpu::make_window_tactic(layer, team_);
+    if (family == "attention") return cpu::make_attention_tactic(layer, team_);
+    return cpu::make_sequence_tactic(layer, team_);
+  }
+
+ private:
+  Team team_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_cpu_backend(int threads) {
+  if (threads < 0 || threads > kMostThreads) {
+    fail<InputError>("{} threads were asked for; the number must be 0 (all cores) to {}", threads,
+                     kMostThreads);
+  }
+  return std::make_shared<CpuBackend>(threads > 0 ? threads : available_cores());
+}
+
+}  // namespace tinforge

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backends/backend.hpp"
+
+namespace tinforge {
+
+/// `threads` is 0 for all the cores that the process may run on.
+std::shared_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace tinforge

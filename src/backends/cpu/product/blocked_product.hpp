@@ -1,0 +1,95 @@
+#pragma once
+
+#include "backends/cpu/product/panels.hpp"
+#include "backends/cpu/program/epilogue.hpp"
+#include "backends/cpu/tactics.hpp"
+
+namespace tinforge::cpu {
+
+/// A batch of products [rows,depth] * [depth,columns], whose right operand is the layer's input 1.
+struct ProductProblem {
+  Ints batch_shape;
+  std::int64_t rows;
+  RightOperand right;  ///< Its batch axes broadcast to `batch_shape`.
+  bool is_right_packed;
+  /// Whether left rows are copied into a buffer, and not read where they lie.
+  bool copies_left;
+  /// Whether the products lie side by side in the result, as groups do, and not one under another.
+  bool is_side_by_side;
+};
+
+/// Runs products in blocks that fit a core's cache, each with its epilogue. Subclasses say where
+/// the left operand's rows come from.
+class BlockedProduct : public Launcher {
+ public:
+  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+  void launch(const LaunchArgs& args) override;
+
+ protected:
+  struct LeftPart {
+    std::int64_t batch;
+    std::int64_t row;
+    std::int64_t rows;
+    std::int64_t first_depth;
+    std::int64_t depth;
+  };
+
+  BlockedProduct(const Layer& layer, const Sizes& sizes, ProductProblem problem,
+                 const TacticConfig& config, Team team);
+  const ProductProblem& problem() const { return problem_; }
+  /// The part of `input`: in place, or copied to `buffer`, whose rows have a vector to spare.
+  virtual Rows left_rows(const float* input, const LeftPart& part, Destination buffer) const = 0;
+
+ private:
+  struct Blocking {
+    std::int64_t rows;
+    std::int64_t panels;  ///< At most; blocks of columns share the panels evenly.
+    std::int64_t depth;
+    std::int64_t row_blocks;
+    std::int64_t column_blocks;
+  };
+
+  Blocking choose_blocking(const TacticConfig& config) const;
+  void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const;
+  void set_right(PanelProduct& product, const float* right, std::int64_t column,
+                 const LeftPart& part, std::byte* workspace) const;
+
+  const ProductKernels& kernels_;
+  ProductProblem problem_;
+  Panels panels_;
+  Ints right_batch_strides_;
+  bool has_bias_;
+  Team team_;
+  Blocking blocking_;
+  Epilogue epilogue_;
+  WorkspaceLayout workspace_;
+  std::int64_t left_offset_ = 0;
+  std::int64_t left_stride_ = 0;
+  std::int64_t right_offset_ = 0;
+};
+
+/// The tactic of a BlockedProduct, which also has a static `right_operand(layer, sizes)`.
+template <class Product>
+class ProductTactic final : public Tactic {
+ public:
+  ProductTactic(Layer layer, TacticConfig config, Team team)
+      : layer_(std::move(layer)), config_(std::move(config)), team_(team) {}
+
+  std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
+    const Operand& right = layer_.inputs[1];
+    if (input != 1 || !is_fixed_weight(right)) return std::nullopt;
+    return pack_panels(Product::right_operand(layer_, {}),
+                       buffer.values<float>().data() + right.offset.value());
+  }
+
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    return std::make_unique<Product>(layer_, sizes, config_, team_);
+  }
+
+ private:
+  Layer layer_;
+  TacticConfig config_;
+  Team team_;
+};
+
+}  // namespace tinforge::cpu

@@ -1,0 +1,45 @@
+#include "backends/cpu/product/panels.hpp"
+
+#include <algorithm>
+
+#include "ir/reference/kernels.hpp"
+
+namespace tinforge::cpu {
+
+Panels::Panels(std::int64_t depth, std::int64_t columns)
+    : kernels_(&product_kernels()), depth_(depth), columns_(columns) {}
+
+void Panels::pack(const float* source, std::int64_t depth_stride, std::int64_t column_stride,
+                  float* packed) const {
+  // A band of a row-major source stays in cache while all panels take their part of it.
+  const std::int64_t band = column_stride == 1 ? 32 : 256;
+  for (std::int64_t first = 0; first < depth_; first += band) {
+    for (std::int64_t column = 0; column < columns_; column += kernels_->panel_columns) {
+      const TileSize size{std::min(band, depth_ - first),
+                          std::min(kernels_->panel_columns, columns_ - column)};
+      const std::int64_t stride = round_up(size.columns, kernels_->lanes);
+      kernels_->pack(source + first * depth_stride + column * column_stride, depth_stride,
+                     column_stride, size, packed + column * depth_ + first * stride, stride);
+    }
+  }
+}
+
+Rows Panels::panel(const float* packed, std::int64_t column, std::int64_t first_depth) const {
+  std::int64_t stride = kernels_->panel_columns;
+  if (columns_ - column < stride) stride = round_up(columns_ - column, kernels_->lanes);
+  return {packed + column * depth_ + first_depth * stride, stride};
+}
+
+Tensor pack_panels(const RightOperand& operand, const float* elements) {
+  const Panels panels(operand.depth(), operand.columns());
+  const std::int64_t count = element_count(operand.batch_shape());
+  Tensor packed = uninitialised_tensor(DataType::float32, {count, panels.size()});
+  for (std::int64_t i = 0; i < count; ++i) {
+    panels.pack(elements + reference::offset_at(i, operand.batch_shape(), operand.strides),
+                operand.strides[operand.strides.size() - 2], operand.strides.back(),
+                packed.values<float>().data() + i * panels.size());
+  }
+  return packed;
+}
+
+}  // namespace tinforge::cpu

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/program/tile_program.hpp"
+#include "backends/cpu/tactics.hpp"
+#include "backends/reference/reference_backend.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+// A few tiles of this many float32 fit the first-level cache.
+constexpr std::int64_t kTileElements = 2048;
+// Rows up to this long are reduced in one pass.
+constexpr std::int64_t kLongestWholeRow = 1 << 15;
+
+// Picks the tile's axes so that its columns are long and adjacent in memory.
+class TilingChooser {
+ public:
+  TilingChooser(const Program& program, const Sizes& sizes)
+      : program_(program), extents_(evaluate(program.extents, sizes)) {
+    for (const Instruction& step : program.steps) {
+      if (step.kind == Instruction::Kind::load) {
+        accesses_.push_back(evaluate(step.affine.strides, sizes));
+      }
+    }
+    if (!program.stores_per_row) accesses_.push_back(evaluate(program.store.strides, sizes));
+  }
+
+  Tiling choose() const {
+    const int column_axis = cheapest([&](int axis) { return column_cost(axis); });
+    const int row_axis = cheapest(
+        [&](int axis) { return axis == column_axis ? HUGE_VAL : row_cost(axis, column_axis); });
+    std::int64_t columns = kTileElements;
+    if (is_reduced(column_axis) && extents_[column_axis] <= kLongestWholeRow) {
+      columns = kLongestWholeRow;
+    } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis)) {
+      columns = std::max<std::int64_t>(64, kTileElements / extents_[row_axis] / 16 * 16);
+    }
+    columns = std::min(columns, extents_[column_axis]);
+    const std::int64_t rows = std::max<std::int64_t>(kTileElements / columns, 1);
+    return {row_axis, column_axis, {std::min(rows, extents_[row_axis]), columns}};
+  }
+
+ private:
+  bool is_reduced(int axis) const { return axis >= program_.rank() - program_.row_axes; }
+
+  // Of equals, the innermost.
+  int cheapest(const auto& cost) const {
+    int best = 0;
+    for (int axis = 1; axis < program_.rank(); ++axis) {
+      if (cost(axis) <= cost(best)) best = axis;
+    }
+    return best;
+  }
+
+  // Roughly the cycles for an element: strided accesses, and each step's start on a row.
+  double column_cost(int axis) const {
+    const auto scattered = std::ranges::count_if(
+        accesses_, [&](const Ints& strides) { return strides[axis] != 0 && strides[axis] != 1; });
+    const std::vector<bool> varies = varies_along(program_, axis, axis + 1);
+    const auto gathered = std::ranges::count_if(program_.steps, [&](const Instruction& step) {
+      return step.offset != Instruction::kNone && varies[step.offset];
+    });
+    const auto length = static_cast<double>(std::min<std::int64_t>(extents_[axis], 256));
+    return 2.0 * static_cast<double>(scattered + gathered) +
+           8.0 * static_cast<double>(program_.steps.size() + 1) / length;
+  }
+
+  bool is_transposed(int row_axis, int column_axis) const {
+    return extents_[row_axis] > 1 && std::ranges::any_of(accesses_, [&](const Ints& strides) {
+             return strides[row_axis] == 1 && std::abs(strides[column_axis]) > 1;
+           });
+  }
+
+  double row_cost(int axis, int column_axis) const {
+    const std::int64_t elements =
+        std::min(extents_[axis] * extents_[column_axis], kTileElements / 2);
+    const double overhead = 1.0 / static_cast<double>(elements);
+    if (is_reduced(axis) && extents_[axis] > 1) return overhead - 2;
+    return is_transposed(axis, column_axis) ? overhead - 1.0 / 64 : overhead;
+  }
+
+  const Program& program_;
+  Ints extents_;
+  std::vector<Ints> accesses_;
+};
+
+class ProgramLauncher final : public Launcher {
+ public:
+  ProgramLauncher(const Program& program, const Sizes& sizes, Team team)
+      : tiling_(TilingChooser(program, sizes).choose()),
+        tiles_(program, sizes, tiling_),
+        kept_axes_(program.rank() - program.row_axes),
+        stores_per_row_(program.stores_per_row),
+        spans_(program.rank(), 1),
+        team_(team.sized_for(static_cast<double>(element_count(tiles_.extents())) *
+                             static_cast<double>(program.steps.size()))) {
+    spans_[tiling_.row_axis] = tiling_.size.rows;
+    spans_[tiling_.column_axis] = tiling_.size.columns;
+    for (int axis = 0; axis < program.rank(); ++axis) {
+      counts_.push_back(ceil_div(tiles_.extents()[axis], spans_[axis]));
+      (axis < kept_axes_ ? tasks_ : tiles_per_task_) *= counts_.back();
+    }
+  }
+
+  std::size_t scratch_bytes() const override {
+    return team_.scratch_bytes(tiles_.workspace_bytes());
+  }
+
+  void launch(const LaunchArgs& args) override {
+    team_.run(tasks_, args.scratch, tiles_.workspace_bytes(),
+              [&](std::int64_t task, std::byte* workspace) { run_task(task, {args, workspace}); });
+  }
+
+ private:
+  // Moves to the tile that is number `index` over the axes [first, last).
+  void move(TileProgram::Cursor& cursor, std::int64_t index, int first, int last) const {
+    for (int axis = last; axis-- > first;) {
+      const std::int64_t start = counts_[axis] == 1 ? 0 : index % counts_[axis] * spans_[axis];
+      if (counts_[axis] != 1) index /= counts_[axis];
+      TileProgram::position(cursor)[axis] = start;
+      const std::int64_t span = std::min(spans_[axis], tiles_.extents()[axis] - start);
+      if (axis == tiling_.row_axis) cursor.size.rows = span;
+      if (axis == tiling_.column_axis) cursor.size.columns = span;
+    }
+  }
+
+  void run_task(std::int64_t task, TileProgram::Cursor cursor) const {
+    move(cursor, task, 0, kept_axes_);
+    for (int pass = 0; pass < tiles_.pass_count(); ++pass) {
+      const bool is_once = stores_per_row_ && pass + 1 == tiles_.pass_count();
+      for (std::int64_t tile = 0; tile < (is_once ? 1 : tiles_per_task_); ++tile) {
+        move(cursor, tile, kept_axes_, static_cast<int>(spans_.size()));
+        cursor.starts_rows = tile == 0;
+        cursor.ends_rows = tile + 1 == tiles_per_task_;
+        tiles_.run(pass, cursor);
+      }
+    }
+  }
+
+  Tiling tiling_;
+  TileProgram tiles_;
+  int kept_axes_;
+  bool stores_per_row_;
+  Ints spans_;
+  Ints counts_;
+  std::int64_t tasks_ = 1;
+  std::int64_t tiles_per_task_ = 1;
+  Team team_;
+};
+
+class ProgramTactic final : public Tactic {
+ public:
+  ProgramTactic(const Layer& layer, Team team)
+      : program_(with_explicit_casts(layer)),
+        for_empty_loops_(make_reference_tactic(layer)),
+        team_(team) {}
+
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    if (product(program_.extents).evaluate(sizes) == 0) return for_empty_loops_->prepare(sizes);
+    return std::make_unique<ProgramLauncher>(program_, sizes, team_);
+  }
+
+ private:
+  Program program_;
+  std::unique_ptr<Tactic> for_empty_loops_;
+  Team team_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_program_tactic(const Layer& layer, Team team) {
+  return std::make_unique<ProgramTactic>(layer, team);
+}
+
+}  // namespace tinforge::cpu

@@ -1,0 +1,152 @@
+// How a TileProgram is laid out: its steps, passes and workspace.
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/program/tile_program.hpp"
+#include "backends/cpu/team.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+using enum Instruction::Kind;
+
+void append_cast(Program& program, DataType type) {
+  const int last = static_cast<int>(program.steps.size()) - 1;
+  if (program.steps[last].type == type) return;
+  program.steps.push_back({.kind = compute, .type = type, .operands = {last}});
+}
+
+}  // namespace
+
+Program with_explicit_casts(const Layer& layer) {
+  Program program = layer.program.value();
+  std::vector<int> moved;
+  for (Instruction& step : std::exchange(program.steps, {})) {
+    for (int& operand : step.operands) operand = moved[operand];
+    for (int* other : {&step.offset, &step.guard}) {
+      if (*other != Instruction::kNone) *other = moved[*other];
+    }
+    const DataType type = step.type;
+    if (step.kind == Instruction::Kind::load) step.type = layer.inputs[step.input].dtype;
+    program.steps.push_back(std::move(step));
+    append_cast(program, type);
+    moved.push_back(static_cast<int>(program.steps.size()) - 1);
+  }
+  append_cast(program, layer.outputs[0].dtype);
+  if (program.rank() == 1) {
+    program.extents.insert(program.extents.begin(), 1);
+    each_affine(program, [](Affine& affine) { affine.strides.insert(affine.strides.begin(), 0); });
+  }
+  return program;
+}
+
+TileProgram::TileProgram(const Program& program, const Sizes& sizes, const Tiling& tiling)
+    : program_(program),
+      tiling_(tiling),
+      extents_(evaluate(program.extents, sizes)),
+      store_(walk_of(program.store, sizes)) {
+  WorkspaceLayout layout;
+  layout.add<std::int64_t>(program.rank());
+  values_offset_ = layout.add<Tile>(std::ssize(program.steps));
+  std::int64_t widest = 1;
+  steps_.reserve(program.steps.size());
+  for (const Instruction& instruction : program.steps) {
+    Step& step = steps_.emplace_back(step_of(instruction, sizes));
+    widest = std::max(widest, step.width);
+    if (instruction.kind != Instruction::Kind::reduce) continue;
+    const std::int64_t count = (step.varies_by_row ? tiling.size.rows : 1) *
+                               (step.varies_by_column ? tiling.size.columns : 1);
+    step.result_offset = layout.add_bytes(count * step.width);
+    step.totals_offset = layout.add<double>(count);
+  }
+  slots_offset_ = workspace_bytes_ = layout.bytes();
+  // The extra line keeps slots from starting on the same cache sets.
+  slot_bytes_ = round_up(tiling.size.rows * tiling.size.columns * widest, 64) + 64;
+
+  const std::vector<std::vector<int>> targets = pass_targets();
+  for (const std::vector<int>& reductions : targets) add_pass(reductions, false);
+  add_pass({static_cast<int>(steps_.size()) - 1}, targets.empty());
+}
+
+TileProgram::Walk TileProgram::walk_of(const Affine& affine, const Sizes& sizes) const {
+  Walk walk{affine.offset.evaluate(sizes), evaluate(affine.strides, sizes)};
+  if (walk.strides.empty()) return walk;
+  if (extents_[tiling_.row_axis] > 1) walk.row_stride = walk.strides[tiling_.row_axis];
+  if (extents_[tiling_.column_axis] > 1) walk.column_stride = walk.strides[tiling_.column_axis];
+  return walk;
+}
+
+TileProgram::Step TileProgram::step_of(const Instruction& instruction, const Sizes& sizes) const {
+  Step step{&instruction, width_of(instruction.type), walk_of(instruction.affine, sizes),
+            instruction.limit.evaluate(sizes)};
+  step.varies_by_row = step.walk.row_stride != 0 || instruction.kind == anchor;
+  step.varies_by_column = step.walk.column_stride != 0 || instruction.kind == anchor;
+  for (const int other : instruction.dependencies()) {
+    step.varies_by_row |= steps_[other].varies_by_row;
+    step.varies_by_column |= steps_[other].varies_by_column;
+  }
+  if (instruction.kind == compute) {
+    const DataType type = program_.steps[instruction.operands.back()].type;
+    step.operation.emplace(instruction.opcode, type, instruction.type);
+  } else if (instruction.kind == Instruction::Kind::reduce) {
+    step.fold.emplace(instruction.reduction, instruction.type);
+    step.varies_by_row &= !is_reduced(tiling_.row_axis);
+    step.varies_by_column &= !is_reduced(tiling_.column_axis);
+  }
+  return step;
+}
+
+// The reductions that each pass but the last gathers; none if a tile holds whole rows.
+std::vector<std::vector<int>> TileProgram::pass_targets() const {
+  bool holds_whole_rows = true;
+  for (int axis = program_.rank() - program_.row_axes; axis < program_.rank(); ++axis) {
+    const std::int64_t span = axis == tiling_.row_axis      ? tiling_.size.rows
+                              : axis == tiling_.column_axis ? tiling_.size.columns
+                                                            : 1;
+    holds_whole_rows &= span >= extents_[axis];
+  }
+  std::vector<std::vector<int>> targets;
+  if (holds_whole_rows) return targets;
+  std::vector<std::size_t> earliest(steps_.size());
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    for (const int other : program_.steps[i].dependencies()) {
+      earliest[i] = std::max(earliest[i], earliest[other]);
+    }
+    if (!steps_[i].fold) continue;
+    if (targets.size() == earliest[i]) targets.emplace_back();
+    targets[earliest[i]++].push_back(i);
+  }
+  return targets;
+}
+
+// Lists what the targets need, and gives each step a slot that no value still in use has. Unless
+// `computes_reductions`, the reductions that targets use come from earlier passes.
+void TileProgram::add_pass(const std::vector<int>& targets, bool computes_reductions) {
+  constexpr int kUnused = -1;
+  const int count = static_cast<int>(steps_.size());
+  std::vector<int> last_use(count, kUnused);
+  // A reduction that ends the program is gathered by one pass, and only stored by the last.
+  const bool is_gathered = !passes_.empty() && passes_.back().back().step == targets[0];
+  for (const int target : targets) last_use[target] = is_gathered ? kUnused : count;
+  for (int i = count; i-- > 0;) {
+    if (last_use[i] == kUnused) continue;
+    for (const int other : program_.steps[i].dependencies()) {
+      if (computes_reductions || !steps_[other].fold)
+        last_use[other] = std::max(last_use[other], i);
+    }
+  }
+  Pass& pass = passes_.emplace_back();
+  std::vector<int> busy_until;
+  for (int i = 0; i < count; ++i) {
+    if (last_use[i] == kUnused) continue;
+    const std::int64_t slot =
+        std::ranges::find_if(busy_until, [&](int until) { return until < i; }) - busy_until.begin();
+    if (slot == std::ssize(busy_until)) busy_until.emplace_back();
+    busy_until[slot] = last_use[i];
+    pass.push_back({i, slots_offset_ + slot * slot_bytes_});
+    workspace_bytes_ = std::max(workspace_bytes_, pass.back().slot_offset + slot_bytes_);
+  }
+}
+
+}  // namespace tinforge::cpu

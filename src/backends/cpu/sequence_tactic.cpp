@@ -1,0 +1,201 @@
+// Cumulative, Scatter and TopK: the ops that take elements in an order.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/program/tile_operation.hpp"
+#include "backends/cpu/tactics.hpp"
+#include "base/convert.hpp"
+#include "ir/reference/kernels.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+constexpr std::int64_t kChunk = 512;
+
+const std::byte* bytes_of(const LaunchArgs& args, int input) {
+  return static_cast<const std::byte*>(args.inputs[input]);
+}
+
+// Running totals are 64 bits wide, so that a long sum of narrow floats does not drift.
+class CumulativeLauncher final : public Launcher {
+ public:
+  CumulativeLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : kind_(layer.as<op::Cumulative>()->kind), type_(layer.anchor_type.dtype), team_(team) {
+    const Ints shape = evaluate(layer.anchor_type.shape, sizes);
+    const int axis = layer.as<op::Cumulative>()->axis;
+    outer_ = element_count(std::span(shape).first(axis));
+    length_ = shape[axis];
+    inner_ = element_count(std::span(shape).subspan(axis + 1));
+    team_ = team.sized_for(static_cast<double>(element_count(shape)));
+  }
+
+  void launch(const LaunchArgs& args) override {
+    const std::int64_t bands = ceil_div(inner_, kChunk);
+    reference::visit_wide(type_, [&]<class Wide>(Wide) {
+      team_.run(outer_ * bands, nullptr, 0, [&](std::int64_t task, std::byte* /*workspace*/) {
+        run_band<Wide>(task / bands, task % bands * kChunk, args);
+      });
+    });
+  }
+
+ private:
+  template <class Wide>
+  void run_band(std::int64_t outer, std::int64_t first, const LaunchArgs& args) const {
+    const std::int64_t count = std::min(kChunk, inner_ - first);
+    const std::int64_t steps = count == inner_ ? kChunk / count : 1;
+    // The totals so far come first, so each element's predecessor lies `count` before it.
+    std::array<Wide, 2 * kChunk> values;
+    for (std::int64_t step = 0; step < length_; step += steps) {
+      const std::int64_t offset = ((outer * length_ + step) * inner_ + first) * width_of(type_);
+      const std::int64_t size = std::min(steps, length_ - step) * count;
+      load_elements(type_, bytes_of(args, 0) + offset, size, &values[count]);
+      for (std::int64_t i = step == 0 ? count : 0; i < size; ++i) {
+        values[count + i] = reference::combine(kind_, values[i], values[count + i]);
+      }
+      store_elements(&values[count], size, type_, part_of<std::byte>(args.output, offset));
+      std::copy_n(&values[size], count, values.begin());
+    }
+  }
+
+  ReduceKind kind_;
+  DataType type_;
+  Team team_;
+  std::int64_t outer_;
+  std::int64_t length_;
+  std::int64_t inner_;
+};
+
+// Each thread owns a range of rows and reads all updates, so updates of a row keep their order.
+class ScatterLauncher final : public Launcher {
+ public:
+  ScatterLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : rows_(layer.anchor_type.shape[0].evaluate(sizes)),
+        columns_(layer.anchor_type.shape[1].evaluate(sizes)),
+        updates_(layer.inputs[1].shape[0].evaluate(sizes)),
+        row_bytes_(columns_ * width_of(layer.anchor_type.dtype)),
+        team_(team.sized_for(static_cast<double>((rows_ + updates_) * columns_))) {
+    const DataType type = layer.anchor_type.dtype;
+    if (const auto kind = layer.as<op::Scatter>()->combine) {
+      combine_.emplace(combiner(*kind), type, type);
+    }
+  }
+
+  void launch(const LaunchArgs& args) override {
+    const std::int64_t share = ceil_div(rows_, team_.size());
+    team_.run(ceil_div(rows_, share), nullptr, 0, [&](std::int64_t task, std::byte* /*workspace*/) {
+      run_rows(task * share, std::min(rows_, (task + 1) * share), args);
+    });
+  }
+
+ private:
+  void run_rows(std::int64_t first, std::int64_t last, const LaunchArgs& args) const {
+    const Tile output{static_cast<std::byte*>(args.output), row_bytes_};
+    const Tile updates{const_cast<std::byte*>(bytes_of(args, 2)), row_bytes_};
+    std::memcpy(output.row(first), bytes_of(args, 0) + first * row_bytes_,
+                (last - first) * row_bytes_);
+    for (std::int64_t i = 0; i < updates_; ++i) {
+      const std::int64_t row = static_cast<const std::int64_t*>(args.inputs[1])[i];
+      if (row < first || row >= last) continue;
+      const Tile target{output.row(row)};
+      if (combine_) {
+        combine_->run({target, Tile{updates.row(i)}}, target, {1, columns_});
+      } else {
+        std::memcpy(target.data, updates.row(i), row_bytes_);
+      }
+    }
+  }
+
+  std::int64_t rows_;
+  std::int64_t columns_;
+  std::int64_t updates_;
+  std::int64_t row_bytes_;
+  Team team_;
+  std::optional<TileOperation> combine_;
+};
+
+// Keeps up to 2k candidates. Whenever they are full, the k best stay and set the bar for the rest.
+class TopKLauncher final : public Launcher {
+ public:
+  TopKLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : type_(layer.inputs[0].dtype),
+        wants_largest_(layer.as<op::TopK>()->largest),
+        length_(layer.inputs[0].shape.back().evaluate(sizes)),
+        k_(layer.anchor_type.shape.back().evaluate(sizes)),
+        rows_(product(layer.anchor_type.shape).evaluate(sizes) / k_),
+        capacity_(std::min(length_, 2 * k_ + 32)),
+        team_(rows_ == 1 ? Team(1) : team.sized_for(static_cast<double>(rows_ * length_))) {
+    workspace_.add<Candidate<double>>(capacity_);
+  }
+
+  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+
+  void launch(const LaunchArgs& args) override {
+    reference::visit_wide(type_, [&]<class Wide>(Wide) {
+      team_.run(rows_, args.scratch, workspace_.bytes(), [&](std::int64_t row, std::byte* memory) {
+        run_row(row, args, part_of<Candidate<Wide>>(memory, 0));
+      });
+    });
+  }
+
+ private:
+  template <class Wide>
+  struct Candidate {
+    Wide value;
+    std::int64_t position;
+  };
+
+  template <class Wide>
+  void run_row(std::int64_t row, const LaunchArgs& args, Candidate<Wide>* best) const {
+    const auto is_below = [](Wide a, Wide b) { return a < b || (!std::isnan(a) && std::isnan(b)); };
+    const auto is_better = [&](const Candidate<Wide>& a, const Candidate<Wide>& b) {
+      if (is_below(a.value, b.value)) return !wants_largest_;
+      return is_below(b.value, a.value) ? wants_largest_ : a.position < b.position;
+    };
+    std::array<Wide, kChunk> values;
+    std::int64_t kept = 0;
+    bool has_bar = false;
+    for (std::int64_t first = 0; first < length_; first += kChunk) {
+      const std::int64_t count = std::min(kChunk, length_ - first);
+      load_elements(type_, bytes_of(args, 0) + (row * length_ + first) * width_of(type_), count,
+                    values.data());
+      for (std::int64_t i = 0; i < count; ++i) {
+        const Candidate<Wide> next{values[i], first + i};
+        if (has_bar && !is_better(next, best[k_ - 1])) continue;
+        if (kept == capacity_) {
+          std::nth_element(best, best + k_ - 1, best + kept, is_better);
+          kept = k_;
+          has_bar = true;
+        }
+        best[kept++] = next;
+      }
+    }
+    std::sort(best, best + kept, is_better);
+    auto* positions = static_cast<std::int64_t*>(args.output) + row * k_;
+    for (std::int64_t i = 0; i < k_; ++i) positions[i] = best[i].position;
+  }
+
+  DataType type_;
+  bool wants_largest_;
+  std::int64_t length_;
+  std::int64_t k_;
+  std::int64_t rows_;
+  std::int64_t capacity_;
+  Team team_;
+  WorkspaceLayout workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team) {
+  if (layer.as<op::Cumulative>() != nullptr) {
+    return std::make_unique<PlainTactic<CumulativeLauncher>>(layer, team);
+  }
+  if (layer.as<op::Scatter>() != nullptr) {
+    return std::make_unique<PlainTactic<ScatterLauncher>>(layer, team);
+  }
+  return std::make_unique<PlainTactic<TopKLauncher>>(layer, team);
+}
+
+}  // namespace tinforge::cpu

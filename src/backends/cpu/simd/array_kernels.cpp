@@ -1,0 +1,175 @@
+// Plain loops, which the compiler vectorises for each instruction set.
+
+#include <cmath>
+#include <type_traits>
+
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/array_kernels.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Opcode kOpcode, class T>
+HWY_INLINE auto compute(T a, T b) {
+  using enum Opcode;
+  // Unsigned arithmetic wraps; signed overflow is undefined.
+  using Ring = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  if constexpr (kOpcode == add) return static_cast<T>(Ring(a) + Ring(b));
+  if constexpr (kOpcode == sub) return static_cast<T>(Ring(a) - Ring(b));
+  if constexpr (kOpcode == mul) return static_cast<T>(Ring(a) * Ring(b));
+  if constexpr (kOpcode == min) return a < b || std::isnan(a) ? a : b;
+  if constexpr (kOpcode == max) return a > b || std::isnan(a) ? a : b;
+  if constexpr (kOpcode == bit_and) return static_cast<T>(a & b);
+  if constexpr (kOpcode == bit_or) return static_cast<T>(a | b);
+  if constexpr (kOpcode == bit_xor) return static_cast<T>(a ^ b);
+  if constexpr (kOpcode == bit_not) return static_cast<T>(a == 0);
+  if constexpr (kOpcode == is_nan) return static_cast<std::uint8_t>(std::isnan(a));
+  if constexpr (kOpcode == equal) return static_cast<std::uint8_t>(a == b);
+  if constexpr (kOpcode == less) return static_cast<std::uint8_t>(a < b);
+  if constexpr (kOpcode == less_equal) return static_cast<std::uint8_t>(a <= b);
+}
+
+template <Opcode kOpcode, class T>
+void map(const void* const* operands, void* result, std::int64_t count) {
+  const auto* a = static_cast<const T*>(operands[0]);
+  const auto* b = static_cast<const T*>(operands[arity(kOpcode) - 1]);
+  auto* target = static_cast<decltype(compute<kOpcode>(T{}, T{}))*>(result);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) target[i] = compute<kOpcode>(a[i], b[i]);
+}
+
+template <class T, Opcode... kOpcodes>
+ArrayKernel map_among(Opcode opcode) {
+  ArrayKernel found = nullptr;
+  ((found = opcode == kOpcodes ? map<kOpcodes, T> : found), ...);
+  return found;
+}
+
+template <class T>
+ArrayKernel arithmetic(Opcode opcode) {
+  using enum Opcode;
+  return map_among<T, add, sub, mul, min, max, equal, less, less_equal>(opcode);
+}
+
+template <class Word>
+void choose(const void* const* operands, void* result, std::int64_t count) {
+  const auto* condition = static_cast<const std::uint8_t*>(operands[0]);
+  const auto* if_true = static_cast<const Word*>(operands[1]);
+  const auto* if_false = static_cast<const Word*>(operands[2]);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Word a = if_true[i];
+    const Word b = if_false[i];
+    static_cast<Word*>(result)[i] = condition[i] != 0 ? a : b;
+  }
+}
+
+template <class From, class To>
+void convert(const void* const* operands, void* result, std::int64_t count) {
+  const auto* source = static_cast<const From*>(operands[0]);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 holds numbers, not characters.
+    static_cast<To*>(result)[i] = static_cast<To>(source[i]);
+  }
+}
+
+template <class Half>
+void widen(const void* const* operands, void* result, std::int64_t count) {
+  const hn::Rebind<Half, decltype(kFloats)> halves;
+  const auto* source = static_cast<const Half*>(operands[0]);
+  auto* target = static_cast<float*>(result);
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    Whole::store(hn::PromoteTo(kFloats, hn::LoadU(halves, source + i)), target + i);
+  }
+  Part{count - i}.store(hn::PromoteTo(kFloats, hn::LoadN(halves, source + i, count - i)),
+                        target + i);
+}
+
+template <class Half>
+void narrow(const void* const* operands, void* result, std::int64_t count) {
+  const hn::Rebind<Half, decltype(kFloats)> halves;
+  const auto* source = static_cast<const float*>(operands[0]);
+  auto* target = static_cast<Half*>(result);
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    hn::StoreU(hn::DemoteTo(halves, Whole::load(source + i)), halves, target + i);
+  }
+  hn::StoreN(hn::DemoteTo(halves, Part{count - i}.load(source + i)), halves, target + i, count - i);
+}
+
+template <class From>
+ArrayKernel cast_from_integer(DataType result) {
+  switch (result) {
+    case DataType::int32: return convert<From, std::int32_t>;
+    case DataType::int64: return convert<From, std::int64_t>;
+    case DataType::float32: return convert<From, float>;
+    default: return nullptr;
+  }
+}
+
+ArrayKernel find_cast(DataType type, DataType result) {
+  using enum DataType;
+  // Highway's stand-in for the float16 instructions does not keep infinities.
+  constexpr bool kConvertsFloat16 = HWY_TARGET <= HWY_AVX2;
+  if (type == float16 && result == float32 && kConvertsFloat16) return widen<hwy::float16_t>;
+  if (type == float32 && result == float16 && kConvertsFloat16) return narrow<hwy::float16_t>;
+  if (type == bfloat16 && result == float32) return widen<hwy::bfloat16_t>;
+  if (type == float32 && result == bfloat16) return narrow<hwy::bfloat16_t>;
+  switch (type) {
+    case boolean:
+    case uint8: return cast_from_integer<std::uint8_t>(result);
+    case int8: return cast_from_integer<std::int8_t>(result);
+    case int32: return cast_from_integer<std::int32_t>(result);
+    case int64: return cast_from_integer<std::int64_t>(result);
+    default: return nullptr;
+  }
+}
+
+ArrayKernel find_select(DataType type) {
+  switch (size_of(type)) {
+    case 1: return choose<std::uint8_t>;
+    case 2: return choose<std::uint16_t>;
+    case 4: return choose<std::uint32_t>;
+    default: return choose<std::uint64_t>;
+  }
+}
+
+ArrayKernel find_array(Opcode opcode, DataType type, DataType result) {
+  using enum Opcode;
+  if (opcode == cast) return find_cast(type, result);
+  if (opcode == select) return find_select(type);
+  switch (type) {
+    case DataType::boolean:
+      return map_among<std::uint8_t, bit_and, bit_or, bit_xor, bit_not>(opcode);
+    case DataType::int32: return arithmetic<std::int32_t>(opcode);
+    case DataType::int64: return arithmetic<std::int64_t>(opcode);
+    case DataType::float32: return map_among<float, is_nan, equal, less, less_equal>(opcode);
+    case DataType::float64: return arithmetic<double>(opcode);
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(find_array);
+
+ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result) {
+  return HWY_DYNAMIC_DISPATCH(find_array)(opcode, type, result);
+}
+
+}  // namespace tinforge::cpu
+#endif

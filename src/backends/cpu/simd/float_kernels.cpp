@@ -1,0 +1,227 @@
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/float_kernels.cpp"
+#include <hwy/foreach_target.h>
+// These come after foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Floats keep_nan(Floats x, Floats y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
+
+HWY_INLINE Floats exponential(Floats x) {
+  return keep_nan(x, hn::Exp(kFloats, hn::Min(x, splat(100))));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) {
+  return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Neg(x))));
+}
+
+// erfc of a non-negative x, from a minimax fit of its logarithm. The absolute error is 1e-7.
+HWY_INLINE Floats erf_tail(Floats x) {
+  const Floats end = splat(4.25F);
+  const Floats a = hn::Min(end, x);
+  const Floats slope =
+      polynomial(a, -1.62790904F, -0.91841022F, -0.148504543F, 0.0282704938F, -0.000717014588F,
+                 -0.00161776019F, 0.000548597881F, -8.2291241e-05F, 4.91180765e-06F);
+  return hn::IfThenZeroElse(hn::Gt(x, end), small_power_of_two(hn::Mul(a, slope)));
+}
+
+HWY_INLINE Floats error_function(Floats x) {
+  const Floats near = hn::Mul(x, polynomial(hn::Mul(x, x), 1.12837909F, -0.376119671F, 0.112740648F,
+                                            -0.0263695387F, 0.00416703341F));
+  const Floats far = hn::CopySign(hn::Sub(splat(1), erf_tail(hn::Abs(x))), x);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.75F)), near, far);
+}
+
+HWY_INLINE Floats gelu(Floats x) {
+  const Floats scaled = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+  const Floats tail = hn::Mul(erf_tail(scaled), splat(0.5F));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(splat(1), tail)));
+}
+
+// x * sigmoid(2u), where u is the argument of the usual form's tanh.
+HWY_INLINE Floats gelu_tanh(Floats x) {
+  constexpr float kSlope = -2 * 0.797884561F * std::numbers::log2e_v<float>;
+  const Floats power = hn::Mul(hn::Abs(x), polynomial(hn::Mul(x, x), kSlope, kSlope * 0.044715F));
+  const Floats odds = hn::IfThenZeroElse(hn::Lt(power, splat(-100)), small_power_of_two(power));
+  return hn::Mul(x, hn::Div(hn::IfNegativeThenElse(x, odds, splat(1)), hn::Add(odds, splat(1))));
+}
+
+// Highway's logarithms and waves are accurate only in a range; the C library has the rest.
+HWY_NOINLINE Floats mend_outside(Floats x, float low, float high, Floats y,
+                                 float (*function)(float)) {
+  if (hn::AllTrue(kFloats, hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))))) return y;
+  std::array<float, kLanes> arguments;
+  std::array<float, kLanes> results;
+  Whole::store(x, arguments.data());
+  Whole::store(y, results.data());
+  for (std::int64_t i = 0; i < kLanes; ++i) {
+    if (std::isnan(arguments[i]) || arguments[i] < low || arguments[i] > high) {
+      results[i] = function(arguments[i]);
+    }
+  }
+  return Whole::load(results.data());
+}
+
+template <Opcode kOpcode>
+HWY_INLINE Floats compute(Floats x, [[maybe_unused]] Floats y) {
+  using enum Opcode;
+  constexpr float kWaveRange = 1000;
+  if constexpr (kOpcode == neg) return hn::Neg(x);
+  if constexpr (kOpcode == abs) return hn::Abs(x);
+  if constexpr (kOpcode == floor) return hn::Floor(x);
+  if constexpr (kOpcode == ceil) return hn::Ceil(x);
+  if constexpr (kOpcode == round) return hn::Round(x);
+  if constexpr (kOpcode == sqrt) return hn::Sqrt(x);
+  if constexpr (kOpcode == rsqrt) return hn::Div(splat(1), hn::Sqrt(x));
+  if constexpr (kOpcode == exp) return exponential(x);
+  if constexpr (kOpcode == log) return mend_outside(x, 1e-37F, 1e38F, hn::Log(kFloats, x), logf);
+  if constexpr (kOpcode == log1p) return mend_outside(x, 0, 1e38F, hn::Log1p(kFloats, x), log1pf);
+  if constexpr (kOpcode == sin) {
+    return mend_outside(x, -kWaveRange, kWaveRange, hn::Sin(kFloats, x), sinf);
+  }
+  if constexpr (kOpcode == cos) {
+    return mend_outside(x, -kWaveRange, kWaveRange, hn::Cos(kFloats, x), cosf);
+  }
+  if constexpr (kOpcode == tanh) return keep_nan(x, hn::Tanh(kFloats, x));
+  if constexpr (kOpcode == erf) return error_function(x);
+  if constexpr (kOpcode == sigmoid) return HWY_NAMESPACE::sigmoid(x);
+  if constexpr (kOpcode == gelu) return HWY_NAMESPACE::gelu(x);
+  if constexpr (kOpcode == gelu_tanh) return HWY_NAMESPACE::gelu_tanh(x);
+  if constexpr (kOpcode == add) return hn::Add(x, y);
+  if constexpr (kOpcode == sub) return hn::Sub(x, y);
+  if constexpr (kOpcode == mul) return hn::Mul(x, y);
+  if constexpr (kOpcode == div) return hn::Div(x, y);
+  if constexpr (kOpcode == min) return min_or_nan(x, y);
+  if constexpr (kOpcode == max) return max_or_nan(x, y);
+}
+
+// Reads along a row. A splat is spread over a vector once, and then read without advancing.
+class RowReader {
+ public:
+  HWY_INLINE RowReader(const Tile& tile, std::int64_t row, float* spread)
+      : next_(tile.is_splat ? spread : tile.row<float>(row)), step_(tile.is_splat ? 0 : kLanes) {
+    if (tile.is_splat) Whole::store(splat(*tile.row<float>(row)), spread);
+  }
+  HWY_INLINE Floats next() { return Whole::load(std::exchange(next_, next_ + step_)); }
+  HWY_INLINE Floats rest(Part part) const { return part.load_or(1, next_); }
+
+ private:
+  const float* next_;
+  std::int64_t step_;
+};
+
+template <Opcode kOpcode>
+void map(const Tile* operands, Tile result, TileSize size) {
+  const Tile first = operands[0];
+  const Tile last = operands[arity(kOpcode) - 1];
+  alignas(64) std::array<float, 2 * kLanes> spread;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    RowReader x(first, row, spread.data());
+    RowReader y(last, row, spread.data() + kLanes);
+    auto* target = result.row<float>(row);
+    std::int64_t column = 0;
+    for (; column + 2 * kLanes <= size.columns; column += 2 * kLanes) {
+      const Floats lower = compute<kOpcode>(x.next(), y.next());
+      const Floats upper = compute<kOpcode>(x.next(), y.next());
+      Whole::store(lower, target + column);
+      Whole::store(upper, target + column + kLanes);
+    }
+    if (column + kLanes <= size.columns) {
+      Whole::store(compute<kOpcode>(x.next(), y.next()), target + column);
+      column += kLanes;
+    }
+    if (const Part part{size.columns - column}; part.count > 0) {
+      part.store(compute<kOpcode>(x.rest(part), y.rest(part)), target + column);
+    }
+  }
+}
+
+template <Opcode kOpcode>
+HWY_INLINE float fold_lanes(Floats x) {
+  if constexpr (kOpcode == Opcode::add) {
+    return hn::ReduceSum(kFloats, x);
+  } else if constexpr (kOpcode == Opcode::mul) {
+    float product = 1;
+    for (std::int64_t i = 0; i < kLanes; ++i) product *= hn::ExtractLane(x, i);
+    return product;
+  } else {
+    if (!hn::AllFalse(kFloats, hn::IsNaN(x))) return std::numeric_limits<float>::quiet_NaN();
+    return kOpcode == Opcode::min ? hn::ReduceMin(kFloats, x) : hn::ReduceMax(kFloats, x);
+  }
+}
+
+template <Opcode kOpcode>
+void fold(const Tile* operands, Tile result, TileSize size) {
+  constexpr float kIdentity = kOpcode == Opcode::add   ? 0
+                              : kOpcode == Opcode::mul ? 1
+                              : kOpcode == Opcode::min ? kInfinity
+                                                       : -kInfinity;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const float* x = operands->row<float>(row);
+    Floats a = splat(kIdentity);
+    Floats b = a;
+    Floats c = a;
+    Floats d = a;
+    std::int64_t left = size.columns;
+    for (; left >= 4 * kLanes; left -= 4 * kLanes, x += 4 * kLanes) {
+      a = compute<kOpcode>(a, Whole::load(x));
+      b = compute<kOpcode>(b, Whole::load(x + kLanes));
+      c = compute<kOpcode>(c, Whole::load(x + 2 * kLanes));
+      d = compute<kOpcode>(d, Whole::load(x + 3 * kLanes));
+    }
+    for (; left >= kLanes; left -= kLanes, x += kLanes) a = compute<kOpcode>(a, Whole::load(x));
+    if (left > 0) b = compute<kOpcode>(b, Part{left}.load_or(kIdentity, x));
+    *result.row<float>(row) =
+        fold_lanes<kOpcode>(compute<kOpcode>(compute<kOpcode>(a, b), compute<kOpcode>(c, d)));
+  }
+}
+
+template <Opcode... kOpcodes>
+TileKernel map_among(Opcode opcode) {
+  TileKernel found = nullptr;
+  ((found = opcode == kOpcodes ? map<kOpcodes> : found), ...);
+  return found;
+}
+
+TileKernel find_map(Opcode opcode) {
+  using enum Opcode;
+  return map_among<neg, abs, floor, ceil, round, sqrt, rsqrt, exp, log, log1p, sin, cos, tanh, erf,
+                   sigmoid, gelu, gelu_tanh, add, sub, mul, div, min, max>(opcode);
+}
+
+TileKernel find_fold(ReduceKind kind) {
+  switch (kind) {
+    case ReduceKind::sum: return fold<Opcode::add>;
+    case ReduceKind::product: return fold<Opcode::mul>;
+    case ReduceKind::min: return fold<Opcode::min>;
+    default: return fold<Opcode::max>;
+  }
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(find_map);
+HWY_EXPORT(find_fold);
+
+TileKernel float_kernel(Opcode opcode) { return HWY_DYNAMIC_DISPATCH(find_map)(opcode); }
+TileKernel float_fold_kernel(ReduceKind kind) { return HWY_DYNAMIC_DISPATCH(find_fold)(kind); }
+
+}  // namespace tinforge::cpu
+#endif

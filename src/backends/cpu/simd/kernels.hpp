@@ -1,0 +1,124 @@
+#pragma once
+
+// The vector kernels. Each function here returns those for the best instruction set present.
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "ir/scalar.hpp"
+
+namespace tinforge::cpu {
+
+/// Rows of adjacent elements.
+struct Tile {
+  std::byte* data = nullptr;
+  std::int64_t row_bytes = 0;  ///< From one row to the next; 0 if all rows are the same.
+  bool is_splat = false;       ///< Whether a row's one element stands for all its columns.
+
+  template <class T = std::byte>
+  T* row(std::int64_t index) const {
+    return reinterpret_cast<T*>(data + index * row_bytes);
+  }
+};
+
+struct TileSize {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// Works row by row, so `result` may be an operand.
+using TileKernel = void (*)(const Tile* operands, Tile result, TileSize size);
+/// For a float32 operation with a float32 result; null if there is none.
+TileKernel float_kernel(Opcode opcode);
+/// Reduces each row of its one float32 operand, which is no splat, to one element.
+TileKernel float_fold_kernel(ReduceKind kind);
+
+using ArrayKernel = void (*)(const void* const* operands, void* result, std::int64_t count);
+/// For the common operations on other types; null for the rest. `type` is the last operand's.
+ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result);
+
+/// Where a kernel puts rows of results, and what it does to them on the way: it adds the residual,
+/// if there is one, and then clamps.
+struct Destination {
+  float* data = nullptr;
+  std::int64_t stride = 0;
+  const float* residual = nullptr;
+  std::int64_t residual_stride = 0;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  Destination at(std::int64_t row, std::int64_t column) const {
+    Destination moved = *this;
+    moved.data += row * stride + column;
+    if (residual != nullptr) moved.residual += row * residual_stride + column;
+    return moved;
+  }
+  bool clamps() const { return low != Destination{}.low || high != Destination{}.high; }
+};
+
+/// Rows that are `stride` elements apart.
+struct Rows {
+  const float* data = nullptr;
+  std::int64_t stride = 0;
+};
+
+/// result = start + left [rows,depth] * right [depth,columns], for at most one panel of columns.
+struct PanelProduct {
+  Rows left;
+  Rows right;  ///< Each row can be read up to a whole number of vectors.
+  Rows start;  ///< Null for zeros, a bias with stride 0, or the result itself.
+  Destination result;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  /// Memory to bring into cache meanwhile.
+  const void* upcoming = nullptr;
+  std::int64_t upcoming_bytes = 0;
+};
+
+/// Rows of a product are computed in strips of this many.
+inline constexpr std::int64_t kStripRows = 6;
+
+struct ProductKernels {
+  const char* instruction_set;
+  std::int64_t lanes;
+  std::int64_t panel_columns;
+  void (*multiply)(const PanelProduct& product);
+  /// Copies `size` from a strided matrix into rows `target_stride` apart, and fills each row up to
+  /// a whole number of vectors with zeros.
+  void (*pack)(const float* source, std::int64_t row_stride, std::int64_t column_stride,
+               TileSize size, float* target, std::int64_t target_stride);
+  /// result[i] = `vector` . row i of `matrix`.
+  void (*dots)(const float* vector, Rows matrix, TileSize size, float* result);
+  /// Replaces `scores` by exp(s - max(s)), where s = scale * scores + mask, and returns their sum.
+  /// `mask` may be null.
+  float (*exponentiate)(float* scores, std::int64_t count, float scale, const float* mask);
+};
+const ProductKernels& product_kernels();
+
+/// One position of a window, as offsets in elements.
+struct Tap {
+  std::int64_t input;
+  std::int64_t weights;
+};
+
+/// Neighbouring output pixels whose windows have the same taps inside the input.
+struct WindowRun {
+  const float* input;
+  std::int64_t pixel_step;  ///< From one window to the next.
+  const Tap* taps;
+  std::int64_t tap_count;
+  std::int64_t pixels;
+  std::int64_t channels;
+  const float* weights;  ///< For a convolution, [taps,channels].
+  const float* bias;     ///< May be null.
+  float divisor;         ///< For an average.
+  Destination result;
+};
+
+enum class WindowKind : std::uint8_t { depthwise, max, average };
+using WindowKernel = void (*)(const WindowRun& run);
+WindowKernel window_kernel(WindowKind kind);
+
+}  // namespace tinforge::cpu

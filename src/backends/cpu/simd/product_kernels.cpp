@@ -1,0 +1,275 @@
+#include <algorithm>
+#include <cstring>
+#include <numbers>
+#include <utility>
+
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/product_kernels.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+// A strip's sums, one row of the right operand and one element of the left fill the registers.
+constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
+constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
+constexpr std::int64_t kUnroll = 4;
+
+// The sums of one strip. Every loop over them is unrolled, so that they stay in registers.
+template <int kRows, int kVectors>
+class Sums {
+ public:
+  HWY_INLINE Sums(Rows start, std::int64_t first_row) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kCount; ++i) sums_[i] = hn::Zero(kFloats);
+    if (start.data == nullptr) return;
+#pragma GCC unroll 24
+    for (int i = 0; i < kCount; ++i) sums_[i] = Whole::load(at(start, first_row, i));
+  }
+
+  HWY_INLINE void add_products(const float* left, std::int64_t stride, const float* right) {
+    std::array<Floats, kVectors> columns;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) columns[v] = Whole::load(right + v * kLanes);
+#pragma GCC unroll 24
+    for (int i = 0; i < kCount; ++i) {
+      sums_[i] = hn::MulAdd(splat(left[i / kVectors * stride]), columns[i % kVectors], sums_[i]);
+    }
+  }
+
+  HWY_INLINE void store(const Destination& to, std::int64_t first_row) {
+    if (to.residual != nullptr) {
+#pragma GCC unroll 24
+      for (int i = 0; i < kCount; ++i) {
+        sums_[i] =
+            hn::Add(sums_[i], Whole::load(at({to.residual, to.residual_stride}, first_row, i)));
+      }
+    }
+    if (to.clamps()) {
+#pragma GCC unroll 24
+      for (int i = 0; i < kCount; ++i) sums_[i] = clamp(sums_[i], to.low, to.high);
+    }
+    const std::int64_t stride = to.stride;
+    float* target = to.data + first_row * stride;
+#pragma GCC unroll 24
+    for (int i = 0; i < kCount; ++i) {
+      Whole::store(sums_[i], target + i / kVectors * stride + i % kVectors * kLanes);
+    }
+  }
+
+ private:
+  static constexpr int kCount = kRows * kVectors;
+
+  static HWY_INLINE const float* at(Rows rows, std::int64_t first_row, int i) {
+    return rows.data + (first_row + i / kVectors) * rows.stride + i % kVectors * kLanes;
+  }
+
+  std::array<Floats, kCount> sums_;
+};
+
+// Memory that is fetched a little at each turn of a strip's loop.
+struct Prefetch {
+  const char* next;
+  std::int64_t step;
+};
+
+template <int kRows, int kVectors>
+void multiply_strip(const PanelProduct& product, std::int64_t first_row, Prefetch prefetch) {
+  Sums<kRows, kVectors> sums(product.start, first_row);
+  const std::int64_t left_stride = product.left.stride;
+  const std::int64_t right_stride = product.right.stride;
+  const float* left = product.left.data + first_row * left_stride;
+  const float* right = product.right.data;
+  const float* const end = left + product.depth;
+  for (const float* stop = end - product.depth % kUnroll; left != stop; left += kUnroll) {
+    __builtin_prefetch(prefetch.next, 0, 2);
+    prefetch.next += prefetch.step;
+#pragma GCC unroll 4
+    for (int k = 0; k < kUnroll; ++k, right += right_stride) {
+      sums.add_products(left + k, left_stride, right);
+    }
+  }
+  for (; left != end; ++left, right += right_stride) sums.add_products(left, left_stride, right);
+  sums.store(product.result, first_row);
+}
+
+using StripKernel = void (*)(const PanelProduct&, std::int64_t, Prefetch);
+
+template <int... kIndices>
+constexpr auto strip_table(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array<StripKernel, sizeof...(kIndices)>{
+      multiply_strip<kIndices % kStripRows + 1, kIndices / kStripRows + 1>...};
+}
+
+StripKernel strip_kernel(std::int64_t rows, std::int64_t columns) {
+  static constexpr auto kTable =
+      strip_table(std::make_integer_sequence<int, kStripRows * kPanelVectors>());
+  return kTable[(columns - 1) / kLanes * kStripRows + rows - 1];
+}
+
+void pack_rows(const float* source, std::int64_t row_stride, TileSize size, float* target,
+               std::int64_t target_stride) {
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const float* from = source + row * row_stride;
+    float* to = target + row * target_stride;
+    std::int64_t column = 0;
+    for (; column + kLanes <= size.columns; column += kLanes) {
+      Whole::store(Whole::load(from + column), to + column);
+    }
+    if (column == size.columns) continue;
+    Whole::store(Part{size.columns - column}.load(from + column), to + column);
+  }
+}
+
+// Columns that do not fill their last vector go through a buffer.
+void multiply_ragged_strip(const PanelProduct& product, std::int64_t first_row, std::int64_t rows,
+                           Prefetch prefetch) {
+  alignas(64) std::array<float, kStripRows * kPanelColumns> buffer;
+  PanelProduct padded = product;
+  padded.left.data += first_row * product.left.stride;
+  padded.result = {buffer.data(), kPanelColumns};
+  if (const Rows start = product.start; start.data != nullptr) {
+    pack_rows(start.data + first_row * start.stride, start.stride, {rows, product.columns},
+              buffer.data(), kPanelColumns);
+    padded.start = {buffer.data(), kPanelColumns};
+  }
+  strip_kernel(rows, product.columns)(padded, 0, prefetch);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < product.columns; column += kLanes) {
+      deliver(Whole::load(&buffer[row * kPanelColumns + column]), product.result, first_row + row,
+              column, Part{product.columns - column});
+    }
+  }
+}
+
+void multiply(const PanelProduct& product) {
+  constexpr std::int64_t kLine = 64;
+  const std::int64_t turns = product.depth / kUnroll;
+  const std::int64_t all_turns = (product.rows + kStripRows - 1) / kStripRows * turns;
+  Prefetch prefetch{reinterpret_cast<const char*>(product.right.data), 0};
+  if (product.upcoming != nullptr && all_turns > 0) {
+    prefetch = {static_cast<const char*>(product.upcoming),
+                std::min(kLine, (product.upcoming_bytes + all_turns - 1) / all_turns)};
+  }
+  for (std::int64_t row = 0; row < product.rows; prefetch.next += prefetch.step * turns) {
+    // A very short strip waits on its own sums, so the last two share their rows evenly.
+    const std::int64_t left = product.rows - row;
+    const std::int64_t rows = left <= kStripRows ? left : std::min(kStripRows, (left + 1) / 2);
+    if (product.columns % kLanes == 0) {
+      strip_kernel(rows, product.columns)(product, row, prefetch);
+    } else {
+      multiply_ragged_strip(product, row, rows, prefetch);
+    }
+    row += rows;
+  }
+}
+
+void transpose_square(const float* source, std::int64_t source_stride, float* target,
+                      std::int64_t target_stride) {
+  const hn::Full128<float> four;
+  const auto a = hn::LoadU(four, source);
+  const auto b = hn::LoadU(four, source + source_stride);
+  const auto c = hn::LoadU(four, source + 2 * source_stride);
+  const auto d = hn::LoadU(four, source + 3 * source_stride);
+  const auto ac_low = hn::InterleaveLower(four, a, c);
+  const auto bd_low = hn::InterleaveLower(four, b, d);
+  const auto ac_high = hn::InterleaveUpper(four, a, c);
+  const auto bd_high = hn::InterleaveUpper(four, b, d);
+  hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four, target);
+  hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four, target + target_stride);
+  hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, target + 2 * target_stride);
+  hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, target + 3 * target_stride);
+}
+
+void pack(const float* source, std::int64_t row_stride, std::int64_t column_stride, TileSize size,
+          float* target, std::int64_t target_stride) {
+  if (column_stride == 1) return pack_rows(source, row_stride, size, target, target_stride);
+  const TileSize squares{row_stride == 1 ? size.rows / 4 * 4 : 0, size.columns / 4 * 4};
+  for (std::int64_t column = 0; column < squares.columns; column += 4) {
+    for (std::int64_t row = 0; row < squares.rows; row += 4) {
+      transpose_square(source + column * column_stride + row, column_stride,
+                       target + row * target_stride + column, target_stride);
+    }
+  }
+  const std::int64_t padded = (size.columns + kLanes - 1) / kLanes * kLanes;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    for (std::int64_t column = row < squares.rows ? squares.columns : 0; column < padded;
+         ++column) {
+      target[row * target_stride + column] =
+          column < size.columns ? source[row * row_stride + column * column_stride] : 0;
+    }
+  }
+}
+
+void dots(const float* vector, Rows matrix, TileSize size, float* result) {
+  const std::int64_t whole = size.columns / kLanes * kLanes;
+  const Part part{size.columns - whole};
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const float* other = matrix.data + row * matrix.stride;
+    Floats sum = hn::Zero(kFloats);
+    if (part.count > 0) sum = hn::Mul(part.load(vector + whole), part.load(other + whole));
+    for (std::int64_t i = 0; i < whole; i += kLanes) {
+      sum = hn::MulAdd(Whole::load(vector + i), Whole::load(other + i), sum);
+    }
+    result[row] = hn::ReduceSum(kFloats, sum);
+  }
+}
+
+// exp(x - peak). What is too small to count becomes 0, since subnormal weights would be slow.
+HWY_INLINE Floats share_of(Floats x, Floats peak) {
+  const Floats power = hn::Mul(hn::Sub(x, peak), splat(std::numbers::log2e_v<float>));
+  return hn::IfThenZeroElse(hn::Lt(power, splat(-100)), small_power_of_two(power));
+}
+
+float exponentiate(float* scores, std::int64_t count, float scale, const float* mask) {
+  const std::int64_t whole = count / kLanes * kLanes;
+  const Part part{count - whole};
+  Floats last = splat(-kInfinity);
+  if (part.count > 0) {
+    const Floats added = mask != nullptr ? part.load(mask + whole) : hn::Zero(kFloats);
+    last = hn::IfThenElse(hn::FirstN(kFloats, part.count),
+                          hn::MulAdd(part.load(scores + whole), splat(scale), added), last);
+  }
+  Floats peak = last;
+  for (std::int64_t i = 0; i < whole; i += kLanes) {
+    const Floats added = mask != nullptr ? Whole::load(mask + i) : hn::Zero(kFloats);
+    const Floats x = hn::MulAdd(Whole::load(scores + i), splat(scale), added);
+    Whole::store(x, scores + i);
+    peak = hn::Max(peak, x);
+  }
+  peak = hn::MaxOfLanes(kFloats, peak);
+  Floats sum = share_of(last, peak);
+  if (part.count > 0) part.store(sum, scores + whole);
+  for (std::int64_t i = 0; i < whole; i += kLanes) {
+    const Floats share = share_of(Whole::load(scores + i), peak);
+    Whole::store(share, scores + i);
+    sum = hn::Add(sum, share);
+  }
+  return hn::ReduceSum(kFloats, sum);
+}
+
+const ProductKernels* kernel_table() {
+  static const ProductKernels table{
+      hwy::TargetName(HWY_TARGET), kLanes, kPanelColumns, multiply, pack, dots, exponentiate};
+  return &table;
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(kernel_table);
+
+const ProductKernels& product_kernels() { return *HWY_DYNAMIC_DISPATCH(kernel_table)(); }
+
+}  // namespace tinforge::cpu
+#endif

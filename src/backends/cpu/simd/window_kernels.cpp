@@ -1,0 +1,89 @@
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/window_kernels.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+// Computes kPixels by kVectors of the run's results, in registers.
+template <WindowKind kKind, int kPixels, int kVectors, class Lanes>
+HWY_INLINE void fold_block(const WindowRun& run, std::int64_t pixel, std::int64_t channel,
+                           Lanes lanes) {
+  constexpr int kCount = kPixels * kVectors;
+  std::array<Floats, kCount> totals;
+#pragma GCC unroll 8
+  for (int i = 0; i < kCount; ++i) {
+    totals[i] = run.bias != nullptr ? lanes.load(run.bias + channel + i % kVectors * kLanes)
+                                    : splat(kKind == WindowKind::max ? -kInfinity : 0);
+  }
+  const std::int64_t first = pixel * run.pixel_step + channel;
+  for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
+    const float* input = run.input + (tap->input + first);
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) {
+      const std::int64_t lane = i % kVectors * kLanes;
+      const Floats x = lanes.load(input + i / kVectors * run.pixel_step + lane);
+      if constexpr (kKind == WindowKind::depthwise) {
+        totals[i] =
+            hn::MulAdd(x, lanes.load(run.weights + tap->weights + channel + lane), totals[i]);
+      } else {
+        totals[i] = kKind == WindowKind::max ? max_or_nan(totals[i], x) : hn::Add(totals[i], x);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kKind == WindowKind::average) totals[i] = hn::Div(totals[i], splat(run.divisor));
+    deliver(totals[i], run.result, pixel + i / kVectors, channel + i % kVectors * kLanes, lanes);
+  }
+}
+
+template <WindowKind kKind, int kPixels, int kVectors>
+HWY_INLINE void fold_pixels(const WindowRun& run, std::int64_t pixel) {
+  std::int64_t channel = 0;
+  for (; channel + kVectors * kLanes <= run.channels; channel += kVectors * kLanes) {
+    fold_block<kKind, kPixels, kVectors>(run, pixel, channel, Whole{});
+  }
+  for (; channel + kLanes <= run.channels; channel += kLanes) {
+    fold_block<kKind, kPixels, 1>(run, pixel, channel, Whole{});
+  }
+  if (channel < run.channels) {
+    fold_block<kKind, kPixels, 1>(run, pixel, channel, Part{run.channels - channel});
+  }
+}
+
+template <WindowKind kKind>
+void fold_run(const WindowRun& shared) {
+  const WindowRun run = shared;  // Vector stores may alias anything but a local copy.
+  std::int64_t pixel = 0;
+  for (; pixel + 4 <= run.pixels; pixel += 4) fold_pixels<kKind, 4, 2>(run, pixel);
+  for (; pixel < run.pixels; ++pixel) fold_pixels<kKind, 1, 4>(run, pixel);
+}
+
+WindowKernel find_window(WindowKind kind) {
+  switch (kind) {
+    case WindowKind::depthwise: return fold_run<WindowKind::depthwise>;
+    case WindowKind::max: return fold_run<WindowKind::max>;
+    default: return fold_run<WindowKind::average>;
+  }
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(find_window);
+
+WindowKernel window_kernel(WindowKind kind) { return HWY_DYNAMIC_DISPATCH(find_window)(kind); }
+
+}  // namespace tinforge::cpu
+#endif

@@ -1,0 +1,71 @@
+#pragma once
+
+// The CPU's families of tactics. cpu_backend.cpp says which layers each one suits.
+
+#include <memory>
+
+#include "backends/cpu/team.hpp"
+#include "backends/tactic.hpp"
+
+namespace tinforge::cpu {
+
+/// A program alone, of any types.
+std::unique_ptr<Tactic> make_program_tactic(const Layer& layer, Team team);
+
+/// A float32 MatMul, or a Conv as one product for each group, with any epilogue. The config may
+/// limit a block's `rows`, `columns` and `depth`.
+std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfig& config,
+                                           Team team);
+std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config, Team team);
+
+/// A float32 Pool, or a depthwise Conv with any epilogue.
+std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);
+bool is_depthwise(const Layer& layer);
+
+/// A float32 Attention. Its mask, if summarised, is so in tiles of kMaskTile.
+std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team);
+inline constexpr std::int64_t kMaskTile = 32;
+
+/// A Cumulative, Scatter or TopK of any type.
+std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team);
+
+/// A MatMul or Conv through oneDNN.
+std::unique_ptr<Tactic> make_onednn_tactic(const Layer& layer, Team team);
+bool suits_onednn(const Layer& layer);
+std::string onednn_version();
+
+/// The layer's anchor alone, with dense float32 operands in place of its 16-bit ones.
+Layer widened_anchor(const Layer& layer);
+/// Runs the layer by `wide`, a tactic for its `widened_anchor`, between conversions.
+std::unique_ptr<Tactic> make_widened_tactic(const Layer& layer, std::unique_ptr<Tactic> wide,
+                                            Team team);
+
+/// A tactic that needs to keep only its layer: `LauncherType(layer, sizes, team)` does the work.
+template <class LauncherType>
+class PlainTactic : public Tactic {
+ public:
+  PlainTactic(Layer layer, Team team) : layer_(std::move(layer)), team_(team) {}
+
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    return std::make_unique<LauncherType>(layer_, sizes, team_);
+  }
+
+ protected:
+  const Layer& layer() const { return layer_; }
+  Team team() const { return team_; }
+
+ private:
+  Layer layer_;
+  Team team_;
+};
+
+inline const float* floats_of(const LaunchArgs& args, int input) {
+  return static_cast<const float*>(args.inputs[input]);
+}
+
+/// Whether the operand is a constant that lies the same at all sizes, and repeats no element.
+bool is_fixed_weight(const Operand& operand);
+/// The elements of such an operand, densely. It may share them with `buffer`.
+Tensor dense_weight(const Operand& operand, const Tensor& buffer);
+
+}  // namespace tinforge::cpu
