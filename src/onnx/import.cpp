@@ -1,0 +1,124 @@
+#include "onnx/import.hpp"
+
+#include <fmt/ranges.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "onnx/import/scope.hpp"
+#include "onnx/syntax.hpp"
+
+namespace tinforge {
+namespace {
+
+using importer::Blocked;
+
+// Each try can uncover more equal sizes, but they only make the graph simpler, not more right.
+constexpr int kMostTries = 3;
+
+DataType port_type(const syntax::Declaration& port, std::string_view role) {
+  if (port.kind != "tensor") {
+    fail<UnsupportedError>("{} '{}' is a {}; a model's {}s must be tensors", role, port.name,
+                           port.kind, role);
+  }
+  if (port.type_code <= 0) fail<ModelError>("{} '{}' has no element type", role, port.name);
+  try {
+    return syntax::element_type(port.type_code);
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("{} '{}': {}", role, port.name, error.what());
+  }
+}
+
+std::optional<Shape> input_shape(const syntax::Declaration& input, const ImportOptions& options) {
+  if (options.input_shapes.contains(input.name)) return options.input_shapes.at(input.name);
+  if (input.shape || !options.input_values.contains(input.name)) return input.shape;
+  return to_shape(options.input_values.at(input.name).shape());
+}
+
+importer::Items add_inputs(importer::Region& region, const syntax::Graph& graph,
+                           const ImportOptions& options, Blocked& blocked) {
+  importer::Items items;
+  std::set<std::string_view> names;
+  for (const syntax::Declaration& input : graph.inputs) {
+    if (!names.insert(input.name).second) fail<ModelError>("two inputs are named '{}'", input.name);
+    const DataType type = port_type(input, "input");
+    const std::optional<Shape> shape = input_shape(input, options);
+    if (!shape) {
+      blocked.shapes.insert(input.name);
+      blocked.needs.push_back(fmt::format("input '{}' does not declare its rank", input.name));
+      items.push_back(importer::Item::blocked());
+      continue;
+    }
+    const Value value = region.input(input.name, {type, *shape});
+    const auto given = options.input_values.find(input.name);
+    items.emplace_back(given == options.input_values.end() ? region.wrap(value)
+                                                           : region.tensor(given->second));
+  }
+  return items;
+}
+
+void import_graph(const syntax::Model& model, const ImportOptions& options,
+                  importer::Region& region) {
+  Blocked blocked;
+  const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
+  importer::Session session(model);
+  const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = model.graph.outputs[i].name;
+    if (!outputs[i].tensor) {
+      fail<UnsupportedError>("output '{}' is not a tensor, which a model's outputs must be", name);
+    }
+    region.output(name, outputs[i].tensor);
+  }
+}
+
+Graph import_with_aliases(const syntax::Model& model, const ImportOptions& options) {
+  BuilderOptions settings{.exact_broadcasts = options.exact_broadcasts};
+  bool has_assumed = false;
+  for (int tries = 1;; ++tries) {
+    importer::Region region(settings);
+    // An alias may rest on an assumption, which the try that uses it no longer sees.
+    if (has_assumed) region.note_assumption();
+    import_graph(model, options, region);
+    Graph graph = region.finish();
+    if (tries == kMostTries || region.aliases().size() == settings.aliases.size()) return graph;
+    settings.aliases = region.aliases();
+    has_assumed = graph.assumes_equal_sizes;
+  }
+}
+
+}  // namespace
+
+OnnxSignature signature_of(const OnnxModel& model) {
+  const syntax::Graph graph = syntax::parse(model).graph;
+  OnnxSignature signature{.nodes = std::ssize(graph.nodes)};
+  for (const syntax::Declaration& input : graph.inputs) {
+    signature.inputs.push_back({input.name, port_type(input, "input"), input.shape});
+  }
+  for (const syntax::Declaration& output : graph.outputs) {
+    auto& port = signature.outputs.emplace_back(output.name, std::nullopt, output.shape);
+    if (output.type_code > 0) port.dtype = port_type(output, "output");
+  }
+  return signature;
+}
+
+Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {
+  const syntax::Model parsed = syntax::parse(model);
+  if (parsed.graph.outputs.empty()) fail<ModelError>("the model has no outputs");
+  if (parsed.opset > importer::kNewestOpset) {
+    log(LogLevel::warning, "the model uses opset {}; its operators are read as those of opset {}",
+        parsed.opset, importer::kNewestOpset);
+  }
+  try {
+    return import_with_aliases(parsed, options);
+  } catch (const Blocked& blocked) {
+    if (blocked.refusals.size() == 1) fail<UnsupportedError>("{}", blocked.refusals[0]);
+    if (!blocked.refusals.empty()) {
+      fail<UnsupportedError>("{} nodes are not supported:\n  {}", blocked.refusals.size(),
+                             fmt::join(blocked.refusals, "\n  "));
+    }
+    throw NeedsInputs(blocked.needs.at(0), {blocked.values.begin(), blocked.values.end()},
+                      {blocked.shapes.begin(), blocked.shapes.end()});
+  }
+}
+
+}  // namespace tinforge

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "onnx/import/region.hpp"
+
+namespace tinforge::syntax {
+struct Attribute;
+struct Node;
+}  // namespace tinforge::syntax
+
+namespace tinforge::importer {
+
+class Scope;
+
+/// Either a list that is known when compiling, or tensors of one shape stacked along a first axis.
+struct Sequence {
+  Exprs elements;
+  Expr stacked;
+};
+
+/// What a name in a graph stands for: a tensor, a sequence, or nothing (an absent optional).
+struct Item {
+  Item() = default;
+  Item(Expr value) : tensor(value) {}  // NOLINT(google-explicit-constructor)
+  explicit Item(Sequence value);
+  /// The result of a node that could not be imported.
+  static Item blocked();
+
+  bool exists() const { return tensor || sequence; }
+  /// The same, with its tensors in that region.
+  Item within(Region& region) const;
+
+  Expr tensor;
+  std::shared_ptr<const Sequence> sequence;
+  bool is_blocked = false;
+};
+
+using Items = std::vector<Item>;
+
+/// One node, as an operator's function sees it. Whatever is missing or of the wrong kind throws.
+class Call {
+ public:
+  Call(Scope& scope, const syntax::Node& node, Items inputs)
+      : scope_(scope), node_(node), inputs_(std::move(inputs)) {}
+
+  Region& region() const;
+  /// The version of the standard operators that is in force.
+  std::int64_t opset() const;
+
+  // Inputs and outputs.
+  int input_count() const { return static_cast<int>(inputs_.size()); }
+  bool has(int input) const { return input < input_count() && inputs_[input].exists(); }
+  Expr operator[](int input) const;
+  /// An empty Expr if the input is absent.
+  Expr optional(int input) const { return has(input) ? (*this)[input] : Expr(); }
+  Exprs tensors(int first = 0) const;
+  const Sequence& sequence(int input) const;
+  Items& items() { return inputs_; }
+  int output_count() const;
+  bool wants(int output) const;
+
+  // Attributes. Those with no fallback are required.
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  std::int64_t integer(std::string_view name) const;
+  std::int64_t integer(std::string_view name, std::int64_t fallback) const;
+  /// An integer from 1 to 2^30.
+  std::int64_t positive(std::string_view name, std::int64_t fallback = 0) const;
+  bool flag(std::string_view name, bool fallback = false) const;
+  /// The attribute "axis", counted from the front.
+  int axis(std::int64_t fallback, int rank) const;
+  double real(std::string_view name, double fallback) const;
+  DataType type(std::string_view name) const;
+  DataType type(std::string_view name, DataType fallback) const;
+  std::string_view text(std::string_view name) const;
+  /// One of `options`, and the first if the attribute is absent.
+  std::string_view choice(std::string_view name,
+                          std::initializer_list<std::string_view> options) const;
+  // Lists are empty if they are absent.
+  Ints integers(std::string_view name) const;
+  std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
+  const Tensor& tensor(std::string_view name) const;
+  /// A list that is an attribute in older opsets and an input in newer ones.
+  Ints fixed_list(std::string_view name, int input) const;
+  Shape size_list(std::string_view name, int input) const;
+
+  /// Imports the graph in an attribute into `region`, and returns its outputs.
+  Items run(std::string_view name, Region& region, const Items& inputs) const;
+
+  /// Null if it is absent. Follows references to the attributes of enclosing function calls.
+  const syntax::Attribute* find(std::string_view name) const;
+
+ private:
+  template <class Kind>
+  const Kind& get(std::string_view name, std::string_view kind) const;
+
+  Scope& scope_;
+  const syntax::Node& node_;
+  Items inputs_;
+};
+
+}  // namespace tinforge::importer

@@ -1,0 +1,84 @@
+#include "onnx/import/formulas.hpp"
+
+namespace tinforge::importer {
+
+Expr softplus(Expr x) { return maximum(x, 0) + exp(-abs(x)).apply(Opcode::log1p); }
+
+Expr elu(Expr x, double alpha) {
+  // exp(x) - 1 loses its digits near 0; this form of it does not.
+  const Expr half = tanh(x * 0.5);
+  return select(x < 0, half * (2 * alpha) / (1 - half), x);
+}
+
+Expr leaky_relu(Expr x, Operand slope) { return select(x < 0, x * slope, x); }
+
+Expr hard_sigmoid(Expr x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
+
+Expr log_softmax(Expr x, int axis) {
+  const Expr shifted = x - x.max({axis});
+  return shifted - ln(exp(shifted).sum({axis}));
+}
+
+Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scale, Expr bias) {
+  const Axes axes = axes_between(normal_axis(first_axis, x.rank()), x.rank());
+  const Expr scaled = emit(op::Normalize{axes, epsilon, centered}, {x}).cast(scale.dtype()) * scale;
+  return bias ? scaled + bias : scaled;
+}
+
+Expr general_matmul(Expr a, Expr b) {
+  Expr result = matmul(a.rank() == 1 ? a.unsqueeze(0) : a, b.rank() == 1 ? b.unsqueeze(1) : b);
+  if (a.rank() == 1) result = result.squeeze(-2);
+  return b.rank() == 1 ? result.squeeze(-1) : result;
+}
+
+Expr extreme_position(Expr x, ReduceKind kind, int axis, bool takes_last) {
+  const Dim extent = x.dim(axis);
+  const Expr extreme = x.reduce(kind, {axis});
+  x.region().require(min(extreme.count(), 1), Relation::at_most, extent,
+                     "an empty axis has no largest or smallest element");
+  Expr is_extreme = equal(x, extreme);
+  if (is_float(x.dtype())) is_extreme = is_extreme | x.apply(Opcode::is_nan);
+  const Expr positions = x.region().positions(extent, axis, x.rank());
+  return takes_last ? select(is_extreme, positions, 0).max({axis})
+                    : select(is_extreme, positions, extent - 1).min({axis});
+}
+
+Expr flat_positions(const Shape& shape, int axis, Expr indices) {
+  const int rank = static_cast<int>(shape.size());
+  axis = normal_axis(axis, rank);
+  Region& region = indices.of_rank(rank).region();
+  const Shape strides = dense_strides(shape);
+  Expr flat = indices * strides[axis];
+  for (int other = 0; other < rank; ++other) {
+    if (other == axis) continue;
+    region.require(indices.dim(other), Relation::at_most, shape[other],
+                   "the indices must fit the data on the other axes");
+    if (indices.dim(other) == 1) continue;
+    flat = flat + region.positions(indices.dim(other), other, rank) * strides[other];
+  }
+  return flat;
+}
+
+Expr take_along(Expr x, int axis, Expr indices) {
+  return x.flat().take(0, flat_positions(x.shape(), axis, indices));
+}
+
+Expr true_positions(Expr mask) {
+  Region& region = mask.region();
+  const Expr ones = mask.cast(DataType::int64);
+  const Dim count = read_count(ones.sum({0}));
+  // The false elements all go to a spare place at the end.
+  const Expr places = select(mask, ones.running(ReduceKind::sum, 0) - 1, count);
+  return scatter_rows(region.zeros(DataType::int64, {count + 1}), places,
+                      region.positions(mask.dim(0)))
+      .slice(0, 0, count);
+}
+
+Expr scatter_rows(Expr data, Expr rows, Expr updates, std::optional<ReduceKind> combine) {
+  const Dim width = data.count(1, data.rank());
+  return emit(op::Scatter{combine}, {data.reshape({data.dim(0), width}), rows.flat(),
+                                     updates.reshape({rows.count(), width})})
+      .reshape(data.shape());
+}
+
+}  // namespace tinforge::importer

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "onnx/import/region.hpp"
+
+/// Decompositions that operators of several families share.
+namespace tinforge::importer {
+
+Expr softplus(Expr x);
+Expr elu(Expr x, double alpha);
+Expr leaky_relu(Expr x, Operand slope);
+Expr hard_sigmoid(Expr x, double alpha, double beta);
+Expr log_softmax(Expr x, int axis);
+/// Over the axes from `first_axis` on. `bias` may be empty.
+Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scale, Expr bias);
+/// As NumPy's, for vectors too.
+Expr general_matmul(Expr a, Expr b);
+
+/// The position of the first or last extreme, keeping the axis. NaN beats any number.
+Expr extreme_position(Expr x, ReduceKind kind, int axis, bool takes_last = false);
+/// Like `take`, but element by element: `indices` has the rank of `x` and the result's shape.
+Expr take_along(Expr x, int axis, Expr indices);
+/// Where those elements are in the flattened tensor of that shape.
+Expr flat_positions(const Shape& shape, int axis, Expr indices);
+/// The positions of the true elements of a vector, whose number is read at run time.
+Expr true_positions(Expr mask);
+/// Puts `updates` [m,...] into `rows` [m] of `data` [n,...]. The rows are in range.
+Expr scatter_rows(Expr data, Expr rows, Expr updates, std::optional<ReduceKind> combine = {});
+
+}  // namespace tinforge::importer

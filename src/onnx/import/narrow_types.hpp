@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "onnx/import/region.hpp"
+
+/// The types of 8 bits or fewer that kernels cannot compute in, converted by arithmetic on bits.
+namespace tinforge::importer {
+
+/// Narrow floats as float32, narrow integers as int8, and any other tensor as it is.
+Expr decoded(Expr x);
+
+struct Rounding {
+  /// Whether values beyond a float8's range become its largest, rather than infinity or NaN.
+  bool saturates = true;
+  /// For float8_e8m0fnu: "up", "down" or "nearest".
+  std::string_view power_mode = "up";
+};
+
+/// A cast between any two types.
+Expr convert(Expr x, DataType type, Rounding rounding = {});
+
+bool is_narrow_float(DataType type);
+/// The lowest and highest value of an integer type of 32 bits or fewer.
+std::pair<std::int64_t, std::int64_t> integer_range(DataType type);
+
+}  // namespace tinforge::importer
