@@ -94,10 +94,7 @@ class Compiler {
   // Each constant is let go after its last use, so that two forms of all weights never coexist.
   void finish(const Draft& draft) {
     Plan& plan = *draft.plan;
-    std::vector<int> uses_left(plan.graph.buffers.size());
-    for (const Layer& layer : plan.graph.layers) {
-      for (const Operand& input : layer.inputs) ++uses_left[input.buffer];
-    }
+    std::vector<int> uses_left = count_readers(plan.graph);
     uploaded_.clear();
     for (int index = 0; index < std::ssize(plan.steps); ++index) {
       if (options_.progress) options_.progress("loading weights", index, std::ssize(plan.steps));

@@ -5,7 +5,8 @@ namespace {
 
 Value softmax(Builder& b, const op::Softmax& softmax, Value x) {
   const Value powers = b.unary(Opcode::exp, b.sub(x, b.reduce(ReduceKind::max, x, {softmax.axis})));
-  return b.div(powers, b.reduce(ReduceKind::sum, powers, {softmax.axis}));
+  const Value total = b.reduce(ReduceKind::sum, powers, {softmax.axis});
+  return b.mul(powers, b.div(b.scalar(x.dtype(), 1), total));
 }
 
 Value normalize(Builder& b, const op::Normalize& normalize, Value x) {
@@ -29,7 +30,7 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
   const Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
   Value scores = b.mul(b.matmul(queries, keys), attention.scale);
   if (in.size() > 3) scores = b.add(scores, in[3]);
-  Value weights = b.emit(op::Softmax{3}, {scores});
+  Value weights = softmax(b, op::Softmax{3}, scores);
   if (attention.zeroes_nan_rows) {
     weights = b.select(b.unary(Opcode::is_nan, weights), b.scalar(weights.dtype(), 0), weights);
   }

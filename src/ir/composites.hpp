@@ -4,7 +4,7 @@
 
 namespace tinforge {
 
-/// Builds a composite out of simpler ops, some of which may be composites too. 16-bit floats are
+/// Builds a composite out of core ops. 16-bit floats are
 /// computed in float32.
 Value decompose(Builder& builder, const Op& composite, const Values& inputs);
 

@@ -284,7 +284,8 @@ bool is_foldable(const Op& operation, const Values& inputs, const TensorType& re
   std::int64_t input_bytes = 0;
   for (const Value& input : inputs) {
     if (!input.node().is_foldable) return false;
-    input_bytes += bytes_of(input.type());
+    // Weights that were only saved in 16 bits may be widened again.
+    input_bytes += bytes_of({compute_type(input.dtype()), input.shape()});
   }
   return bytes_of(result) <= std::max(kBytesAlwaysFoldable, input_bytes + input_bytes / 2);
 }

@@ -38,6 +38,14 @@ Operand dense_operand(int buffer, const TensorType& type) {
   return {buffer, type.dtype, type.shape, dense_strides(type.shape), 0};
 }
 
+std::vector<int> count_readers(const LayerGraph& graph) {
+  std::vector<int> readers(graph.buffers.size());
+  for (const Layer& layer : graph.layers) {
+    for (const Operand& input : layer.inputs) ++readers[input.buffer];
+  }
+  return readers;
+}
+
 std::pair<Layer, Layer> split_epilogue(const Layer& layer) {
   const Operand between = dense_operand(-1, layer.anchor_type);
   Layer anchor = layer;

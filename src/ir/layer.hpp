@@ -82,6 +82,9 @@ struct LayerGraph {
   bool assumes_equal_sizes = false;
 };
 
+/// For each buffer, how many inputs of layers it is.
+std::vector<int> count_readers(const LayerGraph& graph);
+
 /// A layer with an epilogue as two: the anchor alone, and a program whose last input is its result.
 std::pair<Layer, Layer> split_epilogue(const Layer& layer);
 

@@ -1,6 +1,6 @@
 #include "passes/layer_table.hpp"
 
-#include "ir/builder.hpp"
+#include "ir/folding.hpp"
 
 namespace tinforge {
 
@@ -25,8 +25,8 @@ int LayerTable::buffer_of(Value value) {
   const auto [entry, is_new] = buffer_by_value_.try_emplace({value.node().id, value.index()});
   if (!is_new) return entry->second;
   entry->second = add_buffer(value.type());
-  if (const auto* constant = value.as<op::Constant>()) {
-    result.buffers.back() = {Buffer::Kind::constant, value.type(), constant->value};
+  if (value.as<op::Constant>() || (value.node().is_foldable && options_.capabilities.optimizes)) {
+    result.buffers.back() = {Buffer::Kind::constant, value.type(), evaluate_constants(value)};
   }
   return entry->second;
 }
@@ -39,12 +39,12 @@ Operand LayerTable::operand_of(int buffer) const {
   return operand;
 }
 
-Layer LayerTable::layer_of(const Node& node) {
+Layer LayerTable::layer_of(const Node& node, std::vector<Operand> inputs) {
   Layer layer{.anchor = node.op,
               .anchor_inputs = static_cast<int>(node.inputs.size()),
+              .inputs = std::move(inputs),
               .sources = node.sources};
   if (!node.outputs.empty()) layer.anchor_type = node.outputs[0];
-  for (const Value& input : node.inputs) layer.inputs.push_back(operand_of(input));
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     layer.outputs.push_back(operand_of(node.output(i)));
   }
@@ -91,7 +91,9 @@ LayerGraph lower_plainly(const Graph& graph, const PassOptions& options) {
   const std::vector<int> uses = count_uses(graph);
   for (const auto& node : graph.nodes) {
     if (uses[node->id] == 0 || is_any<op::Input, op::Constant>(node->op)) continue;
-    table.result.layers.push_back(table.layer_of(*node));
+    std::vector<Operand> inputs;
+    for (const Value& input : node->inputs) inputs.push_back(table.operand_of(input));
+    table.result.layers.push_back(table.layer_of(*node, std::move(inputs)));
   }
   for (int port = 0; port < std::ssize(graph.outputs); ++port) {
     if (auto copy = table.publish(port, graph.outputs[port].value)) {

@@ -11,15 +11,15 @@ class LayerTable {
  public:
   LayerTable(const Graph& graph, const PassOptions& options);
 
-  /// Made at first use. A constant's buffer holds its value.
+  /// Made at first use. With passes on, a foldable value is computed, and its buffer holds it.
   int buffer_of(Value value);
   Operand operand_of(Value value);
   /// The whole of a buffer.
   Operand operand_of(int buffer) const;
   int add_buffer(const TensorType& type);
 
-  /// The node as an anchor on whole buffers.
-  Layer layer_of(const Node& node);
+  /// The node as an anchor.
+  Layer layer_of(const Node& node, std::vector<Operand> inputs);
   /// Makes `holder`, whose elements are those of output `port`, that output. Where its buffer has
   /// another duty, this returns a layer that copies it.
   std::optional<Layer> publish(int port, Value holder);

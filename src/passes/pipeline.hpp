@@ -13,6 +13,9 @@ struct PassOptions {
   std::optional<DataType> storage_type;
 };
 
+/// Runs the passes from graph to graph.
+Graph simplify(const Graph& source, const Capabilities& capabilities);
+
 /// Runs every pass, and groups the nodes into layers.
 LayerGraph to_layers(const Graph& graph, const PassOptions& options);
 

@@ -1,0 +1,115 @@
+// Rewrites that bring convolutions to the forms that matrix units run well.
+#include <algorithm>
+#include <numeric>
+
+#include "passes/patterns.hpp"
+
+namespace tinforge {
+namespace {
+
+const op::Conv* as_dense_convolution(const Node& node) {
+  const auto* conv = std::get_if<op::Conv>(&node.op);
+  const bool suits = conv != nullptr && conv->groups == 1 && !node.is_foldable &&
+                     is_static(node.inputs[1].shape()) &&
+                     compute_type(node.outputs[0].dtype) == DataType::float32;
+  return suits ? conv : nullptr;
+}
+
+bool walks_patches(const Window& window, Value x) {
+  for (int axis = 0; axis < std::ssize(window.kernel); ++axis) {
+    if (window.kernel[axis] != window.strides[axis] || window.pads_before[axis] != 0 ||
+        (window.dilations[axis] != 1 && window.kernel[axis] > 1) ||
+        !provably_at_most(window.output[axis] * window.kernel[axis], x.dim(axis + 1))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Pads or crops the end of each axis to `shape`.
+Value resized(Builder& b, Value x, const Shape& before, const Shape& shape) {
+  return b.emit(op::Pad{before, shape}, {x, b.scalar(x.dtype(), 0)});
+}
+
+}  // namespace
+
+std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
+  const op::Conv* conv = as_dense_convolution(node);
+  if (conv == nullptr || !r.capabilities().wants_convolutions_as_products ||
+      !walks_patches(conv->window, node.inputs[0])) {
+    return std::nullopt;
+  }
+  const Window& window = conv->window;
+  const int spatial = static_cast<int>(window.kernel.size());
+  Values operands = r.mapped(node.inputs);
+  Value x = operands[0];
+  // A patch keeps the order in which the input is stored, so that gathering it reads whole runs.
+  const bool is_channels_first = x.as<op::Transpose>() != nullptr;
+  Shape split{x.dim(0)};
+  Axes order{0};
+  Axes within;
+  for (int axis = 0; axis < spatial; ++axis) {
+    x = r.slice(x, axis + 1, 0, window.output[axis] * window.kernel[axis]);
+    split.insert(split.end(), {window.output[axis], window.kernel[axis]});
+    order.push_back(1 + 2 * axis);
+    within.push_back(2 + 2 * axis);
+  }
+  split.push_back(x.dim(-1));
+  within.insert(is_channels_first ? within.begin() : within.end(), 1 + 2 * spatial);
+  order.insert(order.end(), within.begin(), within.end());
+  Axes weight_order = identity_order(spatial + 2);
+  if (is_channels_first)
+    std::rotate(weight_order.begin() + 1, weight_order.end() - 1, weight_order.end());
+
+  const Dim depth = x.dim(-1) * element_count(window.kernel);
+  const Value weights = r.transpose(operands[1], weight_order);
+  operands[0] = r.reshape(r.transpose(r.reshape(x, split), order),
+                          {x.dim(0) * product(window.output), depth});
+  operands[1] = r.transpose(r.reshape(weights, {weights.dim(0), depth}), {1, 0});
+  return r.reshape(r.emit(op::MatMul{}, operands), node.outputs[0].shape);
+}
+
+std::optional<Value> widen_channels(Rewriter& r, const Node& node) {
+  const op::Conv* conv = as_dense_convolution(node);
+  const std::int64_t multiple = r.capabilities().channel_multiple;
+  if (conv == nullptr || conv->window.kernel.empty() ||
+      node.inputs[0].dim(-1).is_multiple_of(multiple)) {
+    return std::nullopt;
+  }
+  Values operands = r.mapped(node.inputs);
+  op::Conv widened = *conv;
+  Window& window = widened.window;
+  const std::int64_t channels = operands[0].dim(-1).value();
+  // With few channels, the pixels within one stride join as channels, so fewer zeros are needed.
+  const bool joins_pixels = channels < multiple && window.dilations.back() == 1 &&
+                            window.strides.back() > 1 &&
+                            window.strides.back() <= window.kernel.back();
+  const std::int64_t joined = joins_pixels ? window.strides.back() : 1;
+  const std::int64_t padded = round_up(channels, multiple / std::gcd(multiple, joined));
+  const int last = operands[0].rank() - 2;
+
+  const auto widen = [&](Value x, const Dim& before, const Dim& pixels) {
+    Shape offsets(x.rank(), 0);
+    offsets[last] = before;
+    Shape shape = x.shape();
+    shape[last] = pixels * joined;
+    shape.back() = padded;
+    x = resized(r, x, offsets, shape);
+    shape[last] = pixels;
+    shape.back() = padded * joined;
+    return r.reshape(x, shape);
+  };
+  window.kernel.back() = ceil_div(window.kernel.back(), joined);
+  operands[1] = widen(operands[1], 0, window.kernel.back());
+  if (joins_pixels) {
+    operands[0] = widen(operands[0], window.pads_before.back(),
+                        window.output.back() + window.kernel.back() - 1);
+    window.pads_before.back() = 0;
+    window.strides.back() = 1;
+  } else {
+    operands[0] = widen(operands[0], 0, operands[0].dim(last));
+  }
+  return r.emit(widened, operands);
+}
+
+}  // namespace tinforge

@@ -1,0 +1,61 @@
+#include "ir/composites.hpp"
+#include "passes/patterns.hpp"
+
+namespace tinforge {
+namespace {
+
+// An element this far below the largest of its row has no weight, whatever the scores are.
+constexpr double kHiddenGap = -1e20;
+
+Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
+  const auto code = [&](MaskTile tile) {
+    return b.scalar(DataType::float32, static_cast<int>(tile));
+  };
+  const Value gap = b.sub(mask, b.reduce(ReduceKind::max, mask, {3}));
+  const Value codes = b.select(
+      b.binary(Opcode::less_equal, gap, kHiddenGap), code(MaskTile::hidden),
+      b.select(b.binary(Opcode::equal, mask, 0), code(MaskTile::zeros), code(MaskTile::mixed)));
+  const Dim down = ceil_div(mask.dim(2), side);
+  const Dim across = ceil_div(mask.dim(3), side);
+  const auto extreme = [&](ReduceKind kind, MaskTile neutral) {
+    const Shape padded{mask.dim(0), mask.dim(1), down * side, across * side};
+    const Value whole = b.emit(op::Pad{Shape(4, 0), padded}, {codes, code(neutral)});
+    return b.reduce(kind, b.reshape(whole, {mask.dim(0), mask.dim(1), down, side, across, side}),
+                    {3, 5});
+  };
+  const Value least = extreme(ReduceKind::min, MaskTile::hidden);
+  const Value most = extreme(ReduceKind::max, MaskTile::zeros);
+  const Value tiles = b.select(b.binary(Opcode::equal, least, most), least, code(MaskTile::mixed));
+  return b.reshape(b.cast(tiles, DataType::uint8), {mask.dim(0), mask.dim(1), down, across});
+}
+
+Value with_ready_mask(Rewriter& r, const Op& attention, Values operands) {
+  operands.resize(4);
+  Value& mask = operands[3];
+  mask = without_broadcast(r.cast(mask, DataType::float32));
+  const std::int64_t side = r.capabilities().mask_tile;
+  if (side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side) {
+    operands.push_back(summarise_tiles(r, mask, side));
+  }
+  return r.emit(attention, operands);
+}
+
+}  // namespace
+
+bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
+                const Dim& value_depth) {
+  return compute_type(type) == DataType::float32 && is_static({key_depth, value_depth}) &&
+         std::max(key_depth.value(), value_depth.value()) <= capabilities.max_attention_depth;
+}
+
+std::optional<Value> expand_composites(Rewriter& r, const Node& node) {
+  if (!is_composite(node.op)) return std::nullopt;
+  const Values operands = r.mapped(node.inputs);
+  if (is_any<op::Attention>(node.op) &&
+      is_claimed(r.capabilities(), operands[0].dtype(), operands[0].dim(3), operands[2].dim(3))) {
+    return operands.size() == 3 ? r.emit(node.op, operands) : with_ready_mask(r, node.op, operands);
+  }
+  return decompose(r, node.op, operands);
+}
+
+}  // namespace tinforge

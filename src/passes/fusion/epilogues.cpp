@@ -1,0 +1,106 @@
+#include <algorithm>
+#include <numeric>
+
+#include "passes/fusion/fusion.hpp"
+#include "passes/view.hpp"
+
+namespace tinforge {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// The program with loops that walk the anchor's result in order, and `input` as the anchor step.
+std::optional<Program> as_epilogue(Program program, int input, const Shape& result) {
+  const auto reads_it = [&](const Instruction& step) {
+    return step.kind == Kind::load && step.input == input;
+  };
+  const auto load = std::ranges::find_if(program.steps, reads_it);
+  if (std::ranges::count_if(program.steps, reads_it) != 1 || load->guard != Instruction::kNone ||
+      load->affine.offset != 0 || product(program.extents) != product(result)) {
+    return std::nullopt;
+  }
+  const std::optional<Axes> order = dense_order(program.extents, load->affine.strides);
+  if (!order) return std::nullopt;
+  *load = {.kind = Kind::anchor, .type = load->type};
+  permute_axes(program, *order);
+  merge_axes(program, 0);
+
+  const Dim columns = result.back();
+  const std::optional<Dim> rows = exact_div(program.extents.back(), columns);
+  if (!rows) return std::nullopt;
+  program.extents.back() = *rows;
+  program.extents.push_back(columns);
+  each_affine(program, [&](Affine& affine) {
+    affine.strides.push_back(affine.strides.back());
+    affine.strides[affine.strides.size() - 2] = affine.strides.back() * columns;
+  });
+  merge_axes(program, 1);
+  return program;
+}
+
+bool can_be_epilogue(const Layer& layer) {
+  return !layer.anchor && layer.program->row_axes == 0 &&
+         std::ranges::all_of(layer.program->steps, [](const Instruction& step) {
+           return step.offset == Instruction::kNone && step.opcode != Opcode::checked_index;
+         });
+}
+
+void join(Layer anchor, Program epilogue, int input, Layer& layer) {
+  for (Instruction& step : epilogue.steps) {
+    if (step.kind == Kind::load) step.input += anchor.anchor_inputs - (step.input > input ? 1 : 0);
+  }
+  layer.inputs.erase(layer.inputs.begin() + input);
+  anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
+  anchor.outputs = layer.outputs;
+  anchor.program = std::move(epilogue);
+  merge_sources(anchor.sources, layer.sources);
+  layer = std::move(anchor);
+}
+
+}  // namespace
+
+void attach_epilogues(LayerGraph& graph) {
+  const std::vector<int> readers = count_readers(graph);
+  std::vector<int> bare_producer(graph.buffers.size(), -1);
+  std::vector<bool> is_absorbed(graph.layers.size());
+  for (int index = 0; index < std::ssize(graph.layers); ++index) {
+    Layer& layer = graph.layers[index];
+    if (layer.as<op::MatMul>() || layer.as<op::Conv>()) {
+      const int buffer = layer.outputs[0].buffer;
+      const bool is_private =
+          readers[buffer] == 1 && graph.buffers[buffer].kind == Buffer::Kind::activation;
+      if (is_private) bare_producer[buffer] = index;
+    }
+    if (!can_be_epilogue(layer)) continue;
+    // The latest producer first: the others then keep their place, and their inputs die as early.
+    Axes inputs(layer.inputs.size());
+    std::iota(inputs.begin(), inputs.end(), 0);
+    const auto producer_of = [&](int input) { return bare_producer[layer.inputs[input].buffer]; };
+    std::ranges::sort(inputs, std::greater(), producer_of);
+    for (const int input : inputs) {
+      const int producer = producer_of(input);
+      if (producer < 0) break;
+      auto epilogue = as_epilogue(*layer.program, input, graph.layers[producer].anchor_type.shape);
+      if (!epilogue) continue;
+      is_absorbed[producer] = true;
+      join(std::move(graph.layers[producer]), std::move(*epilogue), input, layer);
+      break;
+    }
+  }
+  std::vector<Layer> kept;
+  for (std::size_t index = 0; index < graph.layers.size(); ++index) {
+    if (!is_absorbed[index]) kept.push_back(std::move(graph.layers[index]));
+  }
+  graph.layers = std::move(kept);
+}
+
+Program identity_epilogue(const TensorType& anchor_type) {
+  const Shape& shape = anchor_type.shape;
+  Program program{.extents = {product({shape.begin(), shape.end() - 1}), shape.back()},
+                  .steps = {{.kind = Kind::anchor, .type = compute_type(anchor_type.dtype)}},
+                  .store = {0, {shape.back(), 1}}};
+  merge_axes(program, 1);
+  return program;
+}
+
+}  // namespace tinforge

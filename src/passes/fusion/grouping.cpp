@@ -1,0 +1,260 @@
+// Decides which values are stored. It works back from the outputs: each stored value takes into its
+// program the nodes that nothing else needs.
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/error.hpp"
+#include "ir/printer.hpp"
+#include "passes/fusion/fusion.hpp"
+#include "passes/fusion/program_writer.hpp"
+#include "passes/layer_table.hpp"
+#include "passes/view.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::size_t kMostNodesInGroup = 96;
+constexpr int kLongestViewChain = 12;
+constexpr std::size_t kMostPartsInOneProgram = 4;
+
+bool is_fusible(const Op& operation) {
+  return is_view(operation) || is_any<op::Pointwise, op::Reduce, op::Concat, op::Pad, op::Gather,
+                                      op::Iota, op::SizeValues>(operation);
+}
+
+// A broadcast of a constant stays a view, unless an anchor needs it whole.
+bool is_constant(const Node& node) { return node.is_foldable && !is_any<op::Broadcast>(node.op); }
+
+Value without_reshapes(Value value) {
+  while (value.as<op::Reshape>() && !value.node().is_foldable) value = value.input(0);
+  return value;
+}
+
+bool may_be_epilogue(Value value) {
+  constexpr int kDeepest = 8;
+  for (int depth = 0; depth < kDeepest; ++depth) {
+    if (is_any<op::MatMul, op::Conv>(value.node().op)) return true;
+    if (!is_any<op::Pointwise, op::Reshape>(value.node().op)) return false;
+    value = *std::ranges::max_element(value.node().inputs, {},
+                                      [](Value input) { return input.node().id; });
+  }
+  return false;
+}
+
+// Whether a stride can be 0 in a tensor that is not empty, as that of a broadcast can.
+bool may_repeat(const Dim& stride) {
+  SymbolSet symbols;
+  stride.collect_symbols(symbols);
+  Sizes ones;
+  for (const std::string& name : symbols) ones[name] = 1;
+  return stride.evaluate(ones) == 0;
+}
+
+// Whether an anchor can read its input with these strides.
+bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides) {
+  const Value x = anchor.inputs[input];
+  const auto is_unit = [&](int axis) { return x.dim(axis) == 1 || strides[x.rank() + axis] == 1; };
+  const auto is_repeated = [&](int axis) {
+    return x.dim(axis) != 1 && may_repeat(strides[x.rank() + axis]);
+  };
+  if (std::ranges::any_of(strides, [](const Dim& stride) { return stride.lower_bound() < 0; }))
+    return false;
+  if (is_any<op::MatMul>(anchor.op)) {
+    return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
+  }
+  return is_any<op::Attention>(anchor.op) && (input == 3 || (input < 3 && is_unit(-1)));
+}
+
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const PassOptions& options)
+      : graph_(graph),
+        table_(graph, options),
+        uses_(count_uses(graph)),
+        users_(graph.nodes.size()),
+        is_stored_(graph.nodes.size()),
+        is_wanted_(graph.nodes.size()) {}
+
+  LayerGraph run() {
+    pin();
+    std::vector<Layer> backwards;
+    for (const auto& node : std::views::reverse(graph_.nodes)) {
+      if (!is_wanted_[node->id] || node->is_foldable || is_any<op::Input>(node->op)) continue;
+      if (is_fusible(node->op)) {
+        std::vector<Layer> pieces = programs_for(*node);
+        std::ranges::move(std::views::reverse(pieces), std::back_inserter(backwards));
+      } else {
+        backwards.push_back(anchor_for(*node));
+      }
+    }
+    std::vector<Layer>& layers = table_.result.layers;
+    std::ranges::move(std::views::reverse(backwards), std::back_inserter(layers));
+    for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
+      auto copy = table_.publish(port, without_reshapes(graph_.outputs[port].value));
+      if (copy) layers.push_back(std::move(*copy));
+    }
+    return std::move(table_.result);
+  }
+
+ private:
+  void store(Value value) { is_stored_[value.node().id] = is_wanted_[value.node().id] = true; }
+
+  // Marks what must be stored whatever the groups are.
+  void pin() {
+    std::vector<int> chain(graph_.nodes.size());
+    for (const auto& node : graph_.nodes) {
+      if (uses_[node->id] == 0) continue;
+      for (const Value& input : node->inputs) users_[input.node().id].push_back(node.get());
+      if (is_view(node->op)) chain[node->id] = chain[node->inputs[0].node().id] + 1;
+      if (chain[node->id] > kLongestViewChain) chain[node->id] = 0;
+      is_stored_[node->id] = !is_fusible(node->op) || is_constant(*node) ||
+                             (is_view(node->op) && chain[node->id] == 0);
+      if (is_fusible(node->op)) continue;
+      // Only a host step can be needed for its sizes alone.
+      is_wanted_[node->id] = is_host_step(node->op);
+      for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+        is_stored_[operand_view(*node, i).base.node().id] = true;
+      }
+    }
+    for (const Port& output : graph_.outputs) store(without_reshapes(output.value));
+  }
+
+  View operand_view(const Node& anchor, std::size_t input) const {
+    const Value x = anchor.inputs[input];
+    View view = view_of(x, [&](const Node& node) {
+      return node.is_foldable ? is_any<op::Transpose, op::Broadcast>(node.op)
+                              : !is_stored_[node.id];
+    });
+    const std::optional<Shape> strides = view.strides();
+    if (strides && takes_strides(anchor, input, *strides)) return view;
+    return {.base = without_reshapes(x)};
+  }
+
+  Layer anchor_for(const Node& node) {
+    std::vector<Operand> inputs;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const View view = operand_view(node, i);
+      store(view.base);
+      Operand& operand = inputs.emplace_back(table_.operand_of(view.base));
+      operand.shape = node.inputs[i].shape();
+      operand.strides = dense_strides(operand.shape);
+      operand.offset = view.offset;
+      for (std::size_t axis = 0; axis < view.axes.size(); ++axis) {
+        if (!view.axes[axis].empty()) operand.strides[axis] = view.axes[axis][0].stride;
+      }
+      if (is_any<op::MatMul>(node.op) && i < 2) settle_unit_axes(operand);
+    }
+    return table_.layer_of(node, std::move(inputs));
+  }
+
+  // Libraries read the stride of an axis of size 1 too, so it gets one that a matrix could have.
+  static void settle_unit_axes(Operand& matrix) {
+    const std::size_t columns = matrix.shape.size() - 1;
+    for (const auto& [axis, other] :
+         {std::pair(columns, columns - 1), std::pair(columns - 1, columns)}) {
+      if (matrix.shape[axis] != 1) continue;
+      const bool leads = axis < other && matrix.strides[other] == 1;
+      matrix.strides[axis] = leads ? matrix.shape[other] : 1;
+    }
+  }
+
+  bool is_free(const Node& node) const {
+    return !is_stored_[node.id] && (is_view(node.op) || node.inputs.empty());
+  }
+
+  bool is_used_only_by(const Node& node, const std::set<int>& group) const {
+    return std::ranges::all_of(users_[node.id], [&](const Node* user) {
+      return is_free(*user) ? is_used_only_by(*user, group) : group.contains(user->id);
+    });
+  }
+
+  std::set<int> group_of(const Node& root) const {
+    std::set<int> group{root.id};
+    std::set<int> waiting;
+    for (const Node* next = &root; next != nullptr;) {
+      for (const Value& input : next->inputs) waiting.insert(input.node().id);
+      for (next = nullptr;
+           next == nullptr && !waiting.empty() && group.size() < kMostNodesInGroup;) {
+        const Node& node = *graph_.nodes[waiting.extract(std::prev(waiting.end())).value()];
+        if (is_stored_[node.id] || (!is_free(node) && !is_used_only_by(node, group))) continue;
+        if (!is_free(node)) group.insert(node.id);
+        next = &node;
+      }
+    }
+    return group;
+  }
+
+  // A concatenation is written part by part if it has many, or if a part may become an epilogue.
+  static std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) {
+    const Shape strides = dense_strides(root.outputs[0].shape);
+    const auto* concat = std::get_if<op::Concat>(&root.op);
+    if (concat == nullptr || (root.inputs.size() <= kMostPartsInOneProgram &&
+                              std::ranges::none_of(root.inputs, may_be_epilogue))) {
+      return {{root.output(), {0, strides}}};
+    }
+    std::vector<std::pair<Value, Destination>> pieces;
+    Dim start;
+    for (const Value& part : root.inputs) {
+      pieces.push_back({part, {start * strides[concat->axis], strides}});
+      start = start + part.dim(concat->axis);
+    }
+    return pieces;
+  }
+
+  std::vector<Layer> programs_for(const Node& root) {
+    std::set<int> group = group_of(root);
+    const std::function<bool(const Node&)> is_inside = [&](const Node& node) {
+      return group.contains(node.id) || is_free(node);
+    };
+    std::vector<Layer> layers;
+    for (const auto& [value, destination] : pieces_of(root)) {
+      auto written = write_program(value, destination, is_inside);
+      while (const auto* refused = std::get_if<const Node*>(&written)) {
+        is_stored_[(*refused == &root ? blamed_for(root, is_inside) : **refused).id] = true;
+        group = group_of(root);
+        written = write_program(value, destination, is_inside);
+      }
+      layers.push_back(layer_for(root, std::get<WrittenProgram>(written)));
+    }
+    return layers;
+  }
+
+  // The root itself fails only where a node under it has shaped the loops first.
+  static const Node& blamed_for(const Node& root,
+                                const std::function<bool(const Node&)>& is_inside) {
+    for (const Value& input : root.inputs) {
+      if (is_inside(input.node())) return input.node();
+    }
+    fail("internal error: no program computes {} of {}", name_of(root.op),
+         describe_sources(root.sources));
+  }
+
+  Layer layer_for(const Node& root, WrittenProgram& written) {
+    Layer layer{.program = std::move(written.program),
+                .outputs = {table_.operand_of(root.output())}};
+    for (const Value& input : written.inputs) {
+      store(input);
+      layer.inputs.push_back(table_.operand_of(input));
+    }
+    for (const Node* node : written.nodes) merge_sources(layer.sources, node->sources);
+    merge_sources(layer.sources, root.sources);
+    return layer;
+  }
+
+  const Graph& graph_;
+  LayerTable table_;
+  std::vector<int> uses_;
+  std::vector<std::vector<const Node*>> users_;
+  /// Whether programs load the node's value, and whether any layer so far does.
+  std::vector<bool> is_stored_;
+  std::vector<bool> is_wanted_;
+};
+
+}  // namespace
+
+LayerGraph fuse(const Graph& graph, const PassOptions& options) {
+  return Grouper(graph, options).run();
+}
+
+}  // namespace tinforge

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "passes/rewriter.hpp"
+
+namespace tinforge {
+
+/// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
+std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
+/// A product of softmax weights, whose scores are a scaled and masked product, becomes Attention.
+std::optional<Value> recover_attention(Rewriter& r, const Node& node);
+/// Whether the back end has a kernel for such an Attention.
+bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
+                const Dim& value_depth);
+/// Decomposes the composites that the back end does not claim, and readies the masks of the others.
+std::optional<Value> expand_composites(Rewriter& r, const Node& node);
+
+/// A product with one matrix on the right gets one matrix on the left.
+std::optional<Value> flatten_product(Rewriter& r, const Node& node);
+/// A constant scale or shift for each channel, as in batch normalisation, moves into the weights
+/// and the bias of the product or convolution before it.
+std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);
+/// Products of one tensor with several weights, as for Q, K and V, become slices of one product.
+std::optional<Value> merge_products(Rewriter& r, const Node& node);
+/// A convolution over patches that do not overlap becomes a product.
+std::optional<Value> convolution_as_product(Rewriter& r, const Node& node);
+/// Gives a convolution's input the multiple of channels that the back end wants.
+std::optional<Value> widen_channels(Rewriter& r, const Node& node);
+/// A reduction of very few, very long rows runs in two stages, so that all cores share it.
+std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);
+
+}  // namespace tinforge

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/convert.hpp"
+#include "base/mapped_file.hpp"
+#include "passes/fusion/fusion.hpp"
+#include "passes/layer_table.hpp"
+#include "passes/storage.hpp"
+#include "passes/value_ranges.hpp"
+
+namespace tinforge {
+namespace {
+
+// Half of float16's largest value leaves room for one addition.
+constexpr double kLargestInFloat16 = 32752;
+constexpr double kLargestInBfloat16 = 1e38;
+// Weights that are all smaller lose most of their bits in float16.
+constexpr double kSmallestWeightsInFloat16 = 1e-4;
+// Shorter products gain nothing, and often place positions or coordinates.
+constexpr std::int64_t kShortestNarrowProduct = 8;
+
+// How many of the layer's inputs, from the first, must have the anchor's type.
+int operands_of_anchor_type(const Layer& layer) {
+  if (layer.as<op::MatMul>() || layer.as<op::Conv>()) return 2;
+  return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
+}
+
+class Narrower {
+ public:
+  Narrower(LayerGraph& graph, DataType half)
+      : graph_(graph),
+        half_(half),
+        ranges_(estimate_ranges(
+            graph, half == DataType::float16 ? kLargestInFloat16 : kLargestInBfloat16)),
+        is_wanted_(graph.buffers.size()),
+        is_barred_(graph.buffers.size()),
+        readers_(count_readers(graph)) {}
+
+  void run() {
+    std::vector<bool> is_narrow;
+    for (const Layer& layer : graph_.layers) {
+      is_narrow.push_back(can_narrow(layer));
+      note_needs(layer, is_narrow.back());
+    }
+    for (std::size_t id = 0; id < is_wanted_.size(); ++id) {
+      Buffer& buffer = graph_.buffers[id];
+      if (buffer.kind == Buffer::Kind::activation && buffer.type.dtype == DataType::float32 &&
+          is_wanted_[id] && !is_barred_[id] && ranges_[id] < Range::whole) {
+        buffer.type.dtype = half_;
+      }
+    }
+    std::vector<Layer> layers = std::exchange(graph_.layers, {});
+    for (std::size_t index = 0; index < layers.size(); ++index)
+      emit(std::move(layers[index]), is_narrow[index]);
+  }
+
+ private:
+  bool can_narrow(const Layer& layer) const {
+    const int count = operands_of_anchor_type(layer);
+    if (count == 0 || layer.anchor_type.dtype != DataType::float32) return false;
+    if (layer.as<op::Pool>())
+      return is_wanted_[layer.inputs[0].buffer] && ranges_[layer.inputs[0].buffer] < Range::whole;
+    if (layer.as<op::MatMul>() &&
+        layer.inputs[0].shape.back().upper_bound() < kShortestNarrowProduct)
+      return false;
+    if (layer.anchor_inputs == 3 && count == 2 && ranges_[layer.inputs[2].buffer] == Range::huge)
+      return false;
+    return std::ranges::all_of(std::span(layer.inputs).first(count), [&](const Operand& input) {
+      if (ranges_[input.buffer] >= Range::whole) return false;
+      return !input.is_constant || half_ != DataType::float16 ||
+             !is_tiny(graph_.buffers[input.buffer].value);
+    });
+  }
+
+  static bool is_tiny(const Tensor& weights) {
+    const auto values = weights.values<float>();
+    return std::ranges::all_of(values,
+                               [](float x) { return std::abs(x) < kSmallestWeightsInFloat16; }) &&
+           std::ranges::any_of(values, [](float x) { return x != 0; });
+  }
+
+  void note_needs(const Layer& layer, bool is_narrow) {
+    const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
+    for (int i = 0; i < std::ssize(layer.inputs); ++i) {
+      const int buffer = layer.inputs[i].buffer;
+      if (i < narrowed) is_wanted_[buffer] = true;
+      if (i >= narrowed && i < layer.anchor_inputs) is_barred_[buffer] = true;
+    }
+    for (const Operand& output : layer.outputs) {
+      if (is_narrow && ranges_[output.buffer] <= Range::ordinary) is_wanted_[output.buffer] = true;
+      if (!is_narrow && !layer.program) is_barred_[output.buffer] = true;
+    }
+  }
+
+  Operand whole(int buffer) const { return dense_operand(buffer, graph_.buffers[buffer].type); }
+
+  int add_twin(int buffer) {
+    Buffer twin{Buffer::Kind::activation, {half_, graph_.buffers[buffer].type.shape}};
+    graph_.buffers.push_back(std::move(twin));
+    return static_cast<int>(graph_.buffers.size()) - 1;
+  }
+
+  int narrow_twin(int buffer, const Sources& sources) {
+    const auto [entry, is_new] = twins_.try_emplace(buffer);
+    if (is_new) {
+      entry->second = add_twin(buffer);
+      const Buffer& wide = graph_.buffers[buffer];
+      if (wide.kind == Buffer::Kind::constant) {
+        graph_.buffers.back().kind = wide.kind;
+        graph_.buffers.back().value = converted(wide.value, half_);
+        release_mapped_pages(wide.value.data(), wide.value.bytes());
+      } else {
+        graph_.layers.push_back(copy_layer(whole(buffer), whole(entry->second), sources));
+      }
+    }
+    if (--readers_[buffer] == 0) graph_.buffers[buffer].value = {};
+    return entry->second;
+  }
+
+  void emit(Layer layer, bool is_narrow) {
+    const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
+    for (Operand& input : std::span(layer.inputs).first(narrowed)) {
+      if (graph_.buffers[input.buffer].type.dtype != half_)
+        input.buffer = narrow_twin(input.buffer, layer.sources);
+    }
+    std::optional<Layer> widening;
+    if (is_narrow) {
+      layer.anchor_type.dtype = half_;
+      const int output = layer.outputs[0].buffer;
+      if (!layer.program && graph_.buffers[output].type.dtype != half_) {
+        if (narrowed == 2) {
+          layer.program = identity_epilogue(layer.anchor_type);
+        } else {
+          layer.outputs[0].buffer = add_twin(output);
+          widening = copy_layer(whole(layer.outputs[0].buffer), whole(output), layer.sources);
+        }
+      }
+    }
+    for (auto* operands : {&layer.inputs, &layer.outputs}) {
+      for (Operand& operand : *operands) operand.dtype = graph_.buffers[operand.buffer].type.dtype;
+    }
+    graph_.layers.push_back(std::move(layer));
+    if (widening) graph_.layers.push_back(std::move(*widening));
+  }
+
+  LayerGraph& graph_;
+  DataType half_;
+  std::vector<Range> ranges_;
+  std::vector<bool> is_wanted_;
+  /// Some anchor reads or writes it as float32.
+  std::vector<bool> is_barred_;
+  std::vector<int> readers_;
+  std::map<int, int> twins_;
+};
+
+}  // namespace
+
+void store_in_half(LayerGraph& graph, DataType half) { Narrower(graph, half).run(); }
+
+}  // namespace tinforge

@@ -1,0 +1,39 @@
+#include <algorithm>
+#include <map>
+
+#include "base/mapped_file.hpp"
+#include "ir/builder.hpp"
+#include "passes/storage.hpp"
+
+namespace tinforge {
+
+void transpose_weights(LayerGraph& graph) {
+  std::vector<int> readers = count_readers(graph);
+  std::map<int, int> twins;
+  for (Layer& layer : graph.layers) {
+    if (!layer.as<op::MatMul>()) continue;
+    Operand& weights = layer.inputs[1];
+    const int rank = static_cast<int>(weights.shape.size());
+    if (!weights.is_constant || !weights.is_dense() || weights.strides[rank - 2] == 1 ||
+        graph.buffers[weights.buffer].type.shape != weights.shape) {
+      continue;
+    }
+    Axes order = identity_order(rank);
+    std::swap(order[rank - 2], order[rank - 1]);
+    const auto [twin, is_new] =
+        twins.try_emplace(weights.buffer, static_cast<int>(graph.buffers.size()));
+    if (is_new) {
+      const Tensor source = graph.buffers[weights.buffer].value;
+      const Tensor value = transposed(source, order);
+      release_mapped_pages(source.data(), source.bytes());
+      graph.buffers.push_back(
+          {Buffer::Kind::constant, {value.type(), to_shape(value.shape())}, value});
+    }
+    if (--readers[weights.buffer] == 0) graph.buffers[weights.buffer].value = {};
+    weights.buffer = twin->second;
+    weights.strides[rank - 1] = weights.shape[rank - 2];
+    weights.strides[rank - 2] = 1;
+  }
+}
+
+}  // namespace tinforge
