@@ -1,0 +1,107 @@
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <future>
+
+#include "backends/cpu/cpu_backend.hpp"
+#include "support/plans.hpp"
+#include "support/tactic_check.hpp"
+
+namespace tinforge::test {
+namespace {
+
+void check_float32_cases(Backend& backend) {
+  for (const Case& test_case : all_cases()) {
+    const auto [type, storage_type] = test_case.precision;
+    if (type != DataType::float32 || storage_type) continue;
+    for (const std::string& fault : check_tactics(test_case, backend)) {
+      ADD_FAILURE() << test_case.name << " on " << backend.info().fingerprint << ": " << fault;
+    }
+  }
+}
+
+// A transformer block and a convolution, with two symbolic sizes.
+Sample changing_model() {
+  CaseBuilder b(DataType::float32, 0);
+  const Dim batch = Dim::symbol("batch");
+  const Dim length = Dim::symbol("length");
+  const Value x = b.in({batch, length, 32});
+  const Value heads = b.reshape(b.matmul(x, b.weights({32, 32}, 32)), {batch, length, 2, 16});
+  const Value mixed = b.emit(op::Attention{0.25, false}, {heads, heads, heads});
+  const Value y = b.emit(op::Normalize{{2}, 1e-5, true}, {b.add(b.reshape(mixed, x.shape()), x)});
+  const op::Conv conv{WindowSpec{{3}}.over(y), 1};
+  b.out(b.unary(Opcode::gelu, b.emit(conv, {y, b.weights({32, 3, 32}, 96)})));
+  return b.done();
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+std::int64_t thread_count() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST(CpuBackend, OlderInstructionSetsAreRight) {
+  const std::int64_t present = hwy::SupportedTargets();
+  for (const std::int64_t target : {HWY_AVX2, HWY_SSE2}) {
+    if ((present & target) == 0 || (target == HWY_AVX2 && (present & HWY_AVX3) == 0)) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    const std::shared_ptr<Backend> backend = make_cpu_backend(1);
+    EXPECT_NE(backend->info().fingerprint.find(hwy::TargetName(target)), std::string::npos);
+    check_float32_cases(*backend);
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
+TEST(CpuBackend, AnOddNumberOfThreadsSharesWorkRightly) {
+  check_float32_cases(*make_cpu_backend(5));
+}
+
+TEST(CpuBackend, RunsOnTheThreadsAskedFor) {
+  const Sample sample = changing_model();
+  const std::vector<Tensor> inputs = sample.inputs({{"batch", 8}, {"length", 128}});
+  for (const int threads : {1, 3}) {
+    Executor executor = executor_for(changing_model().graph, make_cpu_backend(threads));
+    // A new thread has no pool yet, so the workers that it starts can be counted.
+    const auto count_workers = [&] {
+      const std::int64_t before = thread_count();
+      executor.run(inputs);
+      return thread_count() - before;
+    };
+    EXPECT_EQ(std::async(std::launch::async, count_workers).get(), threads - 1);
+  }
+}
+
+TEST(CpuBackend, RefusesAnAbsurdNumberOfThreads) {
+  EXPECT_THROW(make_cpu_backend(-1), InputError);
+  EXPECT_THROW(make_cpu_backend(1 << 20), InputError);
+}
+
+TEST(CpuBackend, AThousandSizesDoNotGrowMemory) {
+  const Sample sample = changing_model();
+  Executor executor = executor_for(changing_model().graph, make_cpu_backend(1));
+  Executor reference = reference_executor(changing_model().graph);
+  const auto run_sizes = [&](int first, int end) {
+    for (int i = first; i < end; ++i) {
+      const auto inputs = sample.inputs({{"batch", 10 - i % 10}, {"length", 120 - i / 10}});
+      const Tensor output = executor.run(inputs)[0];
+      if (i % 200 != 0) continue;
+      EXPECT_EQ(difference(output, reference.run(inputs)[0], {1e-4, 1e-4}), "");
+    }
+  };
+  run_sizes(0, 200);
+  [[maybe_unused]] const std::int64_t warm = resident_bytes();
+  run_sizes(200, 1200);
+#ifndef __SANITIZE_ADDRESS__  // Its quarantine holds on to freed memory.
+  EXPECT_LT(resident_bytes() - warm, 2 << 20);
+#endif
+}
+
+}  // namespace
+}  // namespace tinforge::test
