@@ -40,10 +40,12 @@ class Sums {
 #pragma GCC unroll 24
     for (int i = 0; i < kCount; ++i) {
       sums_[i] = hn::MulAdd(splat(left[i / kVectors * stride]), columns[i % kVectors], sums_[i]);
+      // Left free to reorder the unrolled steps, GCC runs out of registers and spills sums.
+      asm volatile("" : "+v"(sums_[i].raw));
     }
   }
 
-  HWY_INLINE void store(const Destination& to, std::int64_t first_row) {
+  HWY_INLINE void store(const Destination& to, std::int64_t first_row, bool clamps) {
     if (to.residual != nullptr) {
 #pragma GCC unroll 24
       for (int i = 0; i < kCount; ++i) {
@@ -51,7 +53,7 @@ class Sums {
             hn::Add(sums_[i], Whole::load(at({to.residual, to.residual_stride}, first_row, i)));
       }
     }
-    if (to.clamps()) {
+    if (clamps) {
 #pragma GCC unroll 24
       for (int i = 0; i < kCount; ++i) sums_[i] = clamp(sums_[i], to.low, to.high);
     }
@@ -79,32 +81,40 @@ struct Prefetch {
   std::int64_t step;
 };
 
+// Computes the rows [first_row, end_row), which are a whole number of strips.
 template <int kRows, int kVectors>
-void multiply_strip(const PanelProduct& product, std::int64_t first_row, Prefetch prefetch) {
-  Sums<kRows, kVectors> sums(product.start, first_row);
+void multiply_strips(const PanelProduct& product, std::int64_t first_row, std::int64_t end_row,
+                     Prefetch& upcoming) {
   const std::int64_t left_stride = product.left.stride;
   const std::int64_t right_stride = product.right.stride;
-  const float* left = product.left.data + first_row * left_stride;
-  const float* right = product.right.data;
-  const float* const end = left + product.depth;
-  for (const float* stop = end - product.depth % kUnroll; left != stop; left += kUnroll) {
-    __builtin_prefetch(prefetch.next, 0, 2);
-    prefetch.next += prefetch.step;
+  const std::uint64_t depth = product.depth;
+  const bool clamps = product.result.clamps();
+  Prefetch prefetch = upcoming;
+  for (std::int64_t row = first_row; row < end_row; row += kRows) {
+    Sums<kRows, kVectors> sums(product.start, row);
+    const float* left = product.left.data + row * left_stride;
+    const float* right = product.right.data;
+    const float* const end = left + depth;
+    for (const float* stop = end - depth % kUnroll; left != stop; left += kUnroll) {
+      __builtin_prefetch(prefetch.next, 0, 2);
+      prefetch.next += prefetch.step;
 #pragma GCC unroll 4
-    for (int k = 0; k < kUnroll; ++k, right += right_stride) {
-      sums.add_products(left + k, left_stride, right);
+      for (int k = 0; k < kUnroll; ++k, right += right_stride) {
+        sums.add_products(left + k, left_stride, right);
+      }
     }
+    for (; left != end; ++left, right += right_stride) sums.add_products(left, left_stride, right);
+    sums.store(product.result, row, clamps);
   }
-  for (; left != end; ++left, right += right_stride) sums.add_products(left, left_stride, right);
-  sums.store(product.result, first_row);
+  upcoming = prefetch;
 }
 
-using StripKernel = void (*)(const PanelProduct&, std::int64_t, Prefetch);
+using StripKernel = void (*)(const PanelProduct&, std::int64_t, std::int64_t, Prefetch&);
 
 template <int... kIndices>
 constexpr auto strip_table(std::integer_sequence<int, kIndices...> /*indices*/) {
   return std::array<StripKernel, sizeof...(kIndices)>{
-      multiply_strip<kIndices % kStripRows + 1, kIndices / kStripRows + 1>...};
+      multiply_strips<kIndices % kStripRows + 1, kIndices / kStripRows + 1>...};
 }
 
 StripKernel strip_kernel(std::int64_t rows, std::int64_t columns) {
@@ -129,7 +139,7 @@ void pack_rows(const float* source, std::int64_t row_stride, TileSize size, floa
 
 // Columns that do not fill their last vector go through a buffer.
 void multiply_ragged_strip(const PanelProduct& product, std::int64_t first_row, std::int64_t rows,
-                           Prefetch prefetch) {
+                           Prefetch& prefetch) {
   alignas(64) std::array<float, kStripRows * kPanelColumns> buffer;
   PanelProduct padded = product;
   padded.left.data += first_row * product.left.stride;
@@ -139,7 +149,7 @@ void multiply_ragged_strip(const PanelProduct& product, std::int64_t first_row, 
               buffer.data(), kPanelColumns);
     padded.start = {buffer.data(), kPanelColumns};
   }
-  strip_kernel(rows, product.columns)(padded, 0, prefetch);
+  strip_kernel(rows, product.columns)(padded, 0, rows, prefetch);
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t column = 0; column < product.columns; column += kLanes) {
       deliver(Whole::load(&buffer[row * kPanelColumns + column]), product.result, first_row + row,
@@ -157,16 +167,18 @@ void multiply(const PanelProduct& product) {
     prefetch = {static_cast<const char*>(product.upcoming),
                 std::min(kLine, (product.upcoming_bytes + all_turns - 1) / all_turns)};
   }
-  for (std::int64_t row = 0; row < product.rows; prefetch.next += prefetch.step * turns) {
+  const bool is_ragged = product.columns % kLanes != 0;
+  for (std::int64_t row = 0, end = 0; row < product.rows; row = end) {
     // A very short strip waits on its own sums, so the last two share their rows evenly.
     const std::int64_t left = product.rows - row;
     const std::int64_t rows = left <= kStripRows ? left : std::min(kStripRows, (left + 1) / 2);
-    if (product.columns % kLanes == 0) {
-      strip_kernel(rows, product.columns)(product, row, prefetch);
-    } else {
+    const std::int64_t strips = left / rows - (left % rows != 0 && left > 2 * rows ? 1 : 0);
+    end = row + (is_ragged ? 1 : strips) * rows;
+    if (is_ragged) {
       multiply_ragged_strip(product, row, rows, prefetch);
+    } else {
+      strip_kernel(rows, product.columns)(product, row, end, prefetch);
     }
-    row += rows;
   }
 }
 
