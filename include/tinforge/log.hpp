@@ -8,6 +8,8 @@ namespace tinforge {
 
 enum class LogLevel : std::uint8_t { debug, notice, warning };
 
+std::string_view name_of(LogLevel level);
+
 using LogHandler = std::function<void(LogLevel, std::string_view message)>;
 
 /// Replaces the process's log handler; an empty one restores the default, which writes notices

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -82,5 +84,8 @@ class Tensor {
   void* data_ = nullptr;
   std::shared_ptr<const void> owner_;
 };
+
+using TensorMap = std::map<std::string, Tensor>;
+using ShapeMap = std::map<std::string, std::vector<std::int64_t>>;
 
 }  // namespace tinforge

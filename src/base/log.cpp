@@ -20,13 +20,14 @@ LogState& log_state() {
 void write_to_stderr(LogLevel level, std::string_view message) {
   static const bool shows_debug = std::getenv("TINFORGE_DEBUG") != nullptr;
   if (level == LogLevel::debug && !shows_debug) return;
-  const char* label = level == LogLevel::warning  ? "warning"
-                      : level == LogLevel::notice ? "notice"
-                                                  : "debug";
-  std::fputs(fmt::format("tinforge: {}: {}\n", label, printable(message)).c_str(), stderr);
+  std::fputs(fmt::format("tinforge: {}: {}\n", name_of(level), printable(message)).c_str(), stderr);
 }
 
 }  // namespace
+
+std::string_view name_of(LogLevel level) {
+  return level == LogLevel::warning ? "warning" : level == LogLevel::notice ? "notice" : "debug";
+}
 
 void set_log_handler(LogHandler handler) {
   const std::scoped_lock lock(log_state().mutex);
