@@ -12,6 +12,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+# The build id is part of every cache key.
+add_link_options(LINKER:--build-id)
 
 find_package(OpenMP REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -37,6 +39,16 @@ target_link_libraries(tinforge PRIVATE
 add_library(tinforge_internal INTERFACE)
 target_include_directories(tinforge_internal INTERFACE src)
 target_link_libraries(tinforge_internal INTERFACE tinforge fmt::fmt)
+
+find_package(CLI11 CONFIG REQUIRED)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(tinforge_cli ${cli_sources})
+set_target_properties(tinforge_cli PROPERTIES OUTPUT_NAME tinforge)
+target_link_libraries(tinforge_cli PRIVATE
+  tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Only `cache` handles enough data to be worth the optimiser's time.
+list(FILTER cli_sources EXCLUDE REGEX "/(cache|terminal).cpp$")
+set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TINFORGE_BUILD_TESTS)
   enable_testing()

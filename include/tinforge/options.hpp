@@ -1,0 +1,89 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tinforge/cache.hpp"
+#include "tinforge/tensor.hpp"
+
+namespace tinforge {
+
+/// The narrowest type that a model's float32 tensors may be stored in. Inputs and outputs keep
+/// their types, and sums accumulate in float32.
+enum class Precision : std::uint8_t { fp32, fp16, bf16 };
+
+std::string_view name_of(Precision precision);
+
+/// The shapes that one input may have, and the one to tune for. An empty `min` or `max` sets no
+/// bound. An empty `opt` stands for EngineOptions::input_shapes, or else `max`, or else `min`.
+struct ShapeRange {
+  std::vector<std::int64_t> min;
+  std::vector<std::int64_t> opt;
+  std::vector<std::int64_t> max;
+
+  static ShapeRange fixed(const std::vector<std::int64_t>& shape) { return {shape, shape, shape}; }
+  bool operator==(const ShapeRange&) const = default;
+};
+
+/// Ranges by input name. Inputs that it leaves out may have any shape that the model allows.
+using Profile = std::map<std::string, ShapeRange>;
+
+/// A fixed size, or one that runs decide, which has -1 and perhaps a name.
+struct Dimension {
+  std::int64_t size = -1;
+  std::string name;
+
+  // NOLINTBEGIN(google-explicit-constructor): shapes are written as {"batch", 768}.
+  template <std::integral Integer>
+  Dimension(Integer fixed) : size(fixed) {}
+  Dimension(std::string symbol) : name(std::move(symbol)) {}
+  Dimension(const char* symbol) : name(symbol) {}
+  // NOLINTEND(google-explicit-constructor)
+  bool operator==(const Dimension&) const = default;
+};
+
+/// An input or output. What is not known before a run is left unset.
+struct TensorSpec {
+  std::string name;
+  std::optional<DataType> type;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct Signature {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+};
+
+/// Told of each stage of a build, on the thread that started it. It may throw to stop the build.
+using ProgressHandler = std::function<void(std::string_view stage, int done, int total)>;
+
+/// New members are only ever added at the end, so designated initialisers keep compiling.
+struct EngineOptions {
+  /// "auto", "cpu", "cuda", "cuda:N" or "reference". By default TINFORGE_DEVICE, or else "auto".
+  std::string device;
+  Precision precision = Precision::fp32;
+  /// Lets a GPU round the operands of float32 products to 10 bits of mantissa.
+  bool tf32 = false;
+  /// CPU threads; 0 for all cores.
+  int threads = 0;
+  /// 0 times nothing, and 5 tries the most candidates.
+  int optimization_level = 3;
+  /// The shapes to tune for, where a profile gives none. They are not a bound.
+  ShapeMap input_shapes;
+  /// The engine holds a plan tuned for each, and refuses shapes that fit none.
+  std::vector<Profile> profiles;
+  /// What the caller relies on. Opening fails if the engine's inputs or outputs differ from it.
+  std::optional<Signature> signature;
+  /// Labels the cache entry, and is part of its key.
+  std::string name;
+  CacheOptions cache;
+  ProgressHandler progress;
+};
+
+}  // namespace tinforge

@@ -1,0 +1,128 @@
+#include "cli/model_flags.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "cli/shapes.hpp"
+#include "cli/terminal.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr int kMostThreads = 4096;
+
+void check_device_name(const std::string& name) {
+  if (name.starts_with("cuda:")) {
+    parse_integer(name.substr(5), 0);
+  } else if (name != "auto" && name != "cpu" && name != "cuda" && name != "reference") {
+    fail("'{}' is not one of auto, cpu, cuda, cuda:N, reference", name);
+  }
+}
+
+}  // namespace
+
+void ModelFlags::add_to(Command command) {
+  command.positional("MODEL", session.path, "An ONNX model or an engine file");
+  command.flag("--json", prints_json, "Print one JSON object in place of the table");
+  add_build_flags(command.group("BUILD"));
+  add_input_flags(command.group("INPUTS (a shape is x:[1,3,224,224] or x:1x3x224x224)"));
+  add_cache_flags(command.group("CACHE"));
+}
+
+void ModelFlags::add_build_flags(Command command) {
+  EngineOptions& engine = session.engine;
+  command.option("--device", "NAME", "auto, cpu, cuda, cuda:N or reference [TINFORGE_DEVICE, auto]",
+                 [&](const std::string& name) {
+                   check_device_name(name);
+                   engine.device = name;
+                 });
+  command.flag("--fp16", is_fp16_, "Permit float16");
+  command.flag("--bf16", is_bf16_, "Permit bfloat16");
+  command.flag("--tf32", engine.tf32, "Permit TF32 products on a GPU");
+  command.option("--threads", "N", "CPU threads [all cores]", [&](const std::string& text) {
+    engine.threads = parse_integer(text, 0, kMostThreads);
+  });
+  command.option("--builder-optimization-level,--optimization-level", "N",
+                 "0 times nothing, 5 tries the most tactics [3]", [&](const std::string& text) {
+                   engine.optimization_level = parse_integer(text, 0, 5);
+                 });
+}
+
+void ModelFlags::add_input_flags(Command command) {
+  command.list("--input-shapes", "SHAPE", "Shapes to generate inputs of, and to tune a model for",
+               [&](const Words& words) {
+                 for (auto& [name, shape] : parse_shapes(words)) session.input_shapes[name] = shape;
+               });
+  const auto add_range_flag = [&](int index, std::string_view name, Ints ShapeRange::* member,
+                                  const std::string& help) {
+    command.list(fmt::format("--{0}-shapes,--trt-{0}-shapes", name), "SHAPE", help,
+                 [this, index, member](const Words& words) {
+                   std::vector<Profile>& profiles = session.engine.profiles;
+                   const std::size_t profile = uses_of_range_flag_[index]++;
+                   if (profile == profiles.size()) profiles.emplace_back();
+                   for (const auto& [input, shape] : parse_shapes(words)) {
+                     profiles[profile][input].*member = shape;
+                   }
+                 });
+  };
+  add_range_flag(0, "min", &ShapeRange::min, "The smallest shapes; the nth use is for profile n");
+  add_range_flag(1, "opt", &ShapeRange::opt, "The shapes to tune that profile for");
+  add_range_flag(2, "max", &ShapeRange::max, "Its largest shapes");
+  command.list("--load-inputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
+               [&](const Words& paths) {
+                 session.input_files.insert(session.input_files.end(), paths.begin(), paths.end());
+               });
+  command.option("--seed", "N", "For generated inputs [1]",
+                 [&](const std::string& text) { session.seed = parse_integer(text, 0); });
+}
+
+void ModelFlags::add_cache_flags(Command command) {
+  command.option("--cache-dir", "DIR", "[TINFORGE_CACHE_DIR, ~/.cache/tinforge]",
+                 session.engine.cache.directory);
+  command.flag("--no-cache", skips_cache_, "Neither read nor write the cache");
+  command.flag("--force-rebuild", forces_rebuild_, "Time and compile everything again");
+  command.flag("--never-build", never_builds_, "Fail rather than time or compile anything");
+}
+
+Session ModelFlags::open() const {
+  SessionOptions options = session;
+  if (is_fp16_ && is_bf16_) fail<UsageError>("--fp16 and --bf16 exclude each other");
+  if (is_fp16_) options.engine.precision = Precision::fp16;
+  if (is_bf16_) options.engine.precision = Precision::bf16;
+  if (skips_cache_ + forces_rebuild_ + never_builds_ > 1) {
+    fail<UsageError>("--no-cache, --force-rebuild and --never-build exclude each other");
+  }
+  if (skips_cache_) options.engine.cache.mode = CacheMode::off;
+  if (forces_rebuild_) options.engine.cache.mode = CacheMode::force_rebuild;
+  if (never_builds_) options.engine.cache.mode = CacheMode::never_build;
+  options.engine.progress = show_progress;
+  Session opened(options);
+  clear_progress();
+  return opened;
+}
+
+void refuse_overwriting(const std::string& path, const Words& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(path, input, missing)) {
+      fail<FileError>("cannot write '{}': this command reads that file", path);
+    }
+  }
+}
+
+void require_writable(const std::string& path) {
+  std::error_code missing;
+  if (std::filesystem::is_directory(path, missing)) {
+    fail<FileError>("cannot write '{}': it is a folder", path);
+  }
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  if (access(path.c_str(), F_OK) != 0 && access(folder.c_str(), W_OK) != 0) {
+    fail<FileError>("cannot write '{}': {}", path, std::strerror(errno));
+  }
+}
+
+}  // namespace tinforge

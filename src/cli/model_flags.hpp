@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "cli/command.hpp"
+#include "toolkit/session.hpp"
+
+namespace tinforge {
+
+/// The flags that every verb which opens a model shares.
+class ModelFlags {
+ public:
+  void add_to(Command command);
+
+  /// Shows progress on a terminal.
+  Session open() const;
+
+  SessionOptions session;
+  bool prints_json = false;
+
+ private:
+  void add_build_flags(Command command);
+  void add_input_flags(Command command);
+  void add_cache_flags(Command command);
+
+  bool is_fp16_ = false;
+  bool is_bf16_ = false;
+  bool skips_cache_ = false;
+  bool forces_rebuild_ = false;
+  bool never_builds_ = false;
+  std::array<std::size_t, 3> uses_of_range_flag_{};
+};
+
+/// Throws FileError if `path` is one of `inputs` under any name.
+void refuse_overwriting(const std::string& path, const Words& inputs);
+/// Throws FileError if `path` plainly cannot be written, before a long build finds that out.
+void require_writable(const std::string& path);
+
+}  // namespace tinforge

@@ -1,0 +1,58 @@
+// The public Engine and Context, which only forward to their cores.
+#include "base/atomic_file.hpp"
+#include "engine/context_core.hpp"
+#include "engine/engine_file.hpp"
+
+namespace tinforge {
+namespace {
+
+void write_engine(const EngineCore& core, const ByteSink& sink) {
+  require_unchanged(core.source());
+  const DeviceInfo& device = core.backend().info();
+  const Target target{device.description, device.fingerprint, build_of(core.backend()),
+                      core.choices()};
+  write_engine_file({core.source(), core.settings(), target}, sink);
+}
+
+}  // namespace
+
+std::string_view version() { return TINFORGE_VERSION; }
+
+const Signature& Engine::signature() const { return core_->signature(); }
+const CacheReport& Engine::cache_report() const { return core_->cache_report; }
+EngineInfo Engine::info() const { return core_->info(); }
+
+Context Engine::create_context(std::optional<int> profile) const {
+  return Context(std::make_unique<ContextCore>(core_, profile));
+}
+
+void Engine::save(const std::string& path) const {
+  AtomicFile file(path);
+  write_engine(*core_, [&](std::string_view bytes) { file.write(bytes); });
+  file.commit();
+}
+
+std::string Engine::to_bytes() const {
+  std::string content;
+  write_engine(*core_, [&](std::string_view bytes) { content += bytes; });
+  return content;
+}
+
+Context::Context(std::unique_ptr<ContextCore> core) : core_(std::move(core)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+TensorMap Context::run(const TensorMap& inputs) { return core_->run(inputs); }
+void Context::set_input_shapes(const ShapeMap& shapes) { core_->set_input_shapes(shapes); }
+std::optional<Ints> Context::output_shape(const std::string& name) {
+  return core_->output_shape(name);
+}
+void Context::enqueue(const Buffers& buffers, void* stream, const Allocator& allocate) {
+  core_->enqueue(buffers, stream, allocate);
+}
+void Context::check() { core_->check(); }
+std::size_t Context::scratch_bytes() { return core_->scratch_bytes(); }
+void Context::set_scratch(void* memory, std::size_t bytes) { core_->set_scratch(memory, bytes); }
+
+}  // namespace tinforge

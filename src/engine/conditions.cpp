@@ -1,0 +1,130 @@
+#include "engine/conditions.hpp"
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "base/bytes.hpp"
+#include "base/hash.hpp"
+#include "engine/engine_core.hpp"
+#include "formats/json.hpp"
+#include "store/eviction.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::size_t kMostEntriesCompared = 500;
+constexpr std::size_t kLongestShownValue = 31;  // Shorter than a digest.
+
+// Names are quoted, so that no two settings read alike.
+std::string describe_shapes(const BuildSettings& settings) {
+  std::vector<std::string> parts;
+  for (const auto& [name, shape] : settings.input_shapes) {
+    parts.push_back(fmt::format("{:?}:{}", name, to_string(shape)));
+  }
+  for (const Profile& profile : settings.profiles) {
+    parts.emplace_back("profile");
+    for (const auto& [name, range] : profile) {
+      parts.push_back(fmt::format("{:?}:{}/{}/{}", name, to_string(range.min), to_string(range.opt),
+                                  to_string(range.max)));
+    }
+  }
+  return parts.empty() ? "any" : fmt::to_string(fmt::join(parts, " "));
+}
+
+std::vector<std::string> differences(const Conditions& stored, const Conditions& wanted) {
+  std::vector<std::string> found;
+  for (const auto& [name, value] : wanted) {
+    const std::string old = stored.contains(name) ? stored.at(name) : "";
+    if (old == value) continue;
+    const bool is_short = std::max(old.size(), value.size()) <= kLongestShownValue;
+    found.push_back(is_short ? fmt::format("{} ('{}', not '{}')", name, old, value) : name);
+  }
+  return found;
+}
+
+}  // namespace
+
+Conditions conditions_of(const BuildSettings& settings, const Backend& backend,
+                         const std::string& name) {
+  return {{"name", name},
+          {"precision", std::string(name_of(settings.precision))},
+          {"tf32", fmt::to_string(settings.tf32)},
+          {"optimization_level", std::to_string(settings.optimization_level)},
+          {"shapes", describe_shapes(settings)},
+          {"device", backend.info().fingerprint},
+          {"tinforge", build_of(backend)}};
+}
+
+std::string digest_of_weights(const Source& source, Cache& cache) {
+  std::map<const MappedFile*, std::string> digests;
+  for (const MappedFile* file : files_of(source)) digests[file] = cache.digest_of(*file);
+  std::string parts;
+  for (const OnnxModel::Weight& weight : source.model.weights) {
+    const std::string_view bytes = bytes_of(weight.bytes);
+    const MappedFile* file = find_mapped_file(bytes.data(), bytes.size());
+    parts += file == nullptr ? digest(bytes)
+                             : fmt::format("{} {} {};", digests.at(file),
+                                           bytes.data() - file->bytes().data(), bytes.size());
+  }
+  return digest(parts);
+}
+
+ItemId entry_id(const Conditions& conditions) {
+  return {ItemKind::engine, digest(fmt::format("{}", conditions))};
+}
+
+std::string serialize_label(const EntryLabel& label) {
+  return to_text(
+      {{"conditions", label.conditions},
+       {"model", label.model},
+       {"device", label.device},
+       {"weight_paths", label.weight_paths},
+       {"workspace_limit", label.workspace_limit ? Json(*label.workspace_limit) : Json()}});
+}
+
+EntryLabel parse_label(std::string_view text) {
+  return while_reading("its label is not valid", [&] {
+    // Its checksum has passed, so it needs none of parse_json's slower care.
+    const Json content = Json::parse(text);
+    EntryLabel label;
+    content.at("conditions").get_to(label.conditions);
+    content.at("model").get_to(label.model);
+    content.at("device").get_to(label.device);
+    content.at("weight_paths").get_to(label.weight_paths);
+    if (const Json& limit = content.at("workspace_limit"); limit.is_number_unsigned()) {
+      label.workspace_limit = limit.get<std::uint64_t>();
+    }
+    return label;
+  });
+}
+
+std::string explain_miss(const Store& store, const EntryLabel& wanted) {
+  std::vector<StoredFile> entries;
+  try {
+    entries = items_by_use(store);
+  } catch (const FileError& error) {
+    return error.what();
+  }
+  std::erase_if(entries, [](const StoredFile& file) { return file.id.kind != ItemKind::engine; });
+  std::optional<std::vector<std::string>> nearest;
+  for (const StoredFile& file :
+       entries | std::views::reverse | std::views::take(kMostEntriesCompared)) {
+    EntryLabel label;
+    try {
+      label = parse_label(store.read_label(file.id).value_or(Item{}).label);
+    } catch (const FileError&) {
+      continue;
+    }
+    const bool is_related = (!label.model.empty() && label.model == wanted.model) ||
+                            label.conditions["graph"] == wanted.conditions.at("graph");
+    std::vector<std::string> found = differences(label.conditions, wanted.conditions);
+    if (is_related && !found.empty() && (!nearest || found.size() < nearest->size())) {
+      nearest = std::move(found);
+    }
+  }
+  if (!nearest) return "no entry is of this model";
+  return fmt::format("the nearest entry differs in {}", fmt::join(*nearest, " and "));
+}
+
+}  // namespace tinforge

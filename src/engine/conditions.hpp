@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "engine/cache.hpp"
+#include "engine/source.hpp"
+
+namespace tinforge {
+
+/// All that an engine depends on, by name. Their digest is its key in the cache.
+using Conditions = std::map<std::string, std::string>;
+
+/// What a cache entry says of itself. Only the conditions are part of its key.
+struct EntryLabel {
+  Conditions conditions;
+  std::string model;  ///< The model's path, or its name.
+  std::string device;
+  std::vector<std::string> weight_paths;
+  std::optional<std::uint64_t> workspace_limit;
+};
+
+/// All the conditions but those of the source: "graph" and "weights".
+Conditions conditions_of(const BuildSettings& settings, const Backend& backend,
+                         const std::string& name);
+std::string digest_of_weights(const Source& source, Cache& cache);
+ItemId entry_id(const Conditions& conditions);
+
+std::string serialize_label(const EntryLabel& label);
+/// Throws FileError.
+EntryLabel parse_label(std::string_view text);
+
+/// Says what differs from the most alike of the store's recent entries.
+std::string explain_miss(const Store& store, const EntryLabel& wanted);
+
+}  // namespace tinforge

@@ -1,0 +1,143 @@
+// The sections are "source" (JSON), "structure", a "weight" for each, "target" (JSON) and
+// "choices". Readers skip sections and JSON members that they do not know.
+#include "engine/engine_file.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/bytes.hpp"
+#include "formats/json.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr int kSourceVersion = 1;
+constexpr std::array<std::string_view, 1> kKindNames{"onnx"};
+
+Json describe_source(const Source& source, const BuildSettings& settings) {
+  Json profiles = Json::array();
+  for (const Profile& profile : settings.profiles) {
+    Json& ranges = profiles.emplace_back(Json::object());
+    for (const auto& [name, range] : profile) {
+      ranges[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+    }
+  }
+  Json weights = Json::array();
+  for (const OnnxModel::Weight& weight : source.model.weights) weights.push_back(weight.name);
+  return {{"version", kSourceVersion},
+          {"kind", kKindNames.at(static_cast<std::size_t>(source.kind))},
+          {"weights", weights},
+          {"precision", name_of(settings.precision)},
+          {"tf32", settings.tf32},
+          {"optimization_level", settings.optimization_level},
+          {"input_shapes", settings.input_shapes},
+          {"profiles", profiles}};
+}
+
+Precision parse_precision(const std::string& name) {
+  for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::bf16}) {
+    if (name == name_of(precision)) return precision;
+  }
+  fail<FileError>("its precision '{}' needs a later release of Tinforge", name);
+}
+
+BuildSettings parse_settings(const Json& source) {
+  BuildSettings settings{parse_precision(source.at("precision")), source.at("tf32")};
+  settings.optimization_level =
+      static_cast<int>(sizes_from(Json::array({source.at("optimization_level")}))[0]);
+  for (const auto& [name, shape] : source.at("input_shapes").items()) {
+    settings.input_shapes[name] = sizes_from(shape);
+  }
+  for (const Json& ranges : source.at("profiles")) {
+    Profile& profile = settings.profiles.emplace_back();
+    for (const auto& [name, range] : ranges.items()) {
+      profile[name] = {sizes_from(range.at("min")), sizes_from(range.at("opt")),
+                       sizes_from(range.at("max"))};
+    }
+  }
+  return settings;
+}
+
+std::string_view section_named(const std::vector<Section>& sections, std::string_view name) {
+  const auto found = std::ranges::find(sections, name, &Section::name);
+  if (found == sections.end()) fail<FileError>("it has no {} section", name);
+  return bytes_of(found->bytes);
+}
+
+Source parse_source(const Json& description, const std::vector<Section>& sections) {
+  const auto* kind = std::ranges::find(kKindNames, description.at("kind").get<std::string>());
+  if (description.at("version") != kSourceVersion || kind == kKindNames.end()) {
+    fail<FileError>("it needs a later release of Tinforge");
+  }
+  Source source{static_cast<SourceKind>(kind - kKindNames.begin()),
+                {std::string(section_named(sections, "structure"))}};
+  std::vector<OnnxModel::Weight>& weights = source.model.weights;
+  for (const Section& section : sections) {
+    if (section.name != "weight") continue;
+    weights.push_back({description.at("weights").at(weights.size()), section.bytes});
+  }
+  if (weights.size() != description.at("weights").size()) fail<FileError>("it lacks some weights");
+  return source;
+}
+
+std::string_view take_field(std::string_view& bytes) {
+  constexpr std::size_t kPrefix = sizeof(std::uint64_t);
+  if (bytes.size() < kPrefix || record_at<std::uint64_t>(bytes) > bytes.size() - kPrefix) {
+    fail<FileError>("its tactic choices are damaged");
+  }
+  const std::string_view field = bytes.substr(kPrefix, record_at<std::uint64_t>(bytes));
+  bytes.remove_prefix(kPrefix + field.size());
+  return field;
+}
+
+}  // namespace
+
+void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
+  const std::string source = to_text(describe_source(engine.source, engine.settings));
+  const std::string target = to_text({{"device", engine.target.device},
+                                      {"fingerprint", engine.target.fingerprint},
+                                      {"build", engine.target.build}});
+  const std::string choices = serialize_choices(engine.target.choices);
+  std::vector<Section> sections{{"source", byte_tensor(source, {})},
+                                {"structure", byte_tensor(engine.source.model.structure, {})},
+                                {"target", byte_tensor(target, {})},
+                                {"choices", byte_tensor(choices, {})}};
+  for (const OnnxModel::Weight& weight : engine.source.model.weights) {
+    sections.push_back({"weight", weight.bytes});
+  }
+  write_sections(sections, sink);
+}
+
+EngineFile read_engine_file(const Tensor& file, std::string_view subject) {
+  return while_reading(subject, [&] {
+    const std::vector<Section> sections = read_sections(file);
+    const Json source = parse_json(section_named(sections, "source"));
+    EngineFile engine{parse_source(source, sections), parse_settings(source)};
+    const Json target = parse_json(section_named(sections, "target"));
+    engine.target.device = target.at("device");
+    engine.target.fingerprint = target.at("fingerprint");
+    engine.target.build = target.at("build");
+    engine.target.choices = parse_choices(section_named(sections, "choices"));
+    return engine;
+  });
+}
+
+std::string serialize_choices(const MemoEntries& choices) {
+  std::string bytes;
+  for (const auto& [key, value] : choices) {
+    bytes.append(bytes_of(std::uint64_t{key.size()})).append(key);
+    bytes.append(bytes_of(std::uint64_t{value.size()})).append(value);
+  }
+  return bytes;
+}
+
+MemoEntries parse_choices(std::string_view bytes) {
+  MemoEntries choices;
+  while (!bytes.empty()) {
+    const std::string key(take_field(bytes));
+    choices[key] = take_field(bytes);
+  }
+  return choices;
+}
+
+}  // namespace tinforge

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "base/memo.hpp"
+#include "engine/source.hpp"
+#include "formats/section_file.hpp"
+
+namespace tinforge {
+
+/// What was chosen and compiled for one device by one build of Tinforge. Any other discards it.
+struct Target {
+  std::string device;  ///< For people.
+  std::string fingerprint;
+  std::string build;
+  MemoEntries choices;
+};
+
+struct EngineFile {
+  Source source;
+  BuildSettings settings;
+  Target target;
+};
+
+void write_engine_file(const EngineFile& engine, const ByteSink& sink);
+/// The weights refer to `file`. Throws FileError, starting with `subject`.
+EngineFile read_engine_file(const Tensor& file, std::string_view subject);
+
+std::string serialize_choices(const MemoEntries& choices);
+MemoEntries parse_choices(std::string_view bytes);
+
+}  // namespace tinforge

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/engine_core.hpp"
+
+namespace tinforge {
+
+/// `open_engine`, for the parts of Tinforge that look inside.
+std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options);
+/// Compiles a source through the cache. `path`, if any, only labels the entry.
+std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
+                                      const EngineOptions& options);
+
+/// Whether the file starts as an engine file does, or is named like one. Throws FileError if it
+/// cannot be read.
+bool is_engine_file(const std::string& path);
+
+}  // namespace tinforge

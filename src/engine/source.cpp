@@ -1,0 +1,60 @@
+#include "engine/source.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace tinforge {
+
+std::string_view name_of(Precision precision) {
+  return precision == Precision::fp16 ? "fp16" : precision == Precision::bf16 ? "bf16" : "fp32";
+}
+
+BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
+  const BuildSettings defaults;
+  const auto take = [](auto& setting, const auto& given, const auto& otherwise) {
+    if (given != otherwise) setting = given;
+  };
+  take(settings.precision, options.precision, defaults.precision);
+  take(settings.tf32, options.tf32, defaults.tf32);
+  take(settings.optimization_level, options.optimization_level, defaults.optimization_level);
+  take(settings.input_shapes, options.input_shapes, defaults.input_shapes);
+  take(settings.profiles, options.profiles, defaults.profiles);
+  if (settings.optimization_level < 0 || settings.optimization_level > 5) {
+    fail<InputError>("the optimisation level must be from 0 to 5, not {}",
+                     settings.optimization_level);
+  }
+  return settings;
+}
+
+OnnxSignature signature_of(const Source& source) { return signature_of(source.model); }
+
+Graph import_source(const Source& source, const ImportOptions& options) {
+  return import_onnx(source.model, options);
+}
+
+std::vector<const MappedFile*> files_of(const Source& source) {
+  std::vector<const MappedFile*> files;
+  std::set<const MappedFile*> seen{nullptr};
+  for (const OnnxModel::Weight& weight : source.model.weights) {
+    const MappedFile* file = find_mapped_file(weight.bytes.data(), weight.bytes.bytes());
+    if (seen.insert(file).second) files.push_back(file);
+  }
+  return files;
+}
+
+void require_unchanged(const Source& source) {
+  for (const MappedFile* file : files_of(source)) {
+    const FileStamp& stamp = file->stamp();
+    struct stat status{};
+    // A file that was removed or replaced lives on in its mapping.
+    if (stat(stamp.path.c_str(), &status) != 0 || status.st_ino != stamp.inode) continue;
+    if (status.st_size != stamp.size || nanoseconds(status.st_mtim) != stamp.modified_ns) {
+      fail<FileError>("'{}' has been written to since it was opened; open it again", stamp.path);
+    }
+  }
+}
+
+}  // namespace tinforge

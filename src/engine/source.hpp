@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/mapped_file.hpp"
+#include "onnx/import.hpp"
+#include "tinforge/options.hpp"
+
+namespace tinforge {
+
+enum class SourceKind : std::uint8_t { onnx };
+
+/// A model as the user gave it, before any pass.
+struct Source {
+  SourceKind kind;
+  OnnxModel model;
+};
+
+/// The options that decide what is built from a source.
+struct BuildSettings {
+  Precision precision = Precision::fp32;
+  bool tf32 = false;
+  int optimization_level = EngineOptions().optimization_level;
+  ShapeMap input_shapes;
+  std::vector<Profile> profiles;
+
+  bool operator==(const BuildSettings&) const = default;
+};
+
+/// `settings` with every option that is not at its default in its place.
+BuildSettings overridden(BuildSettings settings, const EngineOptions& options);
+
+OnnxSignature signature_of(const Source& source);
+Graph import_source(const Source& source, const ImportOptions& options);
+
+/// The files that the weights are mapped from.
+std::vector<const MappedFile*> files_of(const Source& source);
+/// Throws FileError if one of them has been written to since, so that its weights are lost.
+void require_unchanged(const Source& source);
+
+}  // namespace tinforge
