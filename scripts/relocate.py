@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def needed_libraries(binaries: list[Path], prefix: Path) -> dict[str, Path]:
 def copy_binary(source: Path, target: Path, library_folder: Path) -> None:
     """Copies a program or library, which will then look for others in `library_folder`."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(source, target)
+    output_of("x86_64-conda-linux-gnu-strip", "--strip-debug", "-o", target, source)
     target.chmod(0o755)
     relative = library_folder.relative_to(target.parent, walk_up=True)
     output_of("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{relative}", target)

@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx.parser
+
+import onnx
 
 ROOT = Path(__file__).resolve().parent.parent
 TINFORGE = Path(os.environ.get("TINFORGE_BINARY", ROOT / "build/bin/tinforge"))

@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Writes docs/performance.md and docs/speedup.svg from the result files in bench/results/."""
+
+import json
+import statistics
+from pathlib import Path
+
+import chart
+from common import HERE, Record
+
+RESULTS = HERE / "results"
+PEERS = {
+    "gpu": {"compile": "torch.compile", "graph": "Eager as a CUDA graph"},
+    "cpu": {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"},
+}
+TITLES = {"gpu": "GPU, fp16", "cpu": "CPU, fp32"}
+
+INTRODUCTION = """\
+# Performance
+
+`bench/report.py` writes this page from `bench/results/`. A speed-up is the peer's median time over
+Tinforge's, so below 1× is a loss. Both sides of a case ran on one machine in one run, and each
+output was first checked against PyTorch's fp32 output. **TensorRT itself was not measured.**
+
+The models (`bench/workloads.py`) are real architectures with seeded weights: images of 224 × 224,
+128 tokens for BERT and MiniLM, 512 for GPT-2. Their batch size is symbolic, and each engine is
+tuned for the batch that it is timed at.
+
+```sh
+pip install -r bench/requirements.txt
+python bench/side_by_side.py cpu    # or gpu; rewrites the results and this page
+python bench/accuracy.py --device cuda --precisions fp32 fp16    # both exporters, batch 1 and 32
+```
+"""
+METHODS = {
+    "gpu": """\
+Inputs stay on the device. A time is the median of 200 device-event timings after 20 warm-up runs.
+torch.compile has frozen weights and fixed shapes, and is replayed as a CUDA graph. PyTorch gets
+images in fp16 and channels last; Tinforge takes and returns the model's own fp32. The floor is
+computed: the longer of the arithmetic and one pass over the weights, at the rates of a large matrix
+product and a large copy on this GPU. It ignores activations and the gaps between kernels.
+""",
+    "cpu": """\
+The runners take turns in interleaved rounds of about a quarter of a second, with equal threads. A
+time is the median of the rounds' medians; brackets give the least and greatest speed-up of any
+round. ONNX Runtime has all optimisations on. OpenVINO is forced to fp32 and tuned for latency.
+""",
+}
+COSTS = """\
+*Build* is a whole `tinforge build` process with an empty cache. *Start* is a whole `tinforge run`
+process on a cache hit. Peaks are resident host memory; *engine* is the weights and activations on
+the device. *Error* is the relative L2 error."""
+PEER_COSTS = {
+    "gpu": """torch.compile's build is the time to its first result, with empty caches at batch 1,
+while the six models compile at once; Tinforge builds one at a time.""",
+    "cpu": "A peer's start is from importing it to its first result, from the ONNX file.",
+}
+
+
+def speedup(case: Record, peer: str) -> float:
+    return case["runners"][peer]["ms"] / case["runners"]["tinforge"]["ms"]
+
+
+def describe_speedup(case: Record, peer: str) -> str:
+    ours, theirs = case["runners"]["tinforge"], case["runners"][peer]
+    text = f"**{speedup(case, peer):.2f}×**"
+    if "rounds_ms" not in ours:
+        return text
+    ratios = [b / a for a, b in zip(ours["rounds_ms"], theirs["rounds_ms"], strict=True)]
+    return f"{text} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def table(heading: list[str], rows: list[list[str]]) -> str:
+    rule = ["---", *["--:"] * (len(heading) - 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
+
+
+def speed_table(device: str, cases: list[Record]) -> str:
+    heading = ["Model", "Batch", "Tinforge, ms"]
+    for name in PEERS[device].values():
+        heading += [f"{name}, ms", "Speed-up"]
+    rows = []
+    for batch in sorted({case["batch"] for case in cases}):
+        group = [case for case in cases if case["batch"] == batch]
+        for case in group:
+            runners = case["runners"]
+            rows.append([case["model"], str(batch), f"{runners['tinforge']['ms']:.4g}"])
+            for peer in PEERS[device]:
+                rows[-1] += [f"{runners[peer]['ms']:.4g}", describe_speedup(case, peer)]
+            if device == "gpu":
+                rows[-1].append(f"{1 / speedup(case, 'floor'):.1f}×")
+        rows.append(["*Geometric mean*", str(batch), ""])
+        for peer in PEERS[device]:
+            mean = statistics.geometric_mean(speedup(case, peer) for case in group)
+            rows[-1] += ["", f"**{mean:.2f}×**"]
+        rows[-1] += [""] * (device == "gpu")
+    return table(heading + ["Time over floor"] * (device == "gpu"), rows)
+
+
+def cost_table(device: str, cases: list[Record]) -> str:
+    columns = [
+        ("Build, s", "tinforge", "build_s", ".1f"),
+        ("Start, s", "tinforge", "ready_s", ".2f"),
+        ("Build peak, MiB", "tinforge", "build_peak_mib", ".0f"),
+        ("Run peak, MiB", "tinforge", "run_peak_mib", ".0f"),
+        ("Engine, MiB", "tinforge", "engine_mib", ".0f"),
+        ("Error", "tinforge", "error", ".1e"),
+    ]
+    if device == "gpu":
+        columns.append(("torch.compile build, s", "compile", "ready_s", ".1f"))
+    else:
+        columns += [(f"{name} start, s", p, "ready_s", ".2f") for p, name in PEERS[device].items()]
+    rows = [
+        [case["model"], str(case["batch"])]
+        + [format(case["runners"][runner][key], form) for _, runner, key, form in columns]
+        for case in cases
+    ]
+    return table(["Model", "Batch", *(column[0] for column in columns)], rows)
+
+
+def section(device: str, result: Record | None) -> str:
+    if result is None:
+        return f"## {TITLES[device]}\n\nNot measured.\n"
+    setup, cases = result["setup"], result["cases"]
+    versions = dict(setup["versions"])
+    for peer, name in PEERS[device].items():
+        if version := cases[0]["runners"][peer].get("version"):
+            versions[name] = version
+    software = ", ".join(f"{name} {version}" for name, version in versions.items())
+    host = f"{setup['threads']} {'threads' if device == 'cpu' else 'host cores'}"
+    parts = [
+        f"## {TITLES[device]}\n",
+        f"{setup['hardware']}, {host}. {software}. {setup['date']}.\n",
+        METHODS[device],
+        speed_table(device, cases),
+        f"{COSTS}\n{PEER_COSTS[device]}\n",
+        cost_table(device, cases),
+    ]
+    return "\n".join(parts)
+
+
+def panel(device: str, result: Record) -> chart.Panel:
+    peer, name = next(iter(PEERS[device].items()))
+    bars = [
+        (case["model"], f"batch {case['batch']}", speedup(case, peer)) for case in result["cases"]
+    ]
+    return chart.Panel(f"{TITLES[device]}: speed-up over {name}", result["setup"]["hardware"], bars)
+
+
+def render() -> dict[Path, str]:
+    paths = {device: RESULTS / f"{device}.json" for device in PEERS}
+    results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
+    page = "\n".join([INTRODUCTION, *(section(device, results.get(device)) for device in PEERS)])
+    picture = chart.draw([panel(device, result) for device, result in results.items()])
+    docs = HERE.parent / "docs"
+    return {docs / "performance.md": page, docs / "speedup.svg": picture}
+
+
+def main() -> None:
+    for path, text in render().items():
+        path.write_text(text)
+
+
+if __name__ == "__main__":
+    main()
