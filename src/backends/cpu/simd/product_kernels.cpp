@@ -21,6 +21,16 @@ constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
 constexpr std::int64_t kUnroll = 4;
 
+// Given the choice of instruction, GCC shuffles and spills a strip's sums, which costs a sixth of
+// the speed.
+HWY_INLINE void accumulate(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // The sums of one strip. Every loop over them is unrolled, so that they stay in registers.
 template <int kRows, int kVectors>
 class Sums {
@@ -39,9 +49,7 @@ class Sums {
     for (int v = 0; v < kVectors; ++v) columns[v] = Whole::load(right + v * kLanes);
 #pragma GCC unroll 24
     for (int i = 0; i < kCount; ++i) {
-      sums_[i] = hn::MulAdd(splat(left[i / kVectors * stride]), columns[i % kVectors], sums_[i]);
-      // Left free to reorder the unrolled steps, GCC runs out of registers and spills sums.
-      asm volatile("" : "+v"(sums_[i].raw));
+      accumulate(sums_[i], splat(left[i / kVectors * stride]), columns[i % kVectors]);
     }
   }
 
