@@ -84,6 +84,18 @@ double multiply_adds(const Layer& layer, const Sizes& sizes) {
          static_cast<double>(depth.evaluate(sizes));
 }
 
+// The tile at which Winograd's method should beat a direct convolution, or 0. It needs enough
+// channels to pay for its transforms, and enough tiles to pay for reading its larger weights.
+std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
+  const Ints result = evaluate(layer.anchor_type.shape, sizes);
+  if (std::min(result[3], layer.inputs[0].shape[3].value()) < 16) return 0;
+  for (const std::int64_t side : {4, 2}) {
+    const std::int64_t tiles = result[0] * ceil_div(result[1], side) * ceil_div(result[2], side);
+    if (tiles >= 12 && std::min(result[1], result[2]) >= side) return side;
+  }
+  return 0;
+}
+
 class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(int threads) : team_(threads) {
@@ -110,6 +122,14 @@ class CpuBackend final : public HostBackend {
     std::vector<TacticConfig> configs{{family}};
     if (family != "matmul" && family != "conv") return configs;
     const int level = context.optimization_level;
+    if (cpu::suits_winograd(layer)) {
+      const std::int64_t promising = promising_winograd_side(layer, context.typical);
+      for (const std::int64_t side : {4, 2}) {
+        const TacticConfig config{"winograd", {{"side", side}}};
+        if (side == promising) configs.insert(configs.begin(), config);
+        if (side != promising && level >= 4) configs.push_back(config);
+      }
+    }
     if (level == 0 || (level < 5 && multiply_adds(layer, context.typical) < kLeastTunedWork)) {
       return configs;
     }
@@ -135,6 +155,11 @@ class CpuBackend final : public HostBackend {
     const std::string first = first_family(layer);
     if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
       return cpu::make_onednn_tactic(layer, team_);
+    }
+    const std::int64_t side = config.get("side");
+    if (family == "winograd" && first == "conv" && cpu::suits_winograd(layer) &&
+        (side == 2 || side == 4)) {
+      return cpu::make_winograd_tactic(layer, side, team_);
     }
     if (family != first) fail<UnsupportedError>("the tactic {} does not suit this layer", family);
     if (family == "tiles") return cpu::make_program_tactic(layer, team_);

@@ -18,6 +18,10 @@ std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfi
                                            Team team);
 std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config, Team team);
 
+/// A float32 3x3 Conv by Winograd's method, in tiles whose `side` is 2 or 4 outputs.
+std::unique_ptr<Tactic> make_winograd_tactic(const Layer& layer, std::int64_t side, Team team);
+bool suits_winograd(const Layer& layer);
+
 /// A float32 Pool, or a depthwise Conv with any epilogue.
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);
 bool is_depthwise(const Layer& layer);

@@ -61,10 +61,10 @@ BlockedProduct::Blocking BlockedProduct::choose_blocking(const TacticConfig& con
   const std::int64_t room = core_cache_bytes() / 2 / kFloatBytes;
   const bool is_right_small = problem_.is_right_packed && panels_.size() <= room / 2;
   Blocking blocking{};
-  const std::int64_t most_depth = rows <= kStripRows && problem_.is_right_packed ? 8192 : 384;
+  const std::int64_t most_depth = rows <= kStripRows && problem_.is_right_packed ? 8192 : 768;
   blocking.depth = even_block(problem_.right.depth(), config.get("depth", most_depth), 16);
   const std::int64_t most_rows =
-      is_right_small ? 48 : std::min<std::int64_t>(room / blocking.depth, 288);
+      is_right_small ? 48 : std::clamp<std::int64_t>(room / blocking.depth, 144, 288);
   blocking.rows = even_block(rows, config.get("rows", most_rows), kStripRows);
   blocking.row_blocks = ceil_div(rows, blocking.rows);
 

@@ -121,4 +121,22 @@ enum class WindowKind : std::uint8_t { depthwise, max, average };
 using WindowKernel = void (*)(const WindowRun& run);
 WindowKernel window_kernel(WindowKind kind);
 
+/// Winograd's F(n,3) evaluates polynomials at 0 and infinity, and for n = 2 at 1 and -1. For n = 4
+/// it takes both signs of these, which lose less precision than the usual 1 and 2.
+inline constexpr float kNearPoint = 0.625F;
+inline constexpr float kFarPoint = 1.5F;
+
+/// The transforms of a square tile of n outputs a side, which has (n + 2)^2 points.
+struct WinogradKernels {
+  /// From the pixels under the tile, to points `stride` apart that have room for whole vectors.
+  void (*to_points)(const float* const* pixels, std::int64_t channels, float* points,
+                    std::int64_t stride);
+  /// Adds the bias, which may be null, and delivers the first `size` pixels of the tile. The
+  /// Destination's rows are pixels, `image_width` to a row of the image.
+  void (*to_pixels)(Rows points, std::int64_t channels, const float* bias, TileSize size,
+                    std::int64_t image_width, const Destination& result);
+};
+/// `side` is 2 or 4.
+WinogradKernels winograd_kernels(std::int64_t side);
+
 }  // namespace tinforge::cpu

@@ -1,0 +1,147 @@
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/winograd_kernels.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+template <std::size_t kCount>
+using Line = std::array<Floats, kCount>;
+
+constexpr float kNear2 = kNearPoint * kNearPoint;
+constexpr float kFar2 = kFarPoint * kFarPoint;
+
+// a + factor * b
+HWY_INLINE Floats plus(Floats a, float factor, Floats b) { return hn::MulAdd(splat(factor), b, a); }
+
+HWY_INLINE Line<4> line_to_points(const Line<4>& d) {
+  return {hn::Sub(d[0], d[2]), hn::Add(d[1], d[2]), hn::Sub(d[2], d[1]), hn::Sub(d[3], d[1])};
+}
+
+HWY_INLINE Line<6> line_to_points(const Line<6>& d) {
+  const Floats near_even = plus(d[4], -kFar2, d[2]);
+  const Floats near_odd = plus(d[3], -kFar2, d[1]);
+  const Floats far_even = plus(d[4], -kNear2, d[2]);
+  const Floats far_odd = plus(d[3], -kNear2, d[1]);
+  return {plus(near_even, -kNear2, plus(d[2], -kFar2, d[0])),
+          plus(near_even, kNearPoint, near_odd),
+          plus(near_even, -kNearPoint, near_odd),
+          plus(far_even, kFarPoint, far_odd),
+          plus(far_even, -kFarPoint, far_odd),
+          plus(plus(d[5], -kFar2, d[3]), -kNear2, near_odd)};
+}
+
+HWY_INLINE Line<2> line_to_pixels(const Line<4>& m) {
+  return {hn::Add(hn::Add(m[0], m[1]), m[2]), hn::Add(hn::Sub(m[1], m[2]), m[3])};
+}
+
+HWY_INLINE Line<4> line_to_pixels(const Line<6>& m) {
+  const Floats near_even = hn::Add(m[1], m[2]);
+  const Floats near_odd = hn::Sub(m[1], m[2]);
+  const Floats far_even = hn::Add(m[3], m[4]);
+  const Floats far_odd = hn::Sub(m[3], m[4]);
+  return {hn::Add(hn::Add(m[0], near_even), far_even),
+          plus(hn::Mul(near_odd, splat(kNearPoint)), kFarPoint, far_odd),
+          plus(hn::Mul(near_even, splat(kNear2)), kFar2, far_even),
+          plus(plus(m[5], kNear2 * kNearPoint, near_odd), kFar2 * kFarPoint, far_odd)};
+}
+
+template <std::size_t kCount, std::size_t kLength>
+HWY_INLINE Line<kCount> across(const std::array<Line<kLength>, kCount>& lines, int position) {
+  Line<kCount> line;
+#pragma GCC unroll 6
+  for (std::size_t i = 0; i < kCount; ++i) line[i] = lines[i][position];
+  return line;
+}
+
+template <int kSpan, class Lanes>
+HWY_INLINE void vector_to_points(const float* const* pixels, std::int64_t channel, float* points,
+                                 std::int64_t stride, Lanes lanes) {
+  std::array<Line<kSpan>, kSpan> rows;
+  for (int y = 0; y < kSpan; ++y) {
+    Line<kSpan> row;
+#pragma GCC unroll 6
+    for (int x = 0; x < kSpan; ++x) row[x] = lanes.load(pixels[y * kSpan + x] + channel);
+    rows[y] = line_to_points(row);
+  }
+  for (int x = 0; x < kSpan; ++x) {
+    const Line<kSpan> column = line_to_points(across(rows, x));
+#pragma GCC unroll 6
+    for (int y = 0; y < kSpan; ++y)
+      Whole::store(column[y], points + (y * kSpan + x) * stride + channel);
+  }
+}
+
+template <int kSpan>
+void to_points(const float* const* pixels, std::int64_t channels, float* points,
+               std::int64_t stride) {
+  std::int64_t channel = 0;
+  for (; channel + kLanes <= channels; channel += kLanes) {
+    vector_to_points<kSpan>(pixels, channel, points, stride, Whole{});
+  }
+  if (channel < channels) {
+    vector_to_points<kSpan>(pixels, channel, points, stride, Part{channels - channel});
+  }
+}
+
+template <int kSpan, class Lanes>
+HWY_INLINE void vector_to_pixels(Rows points, Floats bias, TileSize size, std::int64_t image_width,
+                                 const Destination& result, Lanes lanes) {
+  std::array<Line<kSpan - 2>, kSpan> columns;
+  for (int x = 0; x < kSpan; ++x) {
+    Line<kSpan> column;
+#pragma GCC unroll 6
+    for (int y = 0; y < kSpan; ++y)
+      column[y] = Whole::load(points.data + (y * kSpan + x) * points.stride);
+    columns[x] = line_to_pixels(column);
+  }
+  for (int y = 0; y < size.rows; ++y) {
+    const Line<kSpan - 2> row = line_to_pixels(across(columns, y));
+#pragma GCC unroll 4
+    for (int x = 0; x < kSpan - 2; ++x) {
+      if (x < size.columns) deliver(hn::Add(row[x], bias), result, y * image_width + x, 0, lanes);
+    }
+  }
+}
+
+template <int kSpan>
+void to_pixels(Rows points, std::int64_t channels, const float* bias, TileSize size,
+               std::int64_t image_width, const Destination& result) {
+  for (std::int64_t channel = 0; channel < channels; channel += kLanes) {
+    const Part part{channels - channel};
+    const Floats added = bias != nullptr ? part.load(bias + channel) : hn::Zero(kFloats);
+    const Rows from{points.data + channel, points.stride};
+    if (part.count >= kLanes) {
+      vector_to_pixels<kSpan>(from, added, size, image_width, result.at(0, channel), Whole{});
+    } else {
+      vector_to_pixels<kSpan>(from, added, size, image_width, result.at(0, channel), part);
+    }
+  }
+}
+
+WinogradKernels find_winograd(std::int64_t side) {
+  if (side == 2) return {to_points<4>, to_pixels<4>};
+  return {to_points<6>, to_pixels<6>};
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(find_winograd);
+
+WinogradKernels winograd_kernels(std::int64_t side) {
+  return HWY_DYNAMIC_DISPATCH(find_winograd)(side);
+}
+
+}  // namespace tinforge::cpu
+#endif
