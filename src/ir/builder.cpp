@@ -78,7 +78,12 @@ Value Builder::emit(Op operation, Values inputs) {
   const TensorType type = result_types(operation, inputs).at(0);
   if (is_host_step(operation))
     return append(std::move(operation), std::move(inputs), {type}).output();
-  if (const auto folded = fold(*this, operation, inputs, type)) return *folded;
+  if (const auto folded = fold(*this, operation, inputs, type)) {
+    if (folded->as<op::Constant>() == nullptr) return *folded;
+    // Larger constants are compared by address, so folding twice would give unequal nodes.
+    return node_by_key_.try_emplace(identity_key(operation, inputs, type), &folded->node())
+        .first->second->output();
+  }
   if (const auto rewritten = rewrite(operation, inputs)) {
     if (rewritten->type() != type) {
       fail("internal error: rewriting {} turned {} into {}", to_string(operation), to_string(type),
