@@ -134,8 +134,11 @@ class CpuBackend final : public HostBackend {
       return configs;
     }
     if (cpu::suits_onednn(layer)) configs.push_back({"onednn"});
-    if (level >= 4) {
+    // AVX-512's wide panels fit the first-level cache only if they are shallow.
+    if (level >= (cpu::product_kernels().lanes == 16 ? 3 : 4)) {
       configs.push_back({family, {{"depth", 128}}});
+    }
+    if (level >= 4) {
       configs.push_back({family, {{"depth", 1024}}});
       configs.push_back({family, {{"columns", 128}, {"rows", 96}}});
     }

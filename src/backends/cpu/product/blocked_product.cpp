@@ -8,6 +8,7 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
+constexpr std::int64_t kMostPanelElements = 24 << 10;
 
 // The size, a multiple of `unit`, of the fewest equal blocks of about `most` that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t most, std::int64_t unit) {
@@ -55,16 +56,21 @@ BlockedProduct::BlockedProduct(const Layer& layer, const Sizes& sizes, ProductPr
 BlockedProduct::Blocking BlockedProduct::choose_blocking(const TacticConfig& config) const {
   const std::int64_t rows = problem_.rows;
   const std::int64_t panels = ceil_div(problem_.right.columns(), kernels_.panel_columns);
-  // A block of the left operand takes half of the core's cache, while panels stream past it. A
-  // right operand that fits there itself is better served by short blocks, which are written and
-  // read in the order of memory.
-  const std::int64_t room = core_cache_bytes() / 2 / kFloatBytes;
-  const bool is_right_small = problem_.is_right_packed && panels_.size() <= room / 2;
   Blocking blocking{};
-  const std::int64_t most_depth = rows <= kStripRows && problem_.is_right_packed ? 8192 : 768;
+  // A single strip reads each panel once, and is fastest if it reads straight through.
+  const bool is_one_strip = rows <= kStripRows && problem_.is_right_packed;
+  const std::int64_t most_depth =
+      is_one_strip ? 8192
+                   : std::min<std::int64_t>(768, kMostPanelElements / kernels_.panel_columns);
   blocking.depth = even_block(problem_.right.depth(), config.get("depth", most_depth), 16);
+  // Panels stream past a block of the left operand. It fits half of the core's cache, unless it
+  // would then have too few rows to pay for fetching each panel. Copies are best made a few rows at
+  // a time, where the whole right operand stays in cache anyway.
+  const std::int64_t room = core_cache_bytes() / 2 / kFloatBytes;
+  const bool copies_little =
+      problem_.copies_left && problem_.is_right_packed && panels_.size() <= room;
   const std::int64_t most_rows =
-      is_right_small ? 48 : std::clamp<std::int64_t>(room / blocking.depth, 144, 288);
+      copies_little ? 36 : std::clamp<std::int64_t>(room / blocking.depth, 144, 288);
   blocking.rows = even_block(rows, config.get("rows", most_rows), kStripRows);
   blocking.row_blocks = ceil_div(rows, blocking.rows);
 

@@ -29,6 +29,7 @@ class ConvProduct final : public BlockedProduct {
                        config, team),
         kernels_(product_kernels()),
         walk_(layer, sizes),
+        input_size_(product(layer.inputs[0].shape).evaluate(sizes)),
         channels_(layer.inputs[0].shape.back().evaluate(sizes)),
         group_channels_(layer.inputs[1].shape.back().evaluate(sizes)) {}
 
@@ -55,8 +56,12 @@ class ConvProduct final : public BlockedProduct {
       const std::int64_t count = std::min(end, tap * group_channels_) - from;
       float* target = buffer.data + (from - part.first_depth);
       if (is_inside) {
-        kernels_.pack(input + offset, walk_.pixel_step() * channels_, 1, {run.length, count},
-                      target, buffer.stride);
+        // Whole vectors are faster to read than parts, where the input goes on far enough.
+        const std::int64_t step = walk_.pixel_step() * channels_;
+        const std::int64_t whole = (count + kernels_.lanes - 1) & -kernels_.lanes;
+        const bool has_room = offset + (run.length - 1) * step + whole + channels_ <= input_size_;
+        kernels_.pack(input + offset, step, 1, {run.length, has_room ? whole : count}, target,
+                      buffer.stride);
       } else {
         for (std::int64_t i = 0; i < run.length; ++i)
           std::fill_n(target + i * buffer.stride, count, 0.0F);
@@ -72,6 +77,7 @@ class ConvProduct final : public BlockedProduct {
 
   const ProductKernels& kernels_;
   WindowWalk walk_;
+  std::int64_t input_size_;
   std::int64_t channels_;
   std::int64_t group_channels_;
 };

@@ -89,6 +89,17 @@ struct Prefetch {
   std::int64_t step;
 };
 
+template <int kRows, int kColumns>
+HWY_INLINE void prefetch_rows(Rows rows, std::int64_t first_row) {
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (int column = 0; column < kColumns; column += kLineFloats) {
+      __builtin_prefetch(rows.data + (first_row + row) * rows.stride + column);
+    }
+  }
+}
+
 // Computes the rows [first_row, end_row), which are a whole number of strips.
 template <int kRows, int kVectors>
 void multiply_strips(const PanelProduct& product, std::int64_t first_row, std::int64_t end_row,
@@ -96,10 +107,17 @@ void multiply_strips(const PanelProduct& product, std::int64_t first_row, std::i
   const std::int64_t left_stride = product.left.stride;
   const std::int64_t right_stride = product.right.stride;
   const std::uint64_t depth = product.depth;
-  const bool clamps = product.result.clamps();
+  const Destination& to = product.result;
+  const bool clamps = to.clamps();
   Prefetch prefetch = upcoming;
   for (std::int64_t row = first_row; row < end_row; row += kRows) {
     Sums<kRows, kVectors> sums(product.start, row);
+    // Short pieces of many rows are a pattern that the processor does not foresee.
+    prefetch_rows<kRows, kVectors * kLanes>({to.data, to.stride}, row + kRows);
+    prefetch_rows<kRows, 32>(product.left, row + kRows);
+    if (to.residual != nullptr) {
+      prefetch_rows<kRows, kVectors * kLanes>({to.residual, to.residual_stride}, row);
+    }
     const float* left = product.left.data + row * left_stride;
     const float* right = product.right.data;
     const float* const end = left + depth;
@@ -112,7 +130,7 @@ void multiply_strips(const PanelProduct& product, std::int64_t first_row, std::i
       }
     }
     for (; left != end; ++left, right += right_stride) sums.add_products(left, left_stride, right);
-    sums.store(product.result, row, clamps);
+    sums.store(to, row, clamps);
   }
   upcoming = prefetch;
 }

@@ -21,6 +21,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> kFloats;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int kLineFloats = 16;  ///< In a cache line.
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }

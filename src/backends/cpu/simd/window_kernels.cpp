@@ -11,6 +11,21 @@ HWY_BEFORE_NAMESPACE();
 namespace tinforge::cpu::HWY_NAMESPACE {
 namespace {
 
+// Fetches one block's share of what the blocks at a later `pixel` will be the first to touch: their
+// results, and the input under their last tap.
+HWY_INLINE void prefetch_ahead(const WindowRun& run, std::int64_t pixel, std::int64_t first,
+                               std::int64_t count) {
+  for (std::int64_t i = first; i < first + count; i += kLineFloats) {
+    __builtin_prefetch(run.result.data + pixel * run.result.stride + i);
+  }
+  if (run.tap_count == 0) return;
+  const float* input = run.input + (run.taps[run.tap_count - 1].input + pixel * run.pixel_step);
+  const std::int64_t spread = run.pixel_step > run.channels ? 2 : 1;
+  for (std::int64_t i = first * spread; i < (first + count) * spread; i += kLineFloats) {
+    __builtin_prefetch(input + i);
+  }
+}
+
 // Computes kPixels by kVectors of the run's results, in registers.
 template <WindowKind kKind, int kPixels, int kVectors, class Lanes>
 HWY_INLINE void fold_block(const WindowRun& run, std::int64_t pixel, std::int64_t channel,
@@ -23,6 +38,8 @@ HWY_INLINE void fold_block(const WindowRun& run, std::int64_t pixel, std::int64_
                                     : splat(kKind == WindowKind::max ? -kInfinity : 0);
   }
   const std::int64_t first = pixel * run.pixel_step + channel;
+  if constexpr (kPixels > 1)
+    prefetch_ahead(run, pixel + 2 * kPixels, channel * kPixels, kCount * kLanes);
   for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
     const float* input = run.input + (tap->input + first);
 #pragma GCC unroll 8
