@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "ir/broadcast_size.hpp"
 #include "ir/folding.hpp"
 #include "ir/printer.hpp"
 
@@ -56,8 +57,10 @@ int complexity(const Dim& dim) { return dim.is_constant() ? 0 : dim.as_symbol() 
 }  // namespace
 
 Value Builder::input(std::string name, TensorType type) {
+  // Aliases are learnt with checks. An input that is added after one keeps its declared sizes.
+  const bool uses_aliases = graph_.checks.empty();
   for (Dim& dim : type.shape) {
-    while (dim.as_symbol() && options_.aliases.contains(to_string(dim))) {
+    while (uses_aliases && dim.as_symbol() && options_.aliases.contains(to_string(dim))) {
       dim = options_.aliases.at(to_string(dim));
     }
     dim.collect_symbols(input_symbols_);
@@ -162,7 +165,7 @@ Dim Builder::broadcast_dims(const Dim& a, const Dim& b) {
     return unify(a, b, "sizes must broadcast");
   }
   if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
-  return choose(is_equal(a, 1), b, a);
+  return broadcast_size(a, b);
 }
 
 Shape Builder::broadcast_shapes(const Shape& a, const Shape& b) {

@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "ir/broadcast_size.hpp"
 
 namespace tinforge {
 namespace {
@@ -24,7 +26,7 @@ struct Range {
   std::int64_t high;
 };
 
-enum class AtomKind : std::uint8_t { symbol, floor_div, min, max };
+enum class AtomKind : std::uint8_t { symbol, floor_div, min, max, broadcast };
 
 struct Atom {
   AtomKind kind;
@@ -171,15 +173,15 @@ std::int64_t evaluate_atom(const Atom& atom, const Sizes& sizes) {
   const std::int64_t left = atom.left.evaluate(sizes);
   const std::int64_t right = atom.right.evaluate(sizes);
   if (atom.kind == AtomKind::floor_div) return floor_quotient(left, right);
+  if (atom.kind == AtomKind::broadcast) return left == 1 ? right : left;
   return atom.kind == AtomKind::min ? std::min(left, right) : std::max(left, right);
 }
 
 std::string atom_text(const Atom& atom) {
   if (atom.kind == AtomKind::symbol) return atom.name;
-  const char* name = atom.kind == AtomKind::min   ? "min"
-                     : atom.kind == AtomKind::max ? "max"
-                                                  : "div";
-  return fmt::format("{}({},{})", name, atom.left, atom.right);
+  constexpr std::array kNames{"", "div", "min", "max", "broadcast"};
+  return fmt::format("{}({},{})", kNames.at(static_cast<std::size_t>(atom.kind)), atom.left,
+                     atom.right);
 }
 
 Dim floor_div_by_constant(const Dim& a, std::int64_t divisor) {
@@ -234,6 +236,16 @@ bool provably_non_negative(const Dim& dim, int depth) {
     return provably_non_negative(others + atom.right * term.coefficient, depth - 1);
   }
   return false;
+}
+
+void collect_broadcast_sizes(const Dim& dim, std::map<std::uint64_t, Dim>& by_hash) {
+  const Atom* atom = lone_atom(dim);
+  if (atom == nullptr || atom->kind != AtomKind::broadcast) {
+    by_hash.emplace(dim.hash(), dim);
+    return;
+  }
+  collect_broadcast_sizes(atom->left, by_hash);
+  collect_broadcast_sizes(atom->right, by_hash);
 }
 
 }  // namespace
@@ -370,6 +382,20 @@ Dim max(const Dim& a, const Dim& b) {
   return make_atom(
       AtomKind::max, a, b,
       {std::max(a.lower_bound(), b.lower_bound()), std::max(a.upper_bound(), b.upper_bound())});
+}
+
+Dim broadcast_size(const Dim& a, const Dim& b) {
+  // Each distinct size appears once, so a long chain of layers does not grow the expression.
+  std::map<std::uint64_t, Dim> parts;
+  collect_broadcast_sizes(a, parts);
+  collect_broadcast_sizes(b, parts);
+  Dim result = 1;
+  for (const auto& [hash, part] : parts) {
+    const Range range{std::min(result.lower_bound(), part.lower_bound()),
+                      std::max(result.upper_bound(), part.upper_bound())};
+    result = result == 1 ? part : make_atom(AtomKind::broadcast, result, part, range);
+  }
+  return result;
 }
 
 Dim is_less(const Dim& a, const Dim& b) {

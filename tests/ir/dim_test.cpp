@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "ir/broadcast_size.hpp"
 #include "tinforge/error.hpp"
 
 namespace tinforge {
@@ -58,6 +59,15 @@ TEST(Dim, RandomExpressionsKeepTheirValue) {
       ASSERT_GE(dim.upper_bound(), value) << to_string(dim);
     }
   }
+}
+
+TEST(Dim, RepeatedBroadcastsStaySmall) {
+  const Dim p = Dim::symbol("p");
+  const Dim q = Dim::symbol("q");
+  const Dim both = broadcast_size(p, q);
+  EXPECT_EQ(broadcast_size(q, broadcast_size(both, p)), both);
+  EXPECT_EQ(both.evaluate({{"p", 1}, {"q", 0}}), 0);
+  EXPECT_EQ(both.evaluate({{"p", 5}, {"q", 1}}), 5);
 }
 
 }  // namespace
