@@ -91,7 +91,7 @@ class Grouper {
     std::vector<Layer>& layers = table_.result.layers;
     std::ranges::move(std::views::reverse(backwards), std::back_inserter(layers));
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
-      auto copy = table_.publish(port, without_reshapes(graph_.outputs[port].value));
+      auto copy = table_.publish(port, source_of_output(graph_.outputs[port].value));
       if (copy) layers.push_back(std::move(*copy));
     }
     return std::move(table_.result);
@@ -99,6 +99,15 @@ class Grouper {
 
  private:
   void store(Value value) { is_stored_[value.node().id] = is_wanted_[value.node().id] = true; }
+
+  // What is written straight into an output. The output's sizes must be known by then.
+  Value source_of_output(Value output) const {
+    const Value base = without_reshapes(output);
+    for (int id = base.node().id + 1; id < output.node().id; ++id) {
+      if (is_host_step(graph_.nodes[id]->op) && !is_static(output.shape())) return output;
+    }
+    return base;
+  }
 
   // Marks what must be stored whatever the groups are.
   void pin() {
@@ -117,7 +126,7 @@ class Grouper {
         is_stored_[operand_view(*node, i).base.node().id] = true;
       }
     }
-    for (const Port& output : graph_.outputs) store(without_reshapes(output.value));
+    for (const Port& output : graph_.outputs) store(source_of_output(output.value));
   }
 
   View operand_view(const Node& anchor, std::size_t input) const {
