@@ -15,17 +15,25 @@ using importer::Blocked;
 // Each try can uncover more equal sizes, but they only make the graph simpler, not more right.
 constexpr int kMostTries = 3;
 
-DataType port_type(const syntax::Declaration& port, std::string_view role) {
-  if (port.kind != "tensor") {
-    fail<UnsupportedError>("{} '{}' is a {}; a model's {}s must be tensors", role, port.name,
-                           port.kind, role);
-  }
-  if (port.type_code <= 0) fail<ModelError>("{} '{}' has no element type", role, port.name);
-  try {
-    return syntax::element_type(port.type_code);
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("{} '{}': {}", role, port.name, error.what());
-  }
+// Says why, for each input and output that Tinforge cannot have.
+std::vector<std::string> port_refusals(const syntax::Graph& graph) {
+  std::vector<std::string> refusals;
+  const auto check = [&](const syntax::Declaration& port, std::string_view role) {
+    try {
+      if (port.kind != "tensor") fail<UnsupportedError>("it must be a tensor, not {}", port.kind);
+      if (port.type_code > 0) syntax::element_type(port.type_code);
+    } catch (const UnsupportedError& error) {
+      refusals.push_back(fmt::format("{} '{}': {}", role, port.name, error.what()));
+    }
+  };
+  for (const syntax::Declaration& input : graph.inputs) check(input, "input");
+  for (const syntax::Declaration& output : graph.outputs) check(output, "output");
+  return refusals;
+}
+
+DataType input_type(const syntax::Declaration& input) {
+  if (input.type_code <= 0) fail<ModelError>("input '{}' has no element type", input.name);
+  return syntax::element_type(input.type_code);
 }
 
 std::optional<Shape> input_shape(const syntax::Declaration& input, const ImportOptions& options) {
@@ -36,11 +44,12 @@ std::optional<Shape> input_shape(const syntax::Declaration& input, const ImportO
 
 importer::Items add_inputs(importer::Region& region, const syntax::Graph& graph,
                            const ImportOptions& options, Blocked& blocked) {
+  if (!blocked.empty()) return importer::Items(graph.inputs.size(), importer::Item::blocked());
   importer::Items items;
   std::set<std::string_view> names;
   for (const syntax::Declaration& input : graph.inputs) {
     if (!names.insert(input.name).second) fail<ModelError>("two inputs are named '{}'", input.name);
-    const DataType type = port_type(input, "input");
+    const DataType type = input_type(input);
     const std::optional<Shape> shape = input_shape(input, options);
     if (!shape) {
       blocked.shapes.insert(input.name);
@@ -59,13 +68,14 @@ importer::Items add_inputs(importer::Region& region, const syntax::Graph& graph,
 void import_graph(const syntax::Model& model, const ImportOptions& options,
                   importer::Region& region) {
   Blocked blocked;
+  blocked.refusals = port_refusals(model.graph);
   const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
   importer::Session session(model);
   const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;
     if (!outputs[i].tensor) {
-      fail<UnsupportedError>("output '{}' is not a tensor, which a model's outputs must be", name);
+      fail<UnsupportedError>("output '{}': it must be a tensor", name);
     }
     region.output(name, outputs[i].tensor);
   }
@@ -90,13 +100,15 @@ Graph import_with_aliases(const syntax::Model& model, const ImportOptions& optio
 
 OnnxSignature signature_of(const OnnxModel& model) {
   const syntax::Graph graph = syntax::parse(model).graph;
+  // Importing throws the error that names the unsupported nodes too.
+  if (!port_refusals(graph).empty()) import_onnx(model);
   OnnxSignature signature{.nodes = std::ssize(graph.nodes)};
   for (const syntax::Declaration& input : graph.inputs) {
-    signature.inputs.push_back({input.name, port_type(input, "input"), input.shape});
+    signature.inputs.push_back({input.name, input_type(input), input.shape});
   }
   for (const syntax::Declaration& output : graph.outputs) {
     auto& port = signature.outputs.emplace_back(output.name, std::nullopt, output.shape);
-    if (output.type_code > 0) port.dtype = port_type(output, "output");
+    if (output.type_code > 0) port.dtype = syntax::element_type(output.type_code);
   }
   return signature;
 }
@@ -113,8 +125,8 @@ Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {
   } catch (const Blocked& blocked) {
     if (blocked.refusals.size() == 1) fail<UnsupportedError>("{}", blocked.refusals[0]);
     if (!blocked.refusals.empty()) {
-      fail<UnsupportedError>("{} nodes are not supported:\n  {}", blocked.refusals.size(),
-                             fmt::join(blocked.refusals, "\n  "));
+      fail<UnsupportedError>("{} parts of the model are not supported:\n  {}",
+                             blocked.refusals.size(), fmt::join(blocked.refusals, "\n  "));
     }
     throw NeedsInputs(blocked.needs.at(0), {blocked.values.begin(), blocked.values.end()},
                       {blocked.shapes.begin(), blocked.shapes.end()});

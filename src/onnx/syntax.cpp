@@ -58,10 +58,10 @@ bool is_placeholder(std::string_view name) {
 Declaration declaration_of(const pb::ValueInfoProto& info) {
   const pb::TypeProto& type = info.type();
   Declaration declared{.name = info.name(), .type_code = type.tensor_type().elem_type()};
-  if (type.has_sequence_type()) declared.kind = "sequence";
-  if (type.has_map_type()) declared.kind = "map";
-  if (type.has_optional_type()) declared.kind = "optional value";
-  if (type.has_sparse_tensor_type()) declared.kind = "sparse tensor";
+  if (type.has_sequence_type()) declared.kind = "a sequence";
+  if (type.has_map_type()) declared.kind = "a map";
+  if (type.has_optional_type()) declared.kind = "an optional value";
+  if (type.has_sparse_tensor_type()) declared.kind = "a sparse one";
   if (!type.tensor_type().has_shape()) return declared;
   Shape& shape = declared.shape.emplace();
   for (const auto& dim : type.tensor_type().shape().dim()) {

@@ -62,7 +62,7 @@ struct Node {
 
 struct Declaration {
   std::string name;
-  std::string_view kind = "tensor";  ///< Or "sequence", "map" and so on.
+  std::string_view kind = "tensor";  ///< Or "a sequence", "a map" and so on.
   std::int64_t type_code = 0;
   /// A blank size is a symbol named after the value and the axis.
   std::optional<Shape> shape;

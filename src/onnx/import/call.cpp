@@ -18,6 +18,23 @@ const Element& single(const std::vector<Element>& list, std::string_view name) {
 
 }  // namespace
 
+Exprs Sequence::listed() const {
+  if (!stacked) return elements;
+  const std::int64_t count = fixed_size(stacked.region(), length(), "the length of the sequence");
+  if (count > kLongestList) {
+    fail<UnsupportedError>("the sequence has {} tensors; the limit is {}", count, kLongestList);
+  }
+  Exprs list;
+  for (std::int64_t i = 0; i < count; ++i) list.push_back(stacked.at(0, i));
+  return list;
+}
+
+Expr Sequence::uniform() const {
+  const auto is_like_first = [&](Expr x) { return x.value().type() == elements[0].value().type(); };
+  if (elements.empty() || !std::ranges::all_of(elements, is_like_first)) return stacked;
+  return stack(elements, 0);
+}
+
 Item::Item(Sequence value) : sequence(std::make_shared<const Sequence>(std::move(value))) {}
 
 Item Item::blocked() {
@@ -33,6 +50,17 @@ Item Item::within(Region& region) const {
   for (Expr& element : moved.elements) element = region.local(element);
   if (moved.stacked) moved.stacked = region.local(moved.stacked);
   return Item(std::move(moved));
+}
+
+Exprs tensors_of(const Items& outputs, std::size_t count) {
+  Exprs tensors;
+  for (const Item& output : outputs) {
+    if (output.tensor) tensors.push_back(output.tensor);
+  }
+  if (outputs.size() != count || tensors.size() != count) {
+    fail<ModelError>("its graph must give {} tensors", count);
+  }
+  return tensors;
 }
 
 Region& Call::region() const { return scope_.region(); }

@@ -18,10 +18,18 @@ namespace tinforge::importer {
 
 class Scope;
 
+inline constexpr std::int64_t kLongestList = 4096;
+
 /// Either a list that is known when compiling, or tensors of one shape stacked along a first axis.
 struct Sequence {
   Exprs elements;
   Expr stacked;
+
+  Dim length() const { return stacked ? stacked.dim(0) : std::ssize(elements); }
+  /// As a list. For a stack that may throw as Region::demand does.
+  Exprs listed() const;
+  /// As a stack, if it is one, or a list of tensors of one type and shape. Otherwise empty.
+  Expr uniform() const;
 };
 
 /// What a name in a graph stands for: a tensor, a sequence, or nothing (an absent optional).
@@ -42,6 +50,9 @@ struct Item {
 };
 
 using Items = std::vector<Item>;
+
+/// Throws unless a subgraph's outputs are `count` tensors.
+Exprs tensors_of(const Items& outputs, std::size_t count);
 
 /// One node, as an operator's function sees it. Whatever is missing or of the wrong kind throws.
 class Call {

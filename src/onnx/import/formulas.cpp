@@ -25,10 +25,27 @@ Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scal
   return bias ? scaled + bias : scaled;
 }
 
+Expr cubic_weight(Expr distance, double a) {
+  const Expr near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
+  const Expr far = (((distance - 5) * distance + 8) * distance - 4) * a;
+  return select(distance <= 1, near, select(distance < 2, far, 0));
+}
+
 Expr general_matmul(Expr a, Expr b) {
   Expr result = matmul(a.rank() == 1 ? a.unsqueeze(0) : a, b.rank() == 1 ? b.unsqueeze(1) : b);
   if (a.rank() == 1) result = result.squeeze(-2);
   return b.rank() == 1 ? result.squeeze(-1) : result;
+}
+
+Exprs split_by(Expr x, int axis, const Shape& sizes) {
+  Exprs parts;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    parts.push_back(x.slice(axis, start, size));
+    start = start + size;
+  }
+  x.region().require(start, Relation::equal, x.dim(axis), "the parts must add up to the axis");
+  return parts;
 }
 
 Expr extreme_position(Expr x, ReduceKind kind, int axis, bool takes_last) {

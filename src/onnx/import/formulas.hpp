@@ -12,9 +12,13 @@ Expr hard_sigmoid(Expr x, double alpha, double beta);
 Expr log_softmax(Expr x, int axis);
 /// Over the axes from `first_axis` on. `bias` may be empty.
 Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scale, Expr bias);
+/// Keys' cubic convolution kernel, at a distance that is not negative.
+Expr cubic_weight(Expr distance, double a);
 /// As NumPy's, for vectors too.
 Expr general_matmul(Expr a, Expr b);
 
+/// Cuts an axis into parts, whose sizes must add up to it.
+Exprs split_by(Expr x, int axis, const Shape& sizes);
 /// The position of the first or last extreme, keeping the axis. NaN beats any number.
 Expr extreme_position(Expr x, ReduceKind kind, int axis, bool takes_last = false);
 /// Like `take`, but element by element: `indices` has the rank of `x` and the result's shape.

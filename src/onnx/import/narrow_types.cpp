@@ -122,4 +122,20 @@ Expr convert(Expr x, DataType type, Rounding rounding) {
   return x.cast(uint8).bitcast(type);
 }
 
+Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding) {
+  if (!is_narrow_float(type)) scaled = scaled.apply(Opcode::round);
+  if (zero) scaled = scaled + decoded(zero).cast(scaled.dtype());
+  if (is_narrow_float(type)) return convert(scaled, type, rounding);
+  const auto [low, high] = integer_range(type);
+  return convert(clamp(scaled, low, high), type);
+}
+
+Quantization quantized_by_range(Expr x) {
+  const Expr low = minimum(x.flat().min({0}), 0).scalar();
+  const Expr range = maximum(x.flat().max({0}), 0).scalar() - low;
+  const Expr scale = select(equal(range, 0), 1, range / 255);
+  const Expr zero = quantized(-low / scale, {}, uint8);
+  return {quantized(x / scale, zero, uint8), scale, zero};
+}
+
 }  // namespace tinforge::importer

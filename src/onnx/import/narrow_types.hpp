@@ -21,6 +21,17 @@ struct Rounding {
 /// A cast between any two types.
 Expr convert(Expr x, DataType type, Rounding rounding = {});
 
+/// Rounds, shifts and saturates. `scaled` is in units of the scale, and `zero` may be empty.
+Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding = {});
+
+struct Quantization {
+  Expr values;
+  Expr scale;
+  Expr zero;
+};
+/// To uint8, over the range that the tensor and 0 span.
+Quantization quantized_by_range(Expr x);
+
 bool is_narrow_float(DataType type);
 /// The lowest and highest value of an integer type of 32 bits or fewer.
 std::pair<std::int64_t, std::int64_t> integer_range(DataType type);

@@ -48,15 +48,30 @@ Items in_float32(Call& call) {
 // One for each file in ops/.
 Operators activation_operators();
 Operators arithmetic_operators();
+Operators attention_operators();
 Operators cast_operators();
+Operators branch_operators();
 Operators convolution_operators();
+Operators detection_operators();
+Operators einsum_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators loop_operators();
 Operators matrix_operators();
+Operators microsoft_operators();
+Operators microsoft_attention_operators();
 Operators normalization_operators();
 Operators pooling_operators();
+Operators quantized_operators();
+Operators random_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
+Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
 Operators slicing_operators();
 
 }  // namespace tinforge::importer

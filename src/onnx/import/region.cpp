@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
@@ -28,6 +29,34 @@ SymbolSet symbols_of(const Shape& sizes) {
 bool shares_any(const auto& names, const SymbolSet& symbols) {
   return std::ranges::any_of(names,
                              [&](const std::string& name) { return symbols.contains(name); });
+}
+
+// For each symbol that a host step binds, the step's position.
+std::map<std::string, int> binders_in(const Graph& graph, const Region& region) {
+  std::map<std::string, int> binders;
+  for (const auto& node : graph.nodes) {
+    if (const auto* read = std::get_if<op::ReadSizes>(&node->op)) {
+      for (const std::string& symbol : read->symbols) binders.emplace(symbol, node->id);
+    }
+    if (!is_any<op::If, op::Loop, op::Input>(node->op)) continue;
+    for (const TensorType& type : node->outputs) {
+      for (const Dim& size : type.shape) {
+        if (size.as_symbol() && region.defines(size)) binders.emplace(to_string(size), node->id);
+      }
+    }
+  }
+  return binders;
+}
+
+// The sizes in an op's attributes that its values depend on.
+Shape sizes_used_by(const Node& node) {
+  if (const auto* sizes = std::get_if<op::SizeValues>(&node.op)) return sizes->values;
+  if (node.outputs.empty() || is_any<op::Input, op::If>(node.op)) return {};
+  Shape sizes = node.outputs[0].shape;
+  if (const auto* slice = std::get_if<op::Slice>(&node.op)) {
+    sizes.insert(sizes.end(), slice->starts.begin(), slice->starts.end());
+  }
+  return sizes;
 }
 
 // The tensors that a vector was concatenated from. A cast of the whole becomes a cast of each.
@@ -96,30 +125,32 @@ Expr Region::positions(const Dim& count, int axis, int rank) {
 }
 
 bool Region::trace(Values values, SymbolSet symbols, Blocked& found) {
+  const std::map<std::string, int> binders = binders_in(graph(), *this);
   std::vector<bool> is_needed(graph().nodes.size());
+  const auto need_binders = [&](const SymbolSet& names) {
+    for (const std::string& name : names) {
+      if (binders.contains(name)) is_needed[binders.at(name)] = true;
+      symbols.insert(name);
+    }
+  };
+  need_binders(SymbolSet(symbols));
   for (const Value& value : values) is_needed[value.node().id] = true;
   Values outer;
-  for (std::size_t id = is_needed.size(); id-- > 0;) {
-    const Node& node = *graph().nodes[id];
-    const auto* read = std::get_if<op::ReadSizes>(&node.op);
-    if (read != nullptr ? !shares_any(read->symbols, symbols) : !is_needed[id]) continue;
-    if (read == nullptr && is_host_step(node.op)) return false;
-    for (const Value& source : node.inputs) is_needed[source.node().id] = true;
-    if (const auto* source = std::get_if<op::Input>(&node.op)) {
-      if (parent_ != nullptr ? !outer_by_input_.contains(&node) : !is_setting(source->type)) {
-        return false;
-      }
-      if (parent_ != nullptr) outer.push_back(outer_by_input_.at(&node));
-      if (parent_ == nullptr) found.values.insert(source->name);
-    } else if (const auto* sizes = std::get_if<op::SizeValues>(&node.op)) {
-      symbols.merge(symbols_of(sizes->values));
-    } else if (const auto* range = std::get_if<op::Iota>(&node.op)) {
-      range->size.collect_symbols(symbols);
-    } else if (const auto* slice = std::get_if<op::Slice>(&node.op)) {
-      symbols.merge(symbols_of(slice->starts));
-      symbols.merge(symbols_of(slice->shape));
-    } else if (const auto* spread = std::get_if<op::Broadcast>(&node.op)) {
-      symbols.merge(symbols_of(spread->shape));
+  for (const auto& node : std::views::reverse(graph().nodes)) {
+    if (!is_needed[node->id]) continue;
+    if (is_any<op::Loop, op::Entropy>(node->op)) return false;
+    need_binders(symbols_of(sizes_used_by(*node)));
+    // With its condition known, a branch is inlined, and the next import sees what is in it.
+    const std::size_t inputs = is_any<op::If>(node->op) ? 1 : node->inputs.size();
+    for (std::size_t i = 0; i < inputs; ++i) is_needed[node->inputs[i].node().id] = true;
+    const auto* source = std::get_if<op::Input>(&node->op);
+    if (source == nullptr) continue;
+    if (parent_ == nullptr && is_setting(source->type)) {
+      found.values.insert(source->name);
+    } else if (outer_by_input_.contains(node.get())) {
+      outer.push_back(outer_by_input_.at(node.get()));
+    } else {
+      return false;
     }
   }
   if (parent_ != nullptr) return parent_->trace(outer, symbols, found);
@@ -130,10 +161,13 @@ bool Region::trace(Values values, SymbolSet symbols, Blocked& found) {
 }
 
 void Region::demand(const Values& values, const Shape& sizes, std::string_view what) {
+  demand_if_possible(values, sizes, what);
+  fail<UnsupportedError>("{} cannot depend on data that is computed at run time", what);
+}
+
+void Region::demand_if_possible(const Values& values, const Shape& sizes, std::string_view what) {
   Blocked found;
-  if (!trace(values, symbols_of(sizes), found)) {
-    fail<UnsupportedError>("{} cannot depend on data that is computed at run time", what);
-  }
+  if (!trace(values, symbols_of(sizes), found)) return;
   const bool needs_values = !found.values.empty();
   found.needs.push_back(
       fmt::format("only the {} of '{}' can tell {}", needs_values ? "value" : "shape",

@@ -50,6 +50,8 @@ class Region : public Builder {
   /// Throws Blocked with the model's inputs that would make the values and sizes constant, or
   /// UnsupportedError if none would. `what` is the subject of a sentence.
   [[noreturn]] void demand(const Values& values, const Shape& sizes, std::string_view what);
+  /// The same, but returns where no inputs would help.
+  void demand_if_possible(const Values& values, const Shape& sizes, std::string_view what);
 
  private:
   /// Finds the inputs of the model behind these values and symbols. False if anything else is.

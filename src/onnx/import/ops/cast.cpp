@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "onnx/import/narrow_types.hpp"
 #include "onnx/import/operators.hpp"
 
@@ -23,7 +21,7 @@ Items bit_cast(Call& n) {
 // A scale or zero point, made to broadcast against `x`: per tensor, per axis or per block.
 Expr spread(const Call& n, Expr parameter, Expr x) {
   const std::int64_t block = n.integer("block_size", 0) == 0 ? 0 : n.positive("block_size");
-  if (parameter.count() == 1) return parameter.scalar();
+  if (parameter.count() == 1 || n[1].count() == 1) return parameter.scalar();
   const int axis = n.axis(1, x.rank());
   if (block == 0) return parameter.of_rank(1).along(axis, x.rank());
   Shape blocks = x.shape();
@@ -31,16 +29,6 @@ Expr spread(const Call& n, Expr parameter, Expr x) {
   const Expr single = parameter.of_shape(blocks).unsqueeze(axis + 1);
   blocks.insert(blocks.begin() + axis + 1, block);
   return single.broadcast_to(blocks).merge_axes(axis, 2).slice(axis, 0, x.dim(axis));
-}
-
-// `scaled` is in units of the scale, and `zero` may be empty.
-Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding = {}) {
-  if (!is_narrow_float(type)) scaled = scaled.apply(Opcode::round);
-  // Adding a zero would lose the sign of -0.
-  if (zero) scaled = scaled - (0 - decoded(zero).cast(scaled.dtype()));
-  if (is_narrow_float(type)) return convert(scaled, type, rounding);
-  const auto [low, high] = integer_range(type);
-  return convert(clamp(scaled, low, high), type);
 }
 
 Items quantize_linear(Call& n) {
@@ -63,12 +51,8 @@ Items dequantize_linear(Call& n) {
 }
 
 Items dynamic_quantize_linear(Call& n) {
-  const Expr all = n[0].flat();
-  const Expr low = minimum(all.min({0}), 0).scalar();
-  const Expr range = maximum(all.max({0}), 0).scalar() - low;
-  const Expr scale = select(equal(range, 0), 1, range / 255);
-  const Expr zero = quantized(-low / scale, {}, DataType::uint8);
-  return {quantized(n[0] / scale, zero, DataType::uint8), scale, zero};
+  const Quantization result = quantized_by_range(n[0]);
+  return {result.values, result.scale, result.zero};
 }
 
 }  // namespace
@@ -81,6 +65,8 @@ Operators cast_operators() {
       {"DequantizeLinear", 3, dequantize_linear, "axis block_size output_dtype"},
       {"DynamicQuantizeLinear", 1, dynamic_quantize_linear},
       {"QuantizeLinear", 3, quantize_linear, "axis block_size output_dtype precision saturate"},
+      {"com.microsoft.DequantizeLinear", 3, dequantize_linear, "axis"},
+      {"com.microsoft.QuantizeLinear", 3, quantize_linear, "axis"},
   };
 }
 

@@ -1,10 +1,11 @@
 #include "onnx/import/formulas.hpp"
+#include "onnx/import/loops.hpp"
 #include "onnx/import/operators.hpp"
 
 namespace tinforge::importer {
 namespace {
 
-Items product(Call& n) { return {general_matmul(n[0], n[1])}; }
+Items matrix_product(Call& n) { return {general_matmul(n[0], n[1])}; }
 
 Expr scaled(Expr x, double factor) {
   if (factor == 1) return x;
@@ -21,12 +22,48 @@ Items gemm(Call& n) {
   return {n.has(2) && beta != 0 ? (result + scaled(n[2], beta)).of_rank(2) : result};
 }
 
+// Gaussian elimination with partial pivoting.
+Items determinant(Call& n) {
+  Region& region = n.region();
+  const Expr x = n[0].of_rank_at_least(2);
+  const Dim size = x.dim(-1);
+  const Shape batch(x.shape().begin(), x.shape().end() - 2);
+  const Expr rows = region.positions(size, 1, 3);
+  const auto eliminate = [&](Expr step, const Exprs& state) {
+    Expr matrix = state[0];
+    const Expr candidates = select(rows >= step, abs(matrix.take(2, step).unsqueeze(2)), -1);
+    const Expr chosen = extreme_position(candidates, ReduceKind::max, 1);
+    const Expr pivot_row = select(equal(rows, chosen), matrix, 0).sum({1});
+    const Expr pivot = pivot_row.take(2, step).unsqueeze(2);
+    matrix = select(equal(rows, chosen), matrix.take(1, step).unsqueeze(1), matrix);
+    const Expr factors = select(equal(pivot, 0), 0, matrix.take(2, step).unsqueeze(2) / pivot);
+    return Trip{{select(rows > step, matrix - factors * pivot_row, 0),
+                 state[1] * select(equal(chosen, step), pivot, -pivot)}};
+  };
+  const Expr matrices = x.reshape({product(batch), x.dim(-2), size});
+  const Expr ones = region.number(x.dtype(), 1).broadcast_to({matrices.dim(0), 1, 1});
+  const Exprs initial{matrices.of_shape({matrices.dim(0), size, size}), ones};
+  return {repeat(region, size, initial, eliminate)[1].reshape(batch)};
+}
+
+Items fused_product(Call& n) {
+  const auto operand = [&](int input, std::string_view batch_flag, std::string_view flag) {
+    const Expr x = n.flag(batch_flag) ? n[input].move_axis(0, -2) : n[input];
+    return n.flag(flag) && x.rank() > 1 ? x.move_axis(-1, -2) : x;
+  };
+  const Expr left = operand(0, "transBatchA", "transA");
+  return {scaled(general_matmul(left, operand(1, "transBatchB", "transB")), n.real("alpha", 1))};
+}
+
 }  // namespace
 
 Operators matrix_operators() {
   return {
+      {"Det", 1, in_float32<determinant>},
       {"Gemm", 3, gemm, "alpha beta broadcast transA transB"},
-      {"MatMul", 2, product},
+      {"MatMul", 2, matrix_product},
+      {"com.microsoft.FusedMatMul", 2, fused_product,
+       "alpha transA transB transBatchA transBatchB"},
   };
 }
 

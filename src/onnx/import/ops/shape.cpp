@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/broadcast_size.hpp"
 #include "onnx/import/operators.hpp"
 
 namespace tinforge::importer {
@@ -104,10 +105,12 @@ Items expand(Call& n) {
   const Expr x = n[0].with_rank(std::max(n[0].rank(), static_cast<int>(sizes.size())));
   sizes.insert(sizes.begin(), x.rank() - sizes.size(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!is_from_device(sizes[axis]) || x.dim(axis) == 1) continue;
     // A size from the device is 1 too often to assume that it is not.
-    if (is_from_device(sizes[axis]) && x.dim(axis) != 1) {
-      sizes[axis] = choose(is_equal(sizes[axis], 1), x.dim(axis), sizes[axis]);
-    }
+    const Dim result =
+        x.dim(axis).is_constant() ? x.dim(axis) : broadcast_size(x.dim(axis), sizes[axis]);
+    n.region().require(sizes[axis], Relation::broadcasts_to, result, "sizes must broadcast");
+    sizes[axis] = result;
   }
   return {x.broadcast_to(n.region().broadcast_shapes(x.shape(), sizes))};
 }

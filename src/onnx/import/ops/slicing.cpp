@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "onnx/import/formulas.hpp"
 #include "onnx/import/operators.hpp"
 
 namespace tinforge::importer {
@@ -26,7 +27,10 @@ Expr slice_axis(Expr x, int axis, const Dim& start, const Dim& end, std::int64_t
   const Dim last = step > 0 ? extent : extent - 1;
   const Dim from = slice_bound(start, extent, 0, last);
   const Dim to = slice_bound(end, extent, step > 0 ? 0 : -1, last);
-  const Dim span = step > 0 ? to - from : from - to;
+  Dim span = step > 0 ? to - from : from - to;
+  // Forms that name the extent once, so that a chain of slices keeps its sizes short.
+  if (step > 0 && from != last && start.lower_bound() >= 0) span = to - start;
+  if (step > 0 && from != 0 && start.upper_bound() < 0 && to == extent) span = min(extent, -start);
   const Dim size = ceil_div(span == extent ? span : max(span, 0), std::abs(step));
   return x.region().wrap(x.region().slice(x, axis, from, size, step));
 }
@@ -77,14 +81,8 @@ Items split(Call& n) {
     }
   }
   if (std::ssize(sizes) != count) fail<ModelError>("its sizes do not match its {} outputs", count);
-  Items parts;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    parts.emplace_back(x.slice(axis, start, size));
-    start = start + size;
-  }
-  n.region().require(start, Relation::equal, extent, "the parts must add up to the axis");
-  return parts;
+  const Exprs parts = split_by(x, axis, sizes);
+  return {parts.begin(), parts.end()};
 }
 
 Expr pad_from_itself(Expr x, int axis, const Dim& before, const Dim& after, std::string_view mode) {
