@@ -1,0 +1,89 @@
+"""Runs the tinforge command on what write_exports.py wrote. It needs only NumPy."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+LARGEST_ERROR = 1e-4
+TOKENS = 32
+
+
+def greedy_tokens(run, prompt, output_names):
+    """Decodes from the prompt's first sequence, and feeds each step's cache to the next."""
+    feed = {name: value[:1] for name, value in prompt.items()}
+    tokens = []
+    for _ in range(TOKENS):
+        outputs = run(feed)
+        logits, *cache = (outputs[name] for name in output_names)
+        tokens.append(logits[0, -1].argmax())
+        mask = np.ones((1, feed["mask"].shape[1] + 1), np.int64)
+        feed = dict(zip(feed, [np.array([tokens[-1:]]), mask, *cache], strict=True))
+    return np.array(tokens)
+
+
+def relative_error(found, expected):
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return np.inf
+    if expected.dtype.kind != "f":
+        return 0 if np.array_equal(found, expected) else np.inf
+    return np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+def check(folder, command, scratch):
+    """Returns whether the model passes, and a description."""
+
+    def run(feed):
+        np.savez(scratch / "in.npz", **feed)
+        files = ["--load-inputs", scratch / "in.npz", "--save-outputs", scratch / "out.npz"]
+        subprocess.run(
+            [*command, folder / "model.onnx", *files], check=True, capture_output=True, text=True
+        )
+        return dict(np.load(scratch / "out.npz"))
+
+    errors = []
+    for size in range(3):
+        feed, expected = (
+            dict(np.load(folder / f"{kind}{size}.npz")) for kind in ("inputs", "outputs")
+        )
+        found = run(feed)
+        errors.append(np.max([relative_error(found[name], expected[name]) for name in expected]))
+    passes = all(error <= LARGEST_ERROR for error in errors)
+    text = "relative L2 errors " + " ".join(f"{error:.1e}" for error in errors)
+    if (folder / "tokens.npy").exists():
+        equal = np.sum(greedy_tokens(run, feed, list(expected)) == np.load(folder / "tokens.npy"))
+        passes, text = (
+            passes and equal == TOKENS,
+            f"{text}; {equal} of {TOKENS} greedy tokens equal",
+        )
+    return passes, text
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--tinforge", default="tinforge", help="the command's path")
+    arguments = parser.parse_intermixed_args()
+    names = arguments.names or sorted(
+        path.parent.name for path in arguments.folder.glob("*/outputs2.npz")
+    )
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [arguments.tinforge, "run", "--device", arguments.device, "--cache-dir", scratch]
+        for name in names:
+            try:
+                passes, text = check(arguments.folder / name, command, Path(scratch))
+            except subprocess.CalledProcessError as error:
+                passes, text = False, f"exit {error.returncode}: {error.stderr.strip()}"
+            print(f"{'ok  ' if passes else 'FAIL'} {name}: {text}", flush=True)
+            failures += not passes
+    sys.exit(1 if failures or not names else 0)
+
+
+if __name__ == "__main__":
+    main()

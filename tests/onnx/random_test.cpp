@@ -1,0 +1,84 @@
+// Each bound is six standard errors or more, so a right generator all but never fails.
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/model_test.hpp"
+
+namespace tinforge::test {
+namespace {
+
+constexpr int kCount = 40000;
+
+double mean_of(const Tensor& draws, const auto& function) {
+  double sum = 0;
+  for (const double x : numbers(draws)) sum += function(x);
+  return sum / static_cast<double>(draws.size());
+}
+
+double share_below(const Tensor& draws, double limit) {
+  return mean_of(draws, [&](double x) { return x < limit; });
+}
+
+using RandomOps = ModelTest;
+
+TEST_P(RandomOps, UniformFillsItsRangeEvenly) {
+  const Tensor y = first_output(
+      "g () => (y) { y = RandomUniform<low = 2.0, high = 6.0, shape = [200, 200]>() }", {});
+  EXPECT_EQ(share_below(y, 2), 0);
+  EXPECT_EQ(share_below(y, 6.000001), 1);
+  for (const double limit : {3, 4, 5}) EXPECT_NEAR(share_below(y, limit), (limit - 2) / 4, 0.016);
+}
+
+TEST_P(RandomOps, HalfPrecisionUniformStaysBelowOne) {
+  const Tensor y = first_output("g (float16[n] x) => (y) { y = RandomUniformLike(x) }",
+                                {Tensor(DataType::float16, {kCount})});
+  EXPECT_EQ(y.type(), DataType::float16);
+  EXPECT_EQ(share_below(y, 1), 1);
+}
+
+TEST_P(RandomOps, NormalHasItsQuantilesAndNodesAreIndependent) {
+  const auto y = runner(R"(g (float[n] x) => (a, product) {
+      a = RandomNormalLike<mean = 5.0, scale = 2.0>(x)
+      b = RandomNormalLike(x)  c = RandomNormalLike(x)  product = Mul(b, c) })")
+                     .run({Tensor(DataType::float32, {kCount})});
+  for (const double z : {-2, -1, 0, 1, 2}) {
+    EXPECT_NEAR(share_below(y[0], 5 + 2 * z), std::erfc(-z / std::sqrt(2)) / 2, 0.016);
+  }
+  EXPECT_NEAR(mean_of(y[1], std::identity()), 0, 0.032);
+}
+
+TEST_P(RandomOps, OnlyASeedRepeatsADraw) {
+  OnnxRunner model = runner(
+      "g () => (a, b) { a = RandomNormal<shape = [8]>()  b = RandomNormal<shape = [8], seed = "
+      "1.0>() }");
+  const auto first = model.run({});
+  const auto second = model.run({});
+  EXPECT_NE(numbers(first[0]), numbers(second[0]));
+  EXPECT_EQ(numbers(first[1]), numbers(second[1]));
+}
+
+TEST_P(RandomOps, BernoulliAndDropoutFollowTheirChances) {
+  const auto y =
+      runner(R"(g (float[n] p) => (coin, kept, mask) <float ratio = {0.75}, bool yes = {1}> {
+      coin = Bernoulli(p)  kept, mask = Dropout(p, ratio, yes) })")
+          .run({floats({kCount}, std::vector<double>(kCount, 0.125))});
+  EXPECT_NEAR(mean_of(y[0], std::identity()), 0.125, 0.011);
+  EXPECT_NEAR(mean_of(y[2], std::identity()), 0.25, 0.014);
+  std::vector<double> expected = numbers(y[2]);
+  for (double& value : expected) value *= 0.5;
+  EXPECT_EQ(numbers(y[1]), expected);
+}
+
+TEST_P(RandomOps, MultinomialFollowsItsLogits) {
+  const Tensor y =
+      first_output("g (float[1, 4] x) => (y) { y = Multinomial<sample_size = 40000>(x) }",
+                   {floats({1, 4}, {std::log(1), std::log(0), std::log(3), std::log(6)})});
+  EXPECT_NEAR(share_below(y, 1), 0.1, 0.01);
+  EXPECT_EQ(share_below(y, 2), share_below(y, 1));
+  EXPECT_NEAR(share_below(y, 3), 0.4, 0.016);
+}
+
+TINFORGE_TEST_ON_ALL_DEVICES(RandomOps);
+
+}  // namespace
+}  // namespace tinforge::test
