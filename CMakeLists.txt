@@ -50,6 +50,8 @@ target_link_libraries(tinforge_cli PRIVATE
 list(FILTER cli_sources EXCLUDE REGEX "/(cache|terminal).cpp$")
 set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
+include(cmake/cuda.cmake)
+
 if(TINFORGE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

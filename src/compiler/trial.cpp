@@ -1,6 +1,7 @@
 #include "compiler/trial.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -19,13 +20,14 @@ constexpr double kLongestColdLaunch = 2e-3;
 constexpr std::int64_t kFewestColdBytes = 16 << 10;
 constexpr std::size_t kMostFillerBytes = 128 << 20;
 
-// Integers are 1: a safe divisor, and a mask tile that says nothing of its mask.
+// Integers are 0, 1 and 2. As mask tiles, they are about as often mixed as a causal mask's are.
 Tensor pattern(DataType type, int seed) {
-  if (!is_float(type) && type != DataType::boolean) {
-    const DataType stored = is_opaque(type) ? DataType::uint8 : type;
-    return integer_tensor(stored, {kPatternLength}, Ints(kPatternLength, 1));
-  }
   std::minstd_rand random(seed + 1);
+  if (!is_float(type) && type != DataType::boolean) {
+    Ints values(kPatternLength);
+    for (std::int64_t& value : values) value = std::array{0, 0, 0, 1, 2, 2, 2}[random() % 7];
+    return integer_tensor(is_opaque(type) ? DataType::uint8 : type, {kPatternLength}, values);
+  }
   std::uniform_real_distribution<double> spread(-0.5, 0.5);
   std::vector<double> values(kPatternLength);
   for (double& value : values) value = is_float(type) ? spread(random) : spread(random) > 0;

@@ -111,6 +111,15 @@ int merge_axes(Program& program, int kept_apart) {
   return inner;
 }
 
+Program identity_epilogue(const TensorType& anchor_type) {
+  const Shape& shape = anchor_type.shape;
+  Program program{.extents = {product({shape.begin(), shape.end() - 1}), shape.back()},
+                  .steps = {{.kind = anchor, .type = compute_type(anchor_type.dtype)}},
+                  .store = {0, {shape.back(), 1}}};
+  merge_axes(program, 1);
+  return program;
+}
+
 std::string to_string(const Program& program) {
   std::string text = fmt::format("  for {}", to_string(program.extents));
   if (program.row_axes > 0) text += fmt::format(", rows of {} axes", program.row_axes);

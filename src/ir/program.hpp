@@ -82,6 +82,9 @@ void permute_axes(Program& program, const Axes& order);
 /// many are left there.
 int merge_axes(Program& program, int kept_apart);
 
+/// The epilogue that only stores the anchor's result, as its output's type.
+Program identity_epilogue(const TensorType& anchor_type);
+
 std::string to_string(const Program& program);
 
 }  // namespace tinforge

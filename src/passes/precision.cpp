@@ -5,7 +5,6 @@
 
 #include "base/convert.hpp"
 #include "base/mapped_file.hpp"
-#include "passes/fusion/fusion.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/storage.hpp"
 #include "passes/value_ranges.hpp"

@@ -140,8 +140,14 @@ BenchResult bench(const std::shared_ptr<EngineCore>& engine, const TensorMap& in
   });
 
   BenchResult result;
-  result.wall_seconds = repeat(options.iterations, kFewestRuns, options.seconds,
-                               [&] { result.seconds.push_back(executor.queue().time(enqueue)); });
+  // On a GPU each timed run is queued behind an untimed one, as in a stream of requests, so that
+  // the device does not wait for the host between the first event and the run.
+  const bool queues_ahead = !executor.plan().backend->info().uses_host_memory;
+  result.wall_seconds = repeat(options.iterations, kFewestRuns, options.seconds, [&] {
+    if (queues_ahead) enqueue();
+    result.seconds.push_back(executor.queue().time(enqueue));
+  });
+  if (queues_ahead) result.wall_seconds /= 2;
   executor.finish();
   std::ranges::sort(result.seconds);
   if (options.profiles_layers) {

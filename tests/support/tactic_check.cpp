@@ -16,7 +16,12 @@ namespace {
 // As a float of any width it is NaN, so a stray read shows as well as a stray write.
 constexpr std::uint8_t kPoison = 0xFF;
 constexpr std::size_t kGuardBytes = 1024;
-constexpr int kHighestLevel = 5;
+
+// The highest level lists the most tactics; a lower one is quicker.
+int level_to_test() {
+  const char* level = std::getenv("TINFORGE_TEST_LEVEL");
+  return level == nullptr ? 5 : std::stoi(level);
+}
 
 class GuardedMemory {
  public:
@@ -126,7 +131,7 @@ class TacticCheck {
   };
 
   void make_tactics() {
-    const TacticContext context{case_.sizes[0], false, kHighestLevel, shared_memo()};
+    const TacticContext context{case_.sizes[0], false, level_to_test(), shared_memo()};
     for (const Layer& layer : graph_.layers) {
       for (const TacticConfig& config : backend_.candidates(layer, context)) {
         candidates_.push_back({&layer, config});

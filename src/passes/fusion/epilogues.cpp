@@ -94,13 +94,4 @@ void attach_epilogues(LayerGraph& graph) {
   graph.layers = std::move(kept);
 }
 
-Program identity_epilogue(const TensorType& anchor_type) {
-  const Shape& shape = anchor_type.shape;
-  Program program{.extents = {product({shape.begin(), shape.end() - 1}), shape.back()},
-                  .steps = {{.kind = Kind::anchor, .type = compute_type(anchor_type.dtype)}},
-                  .store = {0, {shape.back(), 1}}};
-  merge_axes(program, 1);
-  return program;
-}
-
 }  // namespace tinforge

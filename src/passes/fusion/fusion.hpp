@@ -11,7 +11,4 @@ LayerGraph fuse(const Graph& graph, const PassOptions& options);
 /// Makes a program the epilogue of the product or convolution whose result only it reads.
 void attach_epilogues(LayerGraph& graph);
 
-/// The epilogue that only stores the anchor's result, as its output's type.
-Program identity_epilogue(const TensorType& anchor_type);
-
 }  // namespace tinforge

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/layer.hpp"
+
+namespace tinforge::cuda {
+
+struct KernelLaunch {
+  std::string name;
+  Dim blocks;  ///< With none, the launch is skipped.
+  std::int64_t threads;
+  std::int64_t shared_bytes = 0;
+  std::int64_t cluster = 1;
+};
+
+/// How the copy engine reads tiles of 64 columns and `rows` rows from the layer's first input: a
+/// matrix, or the patches of a convolution.
+struct TileSource {
+  std::int64_t rows;
+};
+
+/// Generated kernels that run one layer, one after the other. Each takes the same `Args`, then the
+/// tensor map of `tiles` if there is one.
+struct KernelSpec {
+  std::string source;
+  /// What `Args::size` holds.
+  Shape sizes;
+  std::vector<KernelLaunch> launches;
+  Dim scratch_bytes;
+  std::optional<TileSource> tiles;
+  /// Whether it needs a large first-level cache, which takes the place of shared memory.
+  bool wants_cache = false;
+  /// The size of the second input, if it is weights that all get read.
+  std::int64_t weight_bytes = 0;
+  /// As Tactic::derive_weight.
+  std::function<std::optional<Tensor>(int input, const Tensor& buffer)> derive_weight;
+};
+
+}  // namespace tinforge::cuda

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backends/cuda/codegen/source.hpp"
+
+namespace tinforge::cuda {
+
+enum class WgmmaForm : std::uint8_t {
+  shared,             ///< name(sums, u64 left, u64 right, bool adds)
+  left_in_registers,  ///< name(sums, u32 (&left)[4], u64 right, bool adds)
+  right_transposed,   ///< The same, with the right operand's columns contiguous.
+};
+
+/// Prints a function for one 64 x `columns` x 16 product. The instruction names each of its sums,
+/// so no template can stand for it.
+void print_wgmma(Source& source, std::string_view name, DataType type, std::int64_t columns,
+                 WgmmaForm form);
+
+}  // namespace tinforge::cuda

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "backends/cuda/shared_library.hpp"
+#include "backends/cuda/target.hpp"
+
+namespace tinforge::cuda {
+
+struct Driver {
+  SharedLibrary library{"libcuda.so.1", "NVIDIA's driver"};
+  TINFORGE_IMPORT(cuInit);
+  TINFORGE_IMPORT(cuDriverGetVersion);
+  TINFORGE_IMPORT(cuGetErrorString);
+  TINFORGE_IMPORT(cuDeviceGetCount);
+  TINFORGE_IMPORT(cuDeviceGet);
+  TINFORGE_IMPORT(cuDeviceGetName);
+  TINFORGE_IMPORT(cuDeviceGetAttribute);
+  TINFORGE_IMPORT(cuDevicePrimaryCtxRetain);
+  TINFORGE_IMPORT(cuCtxPushCurrent);
+  TINFORGE_IMPORT(cuCtxPopCurrent);
+  TINFORGE_IMPORT(cuMemAlloc);
+  TINFORGE_IMPORT(cuMemFree);
+  TINFORGE_IMPORT(cuMemGetInfo);
+  TINFORGE_IMPORT(cuMemHostAlloc);
+  TINFORGE_IMPORT(cuMemFreeHost);
+  TINFORGE_IMPORT(cuMemcpyAsync);
+  TINFORGE_IMPORT(cuMemsetD8Async);
+  TINFORGE_IMPORT(cuStreamCreate);
+  TINFORGE_IMPORT(cuStreamDestroy);
+  TINFORGE_IMPORT(cuStreamSynchronize);
+  TINFORGE_IMPORT(cuStreamIsCapturing);
+  TINFORGE_IMPORT(cuStreamBeginCapture);
+  TINFORGE_IMPORT(cuStreamEndCapture);
+  TINFORGE_IMPORT(cuThreadExchangeStreamCaptureMode);
+  TINFORGE_IMPORT(cuGraphInstantiateWithFlags);
+  TINFORGE_IMPORT(cuGraphLaunch);
+  TINFORGE_IMPORT(cuGraphDestroy);
+  TINFORGE_IMPORT(cuGraphExecDestroy);
+  TINFORGE_IMPORT(cuEventCreate);
+  TINFORGE_IMPORT(cuEventDestroy);
+  TINFORGE_IMPORT(cuEventRecord);
+  TINFORGE_IMPORT(cuEventSynchronize);
+  TINFORGE_IMPORT(cuEventElapsedTime);
+  TINFORGE_IMPORT(cuModuleLoadData);
+  TINFORGE_IMPORT(cuModuleUnload);
+  TINFORGE_IMPORT(cuModuleGetFunction);
+  TINFORGE_IMPORT(cuFuncSetAttribute);
+  TINFORGE_IMPORT(cuLaunchKernelEx);
+  TINFORGE_IMPORT(cuTensorMapEncodeTiled);
+  TINFORGE_IMPORT(cuTensorMapEncodeIm2col);
+};
+
+/// Throws DeviceError if there is no usable driver.
+const Driver& driver();
+/// Throws DeviceError unless the call succeeded. `doing` completes "the GPU failed while".
+void check(CUresult result, std::string_view doing);
+
+/// A GPU and its primary context, which other libraries in the process share. It lasts as long as
+/// the process does.
+class Device {
+ public:
+  static const Device& open(int ordinal);
+
+  /// Makes the context current, and lets this thread allocate while another stream is captured.
+  class Scope {
+   public:
+    explicit Scope(const Device& device);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
+  int ordinal() const { return ordinal_; }
+  const std::string& name() const { return name_; }
+  const Target& target() const { return target_; }
+  int driver_version() const { return driver_version_; }
+  int attribute(CUdevice_attribute which) const;
+  std::shared_ptr<void> allocate(std::size_t bytes) const;
+
+ private:
+  explicit Device(int ordinal);
+
+  int ordinal_;
+  CUdevice handle_ = 0;
+  CUcontext context_ = nullptr;
+  std::string name_;
+  Target target_{};
+  int driver_version_ = 0;
+};
+
+inline CUdeviceptr device_address(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+}  // namespace tinforge::cuda

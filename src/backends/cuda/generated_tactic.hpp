@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/codegen/kernel_spec.hpp"
+#include "backends/cuda/device.hpp"
+#include "backends/tactic.hpp"
+
+namespace tinforge::cuda {
+
+/// Compiles the kernels, unless `memo` has them, and loads them.
+std::unique_ptr<Tactic> make_generated_tactic(const Device& device, const Layer& layer,
+                                              KernelSpec spec, Memo& memo);
+
+}  // namespace tinforge::cuda

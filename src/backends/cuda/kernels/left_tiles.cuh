@@ -1,0 +1,25 @@
+// The left operand of a product, as tiles that the copy engine fetches.
+#if IS_CONVOLUTION
+using TileOrigin = Pixel;
+
+// The partner of a last, odd tile has no rows; it loads the tensor's last pixel onwards.
+INLINE Pixel tile_origin(const Args& a, int row) {
+  return window_corner(a, u32(smaller<i64>(row, rows(a) - 1)));
+}
+
+INLINE void load_left(const Args& a, u32 target, const TensorMap& map, const Pixel& origin,
+                      int block, u32 barrier) {
+  const int blocks_per_tap = ceil_div<int>(channels(a), 64);
+  const int tap = block / blocks_per_tap;
+  copy_patches(target, map, block % blocks_per_tap * 64, origin.x, origin.y, int(origin.image),
+               tap % kKernelX * kDilationX, tap / kKernelX * kDilationY, barrier);
+}
+#else
+using TileOrigin = int;
+
+INLINE int tile_origin(const Args&, int row) { return row; }
+INLINE void load_left(const Args& a, u32 target, const TensorMap& map, int row, int block,
+                      u32 barrier) {
+  copy_tile(target, map, block * 64, row, barrier);
+}
+#endif

@@ -1,0 +1,191 @@
+// Types, memory access and launch order, for every generated kernel. NVRTC sees no other header.
+#define INLINE __device__ __forceinline__
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
+
+using i8 = signed char;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+struct Half {
+  u16 bits;
+};
+struct Brain {
+  u16 bits;
+};
+struct Boolean {
+  u8 bits;
+};
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+template <class T>
+constexpr bool is_float = is_same<T, float> || is_same<T, double>;
+template <class T>
+constexpr bool is_half = is_same<T, Half> || is_same<T, Brain>;
+
+template <class T>
+INLINE constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+INLINE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+template <class T>
+INLINE T from_bits(u64 bits) {
+  if constexpr (is_same<T, float>)
+    return __uint_as_float(u32(bits));
+  else if constexpr (is_same<T, double>)
+    return __longlong_as_double(i64(bits));
+  else if constexpr (is_half<T> || is_same<T, Boolean>)
+    return {decltype(T::bits)(bits)};
+  else
+    return T(bits);
+}
+
+template <class T>
+INLINE u64 to_bits(T x) {
+  if constexpr (is_same<T, float>)
+    return __float_as_uint(x);
+  else if constexpr (is_same<T, double>)
+    return __double_as_longlong(x);
+  else if constexpr (is_half<T> || is_same<T, Boolean>)
+    return x.bits;
+  else
+    return u64(x) & (~0ULL >> (64 - 8 * sizeof(T)));
+}
+
+// From memory's type to the registers', and back.
+template <class T>
+INLINE T widen(T x) {
+  return x;
+}
+INLINE bool widen(Boolean x) { return x.bits != 0; }
+INLINE float widen(Brain x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE float widen(Half x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+template <class T>
+INLINE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (is_same<T, Half>)
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+template <class T, class Wide>
+INLINE T narrow(Wide x) {
+  if constexpr (is_same<T, Wide>)
+    return x;
+  else if constexpr (is_half<T>)
+    return {u16(pack_pair<T>(float(x), 0.f))};
+  else if constexpr (is_same<T, Boolean>)
+    return {u8(x != 0)};
+  else
+    return T(x);
+}
+
+// N elements that move as one access, or as several of 16 bytes.
+template <class T, int N>
+struct Packet {
+  static constexpr int kBytes = sizeof(T) * N;
+  u32 word[(kBytes + 3) / 4];
+
+  INLINE auto operator[](int i) const {
+    if constexpr (sizeof(T) == 8) {
+      return from_bits<T>(word[2 * i] | u64(word[2 * i + 1]) << 32);
+    } else if constexpr (is_same<T, Half>) {
+      Half low, high;
+      asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(word[i / 2]));
+      return widen(i % 2 ? high : low);
+    } else {
+      return widen(from_bits<T>(word[i * sizeof(T) / 4] >> (i * sizeof(T) % 4 * 8)));
+    }
+  }
+};
+
+// Only what no kernel writes may take the read-only path, as launches overlap.
+template <int N, bool IsConstant = false, class T>
+INLINE Packet<T, N> load(const T* address) {
+  const auto read = [](const auto* pointer) { return IsConstant ? __ldg(pointer) : *pointer; };
+  Packet<T, N> packet;
+  if constexpr (packet.kBytes >= 16) {
+    EACH(i, packet.kBytes / 16) {
+      const uint4 four = read(reinterpret_cast<const uint4*>(address) + i);
+      packet.word[4 * i] = four.x, packet.word[4 * i + 1] = four.y;
+      packet.word[4 * i + 2] = four.z, packet.word[4 * i + 3] = four.w;
+    }
+  } else if constexpr (packet.kBytes == 8) {
+    const uint2 two = read(reinterpret_cast<const uint2*>(address));
+    packet.word[0] = two.x, packet.word[1] = two.y;
+  } else if constexpr (packet.kBytes == 4) {
+    packet.word[0] = read(reinterpret_cast<const u32*>(address));
+  } else if constexpr (packet.kBytes == 2) {
+    packet.word[0] = read(reinterpret_cast<const u16*>(address));
+  } else {
+    packet.word[0] = read(reinterpret_cast<const u8*>(address));
+  }
+  return packet;
+}
+
+template <int N, bool IsConstant = false, class T>
+INLINE Packet<T, N> load_if(bool exists, const T* address) {
+  Packet<T, N> packet{};
+  if (exists) packet = load<N, IsConstant>(address);
+  return packet;
+}
+
+template <class T, class Wide, int N>
+INLINE void store(T* address, const Wide (&values)[N]) {
+  constexpr int kBytes = sizeof(T) * N;
+  u32 word[(kBytes + 3) / 4] = {};
+  if constexpr (is_half<T> && is_same<Wide, float> && N > 1) {
+    EACH(i, N / 2) word[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+  } else {
+    EACH(i, N) {
+      const u64 bits = to_bits(narrow<T>(values[i]));
+      word[i * sizeof(T) / 4] |= u32(bits) << (i * sizeof(T) % 4 * 8);
+      if constexpr (sizeof(T) == 8) word[2 * i + 1] = u32(bits >> 32);
+    }
+  }
+  if constexpr (kBytes >= 16) {
+    EACH(i, kBytes / 16) {
+      reinterpret_cast<uint4*>(address)[i] = {word[4 * i], word[4 * i + 1], word[4 * i + 2],
+                                              word[4 * i + 3]};
+    }
+  } else if constexpr (kBytes == 8) {
+    *reinterpret_cast<uint2*>(address) = {word[0], word[1]};
+  } else if constexpr (kBytes == 4) {
+    *reinterpret_cast<u32*>(address) = word[0];
+  } else if constexpr (kBytes == 2) {
+    *reinterpret_cast<u16*>(address) = u16(word[0]);
+  } else {
+    *reinterpret_cast<u8*>(address) = u8(word[0]);
+  }
+}
+
+// A kernel may start while the one before it still runs. Until this call it touches only
+// constants; the next kernel may then start in its turn.
+template <class Args>
+INLINE void wait_for_inputs(const Args& a) {
+#if __CUDA_ARCH__ >= 900
+  // Meanwhile the first blocks bring the weights of the next kernel into the cache.
+  if (threadIdx.x == 0 && blockIdx.x < a.prefetching_blocks) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(a.upcoming +
+                                                                    blockIdx.x * a.prefetch_bytes),
+                 "r"(u32(a.prefetch_bytes)));
+  }
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}

@@ -1,0 +1,35 @@
+// Scatter as a copy, then the updates. Without a combiner, scratch memory elects each row's last.
+INLINE i64 item() { return i64(blockIdx.x) * 256 + threadIdx.x; }
+
+KERNEL(256, 1) copy(const __grid_constant__ Args a) {
+  wait_for_inputs(a);
+  if (item() < rows(a) * width(a)) a.out[item()] = a.in0[item()];
+  if (!COMBINES && item() < rows(a)) reinterpret_cast<u64*>(a.scratch)[item()] = 0;
+}
+
+KERNEL(256, 1) elect(const __grid_constant__ Args a) {
+  wait_for_inputs(a);
+  if (item() < updates(a))
+    atomicMax(reinterpret_cast<u64*>(a.scratch) + a.in1[item()], u64(item()));
+}
+
+KERNEL(256, 1) update(const __grid_constant__ Args a) {
+  wait_for_inputs(a);
+  if (item() >= updates(a) * width(a)) return;
+  const i64 index = item() / width(a), row = a.in1[index];
+  Element* target = a.out + row * width(a) + item() % width(a);
+#if COMBINES
+  // A narrow element is swapped as part of its word, whose other bytes keep their values.
+  const int shift = u64(target) % sizeof(Word) * 8;
+  Word* word = reinterpret_cast<Word*>(u64(target) - shift / 8);
+  const Word bits = Word(~0ULL >> (64 - 8 * sizeof(Element))) << shift;
+  for (Word seen = *word, expected = ~seen; seen != expected;) {
+    expected = seen;
+    const Element combined =
+        narrow<Element>(combine(widen(from_bits<Element>(seen >> shift)), widen(a.in2[item()])));
+    seen = atomicCAS(word, expected, (expected & ~bits) | Word(to_bits(combined)) << shift);
+  }
+#else
+  if (reinterpret_cast<u64*>(a.scratch)[row] == index) *target = a.in2[item()];
+#endif
+}

@@ -1,0 +1,75 @@
+// A depthwise convolution or a pool. A thread computes kEpilogueWidth channels of kTileY x kTileX
+// outputs, and reads each input pixel under them once.
+constexpr int kWidth = kEpilogueWidth;
+constexpr int kTaps = kKernelZ * kKernelY * kKernelX;
+constexpr int kSpanX = (kTileX - 1) * kStrideX + (kKernelX - 1) * kDilationX + 1;
+constexpr int kSpanY = (kTileY - 1) * kStrideY + (kKernelY - 1) * kDilationY + 1;
+
+// The tap that output `output` of a tile has at input `position`, or -1.
+INLINE constexpr int tap_at(int position, int output, int stride, int dilation, int kernel) {
+  const int offset = position - output * stride;
+  return offset >= 0 && offset % dilation == 0 && offset / dilation < kernel ? offset / dilation
+                                                                             : -1;
+}
+
+KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
+  const Counter tiles_x = ceil_div<i64>(output_x(a), kTileX),
+                tiles_y = ceil_div<i64>(output_y(a), kTileY);
+  const Counter wanted = Counter(blockIdx.x) * kThreads + threadIdx.x;
+  const Counter id = smaller<Counter>(wanted, work_items(a) - 1);
+  const Counter tile = id / Counter(channels(a) / kWidth);
+  const i64 channel = id % Counter(channels(a) / kWidth) * kWidth;
+  const int x = tile % tiles_x * kTileX, y = tile / tiles_x % tiles_y * kTileY;
+  const Counter plane = tile / tiles_x / tiles_y;
+  const i64 image = plane / Counter(output_z(a));
+  const int left = x * kStrideX - int(pad_x(a)), top = y * kStrideY - int(pad_y(a));
+  const int front = int(plane % Counter(output_z(a))) * kStrideZ - int(pad_z(a));
+
+  Sum sums[kTileY][kTileX][kWidth];
+  const auto first = first_value(a, channel);
+  EACH(j, kTileY) EACH(i, kTileX) EACH(v, kWidth) sums[j][i][v] = first[v];
+  const auto read = [&](int z, int row, int column, bool& exists) {
+    exists = is_inside(a, z, row, column);
+    return load_if<kWidth>(exists, a.in0 + pixel_offset(a, image, z, row, column) + channel);
+  };
+
+  if constexpr (kIsUnrolled) {
+    decltype(weights_at(a, 0, 0)) weights[kTaps];
+    EACH(tap, kTaps) weights[tap] = weights_at(a, tap, channel);
+    wait_for_inputs(a);
+    EACH(z, kKernelZ) EACH(row, kSpanY) EACH(column, kSpanX) {
+      bool exists;
+      const auto pixel = read(front + z * kDilationZ, top + row, left + column, exists);
+      EACH(j, kTileY) EACH(i, kTileX) {
+        const int tap_y = tap_at(row, j, kStrideY, kDilationY, kKernelY),
+                  tap_x = tap_at(column, i, kStrideX, kDilationX, kKernelX);
+        if (tap_y < 0 || tap_x < 0) continue;
+        EACH(v, kWidth)
+        absorb(sums[j][i][v], pixel[v], weights[(z * kKernelY + tap_y) * kKernelX + tap_x][v],
+               exists);
+      }
+    }
+  } else {
+    wait_for_inputs(a);
+    for (int z = 0; z < kKernelZ; ++z) {
+      for (int row = 0; row < kKernelY; ++row) {
+#pragma unroll 4
+        for (int column = 0; column < kKernelX; ++column) {
+          bool exists;
+          const auto pixel = read(front + z * kDilationZ, top + row * kDilationY,
+                                  left + column * kDilationX, exists);
+          const auto weights = weights_at(a, (z * kKernelY + row) * kKernelX + column, channel);
+          EACH(v, kWidth) absorb(sums[0][0][v], pixel[v], weights[v], exists);
+        }
+      }
+    }
+  }
+
+  if (wanted != id) return;
+  EACH(j, kTileY) EACH(i, kTileX) {
+    if (y + j >= output_y(a) || x + i >= output_x(a)) continue;
+    const i64 row = (plane * output_y(a) + y + j) * output_x(a) + x + i;
+    if constexpr (kAverages) EACH(v, kWidth) sums[j][i][v] /= Sum(kKernelZ) * kKernelY * kKernelX;
+    finish(a, row, channel, sums[j][i], fetch(a, row, channel));
+  }
+}

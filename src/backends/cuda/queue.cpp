@@ -1,0 +1,167 @@
+#include "backends/cuda/queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tinforge::cuda {
+namespace {
+
+class Graph final : public Recording {
+ public:
+  Graph(const Device& device, CUgraphExec graph) : device_(device), graph_(graph) {}
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() override {
+    const Device::Scope scope(device_);
+    driver().cuGraphExecDestroy(graph_);
+  }
+
+  void replay(Queue& queue) override {
+    const Device::Scope scope(device_);
+    check(driver().cuGraphLaunch(graph_, stream_of(queue)), "launching a graph");
+  }
+
+ private:
+  const Device& device_;
+  CUgraphExec graph_;
+};
+
+class CudaQueue final : public Queue {
+ public:
+  explicit CudaQueue(const Device& device) : device_(device) {
+    const Device::Scope scope(device_);
+    check(api_.cuStreamCreate(&own_, CU_STREAM_NON_BLOCKING), "creating a stream");
+    stream_ = own_;
+    for (CUevent* event : {&start_, &stop_})
+      check(api_.cuEventCreate(event, 0), "creating an event");
+    check(api_.cuMemHostAlloc(reinterpret_cast<void**>(&fault_), sizeof *fault_,
+                              CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
+          "mapping host memory");
+    *fault_ = 0;
+  }
+  CudaQueue(const CudaQueue&) = delete;
+  CudaQueue& operator=(const CudaQueue&) = delete;
+  ~CudaQueue() override {
+    const Device::Scope scope(device_);
+    api_.cuMemFreeHost(fault_);
+    api_.cuEventDestroy(start_);
+    api_.cuEventDestroy(stop_);
+    api_.cuStreamDestroy(own_);
+  }
+
+  CUstream stream() const { return stream_; }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const Device::Scope scope(device_);
+    check(api_.cuMemcpyAsync(device_address(target), device_address(source), bytes, stream_),
+          "copying memory");
+  }
+
+  void fill(void* target, std::uint8_t byte, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const Device::Scope scope(device_);
+    check(api_.cuMemsetD8Async(device_address(target), byte, bytes, stream_), "filling memory");
+  }
+
+  void synchronize() override {
+    const Device::Scope scope(device_);
+    check(api_.cuStreamSynchronize(stream_), "running kernels");
+  }
+
+  double time(const std::function<void()>& work) override {
+    const Device::Scope scope(device_);
+    check(api_.cuEventRecord(start_, stream_), "timing");
+    work();
+    check(api_.cuEventRecord(stop_, stream_), "timing");
+    check(api_.cuEventSynchronize(stop_), "running kernels");
+    float milliseconds = 0;
+    check(api_.cuEventElapsedTime(&milliseconds, start_, stop_), "timing");
+    return milliseconds * 1e-3;
+  }
+
+  // A first capture only learns the order of the weights.
+  std::unique_ptr<Recording> record(const std::function<void()>& work) override {
+    const Device::Scope scope(device_);
+    weights_.clear();
+    CUgraph graph = capture(work);
+    if (device_.target().overlaps_launches() &&
+        std::ranges::any_of(weights_, [](auto bytes) { return !bytes.empty(); })) {
+      api_.cuGraphDestroy(graph);
+      graph = capture(work);
+    }
+    CUgraphExec runnable = nullptr;
+    const CUresult result = api_.cuGraphInstantiateWithFlags(&runnable, graph, 0);
+    api_.cuGraphDestroy(graph);
+    check(result, "preparing a graph");
+    return std::make_unique<Graph>(device_, runnable);
+  }
+
+  std::span<const std::byte> exchange_weights(std::span<const std::byte> weights) {
+    if (!launches_) return {};
+    const std::size_t launch = (*launches_)++;
+    if (launch == weights_.size()) weights_.push_back(weights);
+    return launch + 1 < weights_.size() ? weights_[launch + 1] : std::span<const std::byte>();
+  }
+
+  void use_stream(std::optional<void*> stream) override {
+    stream_ = stream ? static_cast<CUstream>(*stream) : own_;
+  }
+
+  bool is_capturing() const override {
+    if (stream_ == own_) return false;
+    const Device::Scope scope(device_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(api_.cuStreamIsCapturing(stream_, &status), "examining a stream");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  std::int32_t* fault() override { return fault_; }
+
+ private:
+  // It uses its own stream: the caller's may be the default one, which cannot be captured.
+  CUgraph capture(const std::function<void()>& work) {
+    check(api_.cuStreamBeginCapture(own_, CU_STREAM_CAPTURE_MODE_RELAXED), "capturing a graph");
+    CUstream before = std::exchange(stream_, own_);
+    launches_ = 0;
+    CUgraph graph = nullptr;
+    const auto end = [&] {
+      stream_ = before;
+      launches_.reset();
+      return api_.cuStreamEndCapture(own_, &graph);
+    };
+    try {
+      work();
+    } catch (...) {
+      if (end() == CUDA_SUCCESS) api_.cuGraphDestroy(graph);
+      throw;
+    }
+    check(end(), "capturing a graph");
+    return graph;
+  }
+
+  const Driver& api_ = driver();
+  const Device& device_;
+  CUstream own_ = nullptr;
+  CUstream stream_ = nullptr;
+  CUevent start_ = nullptr;
+  CUevent stop_ = nullptr;
+  std::int32_t* fault_ = nullptr;
+  /// While it captures: the launches so far, and the weights of each.
+  std::optional<std::size_t> launches_;
+  std::vector<std::span<const std::byte>> weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> make_queue(const Device& device) {
+  return std::make_unique<CudaQueue>(device);
+}
+
+CUstream stream_of(Queue& queue) { return static_cast<CudaQueue&>(queue).stream(); }
+
+std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights) {
+  return static_cast<CudaQueue&>(queue).exchange_weights(weights);
+}
+
+}  // namespace tinforge::cuda

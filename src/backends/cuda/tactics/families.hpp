@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/codegen/kernel_spec.hpp"
+#include "backends/cuda/target.hpp"
+#include "backends/tactic.hpp"
+
+namespace tinforge::cuda {
+
+using Configs = std::vector<TacticConfig>;
+
+/// A kind of generated kernel. It needs no GPU.
+struct KernelFamily {
+  std::string_view name;
+  /// The configs worth timing, the likeliest first; none if it cannot run the layer.
+  Configs (*list)(const Layer& layer, const TacticContext& context, const Target& target);
+  KernelSpec (*generate)(const Layer& layer, const TacticConfig& config, const Target& target);
+};
+
+extern const KernelFamily kProgramFamily;
+extern const KernelFamily kWarpgroupProductFamily;
+extern const KernelFamily kWarpProductFamily;
+extern const KernelFamily kPlainProductFamily;
+extern const KernelFamily kWindowFamily;
+extern const KernelFamily kFlashAttentionFamily;
+extern const KernelFamily kPlainAttentionFamily;
+extern const KernelFamily kSequenceFamily;
+
+/// Every generated tactic for the layer, the likeliest first.
+Configs list_generated(const Layer& layer, const TacticContext& context, const Target& target);
+/// Throws UnsupportedError if no family has the config's name.
+KernelSpec generate(const Layer& layer, const TacticConfig& config, const Target& target);
+
+/// The configs of least cost: `usual` of them at the default optimisation level.
+Configs cheapest(std::vector<std::pair<double, TacticConfig>> costed, std::size_t usual,
+                 const TacticContext& context);
+
+}  // namespace tinforge::cuda

@@ -1,0 +1,136 @@
+// Depthwise convolutions and pools.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backends/cuda/codegen/epilogue.hpp"
+#include "backends/cuda/codegen/step_printer.hpp"
+#include "backends/cuda/tactics/families.hpp"
+#include "backends/cuda/tactics/product_shape.hpp"
+
+namespace tinforge::cuda {
+namespace {
+
+constexpr std::int64_t kThreads = 128;
+constexpr std::int64_t kMostUnrolledPixels = 160;
+
+const Window* window_of(const Layer& layer) {
+  const auto* conv = layer.as<op::Conv>();
+  const auto* pool = layer.as<op::Pool>();
+  const bool is_depthwise = conv != nullptr && layer.inputs[1].is_constant &&
+                            layer.inputs[1].offset == 0 && layer.inputs[1].shape.back() == 1 &&
+                            layer.inputs[1].shape[0] == conv->groups;
+  const Window* window = is_depthwise ? &conv->window : pool != nullptr ? &pool->window : nullptr;
+  return window != nullptr && !window->kernel.empty() && window->kernel.size() <= 3 ? window
+                                                                                    : nullptr;
+}
+
+struct Tiling {
+  std::int64_t width;
+  std::int64_t x;
+  std::int64_t y;
+
+  Dim threads(const Layer& layer) const {
+    Shape counts = layer.anchor_type.shape;
+    const std::size_t rank = counts.size();
+    counts[rank - 1] = floor_div(counts[rank - 1], width);
+    counts[rank - 2] = ceil_div(counts[rank - 2], x);
+    if (rank > 3) counts[rank - 3] = ceil_div(counts[rank - 3], y);
+    return product(counts);
+  }
+
+  double pixels(const Window& window) const {
+    double count = 1;
+    for (std::size_t axis = 0, rank = window.kernel.size(); axis < rank; ++axis) {
+      const std::int64_t outputs = axis + 1 == rank ? x : axis + 2 == rank ? y : 1;
+      count *= static_cast<double>((outputs - 1) * window.strides[axis] +
+                                   (window.kernel[axis] - 1) * window.dilations[axis] + 1);
+    }
+    return count;
+  }
+};
+
+Configs list(const Layer& layer, const TacticContext& context, const Target& target) {
+  const Window* window = window_of(layer);
+  if (window == nullptr) return {};
+  const std::int64_t bytes = width_of(layer.anchor_type.dtype);
+  const std::int64_t widest =
+      widest_vector(layer.anchor_type.shape.back(), std::min<std::int64_t>(16 / bytes, 8));
+  const double taps = static_cast<double>(element_count(window->kernel));
+  std::vector<std::pair<double, TacticConfig>> costed;
+  for (std::int64_t width = widest; width >= 1 && width * 4 >= widest; width /= 2) {
+    for (const auto& [x, y] : std::array<std::pair<int, int>, 7>{
+             {{1, 1}, {2, 1}, {4, 1}, {2, 2}, {4, 2}, {7, 1}, {7, 2}}}) {
+      const Tiling tiling{width, x, y};
+      const double pixels = tiling.pixels(*window);
+      const auto lanes = static_cast<double>(width);
+      const double weight_registers = layer.as<op::Conv>() ? taps * lanes : 0;
+      const bool is_unrolled =
+          pixels <= kMostUnrolledPixels && weight_registers + x * y * lanes <= 140;
+      if ((y > 1 && window->kernel.size() == 1) || (!is_unrolled && x * y > 1)) continue;
+      const double work = 80 + std::min(pixels, taps * x * y) * (8 + lanes) +
+                          (taps * 3 + weight_registers) + x * y * lanes * (taps + 4);
+      const auto threads = static_cast<double>(tiling.threads(layer).evaluate(context.typical));
+      // One warp issues an instruction about every third cycle.
+      const double cycles =
+          std::hypot(threads * work / static_cast<double>(128 * target.multiprocessors), 3 * work);
+      costed.emplace_back(
+          cycles * (is_unrolled ? 1 : 2),
+          TacticConfig{{}, {{"width", width}, {"x", x}, {"y", y}, {"unrolled", is_unrolled}}});
+    }
+  }
+  return cheapest(std::move(costed), 5, context);
+}
+
+void print_arithmetic(Source& source, const Layer& layer) {
+  const auto* pool = layer.as<op::Pool>();
+  const DataType sum = compute_type(layer.anchor_type.dtype);
+  const bool is_max = pool != nullptr && pool->is_max;
+  source.line("using Sum = {};", register_type(sum));
+  source.constant("kAverages", pool != nullptr && !is_max);
+  source.line("struct Same {{ Sum value; INLINE Sum operator[](int) const {{ return value; }} }};");
+  source.line(
+      "INLINE auto first_value(const Args& a, i64 channel) {{ return {}; }}",
+      layer.anchor_inputs > 2
+          ? "load<kEpilogueWidth, true>(a.in2 + channel)"
+          : fmt::format("Same{{{}}}",
+                        literal(identity_of(is_max ? ReduceKind::max : ReduceKind::sum, sum))));
+  source.line("INLINE auto weights_at(const Args& a, int tap, i64 channel) {{ return {}; }}",
+              pool != nullptr ? "Same{1}"
+                              : "load<kEpilogueWidth, true>(a.in1 + tap * channels(a) + channel)");
+  source.line("INLINE void absorb(Sum& sum, Sum x, Sum weight, bool exists) {{ {} }}",
+              is_max ? "if (exists) sum = op::max(sum, x);" : "sum += x * weight;");
+}
+
+KernelSpec generate_window(const Layer& layer, const TacticConfig& config,
+                           const Target& /*target*/) {
+  const Tiling tiling{config.get("width"), config.get("x"), config.get("y")};
+  const Dim threads = tiling.threads(layer);
+  Source source(layer);
+  print_window_geometry(source, layer, *window_of(layer));
+  print_epilogue(source, layer, tiling.width);
+  print_arithmetic(source, layer);
+  source.line("using Counter = {};", counter_type(threads));
+  source.size_function("work_items", threads);
+  source.constant("kThreads", kThreads);
+  source.constant("kTileX", tiling.x);
+  source.constant("kTileY", tiling.y);
+  source.constant("kIsUnrolled", config.get("unrolled"));
+  source.include("window");
+  KernelSpec spec = source.finish({{"window", ceil_div(threads, kThreads), kThreads}});
+  spec.wants_cache = true;
+  if (const auto* conv = layer.as<op::Conv>()) {
+    spec.derive_weight = [channels = conv->groups](int input,
+                                                   const Tensor& weights) -> std::optional<Tensor> {
+      if (input != 1) return std::nullopt;
+      return transposed(weights.reshaped({channels, weights.size() / channels}), std::array{1, 0});
+    };
+  }
+  return spec;
+}
+
+}  // namespace
+
+const KernelFamily kWindowFamily{"window", list, generate_window};
+
+}  // namespace tinforge::cuda

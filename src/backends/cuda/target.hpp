@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tinforge::cuda {
+
+/// What generating kernels needs to know about a GPU.
+struct Target {
+  int architecture;  ///< 90 for sm_90.
+  std::int64_t multiprocessors;
+  /// The most that one block may have.
+  std::int64_t shared_bytes;
+
+  /// Whether a kernel can start while the one before it finishes.
+  bool overlaps_launches() const { return architecture >= 90; }
+  bool has_warpgroup_products() const { return architecture == 90; }
+};
+
+}  // namespace tinforge::cuda

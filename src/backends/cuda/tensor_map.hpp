@@ -1,0 +1,29 @@
+#pragma once
+
+#include "backends/cuda/codegen/kernel_spec.hpp"
+#include "backends/cuda/device.hpp"
+
+namespace tinforge::cuda {
+
+/// Describes a layer's first input, at concrete sizes, to Hopper's copy engine.
+class TensorMap {
+ public:
+  TensorMap(const Device& device, const Layer& layer, const TileSource& tiles, const Sizes& sizes);
+
+  /// The kernel parameter for the input at this address.
+  CUtensorMap* at(const void* address);
+
+ private:
+  CUtensorMap map_{};
+  const void* address_ = nullptr;
+  cuuint32_t rows_;
+  bool needs_small_tensor_fix_ = false;
+  // All innermost first. A matrix has no corners.
+  std::vector<cuuint64_t> extents_;
+  std::vector<cuuint64_t> byte_strides_;
+  std::vector<cuuint32_t> steps_;
+  std::vector<int> lower_corner_;
+  std::vector<int> upper_corner_;
+};
+
+}  // namespace tinforge::cuda

@@ -1,0 +1,66 @@
+// NVRTC needs no GPU, so the generated kernels are compiled on every machine.
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <map>
+#include <ranges>
+
+#include "backends/cuda/cuda_backend.hpp"
+#include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/tactics/families.hpp"
+#include "base/parallel.hpp"
+#include "ir/printer.hpp"
+#include "support/cases.hpp"
+
+namespace tinforge::cuda {
+namespace {
+
+constexpr Target kAmpere{86, 28, 99 << 10};
+constexpr Target kHopper{90, 132, 227 << 10};
+
+// What sets a kernel's code paths apart, as opposed to its sizes.
+std::string kind_of(const Layer& layer, const TacticConfig& config) {
+  std::string kind =
+      fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
+                  layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
+  for (const char* feature : {"turns", "paired", "unrolled"})
+    kind += config.get(feature) > 0 ? feature : "";
+  for (const char* feature : {"splits", "depth_warps"})
+    kind += config.get(feature) > 1 ? feature : "";
+  return layer.anchor ? kind : kind + summary_of(layer);
+}
+
+// Set TINFORGE_TEST_ALL_KERNELS to compile them all, and not one of each kind.
+void compile_cases(const Target& target, bool only_anchors) {
+  const bool wants_all = std::getenv("TINFORGE_TEST_ALL_KERNELS") != nullptr;
+  MemoLayer memo;
+  std::map<std::string, std::pair<std::string, std::string>> sources;
+  for (const test::Case& test_case : test::all_cases()) {
+    for (const Layer& layer : test_case.layers(kCapabilities).layers) {
+      const Configs configs = list_generated(layer, {test_case.sizes[0], false, 3, memo}, target);
+      EXPECT_FALSE(configs.empty()) << to_string(layer);
+      if (only_anchors && !(layer.anchor && layer.anchor_type.dtype == DataType::float16)) continue;
+      for (const TacticConfig& config : configs) {
+        const KernelSpec spec = generate(layer, config, target);
+        for (const KernelLaunch& launch : spec.launches)
+          EXPECT_LE(launch.shared_bytes, target.shared_bytes);
+        sources.try_emplace(wants_all ? spec.source : kind_of(layer, config),
+                            test_case.name + ": " + to_string(config), spec.source);
+      }
+    }
+  }
+  const std::vector jobs(std::views::values(sources).begin(), std::views::values(sources).end());
+  parallel_jobs(std::ssize(jobs), [&](std::int64_t i) {
+    try {
+      EXPECT_TRUE(compile_kernels(jobs[i].second, target, memo).starts_with("\177ELF"));
+    } catch (const DeviceError& error) {
+      ADD_FAILURE() << jobs[i].first << ": " << error.what();
+    }
+  });
+}
+
+TEST(CudaKernels, CompileForHopper) { compile_cases(kHopper, false); }
+TEST(CudaKernels, MatrixKernelsCompileForAmpere) { compile_cases(kAmpere, true); }
+
+}  // namespace
+}  // namespace tinforge::cuda

@@ -1,0 +1,145 @@
+#include <gmock/gmock.h>
+
+#include "backends/host_backend.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "base/error.hpp"
+#include "compiler/compile.hpp"
+#include "support/cases.hpp"
+#include "tinforge/log.hpp"
+
+namespace tinforge::test {
+namespace {
+
+// Time on this device is what its tactics say that they took.
+class ClockedQueue final : public Queue {
+ public:
+  explicit ClockedQueue(std::unique_ptr<Queue> host) : host_(std::move(host)) {}
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    host_->copy(target, source, bytes);
+  }
+  void fill(void* target, std::uint8_t byte, std::size_t bytes) override {
+    host_->fill(target, byte, bytes);
+  }
+  void synchronize() override {}
+  std::int32_t* fault() override { return host_->fault(); }
+  double time(const std::function<void()>& work) override {
+    seconds = 0;
+    work();
+    return seconds;
+  }
+
+  double seconds = 0;
+
+ private:
+  std::unique_ptr<Queue> host_;
+};
+
+class ScriptedTactic final : public Tactic {
+ public:
+  ScriptedTactic(const Layer& layer, TacticConfig config)
+      : right_(make_reference_tactic(layer)), config_(std::move(config)) {}
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    return std::make_unique<Scripted>(right_->prepare(sizes), config_);
+  }
+
+ private:
+  struct Scripted final : Launcher {
+    Scripted(std::unique_ptr<Launcher> launcher, const TacticConfig& own)
+        : right(std::move(launcher)), config(own) {}
+    void launch(const LaunchArgs& args) override {
+      right->launch(args);
+      if (config.family == "wrong") *static_cast<float*>(args.output) += 1;
+      static_cast<ClockedQueue&>(args.queue).seconds +=
+          static_cast<double>(config.get("ms")) * 1e-3;
+    }
+    std::unique_ptr<Launcher> right;
+    const TacticConfig& config;
+  };
+
+  std::unique_ptr<Tactic> right_;
+  TacticConfig config_;
+};
+
+class ScriptedBackend final : public HostBackend {
+ public:
+  const DeviceInfo& info() const override { return info_; }
+  Capabilities capabilities() const override { return {}; }
+  std::unique_ptr<Queue> create_queue() override {
+    return std::make_unique<ClockedQueue>(HostBackend::create_queue());
+  }
+  std::vector<TacticConfig> candidates(const Layer& /*layer*/,
+                                       const TacticContext& /*context*/) override {
+    return offered;
+  }
+  std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
+                                      const TacticContext& context) override {
+    if (config.family == "unsuited") fail<UnsupportedError>("it does not suit");
+    context.memo.put("kernel of " + config.family, "code");
+    return std::make_unique<ScriptedTactic>(layer, config);
+  }
+
+  std::vector<TacticConfig> offered{{"unsuited"}, {"slow", {{"ms", 9}}}, {"fast", {{"ms", 2}}}};
+
+ private:
+  DeviceInfo info_{"scripted", "scripted", "scripted"};
+};
+
+class Tuner : public testing::Test {
+ protected:
+  // Three equal layers.
+  std::shared_ptr<const Plan> build(unsigned seed = 0, int level = 3) {
+    CaseBuilder b(DataType::float32, seed);
+    Value x = b.in({4, 4});
+    for (int i = 0; i < 3; ++i) x = b.matmul(x, b.weights({4, 4}));
+    b.out(x);
+    return compile(b.done().graph, backend, {.optimization_level = level}, memo);
+  }
+
+  std::shared_ptr<ScriptedBackend> backend = std::make_shared<ScriptedBackend>();
+  MemoLayer memo;
+};
+
+TEST_F(Tuner, TimesEqualLayersOnceAndKeepsOnlyTheWinnersKernel) {
+  const auto plan = build();
+  EXPECT_EQ(plan->timed_layers, 1);
+  for (const Step& step : plan->steps) EXPECT_EQ(step.config.family, "fast");
+  EXPECT_TRUE(plan->choices.contains("kernel of fast"));
+  EXPECT_FALSE(memo.find("kernel of slow"));
+}
+
+TEST_F(Tuner, OtherWeightsTimeNothing) {
+  build(0);
+  const auto again = build(1);
+  EXPECT_EQ(again->timed_layers, 0);
+  EXPECT_EQ(again->steps[0].config.family, "fast");
+}
+
+TEST_F(Tuner, LevelZeroTakesTheFirstThatSuits) {
+  const auto plan = build(0, 0);
+  EXPECT_EQ(plan->timed_layers, 0);
+  EXPECT_EQ(plan->steps[0].config.family, "slow");
+}
+
+TEST_F(Tuner, AFastWrongTacticLosesWithAWarning) {
+  backend->offered.push_back({"wrong", {{"ms", 1}}});
+  backend->offered.push_back({"wrong", {{"ms", 1}, {"twin", 1}}});
+  std::string warnings;
+  set_log_handler([&](LogLevel level, std::string_view text) {
+    warnings += level == LogLevel::warning ? text : "";
+  });
+  const auto plan = build();
+  set_log_handler({});
+  EXPECT_EQ(plan->steps[0].config.family, "fast");
+  EXPECT_THAT(warnings, testing::HasSubstr("'wrong ms=1' disagrees"));
+}
+
+TEST(GuessedSizes, AreOneForABatchAndPassTheChecks) {
+  CaseBuilder b(DataType::float32, 0);
+  b.out(b.in({Dim::symbol("batch"), Dim::symbol("length"), Dim::symbol("given")}));
+  b.require(Dim::symbol("length"), Relation::at_most, 77, "too long");
+  EXPECT_EQ(guess_input_sizes(b.done().graph, {{"given", 5}}),
+            (Sizes{{"batch", 1}, {"given", 5}, {"length", 64}}));
+}
+
+}  // namespace
+}  // namespace tinforge::test
