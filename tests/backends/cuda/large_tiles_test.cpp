@@ -1,0 +1,57 @@
+// The shared cases are too small to be offered the tactics for many tiles on each multiprocessor.
+#include <gmock/gmock.h>
+
+#include "support/devices.hpp"
+#include "support/tactic_check.hpp"
+
+namespace tinforge::test {
+namespace {
+
+class LargeTiles : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!find_device("cuda").backend) GTEST_SKIP() << find_device("cuda").absence;
+  }
+
+  static void check(const std::function<void(CaseBuilder&)>& build,
+                    const std::vector<Sizes>& sizes) {
+    const Case large{"large", {DataType::float16}, build, sizes};
+    EXPECT_THAT(check_tactics(large, *find_device("cuda").backend), testing::IsEmpty());
+  }
+
+  const Dim n = Dim::symbol("n");
+};
+
+TEST_F(LargeTiles, ProductsOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        const Value product = b.matmul(b.in({n, 392}), b.weights({392, 648}, 392));
+        b.out(b.add(b.unary(Opcode::gelu, b.add(product, b.weights({648}))), b.in({n, 648})));
+      },
+      {{{"n", 9100}}, {{"n", 1}}, {{"n", 257}}});
+}
+
+TEST_F(LargeTiles, ConvolutionsOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        const Value x = b.in({n, 41, 77, 40});
+        const Window window = WindowSpec{{3, 2}, {1, 2}, {2, 1}, {2, 0}}.over(x);
+        b.out(b.relu(b.emit(op::Conv{window, 1}, {x, b.weights({136, 3, 2, 40}, 240)})));
+      },
+      {{{"n", 23}}, {{"n", 1}}});
+}
+
+TEST_F(LargeTiles, AttentionOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        for (const int depth : {32, 64, 128}) {
+          const Shape shape{n, 290, 12, depth};
+          b.out(b.emit(op::Attention{0.5, false},
+                       {b.in(shape), b.in(shape), b.in(shape), b.in({n, 1, 1, 290})}));
+        }
+      },
+      {{{"n", 2}}});
+}
+
+}  // namespace
+}  // namespace tinforge::test
