@@ -2,9 +2,11 @@
 #include <hwy/targets.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <future>
+#include <set>
 
 #include "backends/cpu/cpu_backend.hpp"
 #include "support/plans.hpp"
@@ -43,8 +45,8 @@ std::int64_t resident_bytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-std::int64_t thread_count() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+std::set<std::filesystem::path> running_threads() {
+  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
 }
 
 TEST(CpuBackend, OlderInstructionSetsAreRight) {
@@ -70,9 +72,10 @@ TEST(CpuBackend, RunsOnTheThreadsAskedFor) {
     Executor executor = executor_for(changing_model().graph, make_cpu_backend(threads));
     // A new thread has no pool yet, so the workers that it starts can be counted.
     const auto count_workers = [&] {
-      const std::int64_t before = thread_count();
+      const auto before = running_threads();
       executor.run(inputs);
-      return thread_count() - before;
+      return std::ranges::count_if(running_threads(),
+                                   [&](const auto& id) { return !before.contains(id); });
     };
     EXPECT_EQ(std::async(std::launch::async, count_workers).get(), threads - 1);
   }
