@@ -21,6 +21,8 @@ struct CompileOptions {
   /// The sizes to tune for. Symbols that it lacks are guessed. The plan runs at any sizes.
   Sizes typical;
   Progress progress;
+  /// Tactics that need more scratch memory than this at the typical sizes are passed over.
+  std::optional<std::uint64_t> workspace_limit;
 };
 
 /// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.

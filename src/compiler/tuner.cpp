@@ -137,12 +137,23 @@ class Tuner {
     return contest;
   }
 
+  std::unique_ptr<Tactic> within_limit(const Problem& problem,
+                                       std::unique_ptr<Tactic> tactic) const {
+    const auto& limit = options_.workspace_limit;
+    if (!limit || !problem.has_valid_sizes || !has_work(*problem.layer, problem.typical))
+      return tactic;
+    const std::size_t bytes = tactic->prepare(problem.typical)->scratch_bytes();
+    if (bytes <= *limit) return tactic;
+    fail<UnsupportedError>("it needs {} bytes of workspace, and the limit is {}", bytes, *limit);
+  }
+
   bool make(const Problem& problem, Candidate& candidate) const {
     if (candidate.draft) return candidate.tactic != nullptr;
     candidate.draft = std::make_unique<Draft>(memo_);
     try {
-      candidate.tactic = backend_.make_tactic(*problem.layer, candidate.config,
-                                              context(problem, *candidate.draft));
+      candidate.tactic =
+          within_limit(problem, backend_.make_tactic(*problem.layer, candidate.config,
+                                                     context(problem, *candidate.draft)));
     } catch (const UnsupportedError& error) {
       candidate.refusal = error.what();
       log(LogLevel::debug, "skipping {}: {}", to_string(candidate.config), error.what());
