@@ -33,7 +33,9 @@ class HostQueue final : public Queue {
 std::shared_ptr<void> HostBackend::allocate(std::size_t bytes) { return allocate_host(bytes); }
 
 std::shared_ptr<const void> HostBackend::upload(const Tensor& tensor) {
-  if (reinterpret_cast<std::uintptr_t>(tensor.data()) % kBufferAlignment == 0) {
+  // A mapped file can be written over, which would change a running engine or crash it.
+  if (reinterpret_cast<std::uintptr_t>(tensor.data()) % kBufferAlignment == 0 &&
+      find_mapped_file(tensor.data(), tensor.bytes()) == nullptr) {
     return {std::make_shared<Tensor>(tensor), tensor.data()};
   }
   const std::shared_ptr<void> copy = allocate_host(tensor.bytes());
