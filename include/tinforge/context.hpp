@@ -46,6 +46,11 @@ class Context {
   /// Waits for the last stream used. Throws InputError if a run has met an index out of range.
   void check();
 
+  /// Memory on the engine's device, for callers with no CUDA code of their own.
+  std::shared_ptr<void> allocate(std::size_t bytes);
+  /// Between any two of host and device memory. It waits for the copy, but not for enqueued runs.
+  void copy(void* target, const void* source, std::size_t bytes);
+
   /// The device memory that `enqueue` needs for activations at the current shapes.
   std::size_t scratch_bytes();
   /// Uses the caller's memory, aligned to 256 bytes, for that. Contexts of any engines may share it

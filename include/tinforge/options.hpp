@@ -78,10 +78,18 @@ struct EngineOptions {
   ShapeMap input_shapes;
   /// The engine holds a plan tuned for each, and refuses shapes that fit none.
   std::vector<Profile> profiles;
+  /// The most scratch memory that one layer may use at the shapes tuned for. It is not part of the
+  /// cache's key: an entry that needs more is built again.
+  std::optional<std::uint64_t> workspace_limit;
   /// What the caller relies on. Opening fails if the engine's inputs or outputs differ from it.
   std::optional<Signature> signature;
   /// Labels the cache entry, and is part of its key.
   std::string name;
+  /// For a graph in code. With a name and a version, a hit does not even call its function, so the
+  /// version must change when the function does. Without one, any change is seen.
+  std::string graph_version;
+  /// That graph's safetensors files. With a version, it may use no others.
+  std::vector<std::string> weights;
   CacheOptions cache;
   ProgressHandler progress;
 };

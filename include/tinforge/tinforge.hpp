@@ -2,4 +2,5 @@
 
 #include "tinforge/compare.hpp"
 #include "tinforge/engine.hpp"
+#include "tinforge/graph.hpp"
 #include "tinforge/log.hpp"

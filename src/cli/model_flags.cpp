@@ -50,6 +50,9 @@ void ModelFlags::add_build_flags(Command command) {
                  "0 times nothing, 5 tries the most tactics [3]", [&](const std::string& text) {
                    engine.optimization_level = parse_integer(text, 0, 5);
                  });
+  command.option("--workspace-limit", "SIZE",
+                 "The most scratch memory for one layer, such as 64MiB",
+                 [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });
 }
 
 void ModelFlags::add_input_flags(Command command) {

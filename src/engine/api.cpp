@@ -6,12 +6,12 @@
 namespace tinforge {
 namespace {
 
-void write_engine(const EngineCore& core, const ByteSink& sink) {
+EngineFile file_of(const EngineCore& core) {
   require_unchanged(core.source());
   const DeviceInfo& device = core.backend().info();
   const Target target{device.description, device.fingerprint, build_of(core.backend()),
                       core.choices()};
-  write_engine_file({core.source(), core.settings(), target}, sink);
+  return {core.source(), core.settings(), target};
 }
 
 }  // namespace
@@ -28,15 +28,11 @@ Context Engine::create_context(std::optional<int> profile) const {
 
 void Engine::save(const std::string& path) const {
   AtomicFile file(path);
-  write_engine(*core_, [&](std::string_view bytes) { file.write(bytes); });
+  write_engine_file(file_of(*core_), [&](std::string_view bytes) { file.write(bytes); });
   file.commit();
 }
 
-std::string Engine::to_bytes() const {
-  std::string content;
-  write_engine(*core_, [&](std::string_view bytes) { content += bytes; });
-  return content;
-}
+std::string Engine::to_bytes() const { return engine_file_bytes(file_of(*core_)); }
 
 Context::Context(std::unique_ptr<ContextCore> core) : core_(std::move(core)) {}
 Context::Context(Context&&) noexcept = default;
@@ -50,6 +46,10 @@ std::optional<Ints> Context::output_shape(const std::string& name) {
 }
 void Context::enqueue(const Buffers& buffers, void* stream, const Allocator& allocate) {
   core_->enqueue(buffers, stream, allocate);
+}
+std::shared_ptr<void> Context::allocate(std::size_t bytes) { return core_->allocate(bytes); }
+void Context::copy(void* target, const void* source, std::size_t bytes) {
+  core_->copy(target, source, bytes);
 }
 void Context::check() { core_->check(); }
 std::size_t Context::scratch_bytes() { return core_->scratch_bytes(); }

@@ -176,17 +176,25 @@ void* ContextCore::output_address(const Context::Buffers& buffers,
   return checked_address(address, port.name, shape);
 }
 
+Queue& ContextCore::copy_queue() {
+  if (!copy_queue_) copy_queue_ = engine_->backend().create_queue();
+  return *copy_queue_;
+}
+
+void ContextCore::copy(void* target, const void* source, std::size_t bytes) {
+  copy_queue().copy(target, source, bytes);
+  copy_queue().synchronize();
+}
+
 Tensor ContextCore::read_input(int input, void* stream) {
   const OnnxSignature::Port& port = engine_->declared().inputs[input];
-  const std::unique_ptr<Queue> queue = engine_->backend().create_queue();
-  const StreamScope scope(*queue, stream);
-  if (queue->is_capturing()) {
+  const StreamScope scope(copy_queue(), stream);
+  if (copy_queue().is_capturing()) {
     fail<InputError>("this model cannot be captured in a CUDA graph: the host must read input '{}'",
                      port.name);
   }
   Tensor value = uninitialised_tensor(*port.dtype, arguments_[input].shape);
-  queue->copy(value.data(), arguments_[input].data, value.bytes());
-  queue->synchronize();
+  copy(value.data(), arguments_[input].data, value.bytes());
   return value;
 }
 

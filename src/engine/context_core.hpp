@@ -23,6 +23,8 @@ class ContextCore {
   std::optional<Ints> output_shape(const std::string& name);
   void enqueue(const Context::Buffers& buffers, void* stream, const Context::Allocator& allocate);
   void check();
+  std::shared_ptr<void> allocate(std::size_t bytes) { return engine_->backend().allocate(bytes); }
+  void copy(void* target, const void* source, std::size_t bytes);
   std::size_t scratch_bytes();
   void set_scratch(void* memory, std::size_t bytes);
 
@@ -45,6 +47,7 @@ class ContextCore {
                      Action&& action);
   void* output_address(const Context::Buffers& buffers, const Context::Allocator& allocate,
                        const Plan& plan, int output, const Ints& shape) const;
+  Queue& copy_queue();
   Tensor read_input(int input, void* stream);
 
   std::shared_ptr<EngineCore> engine_;
@@ -55,6 +58,7 @@ class ContextCore {
   std::vector<DeviceTensor> arguments_;
   /// Those with enqueued work that no `check` has seen.
   std::vector<std::shared_ptr<Executor>> unchecked_;
+  std::unique_ptr<Queue> copy_queue_;
   void* last_stream_ = nullptr;
   void* scratch_ = nullptr;
   std::size_t scratch_bytes_ = 0;

@@ -148,7 +148,8 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options, cons
   CompileOptions how{.allows_tf32 = settings_.tf32,
                      .optimization_level = settings_.optimization_level,
                      .typical = std::get<Sizes>(std::move(sizes)),
-                     .progress = progress};
+                     .progress = progress,
+                     .workspace_limit = settings_.workspace_limit};
   if (settings_.precision == Precision::fp16) how.storage_type = DataType::float16;
   if (settings_.precision == Precision::bf16) how.storage_type = DataType::bfloat16;
   MemoLayer memo(cache_.get(), given_choices_);

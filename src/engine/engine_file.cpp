@@ -12,7 +12,7 @@ namespace tinforge {
 namespace {
 
 constexpr int kSourceVersion = 1;
-constexpr std::array<std::string_view, 1> kKindNames{"onnx"};
+constexpr std::array<std::string_view, 2> kKindNames{"onnx", "calls"};
 
 Json describe_source(const Source& source, const BuildSettings& settings) {
   Json profiles = Json::array();
@@ -31,7 +31,8 @@ Json describe_source(const Source& source, const BuildSettings& settings) {
           {"tf32", settings.tf32},
           {"optimization_level", settings.optimization_level},
           {"input_shapes", settings.input_shapes},
-          {"profiles", profiles}};
+          {"profiles", profiles},
+          {"workspace_limit", settings.workspace_limit ? Json(*settings.workspace_limit) : Json()}};
 }
 
 Precision parse_precision(const std::string& name) {
@@ -54,6 +55,9 @@ BuildSettings parse_settings(const Json& source) {
       profile[name] = {sizes_from(range.at("min")), sizes_from(range.at("opt")),
                        sizes_from(range.at("max"))};
     }
+  }
+  if (const Json limit = source.value("workspace_limit", Json()); limit.is_number_unsigned()) {
+    settings.workspace_limit = limit.get<std::uint64_t>();
   }
   return settings;
 }
@@ -92,6 +96,10 @@ std::string_view take_field(std::string_view& bytes) {
 
 }  // namespace
 
+std::string_view name_of(Precision precision) {
+  return precision == Precision::fp16 ? "fp16" : precision == Precision::bf16 ? "bf16" : "fp32";
+}
+
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   const std::string source = to_text(describe_source(engine.source, engine.settings));
   const std::string target = to_text({{"device", engine.target.device},
@@ -120,6 +128,12 @@ EngineFile read_engine_file(const Tensor& file, std::string_view subject) {
     engine.target.choices = parse_choices(section_named(sections, "choices"));
     return engine;
   });
+}
+
+std::string engine_file_bytes(const EngineFile& engine) {
+  std::string content;
+  write_engine_file(engine, [&](std::string_view bytes) { content += bytes; });
+  return content;
 }
 
 std::string serialize_choices(const MemoEntries& choices) {

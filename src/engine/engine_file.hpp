@@ -23,6 +23,7 @@ struct EngineFile {
 };
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink);
+std::string engine_file_bytes(const EngineFile& engine);
 /// The weights refer to `file`. Throws FileError, starting with `subject`.
 EngineFile read_engine_file(const Tensor& file, std::string_view subject);
 

@@ -9,7 +9,9 @@
 #include "base/log.hpp"
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/graph/recorder.hpp"
 #include "engine/signature.hpp"
+#include "formats/safetensors.hpp"
 
 namespace tinforge {
 namespace {
@@ -48,7 +50,7 @@ class Opener {
     const EntryLabel label = label_of(source, origin);
     const ItemId id = entry_id(label.conditions);
     bool is_damaged = false;
-    if (const auto entry = cache_->read(id, &is_damaged)) return reuse(source, *entry, id);
+    if (const auto entry = cache_->read(id, &is_damaged)) return reuse(source, *entry, label);
 
     const std::string reason = cache_->mode() == CacheMode::force_rebuild ? "a rebuild was forced"
                                : is_damaged ? "the entry was damaged or unreadable"
@@ -61,11 +63,34 @@ class Opener {
     });
     if (const auto entry = cache_->read(id)) {
       lock.reset();
-      return reuse(source, *entry, id);
+      return reuse(source, *entry, label);
     }
     std::shared_ptr<EngineCore> core = build(source, {}, {CacheStatus::miss, reason});
-    store(*core, id, label);
+    store(*core, label);
     return core;
+  }
+
+  // With a version, the cache keeps the function's calls, less the weights that files hold.
+  Source source_of(const GraphFunction& define) {
+    if (options_.graph_version.empty()) return record(define);
+    if (options_.name.empty()) fail<InputError>("a graph_version needs a name beside it");
+    if (cache_->mode() == CacheMode::off) return record(define);
+    Conditions conditions = conditions_of(settings_, *backend_, options_.name);
+    conditions["graph_version"] = options_.graph_version;
+    for (const std::string& path : options_.weights) {
+      for (const std::string& shard : safetensors_files(path)) {
+        conditions["weights"] += cache_->digest_of(*MappedFile::open(shard));
+      }
+    }
+    const ItemId id{ItemKind::memo, entry_id(conditions).key};
+    if (const auto item = cache_->read(id)) return with_file_weights(item->payload);
+    const Source source = record(define);
+    Source stripped = source;
+    for (OnnxModel::Weight& weight : stripped.model.weights) {
+      if (!weight.name.empty()) weight.bytes = {};
+    }
+    cache_->write(id, "", engine_file_bytes({stripped}));
+    return source;
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
@@ -93,6 +118,8 @@ class Opener {
   EntryLabel label_of(const Source& source, const std::string& origin) {
     EntryLabel label{conditions_of(settings_, *backend_, options_.name),
                      options_.name.empty() ? origin : options_.name, backend_->info().name};
+    label.workspace_limit = settings_.workspace_limit;
+    if (!options_.graph_version.empty()) label.conditions["graph_version"] = options_.graph_version;
     label.conditions["graph"] = digest(source.model.structure);
     label.conditions["weights"] = digest_of_weights(source, *cache_);
     for (const MappedFile* file : files_of(source))
@@ -100,12 +127,36 @@ class Opener {
     return label;
   }
 
-  std::shared_ptr<EngineCore> reuse(const Source& source, const Item& entry, const ItemId& id) {
-    return build(source, parse_choices(entry.payload),
-                 {CacheStatus::hit, "", cache_->store().path_of(id)});
+  Source record(const GraphFunction& define) const {
+    const auto recorder = std::make_shared<GraphRecorder>(options_);
+    GraphBuilder builder(recorder);
+    define(builder);
+    return recorder->finish();
   }
 
-  void store(EngineCore& core, const ItemId& id, const EntryLabel& label) {
+  Source with_file_weights(const std::string& stripped) const {
+    Source source = read_engine_file(copy_of(byte_tensor(stripped, {})), "a cached graph").source;
+    const auto files = std::make_shared<TensorMap>(load_safetensors(options_.weights).tensors);
+    for (OnnxModel::Weight& weight : source.model.weights) {
+      if (!weight.name.empty()) weight.bytes = byte_tensor(bytes_of(files->at(weight.name)), files);
+    }
+    return source;
+  }
+
+  std::shared_ptr<EngineCore> reuse(const Source& source, const Item& entry,
+                                    const EntryLabel& label) {
+    const MemoEntries choices = parse_choices(entry.payload);
+    const std::string path = cache_->store().path_of(entry_id(label.conditions));
+    std::shared_ptr<EngineCore> core = build(source, choices, {CacheStatus::hit, "", path});
+    if (settings_.workspace_limit && core->choices() != choices) {
+      core->cache_report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
+      store(*core, label);
+    }
+    return core;
+  }
+
+  void store(EngineCore& core, const EntryLabel& label) {
+    const ItemId id = entry_id(label.conditions);
     if (cache_->write(id, serialize_label(label), serialize_choices(core.choices()))) {
       core.cache_report.path = cache_->store().path_of(id);
     }
@@ -124,6 +175,12 @@ class Opener {
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Cache> cache_;
 };
+
+void refuse_graph_options(const EngineOptions& options) {
+  if (!options.graph_version.empty() || !options.weights.empty()) {
+    fail<InputError>("graph_version and weights are only for a graph that is built in code");
+  }
+}
 
 std::shared_ptr<EngineCore> open_engine_file(const Tensor& bytes, std::string_view subject,
                                              const EngineOptions& options) {
@@ -152,10 +209,17 @@ std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptio
 }
 
 Engine open_engine(const std::string& path, const EngineOptions& options) {
+  refuse_graph_options(options);
   return Engine(open_core(path, options));
 }
 
+Engine open_engine(const GraphFunction& define, const EngineOptions& options) {
+  Opener opener(options, {});
+  return Engine(opener.open(opener.source_of(define), ""));
+}
+
 Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options) {
+  refuse_graph_options(options);
   if (!is_section_file(bytes)) {
     return Engine(open_core({SourceKind::onnx, parse_onnx(bytes)}, "", options));
   }

@@ -5,12 +5,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "engine/graph/calls.hpp"
 
 namespace tinforge {
-
-std::string_view name_of(Precision precision) {
-  return precision == Precision::fp16 ? "fp16" : precision == Precision::bf16 ? "bf16" : "fp32";
-}
 
 BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   const BuildSettings defaults;
@@ -22,6 +19,7 @@ BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   take(settings.optimization_level, options.optimization_level, defaults.optimization_level);
   take(settings.input_shapes, options.input_shapes, defaults.input_shapes);
   take(settings.profiles, options.profiles, defaults.profiles);
+  take(settings.workspace_limit, options.workspace_limit, defaults.workspace_limit);
   if (settings.optimization_level < 0 || settings.optimization_level > 5) {
     fail<InputError>("the optimisation level must be from 0 to 5, not {}",
                      settings.optimization_level);
@@ -29,10 +27,13 @@ BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   return settings;
 }
 
-OnnxSignature signature_of(const Source& source) { return signature_of(source.model); }
+OnnxSignature signature_of(const Source& source) {
+  return source.kind == SourceKind::onnx ? signature_of(source.model)
+                                         : signature_of_calls(source.model);
+}
 
 Graph import_source(const Source& source, const ImportOptions& options) {
-  return import_onnx(source.model, options);
+  return (source.kind == SourceKind::onnx ? import_onnx : import_calls)(source.model, options);
 }
 
 std::vector<const MappedFile*> files_of(const Source& source) {

@@ -10,9 +10,9 @@
 
 namespace tinforge {
 
-enum class SourceKind : std::uint8_t { onnx };
+enum class SourceKind : std::uint8_t { onnx, calls };
 
-/// A model as the user gave it, before any pass.
+/// A model as the user gave it, before any pass. The structure of a graph in code is its calls.
 struct Source {
   SourceKind kind;
   OnnxModel model;
@@ -25,6 +25,7 @@ struct BuildSettings {
   int optimization_level = EngineOptions().optimization_level;
   ShapeMap input_shapes;
   std::vector<Profile> profiles;
+  std::optional<std::uint64_t> workspace_limit;
 
   bool operator==(const BuildSettings&) const = default;
 };

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tinforge/engine.hpp"
+
+namespace tinforge {
+
+class GraphBuilder;
+class GraphRecorder;
+
+/// A tensor of a graph that is being built. Negative axes count from the end. A call that does not
+/// suit its operands throws ModelError at once.
+class GraphValue {
+ public:
+  GraphBuilder graph() const;
+  DataType type() const;
+  /// Sizes that runs decide have names, which any call that takes a Dimension accepts.
+  std::vector<Dimension> shape() const;
+
+  GraphValue cast(DataType type) const;
+  /// One size may be -1, for whatever is left.
+  GraphValue reshape(const std::vector<Dimension>& shape) const;
+  /// Axis i of the result is axis `order[i]`. With no order, swaps the last two.
+  GraphValue transpose(const std::vector<std::int64_t>& order = {}) const;
+  GraphValue broadcast_to(const std::vector<Dimension>& shape) const;
+  /// `count` elements from `start`, which counts from the end if it is negative.
+  GraphValue slice(int axis, const Dimension& start, const Dimension& count) const;
+
+ private:
+  friend class GraphRecorder;
+  GraphValue(std::shared_ptr<GraphRecorder> graph, int id) : graph_(std::move(graph)), id_(id) {}
+
+  std::shared_ptr<GraphRecorder> graph_;
+  int id_;
+};
+
+/// A tensor, or a number that takes the type of the tensor that it meets. Tensors that meet must
+/// have one type, and broadcast as in NumPy.
+using GraphOperand = std::variant<std::int64_t, double, GraphValue>;
+
+GraphValue operator+(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator-(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator*(const GraphOperand& a, const GraphOperand& b);
+/// Integers truncate.
+GraphValue operator/(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator<(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator<=(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator>(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator>=(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator&(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator|(const GraphOperand& a, const GraphOperand& b);
+GraphValue operator-(const GraphValue& x);
+GraphValue operator~(const GraphValue& x);
+
+/// The tensors of safetensors files, mapped, as constants of a graph.
+class GraphWeights {
+ public:
+  GraphValue operator[](const std::string& name) const;
+  bool contains(const std::string& name) const { return tensors_.contains(name); }
+  std::vector<std::string> names() const;
+  /// Where files disagree, the first wins.
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+
+ private:
+  friend class GraphBuilder;
+
+  std::shared_ptr<GraphRecorder> graph_;
+  TensorMap tensors_;
+  std::map<std::string, std::string> metadata_;
+};
+
+/// How a convolution or a pool walks the spatial axes. A list has a value for each, or one for all.
+struct WindowOptions {
+  std::vector<std::int64_t> strides{1};
+  std::vector<std::int64_t> padding{0};  ///< On both sides.
+  std::vector<std::int64_t> dilations{1};
+};
+
+struct AttentionOptions {
+  /// Broadcasts to [batch, heads, queries, keys]. A boolean is true where a key counts; a float is
+  /// added to the scores. A query with no key that counts gives zeros.
+  std::optional<GraphValue> mask;
+  /// Each query sees no later keys. The last query lines up with the last key.
+  bool causal = false;
+  /// By default 1 / sqrt(depth).
+  std::optional<double> scale;
+};
+
+/// Defines a model in code. The tensors' own types set the precision.
+class GraphBuilder {
+ public:
+  using Axes = std::vector<std::int64_t>;
+  using Optional = std::optional<GraphValue>;
+
+  /// For Tinforge's own use; `open_engine` passes one to your function.
+  explicit GraphBuilder(std::shared_ptr<GraphRecorder> graph) : graph_(std::move(graph)) {}
+
+  /// Sizes with one name are equal. -1 is a size of its own.
+  GraphValue input(const std::string& name, DataType type, const std::vector<Dimension>& shape);
+  void output(const std::string& name, const GraphValue& value);
+  /// Copies the tensor.
+  GraphValue constant(const Tensor& value);
+  /// Safetensors files or `.index.json` files of shards; by default, EngineOptions::weights.
+  GraphWeights weights(const std::vector<std::string>& paths = {});
+  /// An int64 scalar, and the int64 vector 0, 1, ..., size - 1.
+  GraphValue size(const Dimension& size);
+  GraphValue arange(const Dimension& size);
+
+  GraphValue abs(const GraphValue& x);
+  GraphValue floor(const GraphValue& x);
+  GraphValue exp(const GraphValue& x);
+  GraphValue log(const GraphValue& x);
+  GraphValue sqrt(const GraphValue& x);
+  GraphValue sin(const GraphValue& x);
+  GraphValue cos(const GraphValue& x);
+  GraphValue tanh(const GraphValue& x);
+  GraphValue erf(const GraphValue& x);
+  GraphValue sigmoid(const GraphValue& x);
+  GraphValue relu(const GraphValue& x);
+  GraphValue silu(const GraphValue& x);
+  GraphValue gelu(const GraphValue& x);
+  /// GELU's approximation by tanh.
+  GraphValue gelu_tanh(const GraphValue& x);
+  GraphValue pow(const GraphOperand& base, const GraphOperand& exponent);
+  GraphValue minimum(const GraphOperand& a, const GraphOperand& b);
+  GraphValue maximum(const GraphOperand& a, const GraphOperand& b);
+  GraphValue equal(const GraphOperand& a, const GraphOperand& b);
+  /// At least one of the choices is a tensor.
+  GraphValue where(const GraphValue& condition, const GraphOperand& a, const GraphOperand& b);
+
+  GraphValue sum(const GraphValue& x, const Axes& axes, bool keepdims = false);
+  GraphValue mean(const GraphValue& x, const Axes& axes, bool keepdims = false);
+  GraphValue max(const GraphValue& x, const Axes& axes, bool keepdims = false);
+  GraphValue min(const GraphValue& x, const Axes& axes, bool keepdims = false);
+  GraphValue argmax(const GraphValue& x, int axis, bool keepdims = false);
+  GraphValue cumsum(const GraphValue& x, int axis);
+
+  GraphValue concat(const std::vector<GraphValue>& parts, int axis);
+  /// As NumPy's `take`. An index out of range makes the run fail.
+  GraphValue gather(const GraphValue& x, const GraphValue& indices, int axis = 0);
+  /// With zeros.
+  GraphValue pad(const GraphValue& x, int axis, std::int64_t before, std::int64_t after);
+
+  GraphValue matmul(const GraphValue& a, const GraphValue& b);
+  GraphValue softmax(const GraphValue& x, int axis = -1);
+  /// Both normalise the last axis.
+  GraphValue layer_norm(const GraphValue& x, const GraphValue& scale, const Optional& bias = {},
+                        double epsilon = 1e-5);
+  GraphValue rms_norm(const GraphValue& x, const GraphValue& scale, double epsilon = 1e-6);
+  /// All are [batch, length, heads, depth]. Neighbouring heads may share a head of `k` and `v`.
+  GraphValue attention(const GraphValue& q, const GraphValue& k, const GraphValue& v,
+                       const AttentionOptions& options = {});
+  /// `x` is [batch, channels, spatial...], and `weight` [filters, channels / groups, kernel...].
+  GraphValue conv(const GraphValue& x, const GraphValue& weight, const Optional& bias = {},
+                  const WindowOptions& window = {}, std::int64_t groups = 1);
+  GraphValue max_pool(const GraphValue& x, const std::vector<std::int64_t>& kernel,
+                      const WindowOptions& window = {});
+  /// Padding counts as zeros.
+  GraphValue average_pool(const GraphValue& x, const std::vector<std::int64_t>& kernel,
+                          const WindowOptions& window = {});
+
+ private:
+  std::shared_ptr<GraphRecorder> graph_;
+};
+
+using GraphFunction = std::function<void(GraphBuilder&)>;
+
+/// Opens, through the cache, the model that `define` builds.
+Engine open_engine(const GraphFunction& define, const EngineOptions& options = {});
+
+}  // namespace tinforge
