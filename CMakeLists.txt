@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.29)
 project(tinforge VERSION 0.1.0 LANGUAGES CXX)
 
-option(TINFORGE_BUILD_TESTS "Build the C++ tests" ON)
+option(TINFORGE_BUILD_TESTS "Build the C++ tests and examples" ON)
+option(TINFORGE_BUILD_PYTHON "Build the Python module" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -28,7 +29,10 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|backends/cuda)/")
 add_library(tinforge SHARED ${core_sources})
-target_include_directories(tinforge PUBLIC include PRIVATE src)
+add_library(tinforge::tinforge ALIAS tinforge)
+target_include_directories(tinforge
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE src)
+target_compile_features(tinforge INTERFACE cxx_std_20)
 target_compile_definitions(tinforge PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}")
 target_compile_options(tinforge PRIVATE -fno-semantic-interposition)
 target_link_libraries(tinforge PRIVATE
@@ -52,7 +56,19 @@ set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 include(cmake/cuda.cmake)
 
+# The command carries the converter's script, so that it needs no Python package of its own.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/tinforge/convert.py)
+file(READ python/tinforge/convert.py convert_script)
+file(CONFIGURE OUTPUT generated/convert_script.inc CONTENT "R\"script(@convert_script@)script\"" @ONLY)
+set_property(SOURCE src/cli/convert.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
+if(TINFORGE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TINFORGE_BUILD_TESTS)
+  add_subdirectory(examples)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 # NVIDIA's libraries are large, under their own licence, and found at run time.
@@ -47,3 +48,32 @@ def third_party_notice(libraries: dict[str, Path], prefix: Path) -> str:
     return "Tinforge is shipped with these libraries, as conda-forge builds them.\n\n" + "".join(
         lines
     )
+
+
+def defined_symbols(binary: Path) -> dict[str, str]:
+    """The kind of each symbol that the binary exports, as nm writes it."""
+    lines = output_of("x86_64-conda-linux-gnu-nm", "-D", "--defined-only", binary).splitlines()
+    return {name.split("@")[0]: kind for _, kind, name in map(str.split, lines) if kind != "A"}
+
+
+def make_private(own: list[Path], vendored: list[Path]) -> None:
+    """Renames the vendored libraries and their symbols, so that they meet no others in a process.
+
+    A private soname is not enough: the loader merges GNU-unique symbols across all libraries, and
+    prefers any symbol of a library that another package has loaded globally.
+    """
+    # A process must have only one unwinder, so that library keeps its symbols.
+    private = [library for library in vendored if not library.name.startswith("libgcc_s")]
+    symbols = {name for library in private for name in defined_symbols(library)}
+    symbols |= {name for one in own for name, kind in defined_symbols(one).items() if kind == "u"}
+    names = {one.name: one.name.replace(".so", "-tinforge.so", 1) for one in vendored}
+    replacements = [word for pair in names.items() for word in ("--replace-needed", *pair)]
+    with tempfile.NamedTemporaryFile("w") as renames:
+        renames.writelines(f"{name} {name}.tinforge\n" for name in sorted(symbols))
+        renames.flush()
+        for binary in [*own, *vendored]:
+            output_of("patchelf", "--rename-dynamic-symbols", renames.name, binary)
+            output_of("patchelf", *replacements, binary)
+    for library in vendored:
+        output_of("patchelf", "--set-soname", names[library.name], library)
+        library.rename(library.with_name(names[library.name]))

@@ -20,6 +20,7 @@ void add_verbs(Command root) {
   add_run(root);
   add_bench(root);
   add_cache(root);
+  add_convert(root);
 }
 
 int run_command_line(int count, char** arguments) {

@@ -1,0 +1,22 @@
+# `cmake --install` gives the command, the headers and find_package(tinforge). The libraries that
+# they need stay in the build's environment; `./dev bundle` takes them along.
+include(CMakePackageConfigHelpers)
+
+get_filename_component(environment_lib ${XXHASH_LIBRARY} DIRECTORY)
+foreach(target tinforge tinforge_cli tinforge_cuda)
+  if(TARGET ${target})
+    # Otherwise the build's path is padded with empty entries, which stand for the current folder.
+    set_target_properties(${target} PROPERTIES
+      INSTALL_RPATH "$ORIGIN/../lib;${environment_lib}" BUILD_WITH_INSTALL_RPATH ON)
+    if(NOT target STREQUAL "tinforge")
+      install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+    endif()
+  endif()
+endforeach()
+# A linker with a sysroot, as the environment's has, does not follow a library's own path.
+target_link_options(tinforge INTERFACE $<INSTALL_INTERFACE:-Wl,-rpath-link=${environment_lib}>)
+install(TARGETS tinforge EXPORT tinforge LIBRARY DESTINATION lib)
+install(DIRECTORY include/ DESTINATION include)
+install(EXPORT tinforge NAMESPACE tinforge:: FILE tinforgeConfig.cmake DESTINATION lib/cmake/tinforge)
+write_basic_package_version_file(tinforgeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/tinforgeConfigVersion.cmake DESTINATION lib/cmake/tinforge)

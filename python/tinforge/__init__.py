@@ -1,0 +1,121 @@
+"""Compiles ONNX models, or graphs written in code, into tuned engines for the CPU or a GPU."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import tinforge._core as _core
+from tinforge._arrays import DeviceArray, to_host
+from tinforge._core import GraphBuilder, GraphValue, GraphWeights
+from tinforge._engine import Context, Engine
+from tinforge._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
+from tinforge._types import (
+    CacheReport,
+    EngineInfo,
+    OutputComparison,
+    ShapeRange,
+    Signature,
+    TensorSpec,
+)
+
+__all__ = [
+    "CacheReport",
+    "Context",
+    "DeviceArray",
+    "DeviceError",
+    "Engine",
+    "EngineInfo",
+    "Error",
+    "FileError",
+    "GraphBuilder",
+    "GraphValue",
+    "GraphWeights",
+    "InputError",
+    "ModelError",
+    "OutputComparison",
+    "ShapeRange",
+    "Signature",
+    "TensorSpec",
+    "UnsupportedError",
+    "compare_outputs",
+    "open_engine",
+]
+__version__: str = _core.version()
+
+_Path = str | os.PathLike[str]
+# Each follows the order of its C++ enumeration.
+_Precision = Literal["fp32", "fp16", "bf16"]
+_CacheMode = Literal["use", "off", "force_rebuild", "never_build"]
+_CachePolicy = Literal["never", "version", "lru", "fifo"]
+
+
+def _position(name: str, value: str | None, choices: Any) -> int | None:
+    if value not in (None, *get_args(choices)):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+    return None if value is None else get_args(choices).index(value)
+
+
+def open_engine(
+    model: _Path | bytes | Callable[[GraphBuilder], object],
+    *,
+    device: str | None = None,
+    precision: _Precision = "fp32",
+    tf32: bool = False,
+    threads: int = 0,
+    optimization_level: int = 3,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    profiles: Sequence[Mapping[str, ShapeRange]] = (),
+    workspace_limit: int | None = None,
+    signature: Signature | None = None,
+    name: str = "",
+    graph_version: str | int = "",
+    weights: _Path | Sequence[_Path] = (),
+    cache_dir: _Path | None = None,
+    cache_mode: _CacheMode | None = None,
+    cache_policy: _CachePolicy | None = None,
+    cache_max_bytes: int | None = None,
+    cache_cleaning_factor: float | None = None,
+    progress: Callable[[str, int, int], object] | None = None,
+) -> Engine:
+    """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
+    that a function builds. The options are those of docs/api.md.
+    """
+    if isinstance(model, os.PathLike):
+        model = os.fspath(model)
+    if not (isinstance(model, str | bytes) or callable(model)):
+        raise InputError(f"a model is a path, bytes or a function, not {type(model).__name__}")
+    files = [weights] if isinstance(weights, str | os.PathLike) else weights
+    options = {
+        "device": device,
+        "precision": _position("precision", precision, _Precision),
+        "tf32": tf32,
+        "threads": threads,
+        "optimization_level": optimization_level,
+        "input_shapes": dict(input_shapes or {}),
+        "profiles": [dict(profile) for profile in profiles],
+        "workspace_limit": workspace_limit,
+        "signature": signature,
+        "name": name,
+        "graph_version": str(graph_version),
+        "weights": [os.fspath(path) for path in files],
+        "cache_dir": cache_dir and os.fspath(cache_dir),
+        "cache_mode": _position("cache_mode", cache_mode, _CacheMode),
+        "cache_policy": _position("cache_policy", cache_policy, _CachePolicy),
+        "cache_max_bytes": cache_max_bytes,
+        "cache_cleaning_factor": cache_cleaning_factor,
+        "progress": progress,
+    }
+    return Engine(_core.open(model, {key: one for key, one in options.items() if one is not None}))
+
+
+def compare_outputs(
+    candidate: Any, reference: Any, *, atol: float | None = None, rtol: float | None = None
+) -> OutputComparison:
+    """Measures how two arrays of one shape and kind differ, with no verdict.
+
+    An element is outside the tolerance if |candidate - reference| > atol + rtol * |reference|.
+    """
+    if (atol is None) != (rtol is None):
+        raise InputError("give both atol and rtol, or neither")
+    arrays = (_core.Memory.from_host(to_host(array)) for array in (candidate, reference))
+    return OutputComparison(*_core.compare(*arrays, None if atol is None else (atol, rtol)))

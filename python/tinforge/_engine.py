@@ -1,0 +1,169 @@
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import tinforge._core as _core
+from tinforge._arrays import Copier, DeviceArray, gpu_of, to_host, to_numpy
+from tinforge._errors import InputError
+from tinforge._types import CacheReport, EngineInfo, Signature, TensorSpec
+
+_STATUSES: tuple[Literal["hit", "miss", "off"], ...] = ("hit", "miss", "off")
+
+
+class Context:
+    """Runs an engine for one thread at a time. `Engine.create_context` makes one."""
+
+    def __init__(self, engine: "Engine", profile: int | None) -> None:
+        self._core = engine._core.create_context(profile)
+        self._copier = engine._copier
+        self._types = {spec.name: spec.dtype for spec in engine.signature.inputs}
+        self._output_types = {spec.name: spec.dtype for spec in engine.signature.outputs}
+        self._lock = threading.Lock()
+        self._in_use: object = None
+
+    def run(self, inputs: Mapping[str, Any], *, on_device: bool = False) -> dict[str, Any]:
+        """Runs on NumPy or DLPack arrays, and waits.
+
+        The outputs are NumPy arrays, or DeviceArrays if `on_device` is set or an input is on a GPU.
+        """
+        with self._lock:
+            outputs = None if on_device else self._core.run(dict(inputs))
+            if outputs is None:
+                if on_device or any(gpu_of(array) is not None for array in inputs.values()):
+                    return self._run_on_device(inputs)
+                outputs = self._core.run(self._made_plain(inputs))
+        for name, output in outputs.items():
+            if type(output) is _core.Memory:
+                outputs[name] = to_numpy(output)
+        return outputs
+
+    def _made_plain(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        plain = {name: to_host(array, self._types.get(name)) for name, array in inputs.items()}
+        for name, array in plain.items():
+            try:
+                _core.Memory.from_host(array)
+            except InputError as error:
+                raise InputError(f"input '{name}': {error}") from None
+        return plain
+
+    def _run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        memories = {
+            name: self._copier.on_device(array, 0, self._types.get(name))
+            for name, array in inputs.items()
+        }
+        self._core.set_input_shapes({name: memory.shape for name, memory in memories.items()})
+        outputs = self._enqueue(memories, 0)
+        self._core.check()
+        return outputs
+
+    def set_input_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Sets the shapes for `enqueue`. Inputs of fixed shape may be left out."""
+        with self._lock:
+            self._core.set_input_shapes({name: list(shape) for name, shape in shapes.items()})
+
+    def output_shape(self, name: str) -> tuple[int, ...] | None:
+        """An output's shape at those shapes, or None if it depends on the inputs' values."""
+        with self._lock:
+            shape = self._core.output_shape(name)
+        return None if shape is None else tuple(shape)
+
+    def enqueue(self, buffers: Mapping[str, Any], stream: int = 0) -> dict[str, DeviceArray]:
+        """Starts a run on a CUDA stream, with no copy or wait; on the CPU it also finishes it.
+
+        A buffer is an array on the engine's device, or an address. If every input is an array,
+        their shapes are set first. Outputs with no buffer are allocated and returned; call `check`
+        before reading those.
+        """
+        with self._lock:
+            memories: dict[str, Any] = {
+                name: buffer if type(buffer) is int else self._copier.borrow(buffer, stream)
+                for name, buffer in buffers.items()
+            }
+            arrays = {name: one for name, one in memories.items() if type(one) is not int}
+            if arrays.keys() >= self._types.keys():
+                self._core.set_input_shapes({name: arrays[name].shape for name in self._types})
+            elif arrays.keys() & self._types.keys():
+                raise InputError("give every input as an array, or every one as an address")
+            return self._enqueue(memories, stream)
+
+    def _enqueue(self, memories: dict[str, Any], stream: int) -> dict[str, DeviceArray]:
+        for name, memory in memories.items():
+            if type(memory) is not int:
+                self._check_buffer(name, memory)
+        addresses = {name: getattr(one, "address", one) for name, one in memories.items()}
+        made = self._core.enqueue(addresses, stream)
+        self._in_use = memories, made
+        return {name: DeviceArray(memory, self._copier) for name, memory in made.items()}
+
+    def _check_buffer(self, name: str, memory: Any) -> None:
+        dtype = self._types.get(name) or self._output_types.get(name)
+        if dtype not in (None, memory.dtype):
+            raise InputError(f"'{name}' is {memory.dtype}, but the model needs {dtype}")
+        shape = self._core.output_shape(name) if name in self._output_types else None
+        if shape not in (None, memory.shape):
+            raise InputError(f"the buffer of '{name}' has shape {memory.shape}, not {shape}")
+
+    def check(self) -> None:
+        """Waits for enqueued runs. Raises InputError if one has met an index out of range."""
+        with self._lock:
+            self._core.check()
+
+    def scratch_bytes(self) -> int:
+        """The device memory that `enqueue` needs for activations at the current shapes."""
+        with self._lock:
+            return self._core.scratch_bytes()
+
+    def set_scratch(self, address: int, size: int) -> None:
+        """Uses the caller's memory, aligned to 256 bytes, for that; 0 goes back to its own."""
+        with self._lock:
+            self._core.set_scratch(address, size)
+
+
+class Engine:
+    """A model compiled for one device, which any number of threads may use. See `open_engine`."""
+
+    signature: Signature
+    cache_report: CacheReport
+
+    def __init__(self, core: Any) -> None:
+        self._core = core
+        inputs, outputs = (
+            [
+                TensorSpec(name, dtype, shape if shape is None else tuple(shape))
+                for name, dtype, shape in specs
+            ]
+            for specs in core.signature()
+        )
+        self.signature = Signature(inputs, outputs)
+        status, reason, path = core.cache_report()
+        self.cache_report = CacheReport(_STATUSES[status], reason, path)
+        self._copier = Copier(core, self.info.device)
+        self._idle: list[Context] = []
+
+    @property
+    def info(self) -> EngineInfo:
+        return self._core.info()
+
+    def create_context(self, profile: int | None = None) -> Context:
+        """With no `profile`, each run takes the one that fits its shapes best."""
+        return Context(self, profile)
+
+    def run(self, inputs: Mapping[str, Any], *, on_device: bool = False) -> dict[str, Any]:
+        """`Context.run`, on a context that no other thread is using."""
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self.create_context()
+        try:
+            return context.run(inputs, on_device=on_device)
+        finally:
+            self._idle.append(context)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an engine file, which holds the weights too. It appears whole or not at all."""
+        self._core.save(os.fspath(path))
+
+    def to_bytes(self) -> bytes:
+        """The content of that file, which `open_engine` also takes."""
+        return self._core.to_bytes()

@@ -1,0 +1,93 @@
+"""Each package is used from outside the checkout, to run a model."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import ROOT, dense_model, random_floats
+from safetensors.numpy import save_file
+
+pytestmark = pytest.mark.skipif("CONDA_PREFIX" not in os.environ, reason="needs ./dev's tools")
+
+
+def output_of(*command, env=None):
+    result = subprocess.run(command, capture_output=True, text=True, env=env)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def bare_environment(**more):
+    return {name: value for name, value in os.environ.items() if name.startswith("TINFORGE")} | more
+
+
+def save_tiny_minilm(width=24):
+    shapes = {
+        f"embeddings.{kind}_embeddings": (16, width) for kind in ["word", "position", "token_type"]
+    }
+    shapes["embeddings.LayerNorm"] = (width,)
+    for at in [f"encoder.layer.{layer}" for layer in range(6)]:
+        products = ["self.query", "self.key", "self.value", "output.dense"]
+        for name in [
+            *(f"attention.{one}" for one in products),
+            "intermediate.dense",
+            "output.dense",
+        ]:
+            shapes[f"{at}.{name}"] = (width, width)
+        shapes |= {f"{at}.{name}.LayerNorm": (width,) for name in ["attention.output", "output"]}
+    weights = {}
+    for seed, (name, shape) in enumerate(shapes.items()):
+        weights[f"{name}.weight"] = 0.05 * random_floats(*shape, seed=seed) + (len(shape) == 1)
+        weights[f"{name}.bias"] = np.zeros(width, np.float32)
+    save_file(weights, "model.safetensors")
+    Path("vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ncat\n##s\ndog\n.\n")
+
+
+def test_cmake_package_builds_the_example():
+    output_of("cmake", "--install", ROOT / "build", "--prefix", "installed")
+    compiler = "-DCMAKE_CXX_COMPILER=x86_64-conda-linux-gnu-g++"
+    prefix = f"-DCMAKE_PREFIX_PATH={Path('installed').resolve()}"
+    output_of("cmake", "-S", ROOT / "examples", "-B", "out", "-G", "Ninja", compiler, prefix)
+    output_of("cmake", "--build", "out")
+    save_tiny_minilm()
+    lines = output_of("out/minilm", ".", "Cats.", "cats .", "dog", env=bare_environment())
+    cosines = np.loadtxt(lines.splitlines())[:, 0]
+    assert cosines[:2] == pytest.approx(1, abs=1e-4) and cosines[2] < 0.999
+    dense_model()
+    assert "y" in output_of("installed/bin/tinforge", "run", "model.onnx", env=bare_environment())
+
+
+def test_bundle_runs_where_it_is_unpacked():
+    output_of(sys.executable, ROOT / "scripts/bundle.py", "--fast", "-o", "bundle.tar.xz")
+    assert os.path.getsize("bundle.tar.xz") <= 40e6
+    output_of("tar", "-xf", "bundle.tar.xz")
+    assert os.environ["CONDA_PREFIX"] not in output_of("ldd", "tinforge/bin/tinforge")
+    dense_model()
+    run = ["tinforge/bin/tinforge", "run", "model.onnx", "--trt", "--reference"]
+    assert "PASSED" in output_of(*run, env=bare_environment())
+
+
+def test_wheel_imports_before_and_after_onnx():
+    output_of(sys.executable, ROOT / "scripts/make_wheel.py", "-o", "wheels")
+    [wheel] = Path("wheels").iterdir()
+    output_of(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "-t", "site", wheel
+    )
+    environment = bare_environment(PYTHONPATH="site")
+    weight = dense_model()
+    script = """
+print(tinforge.open_engine("model.onnx").run({"x": [[1.0] * 64]})["y"].sum())
+onnx.checker.check_model("model.onnx")
+onnxruntime.InferenceSession("model.onnx")
+try:
+    tinforge.open_engine(b"not a model")
+except tinforge.Error:
+    print(tinforge.__file__)
+"""
+    for order in ["tinforge, onnx, onnxruntime", "onnxruntime, onnx, tinforge"]:
+        lines = output_of(sys.executable, "-c", f"import {order}{script}", env=environment).split()
+        assert float(lines[0]) == pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4)
+        assert "/site/tinforge/" in lines[1]
+    assert "hit" in output_of("site/bin/tinforge", "build", "model.onnx", env=environment)
