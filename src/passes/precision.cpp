@@ -26,6 +26,14 @@ int operands_of_anchor_type(const Layer& layer) {
   return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
 }
 
+// A rounded coordinate is another index, and may be past the bound that it was clamped to.
+bool makes_integers(const Layer& layer) {
+  return layer.program && std::ranges::any_of(layer.program->steps, [&](const Instruction& step) {
+           return step.kind == Instruction::Kind::compute && is_integer(step.type) &&
+                  is_float(layer.program->steps[step.operands.back()].type);
+         });
+}
+
 class Narrower {
  public:
   Narrower(LayerGraph& graph, DataType half)
@@ -82,10 +90,12 @@ class Narrower {
 
   void note_needs(const Layer& layer, bool is_narrow) {
     const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
+    const bool needs_exact_inputs = makes_integers(layer);
     for (int i = 0; i < std::ssize(layer.inputs); ++i) {
       const int buffer = layer.inputs[i].buffer;
       if (i < narrowed) is_wanted_[buffer] = true;
-      if (i >= narrowed && i < layer.anchor_inputs) is_barred_[buffer] = true;
+      if (i >= narrowed && (i < layer.anchor_inputs || needs_exact_inputs))
+        is_barred_[buffer] = true;
     }
     for (const Operand& output : layer.outputs) {
       if (is_narrow && ranges_[output.buffer] <= Range::ordinary) is_wanted_[output.buffer] = true;
@@ -148,7 +158,7 @@ class Narrower {
   DataType half_;
   std::vector<Range> ranges_;
   std::vector<bool> is_wanted_;
-  /// Some anchor reads or writes it as float32.
+  /// Some layer needs it as float32.
   std::vector<bool> is_barred_;
   std::vector<int> readers_;
   std::map<int, int> twins_;

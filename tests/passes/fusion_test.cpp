@@ -89,6 +89,13 @@ TEST_F(HalfStorage, LeavesMaskedScoresWide) {
   EXPECT_THAT(summaries_after(DataType::float16), Contains("matmul+mul+add : float32"));
 }
 
+TEST_F(HalfStorage, LeavesCoordinatesWide) {
+  const Value place = b.clip(linear(b.in({n, 16}), 16), 0, 2051);
+  b.out(b.cast(place, DataType::int64));
+  b.out(b.cast(b.add(place, 1), DataType::int32));
+  EXPECT_THAT(summaries_after(DataType::float16), Contains("matmul+max+min : float32"));
+}
+
 TEST_F(HalfStorage, LeavesProductsOfIntegersAndOfExtremeWeightsWide) {
   b.out(linear(b.cast(b.in(DataType::int64, {n, 16}), DataType::float32), 16));
   for (const double scale : {1e6, 1e-7})

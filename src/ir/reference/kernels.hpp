@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "ir/ops.hpp"
@@ -68,7 +69,7 @@ Wide combine(ReduceKind kind, Wide a, Wide b) {
   using Ring = std::conditional_t<std::is_integral_v<Wide>, std::uint64_t, Wide>;
   if (kind == ReduceKind::sum) return static_cast<Wide>(Ring(a) + Ring(b));
   if (kind == ReduceKind::product) return static_cast<Wide>(Ring(a) * Ring(b));
-  return a != a || (kind == ReduceKind::min ? a < b : a > b) ? a : b;
+  return std::isnan(a) || (kind == ReduceKind::min ? a < b : a > b) ? a : b;
 }
 
 }  // namespace reference
