@@ -60,6 +60,16 @@ def loops(w):
         *[[w.floats(k, low=0.1)] for k in (1, 4)],
     )
     w.text(
+        "loop_vector_counter",
+        """g (int64 n) => (trips) <bool[1] go = {1}> {
+          trips = Loop(n, go) <body = b (int64[1] i, bool[1] c) => (bool[1] d, int64[1] row) {
+            d = Identity(c)
+            row = Neg(i)
+          }>
+        }""",
+        [3],
+    )
+    w.text(
         "scan_axes",
         """g (float[2] s, float[2, t] x) => (float[2] last, float[2, t] y) {
           last, y = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],

@@ -3,6 +3,7 @@
 #include "ir/folding.hpp"
 #include "onnx/import/loops.hpp"
 #include "onnx/import/operators.hpp"
+#include "onnx/syntax.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -43,9 +44,17 @@ class LoopImporter {
     Exprs rows;
   };
 
+  // Some exporters declare the body's trip number and condition as vectors of one element.
+  Expr as_declared(Expr scalar, std::size_t input) const {
+    const syntax::Graph* body = n_.has("body") ? n_.find("body")->graph() : nullptr;
+    if (body == nullptr || input >= body->inputs.size()) return scalar;
+    return body->inputs[input].shape == Shape{1} ? scalar.flat() : scalar;
+  }
+
   Outputs run_body(Expr index, const Items& state) const {
     Region& region = index.region();
-    Items inputs{index, region.number(boolean, 1)};
+    const Expr yes = region.number(boolean, 1);
+    Items inputs{as_declared(index, 0), as_declared(yes, 1)};
     inputs.insert(inputs.end(), state.begin(), state.end());
     const Items outputs = n_.run("body", region, inputs);
     if (outputs.size() <= state.size() || !outputs[0].tensor) {
@@ -54,7 +63,7 @@ class LoopImporter {
     const Items rows(outputs.begin() + 1 + std::ssize(state), outputs.end());
     // With a count and no first condition, ONNX ignores the body's condition.
     const bool only_counts = n_.has(0) && !n_.has(1);
-    return {only_counts ? inputs[1].tensor : outputs[0].tensor.scalar().cast(boolean),
+    return {only_counts ? yes : outputs[0].tensor.scalar().cast(boolean),
             {outputs.begin() + 1, outputs.end() - std::ssize(rows)},
             tensors_of(rows, rows.size())};
   }
