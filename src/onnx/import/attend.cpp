@@ -19,7 +19,7 @@ Attend aligned(Attend attend) {
     fixed_size(region, q.dim(2) + heads, "the number of heads");
     fail<ModelError>("{} query heads cannot share {} key heads", q.dim(2), heads);
   }
-  const Dim length = attend.keys.dim(1);
+  const Dim& length = attend.keys.dim(1);
   attend.keys = attend.keys.of_shape({q.dim(0), length, heads, q.dim(3)});
   attend.values = attend.values.of_shape({q.dim(0), length, heads, attend.values.dim(3)});
   if (attend.mask) {
@@ -35,7 +35,7 @@ Attend aligned(Attend attend) {
 
 // `left` [batch, head, ...] by `right` [batch, shared head, ...].
 Expr grouped_product(Expr left, Expr right) {
-  const Dim shared = right.dim(1);
+  const Dim& shared = right.dim(1);
   return matmul(left.split_axis(1, {shared, floor_div(left.dim(1), shared)}), right.unsqueeze(2))
       .merge_axes(1, 2);
 }
@@ -91,7 +91,7 @@ Expr Attend::result() const {
 }
 
 Expr rotate(Expr x, Expr cosines, Expr sines, bool is_interleaved) {
-  const Dim pairs = cosines.dim(2);
+  const Dim& pairs = cosines.dim(2);
   const Expr turned = x.of_rank(4).slice(3, 0, pairs * 2).widened();
   const int member = is_interleaved ? 4 : 3;
   const Expr both = turned.split_axis(3, is_interleaved ? Shape{pairs, 2} : Shape{2, pairs});

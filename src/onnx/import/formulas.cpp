@@ -49,7 +49,7 @@ Exprs split_by(Expr x, int axis, const Shape& sizes) {
 }
 
 Expr extreme_position(Expr x, ReduceKind kind, int axis, bool takes_last) {
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   const Expr extreme = x.reduce(kind, {axis});
   x.region().require(min(extreme.count(), 1), Relation::at_most, extent,
                      "an empty axis has no largest or smallest element");

@@ -104,7 +104,7 @@ struct Suppression {
 
 Items non_max_suppression(Call& n) {
   Region& region = n.region();
-  const Dim classes = n[1].of_rank(3).dim(1);
+  const Dim& classes = n[1].of_rank(3).dim(1);
   const Expr given = n[0].of_shape({n[1].dim(0), n[1].dim(2), 4});
   const Expr boxes =
       n.flag("center_point_box") ? corners_from_centers(given) : corners_in_order(given);
@@ -162,7 +162,7 @@ Expr decoded_boxes(const Call& n) {
 Items efficient_nms(Call& n) {
   Region& region = n.region();
   const auto [all_boxes, logits] = per_class(decoded_boxes(n), n[1]);
-  const Dim count = logits.dim(2);
+  const Dim& count = logits.dim(2);
   const Expr all_scores = n.flag("score_activation") ? sigmoid(logits) : logits;
   const Expr is_candidate = (all_scores >= n.real("score_threshold", 0)) &
                             ~equal(region.positions(count), n.integer("background_class", -1));
@@ -181,8 +181,8 @@ Items efficient_nms(Call& n) {
 Items batched_nms(Call& n) {
   Region& region = n.region();
   const auto [all_boxes, all_scores] = per_class(n[0], n[1]);
-  const Dim images = all_scores.dim(0);
-  const Dim count = all_scores.dim(2);
+  const Dim& images = all_scores.dim(0);
+  const Dim& count = all_scores.dim(2);
   region.require(count, Relation::equal, n.has("numClasses") ? n.integer("numClasses") : count,
                  "the scores must have numClasses columns");
   const Expr scores = all_scores.move_axis(2, 1).merge_axes(0, 2);

@@ -8,12 +8,12 @@ namespace {
 Items gather(Call& n) {
   const Expr x = n[0];
   const int axis = n.axis(0, x.rank());
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   const auto known =
       n[1].count() == 1 && is_integer(n[1].dtype()) ? known_sizes(n[1]) : std::nullopt;
   if (!known) return {x.take(axis, n[1].checked(extent))};
   // One known index is a view.
-  const Dim index = known->at(0);
+  const Dim& index = known->at(0);
   const std::string what = fmt::format("index {} is out of range for axis {}", index, axis);
   n.region().require(-index, Relation::at_most, extent, what);
   n.region().require(index + 1, Relation::at_most, extent, what);
@@ -39,7 +39,7 @@ Rows address_rows(Expr data, Expr indices, int batch_axes) {
   const Shape shape(indices.shape().begin(), indices.shape().end() - 1);
   Expr rows;
   for (int axis = 0; axis < end; ++axis) {
-    const Dim extent = data.dim(axis);
+    const Dim& extent = data.dim(axis);
     const Expr index = axis < batch_axes ? region.positions(extent, axis, indices.rank() - 1)
                                          : indices.at(-1, axis - batch_axes).checked(extent);
     rows = rows ? rows * extent + index : index;
@@ -79,7 +79,7 @@ Items scatter_elements(Call& n) {
 Items tensor_scatter(Call& n) {
   const Expr cache = n[0];
   const int axis = n.axis(-2, cache.rank());
-  const Dim capacity = cache.dim(axis);
+  const Dim& capacity = cache.dim(axis);
   Shape shape = cache.shape();
   shape[axis] = n[1].dim(axis);
   const Expr update = n[1].of_shape(shape).merge_axes(0, axis + 1);

@@ -187,7 +187,7 @@ Exprs scan_over(const Call& n, Region& region, const Exprs& inputs, std::string_
 // In opset 8, everything has a batch axis in front.
 Exprs batched_scan(const Call& n) {
   if (n.has(0)) fail<UnsupportedError>("sequence_lens is not supported");
-  const Dim batch = n[1].dim(0);
+  const Dim& batch = n[1].dim(0);
   return repeat(n.region(), batch, {}, [&](Expr index, const Exprs& /*state*/) {
     Exprs inputs = n.tensors(1);
     for (Expr& x : inputs) x = x.slice(0, 0, batch).take(0, index);

@@ -26,7 +26,7 @@ Items gemm(Call& n) {
 Items determinant(Call& n) {
   Region& region = n.region();
   const Expr x = n[0].of_rank_at_least(2);
-  const Dim size = x.dim(-1);
+  const Dim& size = x.dim(-1);
   const Shape batch(x.shape().begin(), x.shape().end() - 2);
   const Expr rows = region.positions(size, 1, 3);
   const auto eliminate = [&](Expr step, const Exprs& state) {

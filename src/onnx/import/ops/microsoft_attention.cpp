@@ -18,7 +18,7 @@ void hide_padding(const Call& n, Attend& attend, Expr mask) {
     attend.hide_unless((mask.rank() == 2 ? mask.unsqueeze(1) : mask).unsqueeze(1) > 0, penalty);
     return;
   }
-  const Dim batch = attend.queries.dim(0);
+  const Dim& batch = attend.queries.dim(0);
   const Dim has_starts = is_equal(mask.dim(0), batch * 2);
   const Expr starts = mask.slice(0, has_starts * batch, batch) * has_starts;
   const Expr keys = attend.key_positions();
@@ -99,7 +99,7 @@ Exprs unpack_grouped(const Call& n) {
 // The cache [batch, head, capacity, depth] with each sequence's new tokens after its `past` ones.
 Expr updated_cache(Expr cache, Expr tokens, Expr past, const Dim& capacity) {
   Region& region = tokens.region();
-  const Dim count = tokens.dim(1);
+  const Dim& count = tokens.dim(1);
   const Expr offset = region.positions(capacity, 1, 2) - past;
   const Expr rows = region.positions(tokens.dim(0), 0, 2) * count + clamp(offset, 0, count - 1);
   const Expr fresh = swap_heads(tokens.merge_axes(0, 2).take(0, rows));
@@ -113,7 +113,7 @@ Items group_query_attention(Call& n) {
   refuse_flag(n, "qk_output");
   Region& region = n.region();
   Exprs parts = unpack_grouped(n);
-  const Dim count = parts[0].dim(1);
+  const Dim& count = parts[0].dim(1);
   const Dim total = read_count(n[6]);
   const Expr lengths = n[5].cast(DataType::int64).reshape({parts[0].dim(0), 1}) + 1;
   // A first prompt may be padded at its end, so its length says nothing about a past.

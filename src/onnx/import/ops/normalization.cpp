@@ -104,7 +104,7 @@ Expr negative_log_likelihood(const Call& n, Expr log_probabilities) {
   const Expr labels = n[1].cast(DataType::int64);
   const Expr counts = n.has("ignore_index") ? ~equal(labels, n.integer("ignore_index"))
                                             : n.region().number(DataType::boolean, 1);
-  const Dim classes = log_probabilities.dim(1);
+  const Dim& classes = log_probabilities.dim(1);
   const Expr index = select(counts, labels, 0).checked(classes);
   const Expr picked = take_along(log_probabilities, 1, index.unsqueeze(1)).squeeze(1);
   const Expr weight = n.has(2) ? n[2].of_shape({classes}).take(0, index)

@@ -120,7 +120,7 @@ std::vector<Activation> activations_of(const Call& n, const Kind& kind, int dire
 Exprs run_direction(const Cell& cell, Step step, Expr inputs, const Exprs& initial,
                     bool backwards) {
   const Call& n = cell.call;
-  const Dim steps = inputs.dim(0);
+  const Dim& steps = inputs.dim(0);
   const auto body = [&](Expr index, const Exprs& state) {
     const Expr now = backwards ? (steps - 1) - index : index;
     Exprs next = step(cell, inputs.take(0, now), state);

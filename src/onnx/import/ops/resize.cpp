@@ -99,7 +99,7 @@ Expr pick_nearest(const Style& style, Expr x, const Stretch& stretch, Expr at) {
 
 Expr interpolate(const Style& style, Expr x, const Stretch& stretch, Expr at) {
   const int axis = stretch.axis;
-  const Dim input = x.dim(axis);
+  const Dim& input = x.dim(axis);
   const int support = style.mode == "linear" ? 1 : 2;
   const Expr squeeze = style.antialiases ? minimum(stretch.scale, 1) : Expr();
   const Dim reach = squeeze ? read_count(ceil(support / squeeze).cast(int64)) : support;
@@ -132,7 +132,7 @@ Expr resized(const Call& n, const Style& style, const std::vector<Stretch>& stre
                             : n[0].cast(size_of(type) > 2 ? float64 : float32);
   Expr is_outside;
   for (const Stretch& stretch : stretches) {
-    const Dim input = x.dim(stretch.axis);
+    const Dim& input = x.dim(stretch.axis);
     if (stretch.size == input && !stretch.crop_start && known_number(stretch.scale) == 1) continue;
     const Expr at = source_positions(style, stretch, input);
     x = picks ? pick_nearest(style, x, stretch, at) : interpolate(style, x, stretch, at);
@@ -150,7 +150,7 @@ std::vector<Stretch> by_scales(Expr x, const Axes& axes, Expr scales) {
   const Exprs factors = elements_of(scales.cast(float32).of_shape({std::ssize(axes)}));
   std::vector<Stretch> stretches;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Dim input = x.dim(axes[i]);
+    const Dim& input = x.dim(axes[i]);
     const Expr length = factors[i] * input;
     const std::optional<double> scale = known_number(factors[i]);
     const Dim size = scale ? scaled_size(input, *scale) : read_count(length.cast(int64));

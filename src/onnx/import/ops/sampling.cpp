@@ -51,7 +51,7 @@ Taps reflected(Taps taps, const Dim& extent, bool repeats_edge) {
 Exprs weighted_neighbours(Expr x, Expr images, const std::vector<Taps>& taps_by_axis) {
   Taps corners{{images, {}}};
   for (int axis = 0; axis < std::ssize(taps_by_axis); ++axis) {
-    const Dim extent = x.dim(2 + axis);
+    const Dim& extent = x.dim(2 + axis);
     Taps grown;
     for (const Tap& corner : corners) {
       for (const Tap& tap : taps_by_axis[axis]) {
@@ -149,7 +149,7 @@ Bins bins_of(const Call& n, int axis, const Dim& count) {
   const Expr start = box.at(1, 1 - axis).along(0, 3);
   const Expr span = box.at(1, 3 - axis).along(0, 3) - start;
   const Expr width = (shifts ? span : maximum(span, 1)) / count;
-  const Dim extent = n[0].dim(2 + axis);
+  const Dim& extent = n[0].dim(2 + axis);
   const bool adapts = n.integer("sampling_ratio", 0) <= 0;
   const Expr samples = adapts ? maximum(ceil(width), 0)
                               : n.region().size(n.positive("sampling_ratio")).cast(box.dtype());
@@ -208,7 +208,7 @@ Items deform_conv(Call& n) {
   const Shape extents = spatial_sizes(n[0]);
   const Window window = window_of(n, extents, kernel_of(n, n[1]));
   const int spatial = static_cast<int>(extents.size());
-  const Dim batch = n[0].dim(0);
+  const Dim& batch = n[0].dim(0);
   const Dim groups = n.positive("offset_group", 1);
   // Each offset group of each image counts as an image.
   const Expr x = n[0].split_axis(1, {groups, floor_div(n[0].dim(1), groups)}).merge_axes(0, 2);

@@ -55,7 +55,7 @@ Items unique(Call& n) {
   Region& region = n.region();
   const Expr x = n.has("axis") ? n[0] : n[0].flat();
   const int axis = n.axis(0, x.rank());
-  const Dim count = x.dim(axis);
+  const Dim& count = x.dim(axis);
   const Expr rows =
       x.move_axis(axis, 0).reshape({count, x.count(0, axis) * x.count(axis + 1, x.rank())});
   const Expr order = row_order(rows.dtype() == boolean ? rows.cast(uint8) : rows);

@@ -65,7 +65,7 @@ Items erase(Call& n) {
 Items split_to_sequence(Call& n) {
   const Expr x = n[0];
   const int axis = n.axis(0, x.rank());
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   if (!n.has(1))
     return stack_of((n.flag("keepdims", true) ? x.unsqueeze(axis + 1) : x).move_axis(axis, 0));
   Shape sizes = read_sizes(n[1]);

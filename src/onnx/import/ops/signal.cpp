@@ -32,7 +32,7 @@ std::int64_t balanced_factor(const Dim& length) {
 
 // The first `count` terms of the transform of [..., length, 1 or 2].
 Expr transform(Expr x, const Dim& count, int sign) {
-  const Dim length = x.dim(-2);
+  const Dim& length = x.dim(-2);
   const std::int64_t factor = balanced_factor(length);
   if (factor == 1) {
     const auto [c, s] = twiddles(x, length, count, length, sign);

@@ -23,7 +23,7 @@ Dim slice_bound(const Dim& given, const Dim& extent, const Dim& low, const Dim& 
 Expr slice_axis(Expr x, int axis, const Dim& start, const Dim& end, std::int64_t step) {
   if (step == 0) fail<ModelError>("a step cannot be 0");
   step = std::clamp(step, -kMaxElements, kMaxElements);
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   const Dim last = step > 0 ? extent : extent - 1;
   const Dim from = slice_bound(start, extent, 0, last);
   const Dim to = slice_bound(end, extent, step > 0 ? 0 : -1, last);
@@ -71,7 +71,7 @@ Items concatenate(Call& n) {
 Items split(Call& n) {
   const Expr x = n[0];
   const int axis = n.axis(0, x.rank());
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   const int count = n.output_count();
   Shape sizes = n.size_list("split", 1);
   if (sizes.empty() && n.integer("num_outputs", count) == count) {
@@ -88,7 +88,7 @@ Items split(Call& n) {
 Expr pad_from_itself(Expr x, int axis, const Dim& before, const Dim& after, std::string_view mode) {
   const Dim cut = max(-before, 0);
   x = x.slice(axis, cut, x.dim(axis) - cut - max(-after, 0));
-  const Dim extent = x.dim(axis);
+  const Dim& extent = x.dim(axis);
   Expr index = x.region().positions(extent + max(before, 0) + max(after, 0)) - max(before, 0);
   if (mode == "edge") {
     index = clamp(index, 0, extent - 1);
