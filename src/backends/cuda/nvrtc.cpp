@@ -34,8 +34,8 @@ struct Nvrtc {
   TINFORGE_IMPORT(nvrtcGetCUBIN);
 };
 
-std::string run_nvrtc(const std::string& source, const std::string& architecture) {
-  static const Nvrtc& api = *new Nvrtc;
+std::string compile_with(const Nvrtc& api, const std::string& source,
+                         const std::string& architecture) {
   nvrtcProgram program = nullptr;
   nvrtcResult result =
       api.nvrtcCreateProgram(&program, source.c_str(), "layer.cu", 0, nullptr, nullptr);
@@ -59,6 +59,16 @@ std::string run_nvrtc(const std::string& source, const std::string& architecture
   std::string cubin(bytes, '\0');
   api.nvrtcGetCUBIN(program, cubin.data());
   return cubin;
+}
+
+// NVRTC sets itself up in its first compile, which therefore runs alone.
+std::string run_nvrtc(const std::string& source, const std::string& architecture) {
+  static const Nvrtc& api = [&]() -> const Nvrtc& {
+    const Nvrtc& loaded = *new Nvrtc;
+    compile_with(loaded, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
+    return loaded;
+  }();
+  return compile_with(api, source, architecture);
 }
 
 // Candidates that are compiled side by side often share a kernel.

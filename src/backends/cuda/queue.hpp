@@ -9,7 +9,7 @@ std::unique_ptr<Queue> make_queue(const Device& device);
 /// Where a launch on a queue of `make_queue` goes now.
 CUstream stream_of(Queue& queue);
 
-/// Tells the queue which weights the next launch reads, and returns those of a launch soon after
+/// Tells the queue which weights the next launch reads, and returns those of the launch after
 /// it. Only a recording knows its future; otherwise the result is empty.
 std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights);
 
