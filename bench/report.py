@@ -57,6 +57,11 @@ while the six models compile at once; Tinforge builds one at a time.""",
 }
 
 
+def peers_in(device: str, cases: list[Record]) -> dict[str, str]:
+    everywhere = set.intersection(*(set(case["runners"]) for case in cases))
+    return {peer: name for peer, name in PEERS[device].items() if peer in everywhere}
+
+
 def speedup(case: Record, peer: str) -> float:
     return case["runners"][peer]["ms"] / case["runners"]["tinforge"]["ms"]
 
@@ -77,7 +82,8 @@ def table(heading: list[str], rows: list[list[str]]) -> str:
 
 def speed_table(device: str, cases: list[Record]) -> str:
     heading = ["Model", "Batch", "Tinforge, ms"]
-    for name in PEERS[device].values():
+    peers = peers_in(device, cases)
+    for name in peers.values():
         heading += [f"{name}, ms", "Speed-up"]
     rows = []
     for batch in sorted({case["batch"] for case in cases}):
@@ -85,12 +91,12 @@ def speed_table(device: str, cases: list[Record]) -> str:
         for case in group:
             runners = case["runners"]
             rows.append([case["model"], str(batch), f"{runners['tinforge']['ms']:.4g}"])
-            for peer in PEERS[device]:
+            for peer in peers:
                 rows[-1] += [f"{runners[peer]['ms']:.4g}", describe_speedup(case, peer)]
             if device == "gpu":
                 rows[-1].append(f"{1 / speedup(case, 'floor'):.1f}×")
         rows.append(["*Geometric mean*", str(batch), ""])
-        for peer in PEERS[device]:
+        for peer in peers:
             mean = statistics.geometric_mean(speedup(case, peer) for case in group)
             rows[-1] += ["", f"**{mean:.2f}×**"]
         rows[-1] += [""] * (device == "gpu")
@@ -109,7 +115,9 @@ def cost_table(device: str, cases: list[Record]) -> str:
     if device == "gpu":
         columns.append(("torch.compile build, s", "compile", "ready_s", ".1f"))
     else:
-        columns += [(f"{name} start, s", p, "ready_s", ".2f") for p, name in PEERS[device].items()]
+        columns += [
+            (f"{name} start, s", p, "ready_s", ".2f") for p, name in peers_in(device, cases).items()
+        ]
     rows = [
         [case["model"], str(case["batch"])]
         + [format(case["runners"][runner][key], form) for _, runner, key, form in columns]
@@ -123,7 +131,7 @@ def section(device: str, result: Record | None) -> str:
         return f"## {TITLES[device]}\n\nNot measured.\n"
     setup, cases = result["setup"], result["cases"]
     versions = dict(setup["versions"])
-    for peer, name in PEERS[device].items():
+    for peer, name in peers_in(device, cases).items():
         if version := cases[0]["runners"][peer].get("version"):
             versions[name] = version
     software = ", ".join(f"{name} {version}" for name, version in versions.items())
@@ -131,7 +139,12 @@ def section(device: str, result: Record | None) -> str:
     parts = [
         f"## {TITLES[device]}\n",
         f"{setup['hardware']}, {host}. {software}. {setup['date']}.\n",
-        METHODS[device],
+        METHODS[device]
+        + "".join(
+            f"{name} was not measured.\n"
+            for peer, name in PEERS[device].items()
+            if peer not in peers_in(device, cases)
+        ),
         speed_table(device, cases),
         f"{COSTS}\n{PEER_COSTS[device]}\n",
         cost_table(device, cases),
@@ -140,7 +153,7 @@ def section(device: str, result: Record | None) -> str:
 
 
 def panel(device: str, result: Record) -> chart.Panel:
-    peer, name = next(iter(PEERS[device].items()))
+    peer, name = next(iter(peers_in(device, result["cases"]).items()))
     bars = [
         (case["model"], f"batch {case['batch']}", speedup(case, peer)) for case in result["cases"]
     ]

@@ -85,7 +85,7 @@ def time_on_cpu(args: argparse.Namespace, subject: Subject) -> Record:
     timers: dict[str, Timer] = {"tinforge": subject.median_ms}
     runs = max(1, round(1000 * SECONDS_PER_ROUND / subject.median_ms(1)))
     with contextlib.ExitStack() as stack:
-        for peer in [] if args.skip_peers else ["onnxruntime", "openvino"]:
+        for peer in [] if args.skip_peers else args.cpu_peers:
             figures[peer], timers[peer] = stack.enter_context(cpu_peer(peer, subject, args.threads))
         for _ in range(args.rounds):
             for name, timer in timers.items():
@@ -149,6 +149,8 @@ def parse_arguments() -> argparse.Namespace:
     common.add_shared_arguments(parser)
     parser.add_argument("--batches", type=int, nargs="+", help="[cpu: 1 8; gpu: 1 32]")
     parser.add_argument("--threads", type=int, default=common.CORES)
+    peers = list(report.PEERS["cpu"])
+    parser.add_argument("--cpu-peers", nargs="+", choices=peers, default=peers)
     parser.add_argument("--rounds", type=int, default=10, help="on the CPU")
     parser.add_argument(
         "--skip-peers", action="store_true", help="time only Tinforge; save nothing"
@@ -185,7 +187,7 @@ def main() -> int:
         times = "  ".join(f"{name} {one['ms']:.3f} ms" for name, one in figures.items())
         costs = "error {error:.1e}, build {build_s:.1f} s, start {ready_s:.2f} s".format(**ours)
         print(f"{model:<13} {batch:2}  {times}  ({costs})", flush=True)
-        if figures.keys() > report.PEERS[args.device].keys():
+        if len(figures) > 1:
             save(args, hardware, {"model": model, "batch": batch, "runners": figures})
         elif not args.skip_peers:
             failures += 1
