@@ -15,6 +15,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 # The build id is part of every cache key.
 add_link_options(LINKER:--build-id)
+# Otherwise a program's unoptimised copies of templates would replace the libraries' own.
+add_link_options(LINKER:-Bsymbolic-functions)
 
 find_package(OpenMP REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -46,13 +48,14 @@ target_link_libraries(tinforge_internal INTERFACE tinforge fmt::fmt)
 
 find_package(CLI11 CONFIG REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(tinforge_cli ${cli_sources})
+# Only `cache` handles enough data to be worth the optimiser's time. The linker keeps the first copy
+# of a template, so those files come first.
+list(FILTER cli_sources EXCLUDE REGEX "/(cache|terminal).cpp$")
+set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
+add_executable(tinforge_cli src/cli/cache.cpp src/cli/terminal.cpp ${cli_sources})
 set_target_properties(tinforge_cli PROPERTIES OUTPUT_NAME tinforge)
 target_link_libraries(tinforge_cli PRIVATE
   tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
-# Only `cache` handles enough data to be worth the optimiser's time.
-list(FILTER cli_sources EXCLUDE REGEX "/(cache|terminal).cpp$")
-set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 include(cmake/cuda.cmake)
 
