@@ -80,7 +80,9 @@ void run(const op::TopK& top, Inputs inputs, Tensor& result, const Sizes& /*size
     parallel_for(result.size() / k, length, [&](std::int64_t row) {
       std::vector<Wide> values(length);
       load_elements(inputs[0].type(), element(inputs[0], row * length), length, values.data());
-      const auto is_below = [](Wide a, Wide b) { return a < b || (a == a && b != b); };
+      const auto is_below = [](Wide a, Wide b) {
+        return a < b || (!std::isnan(a) && std::isnan(b));
+      };
       Ints order(length);
       std::iota(order.begin(), order.end(), 0);
       std::ranges::partial_sort(order, order.begin() + k, [&](std::int64_t a, std::int64_t b) {

@@ -25,7 +25,7 @@ std::optional<Program> as_epilogue(Program program, int input, const Shape& resu
   permute_axes(program, *order);
   merge_axes(program, 0);
 
-  const Dim columns = result.back();
+  const Dim& columns = result.back();
   const std::optional<Dim> rows = exact_div(program.extents.back(), columns);
   if (!rows) return std::nullopt;
   program.extents.back() = *rows;

@@ -25,7 +25,8 @@ struct Accumulators {
     first_column = column + threadIdx.x % 4 * 8;
     EACH(group, kRunsPerRow) {
       const auto bias = load_if<8, true>(kHasBias && adds_bias, bias_of(a) + column_of(group));
-      EACH(half_slab, 2 * kSlabs) EACH(i, 8) at(half_slab * kRunsPerRow + group, i) = bias[i];
+      EACH(half_slab, 2 * kSlabs)
+        EACH(i, 8) at(half_slab * kRunsPerRow + group, i) = bias[i];
     }
   }
 
@@ -39,7 +40,8 @@ struct Accumulators {
 
   template <class Owns>
   INLINE void fetch_first(const Args& a, Owns owns) {
-    EACH(run, kFetchAhead) if (owns(run)) fetch_run(a, run);
+    EACH(run, kFetchAhead)
+      if (owns(run)) fetch_run(a, run);
   }
 
   template <class Owns>

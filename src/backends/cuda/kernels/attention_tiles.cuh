@@ -51,8 +51,8 @@ INLINE void show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "m
 INLINE void start_scores(Scores& scores, const QueryParts& queries, KeyTile keys, int first) {
   begin_products();
   EACH(step, kKeySteps)
-  score_product(scores[0], queries[0][step],
-                describe_matrix(keys.at(first, step / 4 * 8)) + step % 4 * 2, step > 0);
+    score_product(scores[0], queries[0][step],
+                  describe_matrix(keys.at(first, step / 4 * 8)) + step % 4 * 2, step > 0);
   commit_products();
 }
 
@@ -64,12 +64,13 @@ INLINE void await_scores(Scores& scores) {
 INLINE void add_values(Results& results, const Scores& weights, ValueTile values, int first) {
   u32 packed[kWarpKeys / 16][4];
   EACH(step, kWarpKeys / 16) pack_weights(packed[step], &weights[0][8 * step]);
-  EACH(step, kWarpKeys / 16) EACH(i, 4) asm volatile("" : "+r"(packed[step][i])::"memory");
+  EACH(step, kWarpKeys / 16)
+    EACH(i, 4) asm volatile("" : "+r"(packed[step][i])::"memory");
   pin(results[0]);
   begin_products();
   EACH(step, kWarpKeys / 16)
-  value_product(results[0], packed[step],
-                describe_matrix(values.at(first, 0), kKeys * 128) + step * 128, true);
+    value_product(results[0], packed[step],
+                  describe_matrix(values.at(first, 0), kKeys * 128) + step * 128, true);
   commit_products();
   wait_for_products<0>();
   pin(results[0]);
@@ -80,15 +81,18 @@ INLINE void await_scores(Scores&) {}
 
 INLINE void start_scores(Scores& scores, const QueryParts& queries, KeyTile keys, int first) {
   const int lane = threadIdx.x % 32;
-  EACH(s, kSlabs) EACH(i, kWarpKeys / 2) scores[s][i] = 0;
-  EACH(step, kKeySteps) EACH(pair, kWarpKeys / 16) {
-    u32 b[4];
-    load_matrices(b,
-                  keys.at(first + pair * 16 + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
-    EACH(s, kSlabs)
-    EACH(h, 2) multiply_add<Element>(&scores[s][8 * pair + 4 * h], queries[s][step], b[2 * h],
-                                     b[2 * h + 1]);
-  }
+  EACH(s, kSlabs)
+    EACH(i, kWarpKeys / 2) scores[s][i] = 0;
+  EACH(step, kKeySteps)
+    EACH(pair, kWarpKeys / 16) {
+      u32 b[4];
+      load_matrices(b,
+                    keys.at(first + pair * 16 + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+      EACH(s, kSlabs)
+        EACH(h, 2)
+          multiply_add<Element>(&scores[s][8 * pair + 4 * h], queries[s][step], b[2 * h],
+                                b[2 * h + 1]);
+    }
 }
 
 INLINE void add_values(Results& results, const Scores& weights, ValueTile values, int first) {
@@ -100,7 +104,7 @@ INLINE void add_values(Results& results, const Scores& weights, ValueTile values
       u32 b[4];
       load_transposed_matrices(b, values.at(first + step * 16 + lane % 16, 2 * pair + lane / 16));
       EACH(s, kSlabs)
-      EACH(h, 2)
+        EACH(h, 2)
           multiply_add<Element>(&results[s][8 * pair + 4 * h], packed[s], b[2 * h], b[2 * h + 1]);
     }
   }

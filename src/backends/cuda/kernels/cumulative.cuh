@@ -36,7 +36,7 @@ KERNEL(256, 1) line_per_block(const __grid_constant__ Args a) {
     __syncthreads();
     const Sum before = threadIdx.x == 0 ? carried : combine(carried, totals[threadIdx.x - 1]);
     EACH(i, kRun)
-    if (first + i < length(a))
+      if (first + i < length(a))
         a.out[base + (first + i) * inner(a)] = narrow<Element>(combine(before, run[i]));
     carried = combine(carried, totals[255]);
   }

@@ -53,13 +53,14 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   u8(&codes)[kMaskRows][kMaskTableLength] =
       *reinterpret_cast<u8(*)[kMaskRows][kMaskTableLength]>(shared_memory + kTableOffset);
   const int known = smaller(ceil_div(keys, kMaskSide), kMaskTableLength);
-  EACH(row, kMaskRows) for (int i = threadIdx.x; i < known; i += kThreads) {
-    const int tile_row = first_query / kMaskSide + row;
-    codes[row][i] = tile_row * kMaskSide < queries
-                        ? a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
-                                tile_row * tiles_stride2(a) + i]
-                        : kHidden;
-  }
+  EACH(row, kMaskRows)
+    for (int i = threadIdx.x; i < known; i += kThreads) {
+      const int tile_row = first_query / kMaskSide + row;
+      codes[row][i] = tile_row * kMaskSide < queries
+                          ? a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
+                                  tile_row * tiles_stride2(a) + i]
+                          : kHidden;
+    }
   const auto code_at = [&](int row, int key) {
     return key >= keys                          ? kHidden
            : key / kMaskSide < kMaskTableLength ? codes[row][key / kMaskSide]
@@ -74,8 +75,8 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     for (first += kKeys; HAS_MASK_TILES && first < keys; first += kKeys) {
       bool is_hidden = true;
       EACH(row, kMaskRows)
-      EACH(i, ceil_div(kKeys, kMaskSide))
-      is_hidden &= code_at(row, first + i * kMaskSide) == kHidden;
+        EACH(i, ceil_div(kKeys, kMaskSide))
+          is_hidden &= code_at(row, first + i * kMaskSide) == kHidden;
       if (!is_hidden) break;
     }
     return first;
@@ -89,8 +90,8 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     float2 mask[kMaskHalves][kWarpKeys / 8] = {};
     const auto load_mask = [&] {
       EACH(h, kMaskHalves)
-      EACH(j, kWarpKeys / 8)
-      mask[h][j] = mask_pair(first_query + warp_query + 8 * h + lane / 4, own_key + 8 * j);
+        EACH(j, kWarpKeys / 8)
+          mask[h][j] = mask_pair(first_query + warp_query + 8 * h + lane / 4, own_key + 8 * j);
     };
     if constexpr (kHasKeyMask) load_mask();
     wait_for_copies<0>();
@@ -100,10 +101,12 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     if (next < keys) load_stage(stage ^ 1, next);
     // ptxas 13.0 may overwrite a register operand of wgmma that must last to the next turn of a
     // loop.
-    if (USES_WARPGROUPS || first == 0) EACH(s, kSlabs) EACH(step, kKeySteps) {
-        load_matrices(query_parts[s][step],
-                      query_tile.at(warp_query + 16 * s + lane % 16, 2 * step + lane / 16));
-      }
+    if (USES_WARPGROUPS || first == 0)
+      EACH(s, kSlabs)
+        EACH(step, kKeySteps) {
+          load_matrices(query_parts[s][step],
+                        query_tile.at(warp_query + 16 * s + lane % 16, 2 * step + lane / 16));
+        }
     const int code = code_at(warp_query / kMaskSide, first + warp_key);
     if (code == kHidden ||
         first_query + (USES_WARPGROUPS ? warp_query / 64 * 64 : warp_query) >= queries)
@@ -124,14 +127,16 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     if (is_raw && kScale > 0 && (kHasWholeTiles || first + warp_key + kWarpKeys <= keys)) {
       softmax.weigh<true>(scores);
     } else {
-      EACH(s, kSlabs) EACH(j, kWarpKeys / 8) EACH(h, 2) {
-        const float2 pair = mask[(2 * s + h) % kMaskHalves][j];
-        float* two = &scores[s][4 * j + 2 * h];
-        two[0] = kHasWholeTiles || own_key + 8 * j < keys ? fmaf(two[0], kScale, pair.x)
-                                                          : MINUS_INFINITY;
-        two[1] = kHasWholeTiles || own_key + 8 * j + 1 < keys ? fmaf(two[1], kScale, pair.y)
+      EACH(s, kSlabs)
+        EACH(j, kWarpKeys / 8)
+          EACH(h, 2) {
+            const float2 pair = mask[(2 * s + h) % kMaskHalves][j];
+            float* two = &scores[s][4 * j + 2 * h];
+            two[0] = kHasWholeTiles || own_key + 8 * j < keys ? fmaf(two[0], kScale, pair.x)
                                                               : MINUS_INFINITY;
-      }
+            two[1] = kHasWholeTiles || own_key + 8 * j + 1 < keys ? fmaf(two[1], kScale, pair.y)
+                                                                  : MINUS_INFINITY;
+          }
       softmax.weigh<false>(scores);
     }
     add_values(softmax.results, scores, values_of(stage), warp_key);

@@ -21,17 +21,20 @@ KERNEL(256, 1) product(const __grid_constant__ Args a) {
                                      : Sum(0);
     }
     __syncthreads();
-    EACH(step, kStep) EACH(i, 4) EACH(j, 4) {
-      const Sum x = left_tile[step][down + 16 * i], y = right_tile[step][across + 16 * j];
-      if constexpr (is_float<Sum>)
-        sums[i][j] += x * y;
-      else
-        sums[i][j] = op::add(sums[i][j], op::mul(x, y));
-    }
+    EACH(step, kStep)
+      EACH(i, 4)
+        EACH(j, 4) {
+          const Sum x = left_tile[step][down + 16 * i], y = right_tile[step][across + 16 * j];
+          if constexpr (is_float<Sum>)
+            sums[i][j] += x * y;
+          else
+            sums[i][j] = op::add(sums[i][j], op::mul(x, y));
+        }
     __syncthreads();
   }
-  EACH(i, 4) EACH(j, 4) {
-    const i64 row = first_row + down + 16 * i, column = first_column + across + 16 * j;
-    if (row < rows(a) && column < columns(a)) finish_one(a, batch, row, column, sums[i][j]);
-  }
+  EACH(i, 4)
+    EACH(j, 4) {
+      const i64 row = first_row + down + 16 * i, column = first_column + across + 16 * j;
+      if (row < rows(a) && column < columns(a)) finish_one(a, batch, row, column, sums[i][j]);
+    }
 }

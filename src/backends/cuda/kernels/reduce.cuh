@@ -37,7 +37,7 @@ INLINE void reduce_strided(T (&x)[N], Combine combine, void* shared) {
     EACH(v, N) {
       x[v] = of_thread[v][threadIdx.x % Apart];
       EACH(other, Group - 1)
-      x[v] = combine(x[v], of_thread[v][threadIdx.x % Apart + (other + 1) * Apart]);
+        x[v] = combine(x[v], of_thread[v][threadIdx.x % Apart + (other + 1) * Apart]);
     }
   }
 }

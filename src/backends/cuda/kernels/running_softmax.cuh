@@ -21,31 +21,37 @@ struct RunningSoftmax {
   float peak[kSlabs][2];
   float total[kSlabs][2] = {};
 
-  INLINE RunningSoftmax() { EACH(s, kSlabs) EACH(h, 2) peak[s][h] = MINUS_INFINITY; }
+  INLINE RunningSoftmax() {
+    EACH(s, kSlabs)
+      EACH(h, 2) peak[s][h] = MINUS_INFINITY;
+  }
 
   // Turns scores into weights. Raw scores have no mask, and still lack the scale.
   template <bool AreRaw>
   INLINE void weigh(Scores& scores) {
-    EACH(s, kSlabs) EACH(h, 2) {
-      float most = scores[s][2 * h];
-      EACH(j, kWarpKeys / 8)
-      most = fmaxf(most, fmaxf(scores[s][4 * j + 2 * h], scores[s][4 * j + 2 * h + 1]));
-      most = across_quad(most, [](float x, float y) { return fmaxf(x, y); });
-      most = fmaxf(peak[s][h], AreRaw ? most * kScale : most);
-      const float shift = finite_or_zero(most);
-      const float fade = quick::exp2((peak[s][h] - shift) * kLog2E);
-      peak[s][h] = most;
-      float sums[2] = {total[s][h] * fade, 0.f};
-      if constexpr (kStages > 1)
-        EACH(j, kValueSteps * 2) EACH(e, 2) results[s][4 * j + 2 * h + e] *= fade;
-      EACH(j, kWarpKeys / 8) EACH(e, 2) {
-        float& score = scores[s][4 * j + 2 * h + e];
-        score = quick::exp2(AreRaw ? fmaf(score, kScale * kLog2E, -shift * kLog2E)
-                                   : (score - shift) * kLog2E);
-        sums[e] += score;
+    EACH(s, kSlabs)
+      EACH(h, 2) {
+        float most = scores[s][2 * h];
+        EACH(j, kWarpKeys / 8)
+          most = fmaxf(most, fmaxf(scores[s][4 * j + 2 * h], scores[s][4 * j + 2 * h + 1]));
+        most = across_quad(most, [](float x, float y) { return fmaxf(x, y); });
+        most = fmaxf(peak[s][h], AreRaw ? most * kScale : most);
+        const float shift = finite_or_zero(most);
+        const float fade = quick::exp2((peak[s][h] - shift) * kLog2E);
+        peak[s][h] = most;
+        float sums[2] = {total[s][h] * fade, 0.f};
+        if constexpr (kStages > 1)
+          EACH(j, kValueSteps * 2)
+            EACH(e, 2) results[s][4 * j + 2 * h + e] *= fade;
+        EACH(j, kWarpKeys / 8)
+          EACH(e, 2) {
+            float& score = scores[s][4 * j + 2 * h + e];
+            score = quick::exp2(AreRaw ? fmaf(score, kScale * kLog2E, -shift * kLog2E)
+                                       : (score - shift) * kLog2E);
+            sums[e] += score;
+          }
+        total[s][h] = sums[0] + sums[1];
       }
-      total[s][h] = sums[0] + sums[1];
-    }
   }
 
   INLINE float row_total(int s, int h) const {
@@ -58,14 +64,15 @@ struct RunningSoftmax {
     constexpr int kChunks = kValueDepth / 8;
     const int lane = threadIdx.x % 32;
     char* own = shared_memory + (staging.at(first_row, 0) - shared_address(shared_memory));
-    EACH(s, kSlabs) EACH(h, 2) {
-      const float factor = normaliser(row_total(s, h), keys);
-      u32* row =
-          reinterpret_cast<u32*>(own + (16 * s + 8 * h + lane / 4) * staging.kPitch) + lane % 4;
-      EACH(j, kChunks)
-      row[4 * j] = pack_pair<Element>(normalised(results[s][4 * j + 2 * h], factor),
-                                      normalised(results[s][4 * j + 2 * h + 1], factor));
-    }
+    EACH(s, kSlabs)
+      EACH(h, 2) {
+        const float factor = normaliser(row_total(s, h), keys);
+        u32* row =
+            reinterpret_cast<u32*>(own + (16 * s + 8 * h + lane / 4) * staging.kPitch) + lane % 4;
+        EACH(j, kChunks)
+          row[4 * j] = pack_pair<Element>(normalised(results[s][4 * j + 2 * h], factor),
+                                          normalised(results[s][4 * j + 2 * h + 1], factor));
+      }
     __syncwarp();
     EACH(i, ceil_div(kSlabs * 16 * kChunks, 32)) {
       const int row = (lane + 32 * i) / kChunks, chunk = (lane + 32 * i) % kChunks;
@@ -84,13 +91,15 @@ struct RunningSoftmax {
     auto& parts = *reinterpret_cast<float (*)[kKeyWarps][kQueries][kPeak + 8]>(shared_memory);
     const int lane = threadIdx.x % 32;
     __syncthreads();
-    EACH(s, kSlabs) EACH(h, 2) {
-      float* row = parts[share][first_row + 16 * s + 8 * h + lane / 4];
-      EACH(j, kChunks) * reinterpret_cast<float2*>(row + 8 * j + lane % 4 * 2) = {
-          results[s][4 * j + 2 * h], results[s][4 * j + 2 * h + 1]};
-      const float sum = row_total(s, h);
-      if (lane % 4 == 0) *reinterpret_cast<float2*>(row + kPeak) = {peak[s][h], sum};
-    }
+    EACH(s, kSlabs)
+      EACH(h, 2) {
+        float* row = parts[share][first_row + 16 * s + 8 * h + lane / 4];
+        EACH(j, kChunks)
+          *reinterpret_cast<float2*>(row + 8 * j + lane % 4 * 2) = {results[s][4 * j + 2 * h],
+                                                                    results[s][4 * j + 2 * h + 1]};
+        const float sum = row_total(s, h);
+        if (lane % 4 == 0) *reinterpret_cast<float2*>(row + kPeak) = {peak[s][h], sum};
+      }
     __syncthreads();
     EACH(i, ceil_div(kQueries * kChunks, kThreads)) {
       const u32 index = threadIdx.x + i * kThreads;

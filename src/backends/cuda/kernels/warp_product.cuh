@@ -35,7 +35,7 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
         weight_block(a, round * kDepthWarps + depth_set, first_column) + loader * 16;
     const u32 target = block_at(round) + kTileRows * 128 + loader * 16;
     EACH(i, kTileColumns * 8 / kLoaders)
-    copy_async(target + i * kLoaders * 16, source + i * kLoaders * 16);
+      copy_async(target + i * kLoaders * 16, source + i * kLoaders * 16);
   };
   LeftRow left_rows[kRowsPerLoader];
   const auto load_left = [&](int round) {
@@ -51,7 +51,7 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
 
   EACH(round, kAhead) load_weights(round);
   EACH(i, kRowsPerLoader)
-  left_rows[i] = left_row(a, smaller(first_row + loader / 8 + i * (kLoaders / 8), rows(a) - 1));
+    left_rows[i] = left_row(a, smaller(first_row + loader / 8 + i * (kLoaders / 8), rows(a) - 1));
   Accumulators tile;
   tile.start(a, first_row + warp_row, first_column + warp_column, depth_set == 0);
   wait_for_inputs(a);
@@ -81,7 +81,7 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
     EACH(step, kSteps) {
       u32 slabs[kSlabs][4];
       EACH(s, kSlabs)
-      load_matrices(slabs[s], left + s * 16 * 128 + ((2 * step + lane / 16) ^ lane % 8) * 16);
+        load_matrices(slabs[s], left + s * 16 * 128 + ((2 * step + lane / 16) ^ lane % 8) * 16);
       EACH(pair, kWarpColumns / 16) {
         u32 b[4];
         load_matrices(b, right + pair * 16 * 128 + ((2 * step + lane / 8 % 2) ^ lane % 8) * 16);
@@ -97,17 +97,21 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
     auto& partial =
         *reinterpret_cast<float4(*)[kDepthWarps][Accumulators::kRuns][2][kLoaders]>(shared_memory);
     __syncthreads();
-    EACH(run, tile.kRuns) EACH(h, 2) {
-      partial[depth_set][run][h][loader] = {tile.at(run, 4 * h), tile.at(run, 4 * h + 1),
-                                            tile.at(run, 4 * h + 2), tile.at(run, 4 * h + 3)};
-    }
+    EACH(run, tile.kRuns)
+      EACH(h, 2) {
+        partial[depth_set][run][h][loader] = {tile.at(run, 4 * h), tile.at(run, 4 * h + 1),
+                                              tile.at(run, 4 * h + 2), tile.at(run, 4 * h + 3)};
+      }
     __syncthreads();
-    EACH(run, tile.kRuns) if (owns(run)) EACH(set, kDepthWarps) EACH(h, 2) {
-      if (set == run % kDepthWarps) continue;
-      const float4 more = partial[set][run][h][loader];
-      tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
-      tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
-    }
+    EACH(run, tile.kRuns)
+      if (owns(run))
+        EACH(set, kDepthWarps)
+          EACH(h, 2) {
+            if (set == run % kDepthWarps) continue;
+            const float4 more = partial[set][run][h][loader];
+            tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
+            tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
+          }
   }
   tile.finish_all(a, owns);
 }

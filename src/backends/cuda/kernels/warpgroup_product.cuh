@@ -98,13 +98,16 @@ INLINE void gather_partial_sums(const Schedule& s, Accumulators& tile) {
     }
   }
   wait_for_phase(s.gathered(), 0);
-  EACH(run, tile.kRuns) if (place_of(run) % kSplits == s.rank) EACH(other, kSplits - 1) EACH(h, 2) {
-    const int sender = other + (other >= s.rank);
-    const float4 more = *reinterpret_cast<const float4*>(shared_memory + kStages * kStageBytes +
-                                                         sender * kShareBytes + offset_of(run, h));
-    tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
-    tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
-  }
+  EACH(run, tile.kRuns)
+    if (place_of(run) % kSplits == s.rank)
+      EACH(other, kSplits - 1)
+        EACH(h, 2) {
+          const int sender = other + (other >= s.rank);
+          const float4 more = *reinterpret_cast<const float4*>(
+              shared_memory + kStages * kStageBytes + sender * kShareBytes + offset_of(run, h));
+          tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
+          tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
+        }
 }
 
 INLINE void consume(const Args& a, const Schedule& s) {
@@ -140,7 +143,7 @@ INLINE void consume(const Args& a, const Schedule& s) {
       const u64 right = describe_matrix(s.stage(ring.index) + kLeftBytes);
       begin_products();
       EACH(step, kSteps)
-      EACH(slab, kSlabs)
+        EACH(slab, kSlabs)
           add_product(tile.sum[slab], left + (slab * 512 + step * 2), right + step * 2, true);
       commit_products();
       wait_for_products<1>();

@@ -27,7 +27,9 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
 
   Sum sums[kTileY][kTileX][kWidth];
   const auto first = first_value(a, channel);
-  EACH(j, kTileY) EACH(i, kTileX) EACH(v, kWidth) sums[j][i][v] = first[v];
+  EACH(j, kTileY)
+    EACH(i, kTileX)
+      EACH(v, kWidth) sums[j][i][v] = first[v];
   const auto read = [&](int z, int row, int column, bool& exists) {
     exists = is_inside(a, z, row, column);
     return load_if<kWidth>(exists, a.in0 + pixel_offset(a, image, z, row, column) + channel);
@@ -37,18 +39,21 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
     decltype(weights_at(a, 0, 0)) weights[kTaps];
     EACH(tap, kTaps) weights[tap] = weights_at(a, tap, channel);
     wait_for_inputs(a);
-    EACH(z, kKernelZ) EACH(row, kSpanY) EACH(column, kSpanX) {
-      bool exists;
-      const auto pixel = read(front + z * kDilationZ, top + row, left + column, exists);
-      EACH(j, kTileY) EACH(i, kTileX) {
-        const int tap_y = tap_at(row, j, kStrideY, kDilationY, kKernelY),
-                  tap_x = tap_at(column, i, kStrideX, kDilationX, kKernelX);
-        if (tap_y < 0 || tap_x < 0) continue;
-        EACH(v, kWidth)
-        absorb(sums[j][i][v], pixel[v], weights[(z * kKernelY + tap_y) * kKernelX + tap_x][v],
-               exists);
-      }
-    }
+    EACH(z, kKernelZ)
+      EACH(row, kSpanY)
+        EACH(column, kSpanX) {
+          bool exists;
+          const auto pixel = read(front + z * kDilationZ, top + row, left + column, exists);
+          EACH(j, kTileY)
+            EACH(i, kTileX) {
+              const int tap_y = tap_at(row, j, kStrideY, kDilationY, kKernelY),
+                        tap_x = tap_at(column, i, kStrideX, kDilationX, kKernelX);
+              if (tap_y < 0 || tap_x < 0) continue;
+              EACH(v, kWidth)
+                absorb(sums[j][i][v], pixel[v],
+                       weights[(z * kKernelY + tap_y) * kKernelX + tap_x][v], exists);
+            }
+        }
   } else {
     wait_for_inputs(a);
     for (int z = 0; z < kKernelZ; ++z) {
@@ -66,10 +71,12 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
   }
 
   if (wanted != id) return;
-  EACH(j, kTileY) EACH(i, kTileX) {
-    if (y + j >= output_y(a) || x + i >= output_x(a)) continue;
-    const i64 row = (plane * output_y(a) + y + j) * output_x(a) + x + i;
-    if constexpr (kAverages) EACH(v, kWidth) sums[j][i][v] /= Sum(kKernelZ) * kKernelY * kKernelX;
-    finish(a, row, channel, sums[j][i], fetch(a, row, channel));
-  }
+  EACH(j, kTileY)
+    EACH(i, kTileX) {
+      if (y + j >= output_y(a) || x + i >= output_x(a)) continue;
+      const i64 row = (plane * output_y(a) + y + j) * output_x(a) + x + i;
+      if constexpr (kAverages)
+        EACH(v, kWidth) sums[j][i][v] /= Sum(kKernelZ) * kKernelY * kKernelX;
+      finish(a, row, channel, sums[j][i], fetch(a, row, channel));
+    }
 }
