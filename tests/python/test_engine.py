@@ -181,11 +181,14 @@ def test_many_runs_do_not_grow_memory():
     save_model("g (float[n] x) => (float[n] y) { y = Add(x, x) }")
     engine = tinforge.open_engine("model.onnx")
     inputs = [{"x": random_floats(size)} for size in range(1, 101)]
-    for count in [10, 1000]:
+    growth = []
+    for _ in range(4):
         before = resident_bytes()
-        for one in inputs * count:
+        for one in inputs * 250:
             engine.run(one)
-    assert resident_bytes() - before < 2**21
+        growth.append(resident_bytes() - before)
+    # The heap settles in a step or two; a leak shows in every round.
+    assert min(growth) < 2**18
 
 
 def test_compare_outputs():
