@@ -58,6 +58,8 @@ target_link_libraries(tinforge_cli PRIVATE
   tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 include(cmake/cuda.cmake)
+# It is loaded at run time, so linking does not bring it along.
+add_dependencies(tinforge_cli tinforge_cuda)
 
 # The command carries the converter's script, so that it needs no Python package of its own.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/tinforge/convert.py)

@@ -85,6 +85,7 @@ TEST_P(SpecialValues, NanSurvivesReductionsPoolsAndClamps) {
     b.out(b.emit(op::TopK{2, true}, {x}));
     b.out(b.emit(op::Pool{window, true}, {x}));
     b.out(b.clip(b.matmul(x, b.weights({32, 64}, 32)), 0, 6));
+    b.out(b.relu(b.matmul(b.mul(x, x), b.weights({32, 64}, 32))));
     b.out(b.relu(b.emit(op::Conv{window, 32}, {x, b.weights({32, 3, 3, 1}, 9)})));
   };
   expect_agreement(build, {image}, {1e-5, 1e-5});

@@ -112,6 +112,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Tactic> make_in_library(const VendorFamily& vendor, const Layer& layer,
                                           const TacticConfig& config,
                                           const TacticContext& context) const {
+    if (!simple_epilogue(layer)) fail<UnsupportedError>("the library cannot apply this epilogue");
     std::unique_ptr<Tactic> tactic = vendor.make(device_, layer, config);
     // Refuses now, and loads the library's kernels, at the sizes that matter most.
     tactic->prepare(context.typical);
