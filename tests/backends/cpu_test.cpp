@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <future>
 #include <set>
 
@@ -39,10 +39,10 @@ Sample changing_model() {
   return b.done();
 }
 
-std::int64_t resident_bytes() {
-  std::int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
+// Resident memory would also count free heap, which comes in huge pages.
+std::int64_t allocated_bytes() {
+  const struct mallinfo heap = mallinfo();
+  return std::int64_t{heap.uordblks} + heap.hblkhd;
 }
 
 std::set<std::filesystem::path> running_threads() {
@@ -99,10 +99,10 @@ TEST(CpuBackend, AThousandSizesDoNotGrowMemory) {
     }
   };
   run_sizes(0, 200);
-  [[maybe_unused]] const std::int64_t warm = resident_bytes();
+  [[maybe_unused]] const std::int64_t warm = allocated_bytes();
   run_sizes(200, 1200);
 #ifndef __SANITIZE_ADDRESS__  // Its quarantine holds on to freed memory.
-  EXPECT_LT(resident_bytes() - warm, 2 << 20);
+  EXPECT_LT(allocated_bytes() - warm, 2 << 20);
 #endif
 }
 
