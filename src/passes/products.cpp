@@ -22,7 +22,6 @@ bool has_constant_weights(const Node& node) {
 // Whether a constant operand of `user` varies only along the last axis of an [..., channels] tensor
 // that `user` sees under some reshape.
 bool is_per_channel(Value constant, Value user, const Dim& channels) {
-  if (!constant.node().is_foldable) return false;
   const Dim count = product(constant.shape());
   if (count == 1) return true;
   const auto first =
@@ -150,8 +149,7 @@ std::optional<Value> merge_products(Rewriter& r, const Node& node) {
   for (const Node* sibling : siblings) {
     // Columns are joined as rows, the way in which most exporters store them.
     weights.push_back(r.transpose(r.mapped(sibling->inputs[1]), {1, 0}));
-    biases.push_back(sibling->inputs.size() > 2 ? r.mapped(sibling->inputs[2])
-                                                : bias_of(r, *sibling));
+    biases.push_back(bias_of(r, *sibling));
     merge_sources(sources, sibling->sources);
     if (sibling->id < node.id) start = start + sibling->output().dim(1);
   }
