@@ -117,5 +117,6 @@ def compare_outputs(
     """
     if (atol is None) != (rtol is None):
         raise InputError("give both atol and rtol, or neither")
-    arrays = (_core.Memory.from_host(to_host(array)) for array in (candidate, reference))
-    return OutputComparison(*_core.compare(*arrays, None if atol is None else (atol, rtol)))
+    first, second = (_core.Memory.from_host(to_host(array)) for array in (candidate, reference))
+    limits = None if atol is None or rtol is None else (atol, rtol)
+    return OutputComparison(*_core.compare(first, second, limits))
