@@ -31,6 +31,7 @@ struct EngineInfo {
   std::size_t activation_bytes = 0;
   /// Layers that a GPU engine computes on the host.
   std::vector<std::string> host_layers;
+  PrecisionReport accuracy;
 };
 
 /// A model compiled for one device. Copies share it, and any number of threads may use it.

@@ -10,15 +10,10 @@
 #include <vector>
 
 #include "tinforge/cache.hpp"
+#include "tinforge/precision.hpp"
 #include "tinforge/tensor.hpp"
 
 namespace tinforge {
-
-/// The narrowest type that a model's float32 tensors may be stored in. Inputs and outputs keep
-/// their types, and sums accumulate in float32.
-enum class Precision : std::uint8_t { fp32, fp16, bf16 };
-
-std::string_view name_of(Precision precision);
 
 /// The shapes that one input may have, and the one to tune for. An empty `min` or `max` sets no
 /// bound. An empty `opt` stands for EngineOptions::input_shapes, or else `max`, or else `min`.
@@ -92,6 +87,16 @@ struct EngineOptions {
   std::vector<std::string> weights;
   CacheOptions cache;
   ProgressHandler progress;
+  /// Layers that are not quantised use `precision`.
+  Quantization quantization = Quantization::none;
+  Calibration calibration;
+  /// Where several patterns match a node, the last one counts.
+  std::vector<LayerPrecision> layer_precisions;
+  /// Whether those outrank the guard, and a build fails if it cannot follow them.
+  bool obeys_layer_precisions = false;
+  Guard guard;
+  /// Values of the compiler's knobs by name, in place of the defaults or of those that were tuned.
+  std::map<std::string, std::string> knobs;
 };
 
 }  // namespace tinforge

@@ -144,7 +144,7 @@ std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>&
                                     const CompileOptions& options, Memo& memo) {
   if (options.progress) options.progress("simplifying", 0, 1);
   Sizes typical = guess_input_sizes(graph, options.typical);
-  const PassOptions pass_options{backend->capabilities(), options.storage_type};
+  const PassOptions pass_options{backend->capabilities(), options.precision};
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
   return Compiler(backend, options, std::move(typical)).run(std::move(layers), memo);
 }

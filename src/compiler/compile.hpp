@@ -1,10 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
+#include "passes/precision/policy.hpp"
 #include "runtime/plan.hpp"
 
 namespace tinforge {
@@ -13,8 +16,7 @@ namespace tinforge {
 using Progress = std::function<void(std::string_view stage, int done, int total)>;
 
 struct CompileOptions {
-  /// float16 or bfloat16: float32 tensors may be stored in it, where that is safe and faster.
-  std::optional<DataType> storage_type;
+  PrecisionPolicy precision;
   bool allows_tf32 = false;
   /// 0 times nothing, and 5 tries the most candidates.
   int optimization_level = 3;
@@ -23,6 +25,7 @@ struct CompileOptions {
   Progress progress;
   /// Tactics that need more scratch memory than this at the typical sizes are passed over.
   std::optional<std::uint64_t> workspace_limit;
+  std::map<std::string, std::string> knobs;
 };
 
 /// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.

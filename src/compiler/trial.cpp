@@ -135,17 +135,15 @@ Trial::Entry Trial::enter(const Tactic& tactic) {
 }
 
 void Trial::launch(Entry& entry, int turn) {
-  const auto offset_of = [&](const Operand& operand) {
-    return operand.offset.evaluate(sizes_) * width_of(operand.dtype);
-  };
   std::vector<const void*> addresses;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const bool is_derived = !entry.derived[i].empty();
     const Copies& copies = is_derived ? entry.derived[i] : inputs_[i];
     addresses.push_back(static_cast<const std::byte*>(copies[turn % copies.size()].get()) +
-                        (is_derived ? 0 : offset_of(layer_.inputs[i])));
+                        (is_derived ? 0 : byte_offset(layer_.inputs[i], sizes_)));
   }
-  std::byte* output = static_cast<std::byte*>(output_.get()) + offset_of(layer_.outputs[0]);
+  std::byte* output =
+      static_cast<std::byte*>(output_.get()) + byte_offset(layer_.outputs[0], sizes_);
   entry.launcher->launch(
       {addresses, output, scratch_.back().get(), *bed_.queue, bed_.queue->fault(), 1});
 }

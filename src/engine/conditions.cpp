@@ -32,6 +32,14 @@ std::string describe_shapes(const BuildSettings& settings) {
   return parts.empty() ? "any" : fmt::to_string(fmt::join(parts, " "));
 }
 
+std::string describe_layer_precisions(const BuildSettings& settings) {
+  std::string text = settings.obeys_layer_precisions ? "obey" : "prefer";
+  for (const auto& [pattern, type] : settings.layer_precisions) {
+    text += fmt::format(" {:?}:{}", pattern, type);
+  }
+  return text;
+}
+
 std::vector<std::string> differences(const Conditions& stored, const Conditions& wanted) {
   std::vector<std::string> found;
   for (const auto& [name, value] : wanted) {
@@ -49,6 +57,9 @@ Conditions conditions_of(const BuildSettings& settings, const Backend& backend,
                          const std::string& name) {
   return {{"name", name},
           {"precision", std::string(name_of(settings.precision))},
+          {"quantization", std::string(name_of(settings.quantization))},
+          {"layer_precisions", describe_layer_precisions(settings)},
+          {"knobs", fmt::format("{}", settings.knobs)},
           {"tf32", fmt::to_string(settings.tf32)},
           {"optimization_level", std::to_string(settings.optimization_level)},
           {"shapes", describe_shapes(settings)},

@@ -60,12 +60,14 @@ void add_layers(const Plan& plan, EngineInfo& info) {
 }  // namespace
 
 EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-                       std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress)
+                       std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
+                       GraphEdit edit)
     : source_(std::move(source)),
       settings_(std::move(settings)),
       backend_(std::move(backend)),
       cache_(std::move(cache)),
       given_choices_(std::move(choices)),
+      edit_(std::move(edit)),
       declared_(signature_of(source_)) {
   check_settings(declared_.inputs, settings_);
   const std::vector<Profile> profiles =
@@ -144,14 +146,15 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options, cons
     sizes = sizes_at(graph, shapes);
   }
   if (const auto* refusal = std::get_if<std::string>(&sizes)) throw InputError(*refusal);
+  if (edit_) edit_(graph);
 
-  CompileOptions how{.allows_tf32 = settings_.tf32,
-                     .optimization_level = settings_.optimization_level,
-                     .typical = std::get<Sizes>(std::move(sizes)),
-                     .progress = progress,
-                     .workspace_limit = settings_.workspace_limit};
-  if (settings_.precision == Precision::fp16) how.storage_type = DataType::float16;
-  if (settings_.precision == Precision::bf16) how.storage_type = DataType::bfloat16;
+  const CompileOptions how{.precision = policy_of(settings_),
+                           .allows_tf32 = settings_.tf32,
+                           .optimization_level = settings_.optimization_level,
+                           .typical = std::get<Sizes>(std::move(sizes)),
+                           .progress = progress,
+                           .workspace_limit = settings_.workspace_limit,
+                           .knobs = settings_.knobs};
   MemoLayer memo(cache_.get(), given_choices_);
   return compile(std::move(graph), backend_, how, memo);
 }

@@ -27,12 +27,16 @@ struct PlanRequest {
   std::function<Tensor(int input)> value_of;
 };
 
+/// Changes each imported graph before it is compiled, as a probe that gives it other outputs does.
+using GraphEdit = std::function<void(Graph& graph)>;
+
 /// A source and its plans: one for each profile, and variants that are compiled at first sight.
 class EngineCore {
  public:
   /// Compiles each profile's plan. What `choices` holds is neither timed nor compiled again.
   EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-             std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress);
+             std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
+             GraphEdit edit = {});
 
   const Source& source() const { return source_; }
   const BuildSettings& settings() const { return settings_; }
@@ -69,6 +73,7 @@ class EngineCore {
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Cache> cache_;
   MemoEntries given_choices_;
+  GraphEdit edit_;
   OnnxSignature declared_;
   Signature signature_;
   std::vector<std::shared_ptr<const Plan>> plans_;

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
-#include "formats/json.hpp"
+#include "engine/stored_settings.hpp"
 
 namespace tinforge {
 namespace {
@@ -15,51 +15,13 @@ constexpr int kSourceVersion = 1;
 constexpr std::array<std::string_view, 2> kKindNames{"onnx", "calls"};
 
 Json describe_source(const Source& source, const BuildSettings& settings) {
-  Json profiles = Json::array();
-  for (const Profile& profile : settings.profiles) {
-    Json& ranges = profiles.emplace_back(Json::object());
-    for (const auto& [name, range] : profile) {
-      ranges[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
-    }
-  }
   Json weights = Json::array();
   for (const OnnxModel::Weight& weight : source.model.weights) weights.push_back(weight.name);
-  return {{"version", kSourceVersion},
-          {"kind", kKindNames.at(static_cast<std::size_t>(source.kind))},
-          {"weights", weights},
-          {"precision", name_of(settings.precision)},
-          {"tf32", settings.tf32},
-          {"optimization_level", settings.optimization_level},
-          {"input_shapes", settings.input_shapes},
-          {"profiles", profiles},
-          {"workspace_limit", settings.workspace_limit ? Json(*settings.workspace_limit) : Json()}};
-}
-
-Precision parse_precision(const std::string& name) {
-  for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::bf16}) {
-    if (name == name_of(precision)) return precision;
-  }
-  fail<FileError>("its precision '{}' needs a later release of Tinforge", name);
-}
-
-BuildSettings parse_settings(const Json& source) {
-  BuildSettings settings{parse_precision(source.at("precision")), source.at("tf32")};
-  settings.optimization_level =
-      static_cast<int>(sizes_from(Json::array({source.at("optimization_level")}))[0]);
-  for (const auto& [name, shape] : source.at("input_shapes").items()) {
-    settings.input_shapes[name] = sizes_from(shape);
-  }
-  for (const Json& ranges : source.at("profiles")) {
-    Profile& profile = settings.profiles.emplace_back();
-    for (const auto& [name, range] : ranges.items()) {
-      profile[name] = {sizes_from(range.at("min")), sizes_from(range.at("opt")),
-                       sizes_from(range.at("max"))};
-    }
-  }
-  if (const Json limit = source.value("workspace_limit", Json()); limit.is_number_unsigned()) {
-    settings.workspace_limit = limit.get<std::uint64_t>();
-  }
-  return settings;
+  Json description = describe_settings(settings);
+  description["version"] = kSourceVersion;
+  description["kind"] = kKindNames.at(static_cast<std::size_t>(source.kind));
+  description["weights"] = weights;
+  return description;
 }
 
 std::string_view section_named(const std::vector<Section>& sections, std::string_view name) {
@@ -95,10 +57,6 @@ std::string_view take_field(std::string_view& bytes) {
 }
 
 }  // namespace
-
-std::string_view name_of(Precision precision) {
-  return precision == Precision::fp16 ? "fp16" : precision == Precision::bf16 ? "bf16" : "fp32";
-}
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   const std::string source = to_text(describe_source(engine.source, engine.settings));

@@ -20,11 +20,29 @@ BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   take(settings.input_shapes, options.input_shapes, defaults.input_shapes);
   take(settings.profiles, options.profiles, defaults.profiles);
   take(settings.workspace_limit, options.workspace_limit, defaults.workspace_limit);
+  take(settings.quantization, options.quantization, defaults.quantization);
+  take(settings.layer_precisions, options.layer_precisions, defaults.layer_precisions);
+  take(settings.obeys_layer_precisions, options.obeys_layer_precisions, false);
+  for (const auto& [name, value] : options.knobs) settings.knobs[name] = value;
   if (settings.optimization_level < 0 || settings.optimization_level > 5) {
     fail<InputError>("the optimisation level must be from 0 to 5, not {}",
                      settings.optimization_level);
   }
   return settings;
+}
+
+PrecisionPolicy policy_of(const BuildSettings& settings) {
+  PrecisionPolicy policy{.ranges = settings.findings.ranges,
+                         .widenings = settings.findings.widenings,
+                         .obeys_requests = settings.obeys_layer_precisions};
+  if (settings.precision == Precision::fp16) policy.storage_type = DataType::float16;
+  if (settings.precision == Precision::bf16) policy.storage_type = DataType::bfloat16;
+  if (settings.quantization == Quantization::int8) policy.quantized_type = DataType::int8;
+  if (settings.quantization == Quantization::fp8) policy.quantized_type = DataType::float8_e4m3fn;
+  for (const auto& [pattern, type] : settings.layer_precisions) {
+    policy.requests.emplace_back(pattern, type);
+  }
+  return policy;
 }
 
 OnnxSignature signature_of(const Source& source) {

@@ -6,6 +6,7 @@
 
 #include "base/mapped_file.hpp"
 #include "onnx/import.hpp"
+#include "passes/precision/policy.hpp"
 #include "tinforge/options.hpp"
 
 namespace tinforge {
@@ -18,6 +19,16 @@ struct Source {
   OnnxModel model;
 };
 
+/// What calibration and the guard found by running the model.
+struct Findings {
+  /// By the name of the node that multiplies the activation.
+  ActivationRanges ranges;
+  Widenings widenings;
+  std::map<std::string, double> errors;
+
+  bool operator==(const Findings&) const = default;
+};
+
 /// The options that decide what is built from a source.
 struct BuildSettings {
   Precision precision = Precision::fp32;
@@ -26,12 +37,19 @@ struct BuildSettings {
   ShapeMap input_shapes;
   std::vector<Profile> profiles;
   std::optional<std::uint64_t> workspace_limit;
+  Quantization quantization = Quantization::none;
+  std::vector<LayerPrecision> layer_precisions;
+  bool obeys_layer_precisions = false;
+  std::map<std::string, std::string> knobs;
+  Findings findings;
 
   bool operator==(const BuildSettings&) const = default;
 };
 
 /// `settings` with every option that is not at its default in its place.
 BuildSettings overridden(BuildSettings settings, const EngineOptions& options);
+
+PrecisionPolicy policy_of(const BuildSettings& settings);
 
 OnnxSignature signature_of(const Source& source);
 Graph import_source(const Source& source, const ImportOptions& options);

@@ -20,6 +20,8 @@ struct Capabilities {
   bool wants_convolutions_as_products = false;
   /// Whether storing float32 tensors in 16 bits, where the user permits it, is faster.
   bool gains_from_half = false;
+  /// Whether it has fast kernels for a MatMul or Conv of 8-bit integers with constant weights.
+  bool multiplies_bytes = false;
 };
 
 }  // namespace tinforge

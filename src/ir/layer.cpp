@@ -143,4 +143,22 @@ std::int64_t byte_count(const TensorType& type, const Sizes& sizes) {
   return element_count(evaluate(type.shape, sizes)) * width_of(type.dtype);
 }
 
+std::int64_t byte_offset(const Operand& operand, const Sizes& sizes) {
+  return operand.offset.evaluate(sizes) * width_of(operand.dtype);
+}
+
+double multiply_adds(const Layer& layer, const Sizes& sizes) {
+  if (!layer.anchor || !is_any<op::MatMul, op::Conv, op::Attention>(*layer.anchor)) return 0;
+  const auto amount = [&](const Dim& size) { return static_cast<double>(size.evaluate(sizes)); };
+  const Shape& right = layer.inputs[1].shape;
+  const Shape& result = layer.anchor_type.shape;
+  if (layer.as<op::Attention>() != nullptr) {
+    return amount(result[0] * result[1] * result[2]) * amount(right[1]) *
+           amount(right[3] + result[3]);
+  }
+  const Dim depth = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
+                                                      : product({right.begin() + 1, right.end()});
+  return amount(product(result)) * amount(depth);
+}
+
 }  // namespace tinforge

@@ -97,5 +97,9 @@ void collect_symbols(const Layer& layer, SymbolSet& symbols);
 /// Whether the layer stores anything at these sizes.
 bool has_work(const Layer& layer, const Sizes& sizes);
 std::int64_t byte_count(const TensorType& type, const Sizes& sizes);
+/// From the start of its buffer.
+std::int64_t byte_offset(const Operand& operand, const Sizes& sizes);
+/// Those of a product, a convolution or attention; 0 for any other layer.
+double multiply_adds(const Layer& layer, const Sizes& sizes);
 
 }  // namespace tinforge

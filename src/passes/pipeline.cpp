@@ -22,8 +22,8 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   if (!capabilities.optimizes) return lower_plainly(graph, options);
   LayerGraph layers = fuse(simplify(graph, capabilities), options);
   attach_epilogues(layers);
-  if (options.storage_type && capabilities.gains_from_half)
-    store_in_half(layers, *options.storage_type);
+  if (options.precision.storage_type && capabilities.gains_from_half)
+    store_in_half(layers, *options.precision.storage_type);
   if (capabilities.wants_transposed_weights) transpose_weights(layers);
   return layers;
 }

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <optional>
-
 #include "ir/capabilities.hpp"
 #include "ir/layer.hpp"
+#include "passes/precision/policy.hpp"
 
 namespace tinforge {
 
 struct PassOptions {
   Capabilities capabilities;
-  /// float16 or bfloat16, if float32 tensors may be stored in it.
-  std::optional<DataType> storage_type;
+  PrecisionPolicy precision;
 };
 
 /// Runs the passes from graph to graph.

@@ -101,13 +101,11 @@ Frame::Prepared Frame::prepare(const Segment& segment, const Sizes& sizes) {
   const MemoryPlan memory = plan_memory(blocks);
   prepared.workspace_bytes = memory.bytes;
 
-  const auto offset_of = [&](const Operand& operand) {
-    return operand.offset.evaluate(sizes) * width_of(operand.dtype);
-  };
   const auto place_of = [&](const Operand& operand) -> Place {
     const auto block = block_of_buffer.find(operand.buffer);
-    if (block == block_of_buffer.end()) return {&addresses_[operand.buffer], offset_of(operand)};
-    return {&workspace_, memory.offsets[block->second] + offset_of(operand)};
+    if (block == block_of_buffer.end())
+      return {&addresses_[operand.buffer], byte_offset(operand, sizes)};
+    return {&workspace_, memory.offsets[block->second] + byte_offset(operand, sizes)};
   };
   std::size_t scratch_block = segment.locals.size();
   for (Launch& launch : prepared.launches) {
@@ -119,7 +117,8 @@ Frame::Prepared Frame::prepare(const Segment& segment, const Sizes& sizes) {
         continue;
       }
       const bool is_derived = plan_.steps[launch.layer].weights[i].is_derived;
-      launch.inputs.push_back({&weights_[launch.layer][i], is_derived ? 0 : offset_of(input)});
+      launch.inputs.push_back(
+          {&weights_[launch.layer][i], is_derived ? 0 : byte_offset(input, sizes)});
     }
     launch.output = place_of(layer.outputs[0]);
     launch.scratch = {&workspace_, memory.offsets[scratch_block++]};

@@ -31,7 +31,7 @@ TEST_P(Cases, TheCompiledGraphMatchesTheReference) {
   Executor reference = reference_executor(test_case.sample().graph);
   Executor device = executor_for(
       test_case.sample().graph, backend,
-      {.storage_type = storage_type, .optimization_level = 1, .typical = test_case.sizes[0]});
+      {.precision = {storage_type}, .optimization_level = 1, .typical = test_case.sizes[0]});
   for (const Sizes& sizes : test_case.sizes) {
     const std::vector<Tensor> inputs = sample.inputs(sizes);
     const std::vector<Tensor> expected = reference.run(inputs);

@@ -17,7 +17,7 @@ std::string disagreement(const std::shared_ptr<Backend>& backend, unsigned seed,
   const RandomGraph graph = random_graph(seed, steps);
   Executor reference = reference_executor(random_graph(seed, steps).sample.graph);
   Executor device = executor_for(random_graph(seed, steps).sample.graph, backend,
-                                 {.storage_type = graph.storage_type,
+                                 {.precision = {graph.storage_type},
                                   .optimization_level = seed % 16 == 0 ? 5 : 0,
                                   .typical = graph.sizes[0]});
   for (const Sizes& sizes : graph.sizes) {

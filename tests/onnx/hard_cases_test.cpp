@@ -12,7 +12,7 @@ using testing::Pointwise;
 
 using HardCases = ModelTest;
 
-const CompileOptions kHalf{.storage_type = DataType::float16};
+const CompileOptions kHalf{.precision = {DataType::float16}};
 
 TEST_P(HardCases, NormsDoNotOverflowInHalfPrecision) {
   std::vector<double> x(1024);

@@ -24,7 +24,7 @@ class PassTest : public testing::Test {
   }
 
   LayerGraph layers_after(std::optional<DataType> storage_type = {}) {
-    return to_layers(b.done().graph, {capabilities, storage_type});
+    return to_layers(b.done().graph, {capabilities, {storage_type}});
   }
 
   /// What each layer does, and the type that it stores.

@@ -55,7 +55,7 @@ Sample Case::sample() const {
 }
 
 LayerGraph Case::layers(const Capabilities& capabilities) const {
-  return to_layers(sample().graph, {capabilities, precision.storage_type});
+  return to_layers(sample().graph, {capabilities, {precision.storage_type}});
 }
 
 Precisions single() { return {{DataType::float32}}; }

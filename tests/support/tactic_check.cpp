@@ -65,9 +65,6 @@ struct Outcome {
 Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, const Sizes& sizes,
                    const std::vector<Tensor>& buffers, int launches) {
   const std::unique_ptr<Queue> queue = backend.create_queue();
-  const auto offset_of = [&](const Operand& operand) {
-    return operand.offset.evaluate(sizes) * width_of(operand.dtype);
-  };
   std::vector<std::shared_ptr<const void>> weights;
   std::vector<GuardedMemory> inputs;
   std::vector<const void*> addresses;
@@ -77,7 +74,8 @@ Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, c
     if (const auto derived = operand.is_constant ? tactic.derive_weight(i, buffer) : std::nullopt) {
       addresses.push_back(weights.emplace_back(backend.upload(*derived)).get());
     } else {
-      addresses.push_back(inputs.emplace_back(backend, *queue, buffer).data() + offset_of(operand));
+      addresses.push_back(inputs.emplace_back(backend, *queue, buffer).data() +
+                          byte_offset(operand, sizes));
     }
   }
   const Tensor& before = buffers[layer.outputs[0].buffer];
@@ -86,8 +84,8 @@ Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, c
   const GuardedMemory scratch(backend, *queue, launcher->scratch_bytes(), 0);
   for (int launch = 0; launch < launches; ++launch) {
     queue->copy(output.data(), before.data(), before.bytes());
-    launcher->launch({addresses, output.data() + offset_of(layer.outputs[0]), scratch.data(),
-                      *queue, queue->fault(), 1});
+    launcher->launch({addresses, output.data() + byte_offset(layer.outputs[0], sizes),
+                      scratch.data(), *queue, queue->fault(), 1});
   }
   Outcome outcome{uninitialised_tensor(before.type(), before.shape())};
   queue->copy(outcome.output.data(), output.data(), before.bytes());

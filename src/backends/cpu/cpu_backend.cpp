@@ -76,14 +76,6 @@ std::string first_family(const Layer& layer) {
   return layer.as<op::Pool>() != nullptr || cpu::is_depthwise(layer) ? "window" : "conv";
 }
 
-double multiply_adds(const Layer& layer, const Sizes& sizes) {
-  const Shape& right = layer.inputs[1].shape;
-  const Dim depth = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
-                                                      : product({right.begin() + 1, right.end()});
-  return static_cast<double>(product(layer.anchor_type.shape).evaluate(sizes)) *
-         static_cast<double>(depth.evaluate(sizes));
-}
-
 // The tile at which Winograd's method should beat a direct convolution, or 0. It needs enough
 // channels to pay for its transforms, and enough tiles to pay for reading its larger weights.
 std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {

@@ -6,8 +6,8 @@
 #include "base/convert.hpp"
 #include "base/mapped_file.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/precision/value_ranges.hpp"
 #include "passes/storage.hpp"
-#include "passes/value_ranges.hpp"
 
 namespace tinforge {
 namespace {

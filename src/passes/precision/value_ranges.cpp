@@ -1,4 +1,4 @@
-#include "passes/value_ranges.hpp"
+#include "passes/precision/value_ranges.hpp"
 
 #include <algorithm>
 

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tinforge/tensor.hpp"
+
+namespace tinforge {
+
+/// The narrowest type that a model's float32 tensors may be stored in. Inputs and outputs keep
+/// their types, and sums accumulate in float32.
+enum class Precision : std::uint8_t { fp32, fp16, bf16 };
+
+/// The 8-bit type in which products and convolutions with float weights may multiply.
+enum class Quantization : std::uint8_t { none, int8, fp8 };
+
+std::string_view name_of(Precision precision);
+std::string_view name_of(Quantization quantization);
+
+/// Calls `take` with each set of a model's inputs. It is called once in an open, and no two sets
+/// need to be in memory together.
+using SampleSource = std::function<void(const std::function<void(const TensorMap&)>& take)>;
+
+enum class CalibrationMethod : std::uint8_t { min_max, entropy, percentile };
+
+/// How Quantization finds the range of each activation.
+struct Calibration {
+  /// With neither samples nor a cache, inputs are made up and the engine is good only for timing.
+  SampleSource samples;
+  /// By default, `percentile` for convolutions and `min_max` for products.
+  std::optional<CalibrationMethod> method;
+  /// The share of the values, in percent, that the method `percentile` keeps in range.
+  double percentile = 99.999;
+  /// A TensorRT calibration cache. It is read if it holds ranges, and written otherwise.
+  std::string cache;
+};
+
+/// The type for the layers made from the nodes that `pattern` names. A `*` stands for any text.
+struct LayerPrecision {
+  std::string pattern;
+  DataType type = DataType::float32;
+
+  bool operator==(const LayerPrecision&) const = default;
+};
+
+/// Compares a build in reduced precision with float32, and widens layers where it must.
+struct Guard {
+  bool enabled = true;
+  /// By default the calibration's samples, or else generated inputs.
+  SampleSource samples;
+  /// The largest error allowed. Without it, only new NaNs and infinities are repaired.
+  std::optional<double> max_error;
+  /// The error of one sample's outputs, in place of the relative L2 error. The mean over the
+  /// samples counts. No key can cover a function, so such an engine gets no cache entry.
+  std::function<double(const TensorMap& outputs, const TensorMap& in_float32)> metric;
+};
+
+/// What became of the precisions that were permitted.
+struct PrecisionReport {
+  Quantization quantization = Quantization::none;
+  /// The guard's error by output, or by the tensor before a TopK or NMS. Empty if it did not run.
+  std::map<std::string, double> errors;
+  /// The nodes whose layers the guard widened.
+  std::vector<std::string> widened;
+  /// The shares, from 0 to 1, of the multiplications in products, convolutions and attention.
+  double share_in_16_bits = 0;
+  double share_in_8_bits = 0;
+  /// Quantisations whose result no 8-bit kernel reads. They are computed in floats.
+  std::int64_t unabsorbed_pairs = 0;
+};
+
+}  // namespace tinforge

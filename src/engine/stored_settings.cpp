@@ -1,0 +1,135 @@
+#include "engine/stored_settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace tinforge {
+namespace {
+
+constexpr std::array<std::string_view, 3> kPrecisionNames{"fp32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 3> kQuantizationNames{"none", "int8", "fp8"};
+constexpr std::array<std::string_view, 4> kWideningNames{"none", "unquantized", "result", "whole"};
+
+[[noreturn]] void refuse_name(const std::string& name) {
+  fail<FileError>("its precision '{}' needs a later release of Tinforge", name);
+}
+
+template <class Enum>
+Enum parse_name(const std::string& name, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) refuse_name(name);
+  return static_cast<Enum>(found - names.begin());
+}
+
+float finite_float(const Json& number) {
+  const double value = number.get<double>();
+  if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+    fail<FileError>("one of its calibration ranges is damaged");
+  }
+  return static_cast<float>(value);
+}
+
+}  // namespace
+
+std::string_view name_of(Precision precision) {
+  return kPrecisionNames.at(static_cast<std::size_t>(precision));
+}
+
+std::string_view name_of(Quantization quantization) {
+  return kQuantizationNames.at(static_cast<std::size_t>(quantization));
+}
+
+Json describe_findings(const Findings& findings) {
+  Json description{{"ranges", Json::object()}, {"widenings", Json::object()}};
+  for (const auto& [name, range] : findings.ranges) {
+    description["ranges"][name] = {
+        {"low", range.low}, {"high", range.high}, {"divisors", range.divisors}};
+  }
+  for (const auto& [name, widening] : findings.widenings) {
+    description["widenings"][name] = kWideningNames.at(static_cast<std::size_t>(widening));
+  }
+  description["errors"] = findings.errors;
+  return description;
+}
+
+Findings parse_findings(const Json& description) {
+  Findings findings;
+  for (const auto& [name, stored] : description.at("ranges").items()) {
+    ActivationRange& range = findings.ranges[name];
+    range = {finite_float(stored.at("low")), finite_float(stored.at("high"))};
+    for (const Json& divisor : stored.at("divisors")) {
+      range.divisors.push_back(finite_float(divisor));
+    }
+  }
+  for (const auto& [name, widening] : description.at("widenings").items()) {
+    findings.widenings[name] = parse_name<Widening>(widening, kWideningNames);
+  }
+  for (const auto& [name, error] : description.at("errors").items()) {
+    // JSON has no infinity, and writes null.
+    findings.errors[name] = error.is_null() ? HUGE_VAL : error.get<double>();
+  }
+  return findings;
+}
+
+Json describe_settings(const BuildSettings& settings) {
+  Json profiles = Json::array();
+  for (const Profile& profile : settings.profiles) {
+    Json& ranges = profiles.emplace_back(Json::object());
+    for (const auto& [name, range] : profile) {
+      ranges[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+    }
+  }
+  Json layer_precisions = Json::array();
+  for (const auto& [pattern, type] : settings.layer_precisions) {
+    layer_precisions.push_back({{"pattern", pattern}, {"type", name_of(type)}});
+  }
+  return {{"precision", name_of(settings.precision)},
+          {"tf32", settings.tf32},
+          {"optimization_level", settings.optimization_level},
+          {"input_shapes", settings.input_shapes},
+          {"profiles", profiles},
+          {"workspace_limit", settings.workspace_limit ? Json(*settings.workspace_limit) : Json()},
+          {"quantization", name_of(settings.quantization)},
+          {"layer_precisions", layer_precisions},
+          {"obeys_layer_precisions", settings.obeys_layer_precisions},
+          {"knobs", settings.knobs},
+          {"findings", describe_findings(settings.findings)}};
+}
+
+BuildSettings parse_settings(const Json& description) {
+  BuildSettings settings{parse_name<Precision>(description.at("precision"), kPrecisionNames),
+                         description.at("tf32")};
+  settings.optimization_level =
+      static_cast<int>(sizes_from(Json::array({description.at("optimization_level")}))[0]);
+  for (const auto& [name, shape] : description.at("input_shapes").items()) {
+    settings.input_shapes[name] = sizes_from(shape);
+  }
+  for (const Json& ranges : description.at("profiles")) {
+    Profile& profile = settings.profiles.emplace_back();
+    for (const auto& [name, range] : ranges.items()) {
+      profile[name] = {sizes_from(range.at("min")), sizes_from(range.at("opt")),
+                       sizes_from(range.at("max"))};
+    }
+  }
+  if (const Json limit = description.value("workspace_limit", Json()); limit.is_number_unsigned()) {
+    settings.workspace_limit = limit.get<std::uint64_t>();
+  }
+  settings.quantization =
+      parse_name<Quantization>(description.value("quantization", "none"), kQuantizationNames);
+  for (const Json& request : description.value("layer_precisions", Json::array())) {
+    const std::string name = request.at("type");
+    const std::optional<DataType> type = parse_data_type(name);
+    if (!type) refuse_name(name);
+    settings.layer_precisions.push_back({request.at("pattern"), *type});
+  }
+  settings.obeys_layer_precisions = description.value("obeys_layer_precisions", false);
+  settings.knobs = description.value("knobs", settings.knobs);
+  if (description.contains("findings")) {
+    settings.findings = parse_findings(description.at("findings"));
+  }
+  return settings;
+}
+
+}  // namespace tinforge
