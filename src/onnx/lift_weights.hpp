@@ -11,6 +11,10 @@
 
 namespace tinforge {
 
+inline constexpr std::size_t kFewestBytesLifted = 1024;
+/// Starts the location of external data that was not read, so that it is never a weight's position.
+inline constexpr std::string_view kUnreadMark = "./";
+
 /// Where a tensor says that its bytes are.
 struct ExternalData {
   std::string tensor;
@@ -22,7 +26,9 @@ struct ExternalData {
 /// Turns bytes into a weight. `inside` gets a part of the model's own bytes.
 struct WeightSource {
   std::function<Tensor(std::string_view bytes)> inside;
+  /// Without it, external data is left unread.
   std::function<Tensor(const ExternalData& data)> outside;
+  bool keeps_notes = false;
 };
 
 /// The bytes break protobuf's wire format.
@@ -35,8 +41,8 @@ class MalformedModel : public FileError {
 };
 
 /// Splits a serialised ModelProto into structure and weights. It works on the wire format, because
-/// protobuf's parser would copy every weight. It also drops the notes on nodes, where exporters
-/// leave stack traces with the paths of their machine.
+/// protobuf's parser would copy every weight. By default it drops the notes on nodes, where
+/// exporters leave stack traces with the paths of their machine.
 OnnxModel lift_weights(std::string_view bytes, const WeightSource& source);
 
 }  // namespace tinforge

@@ -1,10 +1,11 @@
 // Reads a model's files.
+#include "onnx/load.hpp"
+
 #include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
 #include "base/mapped_file.hpp"
-#include "onnx/import.hpp"
 #include "onnx/lift_weights.hpp"
 #include "onnx/syntax.hpp"
 
@@ -49,6 +50,12 @@ class ExternalFiles {
     return view_of(file, bytes.substr(data.offset, data.length.value_or(bytes.size())));
   }
 
+  std::vector<std::string> paths() const {
+    std::vector<std::string> all;
+    for (const auto& [location, file] : files_) all.push_back(file->stamp().path);
+    return all;
+  }
+
  private:
   // A download cache makes the model and its data links into one other folder. So links may lead
   // to the folder where the model really is, but nowhere else.
@@ -61,7 +68,7 @@ class ExternalFiles {
     if (location.is_absolute() || *location.begin() == "..") refuse_escape(data);
     std::error_code error;
     const fs::path named = fs::canonical(fs::absolute(model_, error).parent_path(), error);
-    const fs::path real = fs::canonical(model_, error).parent_path();
+    const fs::path real = fs::weakly_canonical(named / model_.filename(), error).parent_path();
     for (const fs::path& folder : {named, real}) {
       fs::path target = fs::canonical(folder / location, error);
       if (error || named.empty() || real.empty()) continue;
@@ -99,15 +106,27 @@ OnnxModel read_model(std::string_view bytes, std::string_view subject, const Wei
 
 }  // namespace
 
-OnnxModel load_onnx(const std::string& path) {
+OnnxFiles load_onnx_files(const std::string& path, const LoadOptions& options) {
   const File file = MappedFile::open(path);
-  ExternalFiles external(path);
-  OnnxModel model = read_model(file->bytes(), fmt::format("'{}'", path),
-                               {[&](std::string_view bytes) { return view_of(file, bytes); },
-                                [&](const ExternalData& data) { return external.read(data); }});
+  ExternalFiles external(options.external_data_folder.empty()
+                             ? fs::path(path)
+                             : options.external_data_folder / fs::path(path).filename());
+  WeightSource source{.inside =
+                          [&](std::string_view bytes) {
+                            // Reading a tensor's header brings in the pages around it.
+                            release_mapped_pages(bytes.data(), bytes.size());
+                            return view_of(file, bytes);
+                          },
+                      .keeps_notes = options.keeps_notes};
+  if (!options.ignores_external_data) {
+    source.outside = [&](const ExternalData& data) { return external.read(data); };
+  }
+  OnnxModel model = read_model(file->bytes(), fmt::format("'{}'", path), source);
   release_mapped_pages(file->bytes().data(), file->bytes().size());
-  return model;
+  return {std::move(model), external.paths()};
 }
+
+OnnxModel load_onnx(const std::string& path) { return load_onnx_files(path, {}).model; }
 
 OnnxModel parse_onnx(std::string_view bytes) {
   const auto refuse = [](const ExternalData& data) -> Tensor {

@@ -1,4 +1,6 @@
 // Decodes the tensors in a model.
+#include "onnx/stored_tensor.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -12,11 +14,6 @@ namespace tinforge::syntax {
 namespace {
 
 constexpr std::int64_t kMostSparseElements = std::int64_t{1} << 28;
-
-std::int64_t stored_bits(DataType type) {
-  if (type == DataType::int2 || type == DataType::uint2) return 2;
-  return type >= DataType::float4_e2m1fn ? 4 : 8 * width_of(type);
-}
 
 Tensor unpacked(const Tensor& bytes, DataType type, const Ints& shape) {
   const auto bits = static_cast<unsigned>(stored_bits(type));
@@ -101,6 +98,11 @@ DataType element_type(std::int64_t code) {
   if (code == 8) fail<UnsupportedError>("strings are not supported");
   if (code == 14 || code == 15) fail<UnsupportedError>("complex numbers are not supported");
   fail<UnsupportedError>("element type {} is not supported", code);
+}
+
+std::int64_t stored_bits(DataType type) {
+  if (type == DataType::int2 || type == DataType::uint2) return 2;
+  return type >= DataType::float4_e2m1fn ? 4 : 8 * width_of(type);
 }
 
 Tensor copy_bytes(std::string_view bytes) {
