@@ -24,6 +24,7 @@ dependencies:
   - cuda-cudart-dev_linux-64 13.0.*
   - cuda-crt-dev_linux-64 13.0.*
   - cuda-nvrtc-dev 13.0.*
+  - cuda-nvtx-dev 13.0.*
   - libcublas-dev 13.*
   - libcudnn-dev 9.*
   # Tests and lint

@@ -20,3 +20,7 @@ add_library(tinforge_cuda SHARED ${cuda_sources})
 target_include_directories(tinforge_cuda PRIVATE ${PROJECT_BINARY_DIR}/cuda)
 target_include_directories(tinforge_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
 target_link_libraries(tinforge_cuda PRIVATE tinforge_internal ${CMAKE_DL_LIBS})
+
+# NVTX is only headers, and marks layers for profilers on any device.
+find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
+set_property(SOURCE src/runtime/profiler_range.cpp PROPERTY COMPILE_OPTIONS -isystem ${NVTX_INCLUDE_DIR})

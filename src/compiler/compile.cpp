@@ -1,13 +1,16 @@
 #include "compiler/compile.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/mapped_file.hpp"
+#include "compiler/knobs.hpp"
 #include "compiler/tuner.hpp"
+#include "compiler/weights.hpp"
 #include "passes/pipeline.hpp"
 
 namespace tinforge {
@@ -15,6 +18,14 @@ namespace {
 
 // For sizes that depend on data.
 constexpr std::int64_t kGuessedSize = 16;
+constexpr std::size_t kMostSourcesInName = 6;
+
+std::string name_from_sources(const Layer& layer) {
+  const Sources& sources = layer.sources;
+  if (sources.empty()) return summary_of(layer);
+  if (sources.size() <= kMostSourcesInName) return fmt::to_string(fmt::join(sources, " + "));
+  return fmt::format("{} + ... + {}", sources.front(), sources.back());
+}
 
 class Compiler {
  public:
@@ -27,7 +38,8 @@ class Compiler {
     choose_tactics(problems_, *backend_, options_, constant_bytes_, used);
     root->choices = used.entries();
     root->timed_layers = static_cast<int>(std::ranges::count_if(problems_, &Problem::was_timed));
-    for (Draft& draft : drafts_) finish(draft);
+    WeightLoader weights(*backend_, options_.controls.weight_budget, constant_bytes_);
+    for (Draft& draft : drafts_) finish(draft, weights);
     return root;
   }
 
@@ -46,13 +58,36 @@ class Compiler {
     const SymbolSet refused = refused_symbols(plan.graph);
     for (Layer& layer : plan.graph.layers) {
       Step& step = plan.steps.emplace_back();
+      step.name = unique_name(layer);
       for (const auto& subgraph : std::exchange(layer.subgraphs, {})) {
         step.subplans.push_back(add_plan(*subgraph));
       }
       draft.problem_of_layer.push_back(
           layer.is_host_step() ? -1 : add_problem(plan.graph, layer, refused));
+      if (options_.controls.replay && !layer.is_host_step()) {
+        replay(step.name, problems_[draft.problem_of_layer.back()]);
+      }
     }
     return drafts_.emplace_back(std::move(draft)).plan;
+  }
+
+  std::string unique_name(const Layer& layer) {
+    const std::string stem = name_from_sources(layer);
+    std::string name = stem;
+    while (uses_of_name_[name]++ > 0) name = fmt::format("{} ({})", stem, uses_of_name_[stem]);
+    return name + options_.name_suffix;
+  }
+
+  void replay(const std::string& name, Problem& problem) const {
+    const TacticReplay& tactics = *options_.controls.replay;
+    if (!tactics.contains(name)) {
+      fail<InputError>("the replay has no tactic for the layer '{}'; is it of another build?",
+                       name);
+    }
+    if (problem.replayed.value_or(tactics.at(name)) != tactics.at(name)) {
+      fail<InputError>("the replay gives the layer '{}' another tactic than an equal one", name);
+    }
+    problem.replayed = tactics.at(name);
   }
 
   Sizes typical_of(const SymbolSet& symbols) const {
@@ -91,41 +126,17 @@ class Compiler {
     return entry->second;
   }
 
-  // Each constant is let go after its last use, so that two forms of all weights never coexist.
-  void finish(const Draft& draft) {
+  void finish(const Draft& draft, WeightLoader& weights) {
     Plan& plan = *draft.plan;
-    std::vector<int> uses_left = count_readers(plan.graph);
-    uploaded_.clear();
+    weights.start(plan);
     for (int index = 0; index < std::ssize(plan.steps); ++index) {
       if (options_.progress) options_.progress("loading weights", index, std::ssize(plan.steps));
-      Step& step = plan.steps[index];
       if (const int problem = draft.problem_of_layer[index]; problem >= 0) {
-        step.config = problems_[problem].config;
-        step.tactic = problems_[problem].tactic;
+        plan.steps[index].config = problems_[problem].config;
+        plan.steps[index].tactic = problems_[problem].tactic;
       }
-      for (const auto& subplan : step.subplans) plan.weight_bytes += subplan->weight_bytes;
-      const std::vector<Operand>& inputs = plan.graph.layers[index].inputs;
-      step.weights.resize(inputs.size());
-      for (int i = 0; i < std::ssize(inputs); ++i) {
-        if (!inputs[i].is_constant) continue;
-        const int buffer = inputs[i].buffer;
-        step.weights[i] = weight_for(plan, step.tactic.get(), i, buffer);
-        if (--uses_left[buffer] == 0) plan.graph.buffers[buffer].value = {};
-      }
+      weights.load(plan, index);
     }
-  }
-
-  Step::Weight weight_for(Plan& plan, const Tactic* tactic, int input, int buffer) {
-    const Tensor& value = plan.graph.buffers[buffer].value;
-    Step::Weight& own = uploaded_[{buffer, tactic, input}];
-    if (own.memory) return own;
-    const auto derived = tactic == nullptr ? std::nullopt : tactic->derive_weight(input, value);
-    Step::Weight& weight = derived ? own : uploaded_[{buffer, nullptr, -1}];
-    if (weight.memory) return weight;
-    weight = {backend_->upload(derived.value_or(value)), derived.has_value()};
-    plan.weight_bytes += derived.value_or(value).bytes();
-    if (weight.memory.get() != value.data()) release_mapped_pages(value.data(), value.bytes());
-    return weight;
   }
 
   std::shared_ptr<Backend> backend_;
@@ -134,7 +145,7 @@ class Compiler {
   std::vector<Draft> drafts_;
   std::vector<Problem> problems_;
   std::unordered_map<std::string, int> problem_by_text_;
-  std::map<std::tuple<int, const Tactic*, int>, Step::Weight> uploaded_;
+  std::map<std::string, int> uses_of_name_;
   std::size_t constant_bytes_ = 0;
 };
 
@@ -144,7 +155,8 @@ std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>&
                                     const CompileOptions& options, Memo& memo) {
   if (options.progress) options.progress("simplifying", 0, 1);
   Sizes typical = guess_input_sizes(graph, options.typical);
-  const PassOptions pass_options{backend->capabilities(), options.precision};
+  PassOptions pass_options{backend->capabilities(), options.precision};
+  apply_to_passes(options.knobs, pass_options);
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
   return Compiler(backend, options, std::move(typical)).run(std::move(layers), memo);
 }

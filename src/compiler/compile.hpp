@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "compiler/controls.hpp"
 #include "passes/precision/policy.hpp"
 #include "runtime/plan.hpp"
 
@@ -26,6 +27,9 @@ struct CompileOptions {
   /// Tactics that need more scratch memory than this at the typical sizes are passed over.
   std::optional<std::uint64_t> workspace_limit;
   std::map<std::string, std::string> knobs;
+  CompileControls controls;
+  /// Ends each layer's name.
+  std::string name_suffix;
 };
 
 /// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.

@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "base/parallel.hpp"
+#include "compiler/knobs.hpp"
 #include "compiler/trial.hpp"
 #include "ir/printer.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 
 constexpr std::size_t kMostFinalists = 4;
 constexpr double kFinalistMargin = 1.25;
-constexpr int kFinalSamples = 7;
+constexpr int kHighestLevel = 5;
 constexpr double kMostFinalSeconds = 0.02;
 // Progress is reported between batches of this many compiles for each core.
 constexpr std::size_t kJobsPerCore = 16;
@@ -114,12 +115,47 @@ class Tuner {
     }
   }
 
+  std::vector<TacticConfig> list_tactics(const Problem& problem, int level) const {
+    Draft listing(memo_);
+    return backend_.candidates(*problem.layer,
+                               {problem.typical, options_.allows_tf32, level, listing});
+  }
+
+  // Knobs are part of the key only where they matter, so that builds with others share the rest.
+  std::string key_of(const Problem& problem) const {
+    std::string text =
+        fmt::format("tactic {} {} {} {} {}\n{}", TINFORGE_VERSION, backend_.info().fingerprint,
+                    options_.allows_tf32, options_.optimization_level, problem.typical,
+                    to_string(*problem.layer));
+    if (restricts_tactics(options_.knobs)) {
+      const std::vector<TacticConfig> all = list_tactics(problem, options_.optimization_level);
+      if (const auto allowed = allowed_tactics(options_.knobs, all); allowed != all) {
+        for (const TacticConfig& config : allowed) text += "\n" + to_string(config);
+      }
+    }
+    const int samples = timing_samples(options_.knobs);
+    if (samples != timing_samples({})) text += fmt::format("\n{} samples", samples);
+    return digest(text);
+  }
+
+  TacticConfig replayed_config(const Problem& problem) const {
+    for (const int level : {options_.optimization_level, kHighestLevel}) {
+      const std::vector<TacticConfig> configs = list_tactics(problem, level);
+      const auto found = std::ranges::find(configs, *problem.replayed, &TacticConfig::id);
+      if (found != configs.end()) return *found;
+    }
+    fail<InputError>("the replay gives {} the tactic {}, which {} does not have for it",
+                     describe_sources(problem.layer->sources),
+                     static_cast<std::int64_t>(*problem.replayed), backend_.info().name);
+  }
+
   Contest open_contest(Problem& problem) const {
     const Layer& layer = *problem.layer;
-    Contest contest{&problem};
-    contest.key = digest(fmt::format(
-        "tactic {} {} {} {} {}\n{}", TINFORGE_VERSION, backend_.info().fingerprint,
-        options_.allows_tf32, options_.optimization_level, problem.typical, to_string(layer)));
+    Contest contest{&problem, key_of(problem)};
+    if (problem.replayed) {
+      contest.candidates.push_back({replayed_config(problem)});
+      return contest;
+    }
     if (const auto config = parse_tactic_config(memo_.find(contest.key).value_or(""))) {
       Candidate remembered{*config};
       if (make(problem, remembered)) {
@@ -127,13 +163,16 @@ class Tuner {
         return contest;
       }
     }
-    Draft listing(memo_);
-    for (TacticConfig& config : backend_.candidates(layer, context(problem, listing))) {
+    for (TacticConfig& config :
+         allowed_tactics(options_.knobs, list_tactics(problem, options_.optimization_level))) {
       contest.candidates.push_back({std::move(config)});
     }
     contest.is_timed = options_.optimization_level > 0 && contest.candidates.size() > 1 &&
                        problem.has_valid_sizes && can_try(layer) &&
                        has_work(layer, problem.typical);
+    if (contest.is_timed && options_.controls.forbids_timing) {
+      fail("the timing cache has no entry for {}", describe_sources(layer.sources));
+    }
     return contest;
   }
 
@@ -217,7 +256,8 @@ class Tuner {
     return nullptr;
   }
 
-  static void run_final(Trial& trial, std::vector<Runner>& runners) {
+  void run_final(Trial& trial, std::vector<Runner>& runners) const {
+    const int rounds = timing_samples(options_.knobs);
     const double best = runners[0].seconds();
     std::size_t count = 1;
     while (count < std::min(runners.size(), kMostFinalists) &&
@@ -225,8 +265,7 @@ class Tuner {
       ++count;
     }
     const std::span finalists(runners.data(), count);
-    for (int round = 0; count > 1 && round < kFinalSamples && round * best < kMostFinalSeconds;
-         ++round) {
+    for (int round = 0; count > 1 && round < rounds && round * best < kMostFinalSeconds; ++round) {
       for (Runner& runner : finalists) runner.take_sample(trial);
     }
     std::ranges::stable_sort(finalists, {}, &Runner::seconds);

@@ -16,6 +16,8 @@ struct Problem {
   Sizes typical;
   /// Unset where the typical sizes are a guess that the graph's checks refuse.
   bool has_valid_sizes = true;
+  /// The id of the tactic that a replay demands.
+  std::optional<std::uint64_t> replayed;
 
   TacticConfig config;
   std::shared_ptr<const Tactic> tactic;

@@ -2,19 +2,26 @@
 #include "base/atomic_file.hpp"
 #include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/refit.hpp"
+#include "engine/save.hpp"
 
 namespace tinforge {
-namespace {
 
-EngineFile file_of(const EngineCore& core) {
-  require_unchanged(core.source());
-  const DeviceInfo& device = core.backend().info();
-  const Target target{device.description, device.fingerprint, build_of(core.backend()),
-                      core.choices()};
-  return {core.source(), core.settings(), target};
+EngineFile file_of(const EngineCore& engine) {
+  require_unchanged(engine.source());
+  const DeviceInfo& device = engine.backend().info();
+  const Target target{device.description, device.fingerprint, build_of(engine.backend()),
+                      engine.choices()};
+  return {engine.source(), engine.settings(), target};
 }
 
-}  // namespace
+void save_engine(const EngineCore& engine, const std::string& path, bool strips_weights) {
+  EngineFile content = file_of(engine);
+  if (strips_weights) content.source = stripped(std::move(content.source));
+  AtomicFile file(path);
+  write_engine_file(content, [&](std::string_view bytes) { file.write(bytes); });
+  file.commit();
+}
 
 std::string_view version() { return TINFORGE_VERSION; }
 
@@ -26,11 +33,7 @@ Context Engine::create_context(std::optional<int> profile) const {
   return Context(std::make_unique<ContextCore>(core_, profile));
 }
 
-void Engine::save(const std::string& path) const {
-  AtomicFile file(path);
-  write_engine_file(file_of(*core_), [&](std::string_view bytes) { file.write(bytes); });
-  file.commit();
-}
+void Engine::save(const std::string& path) const { save_engine(*core_, path, false); }
 
 std::string Engine::to_bytes() const { return engine_file_bytes(file_of(*core_)); }
 

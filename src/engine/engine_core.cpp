@@ -61,17 +61,20 @@ void add_layers(const Plan& plan, EngineInfo& info) {
 
 EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
                        std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
-                       GraphEdit edit)
+                       GraphEdit edit, CompileControls controls)
     : source_(std::move(source)),
       settings_(std::move(settings)),
       backend_(std::move(backend)),
       cache_(std::move(cache)),
       given_choices_(std::move(choices)),
       edit_(std::move(edit)),
+      controls_(std::move(controls)),
       declared_(signature_of(source_)) {
   check_settings(declared_.inputs, settings_);
   const std::vector<Profile> profiles =
       settings_.profiles.empty() ? std::vector<Profile>(1) : settings_.profiles;
+  // Each profile's plan has its own weights.
+  controls_.weight_budget.bytes /= profiles.size();
   for (int index = 0; index < std::ssize(profiles); ++index) {
     const PlanRequest request{index, false,
                               typical_shapes(profiles[index], settings_.input_shapes)};
@@ -80,6 +83,7 @@ EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Ba
     if (is_general) variants_.clear();
     plans_.push_back(is_general ? std::move(plan) : nullptr);
   }
+  controls_.replay.reset();  // It names no layers of the plans that runs will ask for.
   signature_ = describe_ports(declared_, profiles, plans_);
 }
 
@@ -101,7 +105,7 @@ std::shared_ptr<const Plan> EngineCore::find_or_compile(const PlanRequest& reque
       return known->plan;
     }
     try {
-      variants_.push_front({key, compile_plan(*options, request.shapes, progress)});
+      variants_.push_front({key, compile_plan(*options, request, progress)});
       if (variants_.size() > kMostVariants) variants_.pop_back();
       return variants_.front().plan;
     } catch (const NeedsInputs& need) {
@@ -131,30 +135,35 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
   return options;
 }
 
-std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options, const ShapeMap& shapes,
+std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
+                                                     const PlanRequest& request,
                                                      const Progress& progress) {
   require_unchanged(source_);
   // The plan outlives the caller's memory.
   for (auto& [name, value] : options.input_values) value = copy_of(value);
   if (progress) progress("importing", 0, 1);
   Graph graph = import_source(source_, options);
-  auto sizes = sizes_at(graph, shapes);
+  auto sizes = sizes_at(graph, request.shapes);
   if (std::holds_alternative<std::string>(sizes) && graph.assumes_equal_sizes &&
       !options.exact_broadcasts) {
     options.exact_broadcasts = true;
     graph = import_source(source_, options);
-    sizes = sizes_at(graph, shapes);
+    sizes = sizes_at(graph, request.shapes);
   }
   if (const auto* refusal = std::get_if<std::string>(&sizes)) throw InputError(*refusal);
   if (edit_) edit_(graph);
 
+  const std::string suffix =
+      request.profile == 0 ? "" : fmt::format(" [profile {}]", request.profile);
   const CompileOptions how{.precision = policy_of(settings_),
                            .allows_tf32 = settings_.tf32,
                            .optimization_level = settings_.optimization_level,
                            .typical = std::get<Sizes>(std::move(sizes)),
                            .progress = progress,
                            .workspace_limit = settings_.workspace_limit,
-                           .knobs = settings_.knobs};
+                           .knobs = settings_.knobs,
+                           .controls = controls_,
+                           .name_suffix = suffix};
   MemoLayer memo(cache_.get(), given_choices_);
   return compile(std::move(graph), backend_, how, memo);
 }

@@ -36,11 +36,12 @@ class EngineCore {
   /// Compiles each profile's plan. What `choices` holds is neither timed nor compiled again.
   EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
              std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
-             GraphEdit edit = {});
+             GraphEdit edit = {}, CompileControls controls = {});
 
   const Source& source() const { return source_; }
   const BuildSettings& settings() const { return settings_; }
   Backend& backend() const { return *backend_; }
+  Cache& cache() const { return *cache_; }
   const OnnxSignature& declared() const { return declared_; }
   const Signature& signature() const { return signature_; }
 
@@ -64,7 +65,7 @@ class EngineCore {
 
   std::shared_ptr<const Plan> find_or_compile(const PlanRequest& request, const Progress& progress);
   std::optional<ImportOptions> import_options(const PlanRequest& request) const;
-  std::shared_ptr<const Plan> compile_plan(ImportOptions options, const ShapeMap& shapes,
+  std::shared_ptr<const Plan> compile_plan(ImportOptions options, const PlanRequest& request,
                                            const Progress& progress);
   std::vector<std::shared_ptr<const Plan>> all_plans() const;
 
@@ -74,6 +75,7 @@ class EngineCore {
   std::shared_ptr<Cache> cache_;
   MemoEntries given_choices_;
   GraphEdit edit_;
+  CompileControls controls_;
   OnnxSignature declared_;
   Signature signature_;
   std::vector<std::shared_ptr<const Plan>> plans_;

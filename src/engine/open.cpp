@@ -10,25 +10,30 @@
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/graph/recorder.hpp"
+#include "engine/refit.hpp"
 #include "engine/signature.hpp"
+#include "engine/tuned_knobs.hpp"
 #include "formats/safetensors.hpp"
 
 namespace tinforge {
 namespace {
 
-std::string device_of(const EngineOptions& options) {
-  if (!options.device.empty()) return options.device;
-  const char* named = std::getenv("TINFORGE_DEVICE");
-  return named == nullptr || *named == '\0' ? "auto" : named;
+// Choices that were dictated must not reach other builds, and no others may reach these.
+CacheSettings cache_settings(const EngineOptions& options, const BuildControls& controls) {
+  CacheSettings settings = resolve(options.cache);
+  if (!controls.load_tactics.empty() || controls.fails_on_timing_cache_miss) {
+    settings.mode = CacheMode::off;
+  }
+  return settings;
 }
 
 class Opener {
  public:
-  Opener(const EngineOptions& options, BuildSettings stored)
-      : options_(options), settings_(overridden(std::move(stored), options)) {
+  Opener(const EngineOptions& options, BuildSettings stored, const BuildControls& controls = {})
+      : options_(options), controls_(controls), settings_(overridden(std::move(stored), options)) {
     if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
     backend_ = open_backend(device_of(options), options.threads);
-    cache_ = std::make_shared<Cache>(resolve(options.cache), build_of(*backend_));
+    cache_ = std::make_shared<Cache>(cache_settings(options, controls), build_of(*backend_));
     const DeviceInfo& device = backend_->info();
     if (settings_.precision != Precision::fp32 && !backend_->capabilities().gains_from_half) {
       log(LogLevel::notice, "{} would be no faster on this device ({}), so float32 is kept",
@@ -44,6 +49,7 @@ class Opener {
   ~Opener() { cache_->tidy(); }
 
   std::shared_ptr<EngineCore> open(const Source& source, const std::string& origin) {
+    if (!controls_.ignores_tuned_knobs) use_tuned_knobs(source);
     if (cache_->mode() == CacheMode::off) {
       return build(source, {}, {CacheStatus::off, "the cache is turned off"});
     }
@@ -94,6 +100,12 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
+    file.source = refitted(file.source, options_.weights);
+    require_weights(file.source);
+    if (!options_.weights.empty() && !settings_.findings.ranges.empty()) {
+      log(LogLevel::notice,
+          "the refitted engine keeps the calibration ranges that it was built with");
+    }
     const DeviceInfo& device = backend_->info();
     const bool is_same_device = file.target.fingerprint == device.fingerprint;
     if (!is_same_device || file.target.build != build_of(*backend_)) {
@@ -115,6 +127,13 @@ class Opener {
   }
 
  private:
+  void use_tuned_knobs(const Source& source) {
+    Knobs knobs = find_tuned_knobs(*cache_, source, settings_, *backend_);
+    if (knobs.empty()) return;
+    for (const auto& [name, value] : options_.knobs) knobs[name] = value;
+    settings_.knobs = without_defaults(std::move(knobs));
+  }
+
   EntryLabel label_of(const Source& source, const std::string& origin) {
     EntryLabel label{conditions_of(settings_, *backend_, options_.name),
                      options_.name.empty() ? origin : options_.name, backend_->info().name};
@@ -163,49 +182,62 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> build(const Source& source, MemoEntries choices, CacheReport report) {
-    auto core = std::make_shared<EngineCore>(source, settings_, backend_, cache_,
-                                             std::move(choices), options_.progress);
+    MemoEntries known = read_timing_cache(controls_.load_timing_cache);
+    known.merge(choices);
+    auto core =
+        std::make_shared<EngineCore>(source, settings_, backend_, cache_, std::move(known),
+                                     options_.progress, GraphEdit(), compile_controls(controls_));
     if (options_.signature) check_signature(core->signature(), *options_.signature);
+    save_choices(*core, controls_);
     core->cache_report = std::move(report);
     return core;
   }
 
   const EngineOptions& options_;
+  BuildControls controls_;
   BuildSettings settings_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Cache> cache_;
 };
 
 void refuse_graph_options(const EngineOptions& options) {
-  if (!options.graph_version.empty() || !options.weights.empty()) {
-    fail<InputError>("graph_version and weights are only for a graph that is built in code");
+  if (!options.graph_version.empty()) {
+    fail<InputError>("graph_version is only for a graph that is built in code");
   }
 }
 
-std::shared_ptr<EngineCore> open_engine_file(const Tensor& bytes, std::string_view subject,
-                                             const EngineOptions& options) {
-  EngineFile file = read_engine_file(bytes, subject);
-  Opener opener(options, file.settings);
-  return opener.open(std::move(file));
-}
-
 }  // namespace
+
+std::string device_of(const EngineOptions& options) {
+  if (!options.device.empty()) return options.device;
+  const char* named = std::getenv("TINFORGE_DEVICE");
+  return named == nullptr || *named == '\0' ? "auto" : named;
+}
 
 bool is_engine_file(const std::string& path) {
   return is_section_file(bytes_of(map_file(path))) || path.ends_with(".engine");
 }
 
-std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
-                                      const EngineOptions& options) {
-  return Opener(options, {})
-      .open(source, path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());
+std::shared_ptr<EngineCore> open_core(EngineFile file, const EngineOptions& options,
+                                      const BuildControls& controls) {
+  Opener opener(options, file.settings, controls);
+  return opener.open(std::move(file));
 }
 
-std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options) {
+std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
+                                      const EngineOptions& options, const BuildControls& controls) {
+  return Opener(options, {}, controls)
+      .open(refitted(source, options.weights),
+            path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());
+}
+
+std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options,
+                                      const BuildControls& controls) {
   if (is_engine_file(path)) {
-    return open_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path), options);
+    return open_core(read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path)),
+                     options, controls);
   }
-  return open_core({SourceKind::onnx, load_onnx(path)}, path, options);
+  return open_core({SourceKind::onnx, load_onnx(path)}, path, options, controls);
 }
 
 Engine open_engine(const std::string& path, const EngineOptions& options) {
@@ -223,7 +255,8 @@ Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options) {
   if (!is_section_file(bytes)) {
     return Engine(open_core({SourceKind::onnx, parse_onnx(bytes)}, "", options));
   }
-  return Engine(open_engine_file(copy_of(byte_tensor(bytes, {})), "cannot load engine", options));
+  return Engine(
+      open_core(read_engine_file(copy_of(byte_tensor(bytes, {})), "cannot load engine"), options));
 }
 
 }  // namespace tinforge

@@ -3,15 +3,24 @@
 #include <memory>
 #include <string>
 
+#include "engine/controls.hpp"
 #include "engine/engine_core.hpp"
+#include "engine/engine_file.hpp"
 
 namespace tinforge {
 
 /// `open_engine`, for the parts of Tinforge that look inside.
-std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options);
+std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options,
+                                      const BuildControls& controls = {});
+std::shared_ptr<EngineCore> open_core(EngineFile file, const EngineOptions& options,
+                                      const BuildControls& controls = {});
 /// Compiles a source through the cache. `path`, if any, only labels the entry.
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
-                                      const EngineOptions& options);
+                                      const EngineOptions& options,
+                                      const BuildControls& controls = {});
+
+/// The device that `options` or the environment names.
+std::string device_of(const EngineOptions& options);
 
 /// Whether the file starts as an engine file does, or is named like one. Throws FileError if it
 /// cannot be read.

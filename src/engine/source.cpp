@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "compiler/knobs.hpp"
 #include "engine/graph/calls.hpp"
 
 namespace tinforge {
@@ -24,6 +25,7 @@ BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   take(settings.layer_precisions, options.layer_precisions, defaults.layer_precisions);
   take(settings.obeys_layer_precisions, options.obeys_layer_precisions, false);
   for (const auto& [name, value] : options.knobs) settings.knobs[name] = value;
+  settings.knobs = without_defaults(std::move(settings.knobs));
   if (settings.optimization_level < 0 || settings.optimization_level > 5) {
     fail<InputError>("the optimisation level must be from 0 to 5, not {}",
                      settings.optimization_level);

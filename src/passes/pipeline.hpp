@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "ir/capabilities.hpp"
 #include "ir/layer.hpp"
 #include "passes/precision/policy.hpp"
@@ -9,10 +12,13 @@ namespace tinforge {
 struct PassOptions {
   Capabilities capabilities;
   PrecisionPolicy precision;
+  /// The knobs that are off.
+  std::set<std::string> skipped;
 };
 
 /// Runs the passes from graph to graph.
-Graph simplify(const Graph& source, const Capabilities& capabilities);
+Graph simplify(const Graph& source, const Capabilities& capabilities,
+               const std::set<std::string>& skipped = {});
 
 /// Runs every pass, and groups the nodes into layers.
 LayerGraph to_layers(const Graph& graph, const PassOptions& options);

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "runtime/memory_plan.hpp"
+#include "runtime/profiler_range.hpp"
+#include "runtime/weight_spool.hpp"
 
 namespace tinforge {
 namespace {
@@ -154,7 +156,7 @@ void Frame::run_segment(std::size_t index, const Sizes& sizes, const OutputAlloc
 }
 
 Recording* Frame::recording_for(const Segment& segment, Prepared& prepared) {
-  if (!state_.allows_replays || prepared.launches.size() < kFewestLaunchesRecorded ||
+  if (!state_.allows_replays || prepared.launches.size() < kFewestLaunchesRecorded || plan_.spool ||
       state_.queue().is_capturing()) {
     return nullptr;
   }
@@ -178,7 +180,21 @@ Recording* Frame::recording_for(const Segment& segment, Prepared& prepared) {
   return replay.recording.get();
 }
 
+// The queue runs in order, so the last layer has done with the buffer when these copies start.
+void Frame::fetch_weights(int layer) {
+  std::byte* place = state_.staging(plan_.staging_bytes);
+  const std::vector<Step::Weight>& weights = plan_.steps[layer].weights;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (!weights[i].spooled) continue;
+    plan_.spool->fetch(*weights[i].spooled, state_.queue(), place);
+    weights_[layer][i] = place;
+    place += plan_.spool->staged_bytes(*weights[i].spooled);
+  }
+}
+
 void Frame::launch(const Launch& launch) {
+  const ProfilerRange range(plan_.steps[launch.layer].name);
+  if (plan_.spool) fetch_weights(launch.layer);
   arguments_.clear();
   for (const Place& input : launch.inputs) arguments_.push_back(input.get());
   Queue& queue = state_.queue();

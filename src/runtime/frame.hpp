@@ -54,6 +54,7 @@ class Frame {
   Prepared prepare(const Segment& segment, const Sizes& sizes);
   void run_segment(std::size_t index, const Sizes& sizes, const OutputAllocator& allocate);
   Recording* recording_for(const Segment& segment, Prepared& prepared);
+  void fetch_weights(int layer);
   void launch(const Launch& launch);
 
   // host_steps.cpp

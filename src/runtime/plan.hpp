@@ -9,6 +9,7 @@
 namespace tinforge {
 
 struct Plan;
+class WeightSpool;
 
 /// How one layer runs.
 struct Step {
@@ -19,10 +20,14 @@ struct Step {
   struct Weight {
     std::shared_ptr<const void> memory;
     bool is_derived = false;
+    /// In place of `memory`, its number in the plan's spool.
+    std::optional<int> spooled;
   };
   std::vector<Weight> weights;
   /// The plans of the layer's subgraphs.
   std::vector<std::shared_ptr<const Plan>> subplans;
+  /// Made of the names of its source nodes. No other layer of the engine's profiles has it.
+  std::string name;
 };
 
 /// A compiled graph. It never changes, so any number of threads may run it, each with an Executor.
@@ -41,6 +46,11 @@ struct Plan {
   MemoEntries choices;
   /// How many distinct layers were timed while compiling.
   int timed_layers = 0;
+  /// The weights that are streamed, if any are. `weight_bytes` leaves them out.
+  std::shared_ptr<const WeightSpool> spool;
+  std::size_t streamed_bytes = 0;
+  /// The device memory into which an Executor copies them: the most that one layer has.
+  std::size_t staging_bytes = 0;
 
   bool has_host_steps() const;
 };

@@ -25,6 +25,8 @@ class RunState {
   std::byte* reserve(Slot& slot, std::size_t bytes, std::size_t kept = 0);
   /// For one segment at a time.
   std::byte* workspace(std::size_t bytes);
+  /// For the streamed weights of one layer at a time.
+  std::byte* staging(std::size_t bytes) { return reserve(staging_, bytes); }
   void use_workspace(void* memory, std::size_t bytes);
   /// From now on memory is never freed, as the caller's own recording may refer to it.
   void note_capture() { was_captured_ = true; }
@@ -41,6 +43,7 @@ class RunState {
   std::shared_ptr<Backend> backend_;
   std::unique_ptr<Queue> queue_;
   Slot own_workspace_;
+  Slot staging_;
   std::byte* given_workspace_ = nullptr;
   std::size_t given_bytes_ = 0;
   bool was_captured_ = false;

@@ -35,14 +35,6 @@ GraphCall parse_call(const Json& entry) {
   return call;
 }
 
-std::vector<GraphCall> parse_calls(const std::string& structure) {
-  return while_reading("the stored graph is not valid", [&] {
-    std::vector<GraphCall> calls;
-    for (const Json& entry : parse_json(structure)) calls.push_back(parse_call(entry));
-    return calls;
-  });
-}
-
 Graph play_all(const std::vector<GraphCall>& calls, const OnnxModel& model,
                const ImportOptions& options) {
   CallPlayer player(model.weights, options);
@@ -117,6 +109,14 @@ std::string serialize_calls(const std::vector<GraphCall>& calls) {
                    {"number_bits", std::bit_cast<std::uint64_t>(call.number)}});
   }
   return to_text(all);
+}
+
+std::vector<GraphCall> parse_calls(const std::string& structure) {
+  return while_reading("the stored graph is not valid", [&] {
+    std::vector<GraphCall> calls;
+    for (const Json& entry : parse_json(structure)) calls.push_back(parse_call(entry));
+    return calls;
+  });
 }
 
 Graph import_calls(const OnnxModel& model, const ImportOptions& options) {

@@ -50,6 +50,7 @@ class CallPlayer {
 };
 
 std::string serialize_calls(const std::vector<GraphCall>& calls);
+std::vector<GraphCall> parse_calls(const std::string& structure);
 
 /// For a model whose structure is serialised calls. They throw as their ONNX counterparts do.
 Graph import_calls(const OnnxModel& model, const ImportOptions& options);

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "compiler/controls.hpp"
+#include "runtime/plan.hpp"
+
+namespace tinforge {
+
+/// Puts the weights of a plan and its subplans on the device, as far as the budget goes, and the
+/// rest in a spool.
+class WeightLoader {
+ public:
+  WeightLoader(Backend& backend, const WeightBudget& budget, std::size_t constant_bytes);
+
+  /// Call it before the layers of each plan.
+  void start(const Plan& plan);
+  /// The layer's step must have its tactic. Each constant is let go after its last use, so that two
+  /// forms of all weights never coexist.
+  void load(Plan& plan, int layer);
+
+ private:
+  Step::Weight weight_for(Plan& plan, const Tactic* tactic, int input, int buffer);
+  Step::Weight place(Plan& plan, const Tensor& value, bool may_stream);
+
+  Backend& backend_;
+  std::uint64_t room_;
+  std::shared_ptr<WeightSpool> spool_;
+  std::vector<int> uses_left_;
+  std::map<std::tuple<int, const Tactic*, int>, Step::Weight> placed_;
+};
+
+}  // namespace tinforge
