@@ -61,11 +61,17 @@ include(cmake/cuda.cmake)
 # It is loaded at run time, so linking does not bring it along.
 add_dependencies(tinforge_cli tinforge_cuda)
 
-# The command carries the converter's script, so that it needs no Python package of its own.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/tinforge/convert.py)
-file(READ python/tinforge/convert.py convert_script)
-file(CONFIGURE OUTPUT generated/convert_script.inc CONTENT "R\"script(@convert_script@)script\"" @ONLY)
-set_property(SOURCE src/cli/convert.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+# The library carries the scripts that it runs, so that it needs no Python package of its own.
+file(GLOB scripts CONFIGURE_DEPENDS src/toolkit/external/scripts/*.py python/tinforge/convert.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
+foreach(script ${scripts})
+  get_filename_component(name ${script} NAME_WE)
+  file(READ ${script} text)
+  string(APPEND script_table "{\"${name}\", R\"script(${text})script\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/python_scripts.inc CONTENT "@script_table@" @ONLY)
+set_property(SOURCE src/toolkit/external/python.cpp
+  PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 
 if(TINFORGE_BUILD_PYTHON)
   add_subdirectory(python)

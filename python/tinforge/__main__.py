@@ -10,7 +10,8 @@ def main() -> None:
     # In a build folder, the package is python/tinforge and the command is bin/tinforge.
     program = (package if (package / "bin").is_dir() else package.parent.parent) / "bin/tinforge"
     os.environ.setdefault("TINFORGE_PYTHON", sys.executable)
-    os.execv(program, ["tinforge", *sys.argv[1:]])
+    # The command speaks another tool's dialect if a link of that name started it.
+    os.execv(program, [Path(sys.argv[0]).name, *sys.argv[1:]])
 
 
 if __name__ == "__main__":

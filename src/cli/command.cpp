@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 #include "base/error.hpp"
 #include "tinforge/engine.hpp"
@@ -11,13 +12,48 @@ namespace tinforge {
 namespace {
 
 constexpr std::string_view kOwnPrefix = "tinforge: ";
+// CLI11 would split a word such as "[0,1]" at its commas, but not with this after it.
+constexpr char kShield = '\x1f';
+
+std::string unshielded(std::string word) {
+  if (word.ends_with(kShield)) word.pop_back();
+  return word;
+}
+
+Words unshielded(Words words) {
+  for (std::string& word : words) word = unshielded(word);
+  return words;
+}
+
+CLI::App* find_verb(CLI::App& parent, const std::string& name) {
+  const auto found =
+      parent.get_subcommands([&](const CLI::App* verb) { return verb->get_name() == name; });
+  return found.empty() ? nullptr : found[0];
+}
+
+// `word` with the one flag's whole name that it is the start of.
+std::string completed(CLI::App& verb, const std::string& word) {
+  const std::string start = word.substr(0, word.find('='));
+  if (start.size() <= 2 || !start.starts_with("--") || verb.get_option_no_throw(start)) return word;
+  std::map<const CLI::Option*, std::string> matches;
+  for (const CLI::Option* option : verb.get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      if (name.starts_with(start.substr(2))) matches.try_emplace(option, "--" + name);
+    }
+  }
+  if (matches.size() > 1) {
+    fail<UsageError>("{} could be {} or {}", start, matches.begin()->second,
+                     matches.rbegin()->second);
+  }
+  return matches.empty() ? word : matches.begin()->second + word.substr(start.size());
+}
 
 template <class Value>
 std::function<void(const Value&)> naming_flag(const std::string& names,
                                               const std::function<void(const Value&)>& take) {
   return [names, take](const Value& value) {
     try {
-      take(value);
+      take(unshielded(value));
     } catch (const Error& error) {
       fail<UsageError>("{}: {}", names.substr(0, names.find(',')), error.what());
     }
@@ -33,30 +69,70 @@ std::optional<Number> parse(const std::string& text) {
 
 }  // namespace
 
-int Command::run(int count, char** arguments, const std::function<void(Command)>& define) {
-  CLI::App app("Compiles ONNX models into tuned engines for the CPU or an NVIDIA GPU.", "tinforge");
-  app.set_version_flag("--version", fmt::format("tinforge {}", version()));
-  app.require_subcommand(0, 1);
+struct Command::Shared {
   Action chosen;
-  define(Command(app, chosen));
+  std::map<const CLI::Option*, Words*> rests_of_line;
+
+  // Returns the words that are left for CLI11, in the reverse order that it wants.
+  Words prepare(CLI::App& root, const Words& words, bool completes_prefixes) {
+    Words kept;
+    CLI::App* verb = &root;
+    for (auto at = words.begin(); at != words.end(); ++at) {
+      if (CLI::App* inner = find_verb(*verb, *at)) verb = inner;
+      const std::string word = completes_prefixes ? completed(*verb, *at) : *at;
+      const auto rest = rests_of_line.find(verb->get_option_no_throw(word));
+      if (word.starts_with('-') && rest != rests_of_line.end()) {
+        if (at + 1 == words.end()) fail<UsageError>("{} needs a command after it", word);
+        rest->second->assign(at + 1, words.end());
+        break;
+      }
+      kept.push_back(word.ends_with(']') ? word + kShield : word);
+    }
+    return {kept.rbegin(), kept.rend()};
+  }
+};
+
+int Command::run(Words words, const std::function<void(Command)>& define, bool is_like_argparse) {
+  CLI::App app("Compiles ONNX models into tuned engines for the CPU or an NVIDIA GPU.", "tinforge");
+  app.set_version_flag(is_like_argparse ? "-v,--version" : "--version",
+                       fmt::format("tinforge {}", version()));
+  app.require_subcommand(0, 1);
+  Shared shared;
+  define(Command(app, shared));
+  words = shared.prepare(app, words, is_like_argparse);
   try {
-    app.parse(count, arguments);
+    app.parse(words);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    std::string_view message = error.what();
-    if (message.starts_with(kOwnPrefix)) message.remove_prefix(kOwnPrefix.size());
+    std::string message = error.what();
+    if (message.starts_with(kOwnPrefix)) message.erase(0, kOwnPrefix.size());
+    std::erase(message, kShield);
+    if (is_like_argparse && error.get_name() == "ExtrasError" && !app.get_subcommands().empty()) {
+      fail("Unrecognized Options: {}", message);
+    }
     fail<UsageError>("{}", message);
   }
-  if (chosen) return chosen();
+  if (shared.chosen) return shared.chosen();
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }
 
 Command Command::verb(const std::string& name, const std::string& help, Action action) {
   CLI::App* verb = app_->add_subcommand(name, help);
-  if (action) verb->callback([chosen = chosen_, action = std::move(action)] { *chosen = action; });
-  return {*verb, *chosen_};
+  if (action) verb->callback([shared = shared_, action] { shared->chosen = action; });
+  return {*verb, *shared_};
+}
+
+Command Command::family(const std::string& name, const std::string& help) {
+  CLI::App* known = find_verb(*app_, name);
+  return known == nullptr ? verb(name, help) : Command(*known, *shared_);
+}
+
+void Command::for_each_verb(const std::function<void(Command)>& visit) {
+  const auto verbs = app_->get_subcommands([](CLI::App* /*verb*/) { return true; });
+  if (verbs.empty()) visit(*this);
+  for (CLI::App* verb : verbs) Command(*verb, *shared_).for_each_verb(visit);
 }
 
 Command Command::group(std::string heading) const {
@@ -66,7 +142,24 @@ Command Command::group(std::string heading) const {
 }
 
 void Command::positional(const std::string& name, std::string& value, const std::string& help) {
-  app_->add_option(name, value, help)->required()->type_name("");
+  optional_positional(name, value, help);
+  app_->get_option(name)->required();
+}
+
+void Command::optional_positional(const std::string& name, std::string& value,
+                                  const std::string& help) {
+  const auto take = [&value](const std::string& word) { value = unshielded(word); };
+  app_->add_option_function<std::string>(name, take, help)->type_name("");
+}
+
+void Command::positionals(const std::string& name, Words& values, const std::string& help) {
+  const auto take = [&values](const Words& words) { values = unshielded(words); };
+  app_->add_option_function<Words>(name, take, help)->required()->type_name("");
+}
+
+void Command::flag(const std::string& names, const std::function<void()>& take,
+                   const std::string& help) {
+  app_->add_flag_callback(names, take, help)->trigger_on_parse()->group(heading_);
 }
 
 void Command::flag(const std::string& names, bool& value, const std::string& help) {
@@ -96,6 +189,37 @@ void Command::list(const std::string& names, const std::string& value_name, cons
   app_->add_option_function<std::vector<Words>>(names, take_each, help)
       ->type_name(value_name)
       ->group(heading_);
+}
+
+void Command::optional_value(const std::string& names, const std::string& value_name,
+                             const std::string& help, std::optional<std::string>& value) {
+  const auto take = [&value](const CLI::results_t& words) {
+    value = words.empty() ? "" : unshielded(words[0]);
+    return true;
+  };
+  app_->add_option(names, take, help)->expected(0, 1)->type_name(value_name)->group(heading_);
+}
+
+void Command::rest_of_line(const std::string& names, const std::string& value_name,
+                           const std::string& help, Words& values) {
+  const auto refuse = [&](const CLI::results_t& /*words*/) -> bool {
+    fail<UsageError>("a flag that takes the rest of the line needs a space after it, not '='");
+  };
+  CLI::Option* option = app_->add_option(names, refuse, help);
+  shared_->rests_of_line[option->type_name(value_name)->group(heading_)] = &values;
+}
+
+void Command::refuse(const std::string& names, const std::string& reason) {
+  for (const std::string& name : CLI::detail::split(names, ',')) {
+    const auto take = [name, reason](const CLI::results_t& /*words*/) -> bool {
+      fail<UsageError>("{} is not supported: {}", name, reason);
+    };
+    app_->add_option(name, take)
+        ->expected(0, -1)
+        ->allow_extra_args()
+        ->trigger_on_parse()
+        ->group("");
+  }
 }
 
 int parse_integer(const std::string& text, int least, int greatest) {

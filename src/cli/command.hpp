@@ -29,16 +29,27 @@ class Command {
   /// Returns the exit code.
   using Action = std::function<int()>;
 
-  /// Lets `define` add the verbs, and runs the one that the arguments name.
-  static int run(int count, char** arguments, const std::function<void(Command)>& define);
+  /// Lets `define` add the verbs, and runs the one that the words name. As Python's argparse does
+  /// for Polygraphy, `is_like_argparse` takes a flag's unique prefix, and an unknown one exits 1.
+  static int run(Words words, const std::function<void(Command)>& define,
+                 bool is_like_argparse = false);
 
   /// Without an action, it needs a verb of its own.
   Command verb(const std::string& name, const std::string& help, Action action = {});
-  /// The same verb, with later flags under another heading of its help.
+  /// A verb that holds others. It is made at the first call with its name.
+  Command family(const std::string& name, const std::string& help);
+  /// Visits each verb below this one that has none of its own.
+  void for_each_verb(const std::function<void(Command)>& visit);
+  /// The same verb, with later flags under another heading of its help, or hidden under "".
   Command group(std::string heading) const;
 
   void positional(const std::string& name, std::string& value, const std::string& help);
+  void optional_positional(const std::string& name, std::string& value, const std::string& help);
+  /// One or more.
+  void positionals(const std::string& name, Words& values, const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
+  /// Calls `take` at each use, in the order of the command line.
+  void flag(const std::string& names, const std::function<void()>& take, const std::string& help);
   /// An Error from `take` is a usage error.
   void option(const std::string& names, const std::string& value_name, const std::string& help,
               const std::function<void(const std::string&)>& take);
@@ -47,12 +58,21 @@ class Command {
   /// A flag with one or more values, which may be repeated. `take` gets those of each use.
   void list(const std::string& names, const std::string& value_name, const std::string& help,
             const std::function<void(const Words&)>& take);
+  /// A flag whose value may be left out, which makes it empty.
+  void optional_value(const std::string& names, const std::string& value_name,
+                      const std::string& help, std::optional<std::string>& value);
+  /// A flag that takes all the words after it, whatever they look like.
+  void rest_of_line(const std::string& names, const std::string& value_name,
+                    const std::string& help, Words& values);
+  /// Another tool's flags, with any values, which are a usage error that gives the `reason`.
+  void refuse(const std::string& names, const std::string& reason);
 
  private:
-  Command(CLI::App& app, Action& chosen) : app_(&app), chosen_(&chosen) {}
+  struct Shared;
+  Command(CLI::App& app, Shared& shared) : app_(&app), shared_(&shared) {}
 
   CLI::App* app_;
-  Action* chosen_;
+  Shared* shared_;
   std::string heading_ = "OPTIONS";
 };
 

@@ -1,19 +1,10 @@
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
-
 #include "base/error.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/verbs.hpp"
+#include "toolkit/external/python.hpp"
 
 namespace tinforge {
 namespace {
-
-constexpr const char* kScript =
-#include "convert_script.inc"
-    ;
 
 struct ConvertFlags {
   std::string checkpoint;
@@ -26,17 +17,7 @@ int convert(const ConvertFlags& flags) {
   }
   refuse_overwriting(flags.output, {flags.checkpoint});
   require_writable(flags.output);
-  const char* named = std::getenv("TINFORGE_PYTHON");
-  const char* python = named == nullptr || *named == '\0' ? "python3" : named;
-  // With -c, Python would otherwise import modules from the folder that the user is in.
-  const std::string script =
-      fmt::format("import sys; sys.path = [p for p in sys.path if p]\n{}", kScript);
-  execlp(python, python, "-c", script.c_str(), flags.checkpoint.c_str(), flags.output.c_str(),
-         nullptr);
-  fail(
-      "converting needs a Python with PyTorch, but '{}' cannot be started ({}); name another in "
-      "TINFORGE_PYTHON",
-      python, std::strerror(errno));
+  return run_python("convert", {flags.checkpoint, flags.output});
 }
 
 }  // namespace

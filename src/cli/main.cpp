@@ -1,6 +1,8 @@
+#include <fmt/ranges.h>
+
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
+#include <filesystem>
 #include <new>
 
 #include "cli/terminal.hpp"
@@ -10,10 +12,7 @@
 namespace tinforge {
 namespace {
 
-void show_log(LogLevel level, std::string_view message) {
-  if (level == LogLevel::debug && std::getenv("TINFORGE_DEBUG") == nullptr) return;
-  print_message(name_of(level), message);
-}
+void show_log(LogLevel level, std::string_view message) { print_message(name_of(level), message); }
 
 void add_verbs(Command root) {
   add_build(root);
@@ -21,11 +20,22 @@ void add_verbs(Command root) {
   add_bench(root);
   add_cache(root);
   add_convert(root);
+  root.for_each_verb(add_logging_flags);
+  root.verb("polygraphy", "Polygraphy's command line; also through a link named polygraphy");
+}
+
+int run_verb(const std::string& program, Words words) {
+  const bool is_link = std::filesystem::path(program).filename() == "polygraphy";
+  if (is_link || (!words.empty() && words[0] == "polygraphy")) {
+    speak_polygraphy(fmt::format("{} {}", program, fmt::join(words, " ")));
+    if (!is_link) words.erase(words.begin());
+  }
+  return Command::run(std::move(words), add_verbs, speaks_polygraphy());
 }
 
 int run_command_line(int count, char** arguments) {
   try {
-    const int code = Command::run(count, arguments, add_verbs);
+    const int code = run_verb(arguments[0], Words(arguments + 1, arguments + count));
     if (std::fflush(stdout) != 0) throw FileError("cannot write to standard output");
     return code;
   } catch (const UsageError& error) {

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "cli/named_values.hpp"
 #include "cli/shapes.hpp"
 #include "cli/terminal.hpp"
 
@@ -23,10 +24,38 @@ void check_device_name(const std::string& name) {
   }
 }
 
+ValueRange parse_range(const std::string& text) {
+  const std::size_t comma = text.find(',');
+  if (text.find_first_of("[(") != 0 || text.find_first_of("])") != text.size() - 1 ||
+      comma == std::string::npos) {
+    fail("'{}' is not a range such as [0,1]", text);
+  }
+  const ValueRange range{parse_number(text.substr(1, comma - 1)),
+                         parse_number(text.substr(comma + 1, text.size() - comma - 2))};
+  if (range.least > range.greatest) fail("the range {} is empty", text);
+  return range;
+}
+
+// In Polygraphy a shape that is left out is the one before it: input, min, opt, max, next min.
+void carry_shapes_over(ShapeMap last, std::vector<Profile>& profiles) {
+  for (Profile& profile : profiles) {
+    for (const auto member : {&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max}) {
+      for (const auto& [name, range] : profile) {
+        if (!(range.*member).empty()) last[name] = range.*member;
+      }
+      for (const auto& [name, shape] : last) profile[name].*member = shape;
+    }
+  }
+}
+
 }  // namespace
 
 void ModelFlags::add_to(Command command) {
   command.positional("MODEL", session.path, "An ONNX model or an engine file");
+  add_all_but_model(command);
+}
+
+void ModelFlags::add_all_but_model(Command command) {
   command.flag("--json", prints_json, "Print one JSON object in place of the table");
   add_build_flags(command.group("BUILD"));
   add_input_flags(command.group("INPUTS (a shape is x:[1,3,224,224] or x:1x3x224x224)"));
@@ -56,8 +85,8 @@ void ModelFlags::add_build_flags(Command command) {
 }
 
 void ModelFlags::add_input_flags(Command command) {
-  command.list("--input-shapes", "SHAPE", "Shapes to generate inputs of, and to tune a model for",
-               [&](const Words& words) {
+  command.list("--input-shapes,--inputs", "SHAPE",
+               "Shapes to generate inputs of, and to tune a model for", [&](const Words& words) {
                  for (auto& [name, shape] : parse_shapes(words)) session.input_shapes[name] = shape;
                });
   const auto add_range_flag = [&](int index, std::string_view name, Ints ShapeRange::* member,
@@ -75,12 +104,26 @@ void ModelFlags::add_input_flags(Command command) {
   add_range_flag(0, "min", &ShapeRange::min, "The smallest shapes; the nth use is for profile n");
   add_range_flag(1, "opt", &ShapeRange::opt, "The shapes to tune that profile for");
   add_range_flag(2, "max", &ShapeRange::max, "Its largest shapes");
-  command.list("--load-inputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
-               [&](const Words& paths) {
+  add_data_flags(command, session);
+}
+
+void add_data_flags(Command command, SessionOptions& session) {
+  command.list("--load-inputs,--load-input-data", "FILE",
+               ".npz, .npy, .safetensors or Polygraphy's JSON", [&](const Words& paths) {
                  session.input_files.insert(session.input_files.end(), paths.begin(), paths.end());
                });
   command.option("--seed", "N", "For generated inputs [1]",
                  [&](const std::string& text) { session.seed = parse_integer(text, 0); });
+  add_named_values(command, "--val-range", "[LOW,HIGH]", "The values of generated inputs",
+                   session.value_ranges, parse_range);
+  command.option("--data-loader-script", "FILE.py[:FUNCTION]",
+                 "Inputs from a function, load_data, that yields dictionaries of arrays",
+                 session.data_loader_script);
+}
+
+void add_iterations_flag(Command command, SessionOptions& session) {
+  command.option("--iterations,--iters", "N", "How many sets of inputs to generate [1]",
+                 [&](const std::string& text) { session.iterations = parse_integer(text, 1); });
 }
 
 void ModelFlags::add_cache_flags(Command command) {
@@ -91,8 +134,16 @@ void ModelFlags::add_cache_flags(Command command) {
   command.flag("--never-build", never_builds_, "Fail rather than time or compile anything");
 }
 
-Session ModelFlags::open() const {
+SessionOptions ModelFlags::options() const {
   SessionOptions options = session;
+  options.follows_polygraphy = speaks_polygraphy();
+  if (speaks_polygraphy()) carry_shapes_over(options.input_shapes, options.engine.profiles);
+  const bool generates = !options.value_ranges.empty() || options.iterations > 1;
+  if (generates + !options.input_files.empty() + !options.data_loader_script.empty() > 1) {
+    fail<UsageError>(
+        "inputs come from one of --load-inputs, --data-loader-script and the generator "
+        "(--val-range, --iterations)");
+  }
   if (is_fp16_ && is_bf16_) fail<UsageError>("--fp16 and --bf16 exclude each other");
   if (is_fp16_) options.engine.precision = Precision::fp16;
   if (is_bf16_) options.engine.precision = Precision::bf16;
@@ -103,7 +154,11 @@ Session ModelFlags::open() const {
   if (forces_rebuild_) options.engine.cache.mode = CacheMode::force_rebuild;
   if (never_builds_) options.engine.cache.mode = CacheMode::never_build;
   options.engine.progress = show_progress;
-  Session opened(options);
+  return options;
+}
+
+Session ModelFlags::open() const {
+  Session opened(options());
   clear_progress();
   return opened;
 }

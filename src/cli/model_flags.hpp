@@ -12,8 +12,11 @@ namespace tinforge {
 class ModelFlags {
  public:
   void add_to(Command command);
+  /// For a verb that takes its model in another way.
+  void add_all_but_model(Command command);
 
-  /// Shows progress on a terminal.
+  /// What the flags ask for, with progress shown on a terminal. Throws UsageError.
+  SessionOptions options() const;
   Session open() const;
 
   SessionOptions session;
@@ -31,6 +34,10 @@ class ModelFlags {
   bool never_builds_ = false;
   std::array<std::size_t, 3> uses_of_range_flag_{};
 };
+
+/// --load-inputs, --data-loader-script, --seed and --val-range, which ModelFlags has too.
+void add_data_flags(Command command, SessionOptions& session);
+void add_iterations_flag(Command command, SessionOptions& session);
 
 /// Throws FileError if `path` is one of `inputs` under any name.
 void refuse_overwriting(const std::string& path, const Words& inputs);

@@ -41,11 +41,6 @@ void clear_progress() {
   if (!std::exchange(shown_progress(), {}).empty()) std::fputs("\r\x1b[K", stderr);
 }
 
-void print_message(std::string_view label, std::string_view message) {
-  clear_progress();
-  std::fputs(fmt::format("tinforge: {}: {}\n", label, printable(message)).c_str(), stderr);
-}
-
 void print_table(const Table& rows, std::string_view alignment) {
   Table cells = rows;
   std::vector<std::size_t> widths;
@@ -64,7 +59,7 @@ void print_table(const Table& rows, std::string_view alignment) {
       line += (is_right ? padding + row[column] : row[column] + padding) + "  ";
     }
     line.erase(line.find_last_not_of(' ') + 1);
-    fmt::println("{}", line);
+    print_line(line);
   }
 }
 

@@ -4,14 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/messages.hpp"
+
 namespace tinforge {
 
 /// Redraws one line of stderr, if that is a terminal.
 void show_progress(std::string_view stage, int done, int total);
 void clear_progress();
-
-/// "tinforge: LABEL: MESSAGE" on stderr.
-void print_message(std::string_view label, std::string_view message);
 
 using Table = std::vector<std::vector<std::string>>;
 

@@ -10,4 +10,12 @@ void add_bench(Command root);
 void add_cache(Command root);
 void add_convert(Command root);
 
+/// Verbs that only hold others. Any file may add its own to them.
+inline Command inspect_verbs(Command root) {
+  return root.family("inspect", "Show what a model, an engine or a file of data holds");
+}
+inline Command debug_verbs(Command root) {
+  return root.family("debug", "Find the part of a model or of a build that goes wrong");
+}
+
 }  // namespace tinforge

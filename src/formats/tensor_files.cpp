@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <set>
 
 #include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
@@ -46,6 +47,19 @@ std::string serialize(const std::vector<RunnerResults>& results, const std::stri
 }
 
 }  // namespace
+
+std::vector<std::string> names_in_order(const TensorMap& tensors,
+                                        const std::vector<std::string>& order) {
+  std::vector<std::string> names;
+  std::set<std::string_view> seen;
+  for (const std::string& name : order) {
+    if (tensors.contains(name) && seen.insert(name).second) names.push_back(name);
+  }
+  for (const auto& [name, tensor] : tensors) {
+    if (!seen.contains(name)) names.push_back(name);
+  }
+  return names;
+}
 
 std::vector<TensorMap> load_inputs(const std::string& path) {
   const Tensor file = map_file(path);

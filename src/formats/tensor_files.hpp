@@ -10,7 +10,13 @@ namespace tinforge {
 struct Iteration {
   TensorMap outputs;
   double seconds = 0;
+  /// The outputs' names in the model's order, where that is known.
+  std::vector<std::string> order;
 };
+
+/// The tensors' names: first those of `order`, then the others.
+std::vector<std::string> names_in_order(const TensorMap& tensors,
+                                        const std::vector<std::string>& order);
 
 struct RunnerResults {
   std::string runner;

@@ -2,12 +2,20 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/engine_core.hpp"
+#include "toolkit/by_name.hpp"
 
 namespace tinforge {
+
+/// Both ends are included.
+struct ValueRange {
+  double least = 0;
+  double greatest = 1;
+};
 
 /// A model or an engine file, how to build it, and what to feed it.
 struct SessionOptions {
@@ -17,6 +25,14 @@ struct SessionOptions {
   /// For generated inputs.
   ShapeMap input_shapes;
   std::uint32_t seed = 1;
+  int iterations = 1;
+  ByName<ValueRange> value_ranges;
+  /// "FILE.py" or "FILE.py:FUNCTION", in place of `input_files`.
+  std::string data_loader_script;
+  /// Generates Polygraphy's inputs, and casts and reshapes those of files as it does.
+  bool follows_polygraphy = false;
+  /// A model that was edited, in place of the file's.
+  std::optional<Source> source;
 };
 
 /// An open engine with inputs for it.
@@ -27,13 +43,14 @@ class Session {
 
   const std::shared_ptr<EngineCore>& engine() const { return engine_; }
   bool has_loaded_inputs() const { return !loaded_.empty(); }
-  /// One set for each iteration: those that were loaded, or else one that is generated.
+  /// One set for each iteration: those of the files or the script, or else generated ones.
   std::vector<TensorMap> inputs() const;
   /// The files that it reads, which must not be written over.
   std::vector<std::string> source_paths() const;
 
  private:
-  void load_inputs_for(const OnnxSignature& model);
+  /// Returns the first set of inputs, or an empty one if they are generated.
+  TensorMap load_inputs_for(const OnnxSignature& model);
 
   SessionOptions options_;
   std::shared_ptr<EngineCore> engine_;
