@@ -1,34 +1,85 @@
-#include "base/error.hpp"
-#include "cli/model_flags.hpp"
+#include "cli/choices.hpp"
+#include "cli/engine_flags.hpp"
+#include "cli/messages.hpp"
+#include "cli/onnx_flags.hpp"
+#include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
+#include "engine/save.hpp"
 #include "toolkit/external/python.hpp"
 
 namespace tinforge {
 namespace {
 
-struct ConvertFlags {
-  std::string checkpoint;
+struct ConvertFlags : EngineFlags {
   std::string output;
+  std::optional<ModelType> target;
+  SaveOptions saving;
+  bool strips_weights = false;
 };
 
-int convert(const ConvertFlags& flags) {
-  if (!flags.output.ends_with(".safetensors")) {
-    fail<UsageError>("give the file to write with -o NAME.safetensors");
+ModelType target_of(const ConvertFlags& flags) {
+  if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
+  if (flags.target) return *flags.target;
+  if (flags.output.ends_with(".onnx")) return ModelType::onnx;
+  if (flags.output.ends_with(".safetensors")) return ModelType::safetensors;
+  if (flags.output.ends_with(".engine") || flags.output.ends_with(".plan"))
+    return ModelType::engine;
+  fail<UsageError>(
+      "name the output NAME.onnx, NAME.engine or NAME.safetensors, or give --convert-to");
+}
+
+void warn_of_build_flags(const ConvertFlags& flags) {
+  const SessionOptions options = flags.options();
+  if (overridden({}, options.engine) != BuildSettings() || !options.input_shapes.empty() ||
+      !flags.engine_outputs.is_default() || flags.strips_weights || flags.prints_json) {
+    print_message("warning", "no engine is built, so the flags for that have no effect");
   }
-  refuse_overwriting(flags.output, {flags.checkpoint});
+}
+
+void convert_to_onnx(const ConvertFlags& flags) {
+  const std::string& path = flags.session.path;
+  if (type_of_model(path, flags.request) != ModelType::onnx)
+    refuse_overwriting(flags.output, {path});
+  save_model(load_model(path, flags.request), flags.output, flags.saving);
+}
+
+void convert_to_engine(const ConvertFlags& flags) {
+  if (flags.saving.external_data) fail<UsageError>("an engine has no external data");
+  const Session session(flags.load());
+  clear_progress();
+  refuse_overwriting(flags.output, session.source_paths());
+  print_result("Saving engine to " + flags.output);
+  save_engine(*session.engine(), flags.output, flags.strips_weights);
+}
+
+int convert(const ConvertFlags& flags) {
+  const ModelType target = target_of(flags);
+  const std::string& path = flags.session.path;
+  if (target == ModelType::safetensors) refuse_overwriting(flags.output, {path});
   require_writable(flags.output);
-  return run_python("convert", {flags.checkpoint, flags.output});
+  if (target != ModelType::engine) warn_of_build_flags(flags);
+  if (target == ModelType::safetensors) {
+    if (flags.request.converts_to_float16) fail<UsageError>("--fp-to-fp16 needs an ONNX model");
+    return run_python("convert", {path, flags.output});
+  }
+  target == ModelType::onnx ? convert_to_onnx(flags) : convert_to_engine(flags);
+  return 0;
 }
 
 }  // namespace
 
 void add_convert(Command root) {
   const auto flags = std::make_shared<ConvertFlags>();
-  Command command =
-      root.verb("convert", "Turn a PyTorch checkpoint into safetensors; needs PyTorch",
-                [flags] { return convert(*flags); });
-  command.positional("CHECKPOINT", flags->checkpoint, "A .pth, .pt or .bin file of tensors");
-  command.option("-o,--output", "FILE", "The .safetensors file to write", flags->output);
+  Command command = root.verb(
+      "convert", "Turn a model into ONNX or an engine, or a PyTorch checkpoint into safetensors",
+      [flags] { return convert(*flags); });
+  command.option("-o,--output", "FILE", "A .onnx, .engine or .safetensors file", flags->output);
+  add_choice<ModelType>(command, "--convert-to", "By default the output's name tells",
+                        {{"onnx", ModelType::onnx}, {"trt", ModelType::engine}}, flags->target);
+  command.flag("--strip-plan,--strip-weights", flags->strips_weights,
+               "Save the engine without its weights");
+  flags->add_to(command);
+  add_saving_flags(command.group("SAVING"), flags->saving);
 }
 
 }  // namespace tinforge

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <new>
 
+#include "cli/model_tools.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
 #include "tinforge/log.hpp"
@@ -20,6 +21,7 @@ void add_verbs(Command root) {
   add_bench(root);
   add_cache(root);
   add_convert(root);
+  add_model_tools(root);
   root.for_each_verb(add_logging_flags);
   root.verb("polygraphy", "Polygraphy's command line; also through a link named polygraphy");
 }

@@ -165,6 +165,7 @@ std::optional<fs::path> find_clash(const Layout& layout, const fs::path& path,
 std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path& path,
                                           const SaveOptions& options) {
   std::set<std::string> being_read(options.files_in_use.begin(), options.files_in_use.end());
+  being_read.insert(options.source);
   for (const OnnxModel::Weight& weight : model.weights) {
     const MappedFile* file = find_mapped_file(weight.bytes.data(), weight.bytes.bytes());
     if (file != nullptr) being_read.insert(file->stamp().path);

@@ -19,6 +19,8 @@ struct SaveOptions {
   bool splits_external_data = false;
   /// External data that another model relies on. None of it is written over.
   std::vector<std::string> files_in_use;
+  /// The model that was read, which only the new model may replace.
+  std::string source;
 };
 
 /// Streams the weights, and may replace the file that they are mapped from. The model appears whole

@@ -43,28 +43,46 @@ bool has_enough_operands(const Model& model, const Node& node) {
                                std::ssize(node.outputs) >= schema->min_output());
 }
 
-void check_first_node(const Model& model, const pb::ModelProto& proto) {
+void check_last_node(const Model& model, const pb::ModelProto& proto) {
   pb::checker::CheckerContext context;
   context.set_ir_version(static_cast<int>(proto.ir_version()));
   std::unordered_map<std::string, int> versions;
   for (const Opset& opset : model.opsets) versions[opset.domain] = static_cast<int>(opset.version);
   context.set_opset_imports(std::move(versions));
   pb::checker::LexicalScopeContext scope;
-  for (const std::string& name : names_read(model.graph.nodes[0])) scope.add(name);
-  pb::checker::check_node(proto.graph().node(0), context, scope);
+  for (const std::string& name : names_read(model.graph.nodes.back())) scope.add(name);
+  pb::checker::check_node(*proto.graph().node().rbegin(), context, scope);
 }
 
 // The checker looks for a lifted tensor's file, unless its location starts with '#'.
-void mark_in_memory(pb::NodeProto& node) {
+void mark_in_memory(pb::GraphProto& graph) {
   const auto mark = [](pb::TensorProto& tensor) {
     for (auto& entry : *tensor.mutable_external_data()) entry.set_value("#");
   };
-  for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_t()) mark(*attribute.mutable_t());
-    if (!attribute.has_g()) continue;
-    std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), mark);
-    std::ranges::for_each(*attribute.mutable_g()->mutable_node(), mark_in_memory);
+  std::ranges::for_each(*graph.mutable_initializer(), mark);
+  for (pb::NodeProto& node : *graph.mutable_node()) {
+    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) mark(*attribute.mutable_t());
+      if (attribute.has_g()) mark_in_memory(*attribute.mutable_g());
+    }
   }
+}
+
+std::optional<std::string> objection_of(const Model& model,
+                                        const std::function<void(pb::ModelProto&)>& check) {
+  pb::ModelProto proto;
+  std::vector<OnnxModel::Weight> weights;
+  encode(model, proto, weights);
+  blank_negative_sizes(*proto.mutable_graph());
+  mark_in_memory(*proto.mutable_graph());
+  try {
+    check(proto);
+  } catch (const std::exception& error) {
+    // Inference cannot read large tensors, which is no fault of the model.
+    const std::string message = error.what();
+    if (message.find("external tensors") == std::string::npos) return message;
+  }
+  return std::nullopt;
 }
 
 std::vector<bool> accept_half(const std::vector<pb::OpSchema::FormalParameter>& parameters,
@@ -114,27 +132,16 @@ bool is_defined(const Model& model, const Node& node) {
          });
 }
 
+std::optional<std::string> find_model_violation(const Model& model) {
+  return objection_of(model, [](pb::ModelProto& proto) { pb::checker::check_model(proto); });
+}
+
 std::optional<std::string> find_violation(const Model& model) {
-  pb::ModelProto proto;
-  std::vector<OnnxModel::Weight> weights;
-  encode(model, proto, weights);
-  blank_negative_sizes(*proto.mutable_graph());
-  mark_in_memory(*proto.mutable_graph()->mutable_node(0));
-  try {
-    check_first_node(model, proto);
-    const bool knows_types = std::ranges::all_of(model.graph.inputs, [](const Declaration& input) {
-      return input.type.code != kUnknown || !input.is_tensor;
-    });
-    if (!knows_types) return std::nullopt;
+  return objection_of(model, [&](pb::ModelProto& proto) {
+    check_last_node(model, proto);
     pb::shape_inference::InferShapes(proto, pb::OpSchemaRegistry::Instance(),
                                      pb::ShapeInferenceOptions(true, 1, false));
-  } catch (const std::exception& error) {
-    // Inference cannot read large tensors, which is no fault of the model.
-    if (std::string_view(error.what()).find("external tensors") != std::string_view::npos)
-      return {};
-    return error.what();
-  }
-  return std::nullopt;
+  });
 }
 
 std::optional<HalfForm> half_form_of(const Model& model, const Node& node) {

@@ -15,8 +15,10 @@ void infer_shapes(Model& model);
 /// Whether the node's op is in the standard, or one of the model's functions.
 bool is_defined(const Model& model, const Node& node);
 
-/// How the first node of the graph breaks its op's definition, if it does: by its attributes, or by
-/// the types and shapes that the graph declares.
+/// The first thing that ONNX's checker objects to.
+std::optional<std::string> find_model_violation(const Model& model);
+/// How the last node breaks its op's definition, if it does: by its attributes, or by the types and
+/// shapes of its operands.
 std::optional<std::string> find_violation(const Model& model);
 
 /// Which of a node's inputs and outputs may be float16. Nothing if its op is not in the standard.

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cli/command.hpp"
+
+/// The verbs that look at, edit and debug a model's file.
+namespace tinforge {
+
+/// Adds all of those below.
+void add_model_tools(Command root);
+
+void add_surgeon(Command root);
+void add_check(Command root);
+void add_template(Command root);
+void add_inspect_model(Command inspect);
+void add_inspect_support(Command inspect);
+void add_inspect_tactics(Command inspect);
+void add_debug_reduce(Command debug);
+void add_debug_repeat(Command debug);
+/// Also the older `precision`, below `root`.
+void add_debug_precision(Command root, Command debug);
+
+}  // namespace tinforge

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "cli/command.hpp"
+#include "onnx/edit/save.hpp"
+#include "toolkit/model_file.hpp"
+
+namespace tinforge {
+
+/// --model-type, --external-data-dir, --ignore-external-data, --fp-to-fp16, and the flags for
+/// reading TensorFlow's models.
+void add_loading_flags(Command command, ModelRequest& request);
+/// --shape-inference, or --no-shape-inference if the request has it on.
+void add_shape_inference_flags(Command command, ModelRequest& request);
+/// --PREFIXoutputs and --PREFIXexclude-outputs, for a prefix such as "onnx-".
+void add_output_flags(Command command, const std::string& prefix, OutputChoice& choice);
+/// --save-external-data and those that go with it.
+void add_saving_flags(Command command, SaveOptions& options);
+/// The flags that only running TensorFlow takes.
+void add_tensorflow_runner_flags(Command command, TensorFlowOptions& options);
+
+/// Saves a model, and says so.
+void save_model(const LoadedModel& loaded, const std::string& path, SaveOptions options);
+
+}  // namespace tinforge

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "onnx/edit/model.hpp"
+
+/// A graph's inputs, outputs and nodes as JSON, for people to edit.
+namespace tinforge {
+
+std::string outline_of(const edit::Model& model);
+/// Edits the nodes that the file lists by id, drops the others, adds those without an id, and then
+/// cleans up and sorts. Throws FileError, naming the place.
+void apply_outline(edit::Model& model, const std::string& path);
+
+}  // namespace tinforge

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "onnx/edit/model.hpp"
+#include "toolkit/session.hpp"
+
+namespace tinforge {
+
+class OnnxRuntime;
+
+/// Runs models that may be faulty or unsupported: in ONNX Runtime, which has more operators and
+/// cannot crash this process, or without it in Tinforge.
+class Sampler {
+ public:
+  Sampler();
+  ~Sampler();
+
+  /// "onnxruntime" or "tinforge".
+  std::string_view runner() const { return onnx_runtime_ ? "onnxruntime" : "tinforge"; }
+  TensorMap run(const edit::Model& model, const TensorMap& inputs);
+
+ private:
+  std::unique_ptr<OnnxRuntime> onnx_runtime_;
+};
+
+/// On a back end of the host, with nothing timed or cached.
+TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device);
+
+/// The first set of inputs that `data` gives, or else Polygraphy's generated ones.
+TensorMap sample_inputs(const edit::Model& model, const SessionOptions& data);
+/// The values of those tensors, and of the inputs, in a run on `inputs`.
+TensorMap sample_tensors(edit::Model model, const edit::Names& names, const TensorMap& inputs);
+
+}  // namespace tinforge
