@@ -85,6 +85,19 @@ Expr encoded_power_of_two(Expr x, Rounding rounding) {
   return select(x.apply(Opcode::is_nan), kNan, code);
 }
 
+// A scale or zero point, made to broadcast against `x`.
+Expr spread(const LinearScale& how, Expr parameter, Expr x) {
+  parameter = decoded(parameter);
+  if (parameter.count() == 1 || how.scale.count() == 1) return parameter.scalar();
+  const int axis = normal_axis(how.axis, x.rank());
+  if (how.block == 0) return parameter.of_rank(1).along(axis, x.rank());
+  Shape blocks = x.shape();
+  blocks[axis] = ceil_div(x.dim(axis), how.block);
+  const Expr single = parameter.of_shape(blocks).unsqueeze(axis + 1);
+  blocks.insert(blocks.begin() + axis + 1, how.block);
+  return single.broadcast_to(blocks).merge_axes(axis, 2).slice(axis, 0, x.dim(axis));
+}
+
 }  // namespace
 
 bool is_narrow_float(DataType type) { return type >= float8_e4m3fn && type <= float4_e2m1fn; }
@@ -128,6 +141,19 @@ Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding) {
   if (is_narrow_float(type)) return convert(scaled, type, rounding);
   const auto [low, high] = integer_range(type);
   return convert(clamp(scaled, low, high), type);
+}
+
+Expr quantize_linear(Expr x, const LinearScale& how, DataType type, DataType precision,
+                     Rounding rounding) {
+  const Expr scaled = (x.cast(precision) / spread(how, how.scale, x).cast(precision)).widened();
+  return quantized(scaled, how.zero ? spread(how, how.zero, x) : Expr(), type, rounding);
+}
+
+Expr dequantize_linear(Expr codes, const LinearScale& how, DataType type) {
+  const DataType wide = compute_type(type);
+  Expr x = decoded(codes).cast(wide);
+  if (how.zero) x = x - spread(how, how.zero, x).cast(wide);
+  return (x * spread(how, how.scale, codes).cast(wide)).cast(type);
 }
 
 Quantization quantized_by_range(Expr x) {

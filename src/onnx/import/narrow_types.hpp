@@ -24,6 +24,19 @@ Expr convert(Expr x, DataType type, Rounding rounding = {});
 /// Rounds, shifts and saturates. `scaled` is in units of the scale, and `zero` may be empty.
 Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding = {});
 
+/// A scale and a zero point, which may be empty: for a whole tensor, for each slice along `axis`,
+/// or for each `block` of elements along it.
+struct LinearScale {
+  Expr scale;
+  Expr zero;
+  std::int64_t axis = 1;
+  std::int64_t block = 0;
+};
+/// Divides in `precision`.
+Expr quantize_linear(Expr x, const LinearScale& how, DataType type, DataType precision,
+                     Rounding rounding = {});
+Expr dequantize_linear(Expr codes, const LinearScale& how, DataType type);
+
 struct Quantization {
   Expr values;
   Expr scale;

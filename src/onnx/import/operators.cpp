@@ -75,6 +75,7 @@ const std::vector<Family>& families() {
       {"Loops", loop_operators()},
       {"Sequences and optionals", sequence_operators()},
       {"ONNX Runtime: attention", microsoft_attention_operators()},
+      {"ONNX Runtime: quantized operators", microsoft_quantized_operators()},
       {"ONNX Runtime: other fusions", microsoft_operators()},
   };
   return all;

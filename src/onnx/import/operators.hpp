@@ -60,6 +60,7 @@ Operators loop_operators();
 Operators matrix_operators();
 Operators microsoft_operators();
 Operators microsoft_attention_operators();
+Operators microsoft_quantized_operators();
 Operators normalization_operators();
 Operators pooling_operators();
 Operators quantized_operators();

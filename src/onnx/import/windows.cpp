@@ -78,6 +78,7 @@ Expr tap_positions(Region& region, const Window& window, int axis) {
 }
 
 Expr convolve(Expr x, Expr weights, const Window& window, std::int64_t groups) {
+  if (size_of(x.dtype()) == 1) fail<ModelError>("it is not defined for {}", x.dtype());
   Shape shape = x.shape();
   shape.at(1) = weights.dim(1) * groups;
   Region& region = x.region();

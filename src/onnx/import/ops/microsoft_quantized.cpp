@@ -1,0 +1,92 @@
+// The operators that ONNX Runtime's quantiser writes: a standard one between a dequantisation and a
+// quantisation.
+#include <algorithm>
+
+#include "onnx/import/narrow_types.hpp"
+#include "onnx/import/operators.hpp"
+
+namespace tinforge::importer {
+namespace {
+
+// An input, which its scale and its zero point follow.
+Expr dequantized_input(const Call& n, int input) {
+  return dequantize_linear(n[input], {n[input + 1], n.optional(input + 2)}, DataType::float32);
+}
+
+Expr quantized_result(const Call& n, Expr y, int scale, DataType type) {
+  return quantize_linear(y, {n[scale], n.optional(scale + 1)}, type, DataType::float32);
+}
+
+// The standard operator on other inputs, with the node's attributes.
+Expr call_standard(Call n, std::string_view name, const Exprs& inputs) {
+  n.items() = {inputs.begin(), inputs.end()};
+  for (const Family& family : families()) {
+    const auto found = std::ranges::find(family.operators, name, &Operator::name);
+    if (found != family.operators.end()) return found->import(n).at(0).tensor;
+  }
+  fail("internal error: there is no operator {}", name);
+}
+
+Items unary(Call& n, std::string_view name) {
+  const bool is_channels_last = n.flag("channels_last");
+  const Expr x = dequantized_input(n, 0);
+  const Expr y = call_standard(n, name, {is_channels_last ? x.move_axis(-1, 1) : x});
+  return {quantized_result(n, is_channels_last ? y.move_axis(1, -1) : y, 3, n[0].dtype())};
+}
+
+Items binary(Call& n, std::string_view name) {
+  const Expr y = call_standard(n, name, {dequantized_input(n, 0), dequantized_input(n, 3)});
+  return {quantized_result(n, y, 6, n[0].dtype())};
+}
+
+Items softmax(Call& n) {
+  const Expr x = dequantized_input(n, 0);
+  const int axis = n.axis(-1, x.rank());
+  const Expr rows = n.integer("opset") < 13 ? x.merge_axes(axis, x.rank() - axis) : x;
+  const Expr y = emit(op::Softmax{axis}, {rows}).reshape(x.shape());
+  return {quantized_result(n, y, 3, n[0].dtype())};
+}
+
+Items concatenate(Call& n) {
+  Exprs parts;
+  for (int input = 2; input < n.input_count(); input += 3)
+    parts.push_back(dequantized_input(n, input));
+  return {quantized_result(n, call_standard(n, "Concat", parts), 0, n[1].dtype())};
+}
+
+Items where(Call& n) {
+  const Expr y = select(n[0], dequantized_input(n, 1), dequantized_input(n, 4));
+  return {quantized_result(n, y, 7, n[1].dtype())};
+}
+
+Items gemm(Call& n) {
+  const auto operand = [&](int input, std::string_view flag) {
+    const Expr codes = n.flag(flag) ? n[input].transpose({1, 0}) : n[input].of_rank(2);
+    return dequantize_linear(codes, {n[input + 1], n.optional(input + 2)}, DataType::float32);
+  };
+  Expr y = matmul(operand(0, "transA"), operand(3, "transB"));
+  if (n.has(6)) y = (y + n[6].cast(DataType::float32) * (n[1].flat() * n[4].flat())).of_rank(2);
+  y = y * n.real("alpha", 1);
+  return {n.has(7) ? quantized_result(n, y, 7, n[8].dtype()) : y};
+}
+
+}  // namespace
+
+Operators microsoft_quantized_operators() {
+  return {
+      {"com.microsoft.QGemm", 9, gemm, "alpha transA transB"},
+      {"com.microsoft.QLinearAdd", 8, [](Call& n) { return binary(n, "Add"); }},
+      {"com.microsoft.QLinearAveragePool", 5, [](Call& n) { return unary(n, "AveragePool"); },
+       "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
+      {"com.microsoft.QLinearConcat", kVariadic, concatenate, "axis"},
+      {"com.microsoft.QLinearGlobalAveragePool", 5,
+       [](Call& n) { return unary(n, "GlobalAveragePool"); }, "channels_last"},
+      {"com.microsoft.QLinearLeakyRelu", 5, [](Call& n) { return unary(n, "LeakyRelu"); }, "alpha"},
+      {"com.microsoft.QLinearMul", 8, [](Call& n) { return binary(n, "Mul"); }},
+      {"com.microsoft.QLinearSigmoid", 5, [](Call& n) { return unary(n, "Sigmoid"); }},
+      {"com.microsoft.QLinearSoftmax", 5, softmax, "axis opset"},
+      {"com.microsoft.QLinearWhere", 9, where},
+  };
+}
+
+}  // namespace tinforge::importer
