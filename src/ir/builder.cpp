@@ -2,6 +2,7 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -15,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMostBytesComparedByContent = 4096;
 
-std::string identity_key(const Op& operation, const Values& inputs, const TensorType& type) {
+std::string identity_text(const Op& operation, const Values& inputs, const TensorType& type) {
   std::string key = fmt::format("{} {}", to_string(operation), type.dtype);
   for (const Dim& dim : type.shape) key += fmt::format(" {:x}", dim.hash());
   for (const Value& input : inputs) key += fmt::format(" %{}.{}", input.node().id, input.index());
@@ -25,6 +26,13 @@ std::string identity_key(const Op& operation, const Values& inputs, const Tensor
     if (value.bytes() > 0) key.append(static_cast<const char*>(value.data()), value.bytes());
   }
   return key;
+}
+
+// 120 bits of hash fit inside a string. Longer keys would scatter a large graph over the heap.
+std::string identity_key(const Op& operation, const Values& inputs, const TensorType& type) {
+  const std::string text = identity_text(operation, inputs, type);
+  const std::array halves{hash64(text.data(), text.size(), 1), hash64(text.data(), text.size(), 2)};
+  return {reinterpret_cast<const char*>(halves.data()), sizeof halves - 1};
 }
 
 void check_limits(const TensorType& type) {

@@ -81,6 +81,9 @@ Value Builder::matmul(Value a, Value b) {
   if (a.rank() < 2 || b.rank() < 2) {
     fail<ModelError>("cannot multiply {} by {}", to_string(a.type()), to_string(b.type()));
   }
+  if (a.dtype() == b.dtype() && is_integer(a.dtype()) && size_of(a.dtype()) == 1) {
+    return cast(matmul(cast(a, DataType::int32), cast(b, DataType::int32)), a.dtype());
+  }
   const int rank = std::max(a.rank(), b.rank());
   a = with_rank(a, rank);
   b = with_rank(b, rank);

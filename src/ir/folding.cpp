@@ -189,6 +189,14 @@ std::optional<Value> fold_sizes(Builder& builder, const Op& operation, const Val
   return std::nullopt;
 }
 
+// Passes look for the codes under dequantised weights.
+bool widens_codes(const Op& operation, const Values& inputs) {
+  const auto* pointwise = std::get_if<op::Pointwise>(&operation);
+  return pointwise != nullptr && pointwise->opcode == Opcode::cast &&
+         is_integer(inputs[0].dtype()) && size_of(inputs[0].dtype()) == 1 &&
+         std::ranges::count_if(inputs[0].shape(), [](const Dim& size) { return size != 1; }) > 1;
+}
+
 std::optional<Value> fold_small_constant(Builder& builder, const Op& operation,
                                          const Values& inputs, const TensorType& result) {
   // A broadcast is free where it is used, and hides that its elements repeat once it is folded.
@@ -204,7 +212,7 @@ std::optional<Value> fold_small_constant(Builder& builder, const Op& operation,
   if (is_any<op::Reshape>(operation)) {
     return builder.constant(values[0].reshaped(evaluate(result.shape)));
   }
-  if (!has_at_most(result.shape, limit)) return std::nullopt;
+  if (!has_at_most(result.shape, limit) || widens_codes(operation, inputs)) return std::nullopt;
   return builder.constant(run(operation, values, result));
 }
 

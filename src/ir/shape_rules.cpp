@@ -247,6 +247,9 @@ class ShapeRules {
 
   Types contraction(const Shape& shape) const {
     const DataType type = in_[0].dtype;
+    const auto is_byte = [](DataType one) { return is_integer(one) && size_of(one) == 1; };
+    if (in_.size() == 2 && is_byte(type) && is_byte(in_[1].dtype))
+      return {{DataType::int32, shape}};
     expect(in_[1].dtype == type, "the types do not match");
     expect(is_float(type) || is_integer(type), "it is not defined for this type");
     expect(in_.size() == 2 || in_[2] == TensorType{compute_type(type), {shape.back()}},

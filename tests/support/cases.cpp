@@ -84,6 +84,7 @@ const std::vector<Case>& all_cases() {
     CaseList made;
     add_product_cases(made);
     add_window_cases(made);
+    add_quantized_cases(made);
     add_attention_cases(made);
     add_program_cases(made);
     return made;

@@ -103,6 +103,7 @@ class CaseList {
 
 void add_product_cases(CaseList& list);
 void add_window_cases(CaseList& list);
+void add_quantized_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
 void add_program_cases(CaseList& list);
 

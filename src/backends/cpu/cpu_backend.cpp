@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/product/byte_product.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/cpu/window_walk.hpp"
@@ -63,6 +64,7 @@ bool needs_widening(const Layer& layer) {
 std::string first_family(const Layer& layer) {
   if (!layer.anchor) return "tiles";
   if (is_sequential(layer)) return "sequence";
+  if (cpu::byte_problem(layer)) return "pairs";
   if (layer.anchor_type.dtype != DataType::float32) return "reference";
   if (layer.as<op::MatMul>() != nullptr) return "matmul";
   if (layer.as<op::Attention>() != nullptr) {
@@ -105,13 +107,15 @@ class CpuBackend final : public HostBackend {
   Capabilities capabilities() const override {
     return {.max_attention_depth = 1024,
             .mask_tile = cpu::kMaskTile,
-            .wants_convolutions_as_products = true};
+            .wants_convolutions_as_products = true,
+            .multiplies_bytes = true};
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {
     if (needs_widening(layer)) return candidates(cpu::widened_anchor(layer), context);
     const std::string family = first_family(layer);
     std::vector<TacticConfig> configs{{family}};
+    if (family == "pairs" && cpu::has_vnni()) return {{"onednn"}, {family}};
     if (family != "matmul" && family != "conv") return configs;
     const int level = context.optimization_level;
     if (cpu::suits_winograd(layer)) {
@@ -150,6 +154,12 @@ class CpuBackend final : public HostBackend {
     const std::string first = first_family(layer);
     if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
       return cpu::make_onednn_tactic(layer, team_);
+    }
+    if (const auto bytes = cpu::byte_problem(layer);
+        bytes && (family == first || (family == "onednn" && cpu::has_vnni()))) {
+      const auto make_kernel =
+          family == first ? cpu::make_pair_kernel : cpu::make_onednn_byte_kernel;
+      return cpu::make_byte_product_tactic(layer, make_kernel(*bytes), team_);
     }
     const std::int64_t side = config.get("side");
     if (family == "winograd" && first == "conv" && cpu::suits_winograd(layer) &&

@@ -87,8 +87,7 @@ Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most) {
   tile_size_.columns = std::min(most.columns, kTileElements);
   tile_size_.rows = std::min(most.rows, kTileElements / tile_size_.columns);
   tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});
-  // Rows a power of two apart would share a few cache sets.
-  staging_stride_ = most.columns % 128 == 0 ? most.columns + 16 : most.columns;
+  staging_stride_ = staging_stride(most.columns);
   staging_bytes_ = round_up(most.rows * staging_stride_ * width_of(DataType::float32), 64);
 }
 

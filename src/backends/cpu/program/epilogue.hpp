@@ -29,13 +29,18 @@ struct Block {
   TileSize size;
 };
 
-/// Takes a float32 anchor's result to the output, a block at a time, while the block is in cache.
+/// Takes a float32 or int32 anchor's result to the output, a block at a time, while it is in cache.
 class Epilogue {
  public:
   /// No block has more than `most` rows and columns.
   Epilogue(const Layer& layer, const Sizes& sizes, TileSize most);
   Epilogue(const Epilogue&) = delete;
   Epilogue& operator=(const Epilogue&) = delete;
+
+  /// From row to row of a staged block. Rows a power of two apart would share a few cache sets.
+  static std::int64_t staging_stride(std::int64_t columns) {
+    return columns % 128 == 0 ? columns + 16 : columns;
+  }
 
   std::int64_t workspace_bytes() const;
   /// Where the kernel is to put the block.

@@ -106,6 +106,26 @@ void narrow(const void* const* operands, void* result, std::int64_t count) {
   hn::StoreN(hn::DemoteTo(halves, Part{count - i}.load(source + i)), halves, target + i, count - i);
 }
 
+// From 2^31 on a float's low byte is 0, as is that of x86's result there and for NaN. From 2^63 on,
+// a cast saturates.
+void truncate_to_bytes(const void* const* operands, void* result, std::int64_t count) {
+  const hn::RebindToUnsigned<decltype(kFloats)> words;
+  const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
+  const auto truncated = [&](Floats x) HWY_ATTR {
+    const Floats whole = hn::IfThenElse(hn::Ge(x, splat(0x1p63F)), splat(-1), x);
+    const hn::RebindToSigned<decltype(kFloats)> integers;
+    return hn::TruncateTo(bytes, hn::BitCast(words, hn::ConvertInRangeTo(integers, whole)));
+  };
+  const auto* source = static_cast<const float*>(operands[0]);
+  auto* target = static_cast<std::uint8_t*>(result);
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    hn::StoreU(truncated(Whole::load(source + i)), bytes, target + i);
+  }
+  if (i < count)
+    hn::StoreN(truncated(Part{count - i}.load(source + i)), bytes, target + i, count - i);
+}
+
 template <class From>
 ArrayKernel cast_from_integer(DataType result) {
   switch (result) {
@@ -124,6 +144,7 @@ ArrayKernel find_cast(DataType type, DataType result) {
   if (type == float32 && result == float16 && kConvertsFloat16) return narrow<hwy::float16_t>;
   if (type == bfloat16 && result == float32) return widen<hwy::bfloat16_t>;
   if (type == float32 && result == bfloat16) return narrow<hwy::bfloat16_t>;
+  if (type == float32 && (result == int8 || result == uint8)) return truncate_to_bytes;
   switch (type) {
     case boolean:
     case uint8: return cast_from_integer<std::uint8_t>(result);

@@ -1,0 +1,185 @@
+#include "backends/cpu/product/byte_product.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "backends/cpu/program/epilogue.hpp"
+#include "backends/cpu/window_walk.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+constexpr std::int64_t kMostBlockColumns = 256;
+// A multiply-add of bytes is far less work than touching an element elsewhere.
+constexpr double kMultiplyAddsPerElement = 16;
+
+// A task copies a block of left rows once, and multiplies it by a run of blocks of columns.
+class ByteLauncher final : public Launcher {
+ public:
+  ByteLauncher(const Layer& layer, const Sizes& sizes, const ByteKernel& kernel, Team team)
+      : kernel_(kernel),
+        layout_(kernel.layout()),
+        problem_(byte_problem(layer).value()),
+        rows_(product(layer.anchor_type.shape).evaluate(sizes) / problem_.columns),
+        row_stride_(layer.inputs[0].strides[0].evaluate(sizes)),
+        channels_(layer.inputs[0].shape.back().evaluate(sizes)),
+        team_(team.sized_for(multiply_adds(layer, sizes) / kMultiplyAddsPerElement)),
+        epilogue_(layer, sizes, {layout_.rows, layout_.columns}),
+        row_blocks_(ceil_div(rows_, layout_.rows)),
+        column_blocks_(ceil_div(problem_.columns, layout_.columns)) {
+    if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
+    const auto is_balanced = [&](std::int64_t tasks) {
+      return round_up(tasks, team_.size()) * 7 <= tasks * 8;
+    };
+    while (column_runs_ < column_blocks_ &&
+           (column_blocks_ % column_runs_ != 0 || !is_balanced(row_blocks_ * column_runs_))) {
+      ++column_runs_;
+    }
+    workspace_.add_bytes(epilogue_.workspace_bytes());
+    left_offset_ = workspace_.add_bytes(layout_.rows * layout_.left_stride);
+    kernel_offset_ = workspace_.add_bytes(layout_.workspace_bytes);
+  }
+
+  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+
+  void launch(const LaunchArgs& args) override {
+    team_.run(row_blocks_ * column_runs_, args.scratch, workspace_.bytes(),
+              [&](std::int64_t task, std::byte* workspace) { run_task(task, args, workspace); });
+  }
+
+ private:
+  void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
+    Block block{task % row_blocks_ * layout_.rows};
+    block.size.rows = std::min(layout_.rows, rows_ - block.row);
+    std::byte* left = workspace + left_offset_;
+    copy_rows(static_cast<const std::byte*>(args.inputs[0]), block, left);
+    const std::int64_t length = column_blocks_ / column_runs_;
+    const std::int64_t first = task / row_blocks_ * length;
+    for (std::int64_t index = first; index < first + length; ++index) {
+      block.column = index * layout_.columns;
+      block.size.columns = std::min(layout_.columns, problem_.columns - block.column);
+      void* sums = epilogue_.begin(block, args, workspace).data;
+      kernel_.multiply(left, block.size.rows,
+                       static_cast<const std::byte*>(args.inputs[1]) + index * layout_.packed_bytes,
+                       static_cast<std::int32_t*>(sums), workspace + kernel_offset_);
+      epilogue_.end(block, args, workspace);
+    }
+  }
+
+  void copy_rows(const std::byte* input, const Block& block, std::byte* left) const {
+    for (std::int64_t done = 0; done < block.size.rows;) {
+      std::byte* target = left + done * layout_.left_stride;
+      if (walk_) {
+        const WindowWalk::Run run = walk_->run_at(block.row + done, block.size.rows - done);
+        copy_windows(*walk_, input, run, target);
+        done += run.length;
+      } else {
+        layout_.copy_left(input + (block.row + done++) * row_stride_, problem_.depth, target);
+      }
+    }
+  }
+
+  // Taps that are adjacent in memory go in one copy.
+  void copy_windows(const WindowWalk& walk, const std::byte* input, const WindowWalk::Run& run,
+                    std::byte* left) const {
+    for (std::int64_t tap = 0, end = 1; tap < walk.tap_count(); tap = end++) {
+      const bool is_inside = walk.is_inside(run, tap);
+      while (is_inside && end < walk.tap_count() && walk.is_inside(run, end) &&
+             walk.tap_pixel(end) == walk.tap_pixel(end - 1) + 1) {
+        ++end;
+      }
+      const std::int64_t count = (end - tap) * channels_;
+      for (std::int64_t i = 0; i < run.length; ++i) {
+        std::byte* target = left + i * layout_.left_stride + tap * channels_ * layout_.left_width;
+        const std::int64_t pixel = run.pixel + i * walk.pixel_step() + walk.tap_pixel(tap);
+        if (is_inside) {
+          layout_.copy_left(input + pixel * channels_, count, target);
+        } else {
+          std::memset(target, 0, count * layout_.left_width);
+        }
+      }
+    }
+  }
+
+  const ByteKernel& kernel_;
+  ByteKernel::Layout layout_;
+  ByteProblem problem_;
+  std::int64_t rows_;
+  std::int64_t row_stride_;
+  std::int64_t channels_;
+  Team team_;
+  Epilogue epilogue_;
+  std::int64_t row_blocks_;
+  std::int64_t column_blocks_;
+  std::int64_t column_runs_ = 1;
+  std::optional<WindowWalk> walk_;
+  WorkspaceLayout workspace_;
+  std::int64_t left_offset_;
+  std::int64_t kernel_offset_;
+};
+
+class ByteTactic final : public Tactic {
+ public:
+  ByteTactic(Layer layer, std::unique_ptr<ByteKernel> kernel, Team team)
+      : layer_(std::move(layer)), kernel_(std::move(kernel)), team_(team) {
+    // A kernel computes whole blocks, so its sums are always staged.
+    if (!layer_.program) layer_.program = identity_epilogue(layer_.anchor_type);
+  }
+
+  std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
+    if (input != 1) return std::nullopt;
+    const auto [depth, columns, left_type] = byte_problem(layer_).value();
+    const ByteKernel::Layout& layout = kernel_->layout();
+    Tensor by_column = dense_weight(layer_.inputs[1], buffer);
+    if (layer_.as<op::MatMul>() != nullptr) by_column = transposed(by_column, std::array{1, 0});
+    const std::int64_t blocks = ceil_div(columns, layout.columns);
+    Tensor packed(DataType::uint8, {blocks, layout.packed_bytes});
+    for (std::int64_t index = 0; index < blocks; ++index) {
+      const std::int64_t first = index * layout.columns;
+      std::vector<std::int8_t> block(layout.columns * depth);
+      std::copy_n(static_cast<const std::int8_t*>(by_column.data()) + first * depth,
+                  std::min(layout.columns, columns - first) * depth, block.begin());
+      kernel_->pack(block.data(), part_of<std::byte>(packed.data(), index * layout.packed_bytes));
+    }
+    return packed;
+  }
+
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    return std::make_unique<ByteLauncher>(layer_, sizes, *kernel_, team_);
+  }
+
+ private:
+  Layer layer_;
+  std::unique_ptr<ByteKernel> kernel_;
+  Team team_;
+};
+
+}  // namespace
+
+std::int64_t block_columns(const ByteProblem& problem, std::int64_t unit) {
+  return round_up(ceil_div(problem.columns, ceil_div(problem.columns, kMostBlockColumns)), unit);
+}
+
+std::optional<ByteProblem> byte_problem(const Layer& layer) {
+  const auto* conv = layer.as<op::Conv>();
+  if (conv == nullptr && layer.as<op::MatMul>() == nullptr) return std::nullopt;
+  const Operand& left = layer.inputs[0];
+  const Operand& right = layer.inputs[1];
+  if (right.dtype != DataType::int8 || !is_fixed_weight(right) || product(right.shape) == 0) {
+    return std::nullopt;
+  }
+  const bool suits = conv != nullptr
+                         ? conv->groups == 1 && WindowWalk::suits(layer)
+                         : right.shape.size() == 2 && (left.strides[1] == 1 || left.shape[1] == 1);
+  if (!suits) return std::nullopt;
+  const std::int64_t columns = right.shape[conv != nullptr ? 0 : 1].value();
+  return ByteProblem{product(right.shape).value() / columns, columns, left.dtype};
+}
+
+std::unique_ptr<Tactic> make_byte_product_tactic(const Layer& layer,
+                                                 std::unique_ptr<ByteKernel> kernel, Team team) {
+  return std::make_unique<ByteTactic>(layer, std::move(kernel), team);
+}
+
+}  // namespace tinforge::cpu

@@ -1,0 +1,105 @@
+#include "backends/cpu/simd/pair_product.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/pair_product.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::ScalableTag<std::int32_t> kSums;
+constexpr hn::ScalableTag<std::int16_t> kPairs;
+using Sums = hn::Vec<decltype(kSums)>;
+using Pairs = hn::Vec<decltype(kPairs)>;
+constexpr int kVectors = kLanes == 16 ? 4 : 2;
+
+// Left to itself, GCC does all of a turn's multiplications first, and spills the sums.
+HWY_INLINE void accumulate(Sums& sum, Pairs a, Pairs b) {
+#if HWY_TARGET <= HWY_AVX2
+  Sums term;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(term.raw)
+               : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kSums, a, b));
+#endif
+}
+
+HWY_INLINE Pairs splat_pair(const std::int16_t* pair) {
+  std::int32_t both = 0;
+  std::memcpy(&both, pair, sizeof both);
+  return hn::BitCast(kPairs, hn::Set(kSums, both));
+}
+
+template <int kRows>
+void multiply_strip(const PairProduct& product, std::int64_t first_row) {
+  std::array<Sums, std::size_t{kRows} * kVectors> sums;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(kSums);
+  const std::int64_t stride = product.left_stride;
+  const std::int16_t* left = product.left + first_row * stride;
+  const std::int16_t* right = product.right;
+#pragma GCC unroll 2
+  for (const std::int16_t* end = left + 2 * product.pairs; left != end; left += 2) {
+    std::array<Pairs, kVectors> columns;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
+    right += 2 * kLanes * kVectors;
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      accumulate(sums[i], splat_pair(left + i / kVectors * stride), columns[i % kVectors]);
+    }
+  }
+  const std::int64_t result_stride = product.result_stride;
+  std::int32_t* result = product.result + first_row * result_stride;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    hn::StoreU(sums[i], kSums, result + i / kVectors * result_stride + i % kVectors * kLanes);
+  }
+}
+
+void multiply_pairs(const PairProduct& product) {
+  static constexpr std::array kStrips{multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
+                                      multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
+  for (std::int64_t row = 0; row < product.rows; row += kStripRows) {
+    kStrips[std::min(kStripRows, product.rows - row) - 1](product, row);
+  }
+}
+
+template <class Byte>
+void widen_bytes(const void* source, std::int64_t count, void* target) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 holds numbers, not characters.
+    static_cast<std::int16_t*>(target)[i] = static_cast<const Byte*>(source)[i];
+  }
+}
+
+const PairKernels* pair_table() {
+  static const PairKernels table{kVectors * kLanes, multiply_pairs, widen_bytes<std::int8_t>,
+                                 widen_bytes<std::uint8_t>};
+  return &table;
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(pair_table);
+
+const PairKernels& pair_kernels() { return *HWY_DYNAMIC_DISPATCH(pair_table)(); }
+
+}  // namespace tinforge::cpu
+#endif

@@ -1,0 +1,30 @@
+#pragma once
+
+// Exact products of 8-bit integers, held as pairs of int16. x86's instruction for pairs of bytes
+// saturates, so processors without VNNI have no exact one for them.
+
+#include <cstdint>
+
+namespace tinforge::cpu {
+
+/// result [rows,panel_columns] = left [rows,2 * pairs] * right [pairs,panel_columns,2].
+struct PairProduct {
+  const std::int16_t* left;
+  std::int64_t left_stride;
+  const std::int16_t* right;
+  std::int32_t* result;
+  std::int64_t result_stride;
+  std::int64_t rows;
+  std::int64_t pairs;
+};
+
+struct PairKernels {
+  std::int64_t panel_columns;
+  void (*multiply)(const PairProduct& product);
+  /// Widens `count` bytes to int16.
+  void (*widen_signed)(const void* source, std::int64_t count, void* target);
+  void (*widen_unsigned)(const void* source, std::int64_t count, void* target);
+};
+const PairKernels& pair_kernels();
+
+}  // namespace tinforge::cpu
