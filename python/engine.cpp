@@ -70,6 +70,44 @@ std::optional<Enum> read_choice(const nb::dict& given, const char* name) {
   return position < 0 ? std::nullopt : std::optional(static_cast<Enum>(position));
 }
 
+// `given[name]` yields dictionaries of what `host_array` takes.
+SampleSource read_samples(const nb::dict& given, const char* name) {
+  if (!given.contains(name)) return {};
+  return [&given, name](const std::function<void(const TensorMap&)>& take) {
+    const nb::gil_scoped_acquire acquire;
+    for (const nb::handle sample : given[name]) {
+      TensorMap tensors;
+      for (const auto [input, array] : nb::borrow<nb::dict>(sample)) {
+        tensors.emplace(nb::str(input).c_str(), host_array(array));
+      }
+      take(tensors);
+    }
+  };
+}
+
+void read_accuracy(const nb::dict& given, EngineOptions& options) {
+  options.quantization =
+      read_choice<Quantization>(given, "quantization").value_or(Quantization::none);
+  options.calibration.samples = read_samples(given, "calibration_data");
+  options.calibration.method = read_choice<CalibrationMethod>(given, "calibration_method");
+  read(given, "calibration_percentile", options.calibration.percentile);
+  read(given, "calibration_cache", options.calibration.cache);
+  std::vector<std::tuple<std::string, std::string>> requests;
+  read(given, "layer_precisions", requests);
+  for (const auto& [pattern, type] : requests) {
+    options.layer_precisions.push_back({pattern, type_named(type)});
+  }
+  read(given, "obey_layer_precisions", options.obeys_layer_precisions);
+  read(given, "guard", options.guard.enabled);
+  options.guard.samples = read_samples(given, "guard_inputs");
+  read(given, "max_error", options.guard.max_error);
+  if (!given.contains("error_metric")) return;
+  options.guard.metric = [&given](const TensorMap& outputs, const TensorMap& in_float32) {
+    const nb::gil_scoped_acquire acquire;
+    return nb::cast<double>(given["error_metric"](outputs, in_float32));
+  };
+}
+
 // The options refer to `given`, which the caller keeps.
 EngineOptions to_options(const nb::dict& given) {
   EngineOptions options;
@@ -98,6 +136,8 @@ EngineOptions to_options(const nb::dict& given) {
   options.cache.policy = read_choice<EvictionPolicy>(given, "cache_policy");
   read(given, "cache_max_bytes", options.cache.max_bytes);
   read(given, "cache_cleaning_factor", options.cache.cleaning_factor);
+  read_accuracy(given, options);
+  read(given, "knobs", options.knobs);
   options.progress = [&given](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -126,13 +166,17 @@ Engine open(nb::handle model, const nb::dict& given) {
 
 nb::object describe(const Engine& engine) {
   const EngineInfo info = engine.info();
-  return nb::module_::import_("tinforge._types")
-      .attr("EngineInfo")(
-          "device"_a = info.device, "device_description"_a = info.device_description,
-          "precision"_a = name_of(info.precision), "tf32"_a = info.tf32, "nodes"_a = info.nodes,
-          "layers"_a = info.layers, "timed_layers"_a = info.timed_layers,
-          "weight_bytes"_a = info.weight_bytes, "activation_bytes"_a = info.activation_bytes,
-          "host_layers"_a = info.host_layers);
+  const PrecisionReport& found = info.accuracy;
+  const nb::module_ types = nb::module_::import_("tinforge._types");
+  const nb::object accuracy = types.attr("PrecisionReport")(
+      name_of(found.quantization), found.errors, found.widened, found.share_in_16_bits,
+      found.share_in_8_bits, found.unabsorbed_pairs);
+  return types.attr("EngineInfo")(
+      "device"_a = info.device, "device_description"_a = info.device_description,
+      "precision"_a = name_of(info.precision), "tf32"_a = info.tf32, "nodes"_a = info.nodes,
+      "layers"_a = info.layers, "timed_layers"_a = info.timed_layers,
+      "weight_bytes"_a = info.weight_bytes, "activation_bytes"_a = info.activation_bytes,
+      "host_layers"_a = info.host_layers, "accuracy"_a = accuracy);
 }
 
 // None if an input is not a plain host array. An output of a type that NumPy lacks is a Memory.

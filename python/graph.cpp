@@ -173,6 +173,23 @@ void bind_arithmetic(nb::class_<G>& builder) {
 
 void bind_layers(nb::class_<G>& builder) {
   builder.def("matmul", &G::matmul, "a"_a, "b"_a)
+      .def(
+          "quantize",
+          [](G& g, const V& x, const V& scale, nb::handle dtype, const G::Optional& zero_point,
+             int axis, std::int64_t block_size) {
+            return g.quantize(x, scale, type_named(dtype_name(dtype)),
+                              {zero_point, axis, block_size});
+          },
+          "x"_a, "scale"_a, "dtype"_a, nb::kw_only(), "zero_point"_a = nb::none(), "axis"_a = 1,
+          "block_size"_a = 0)
+      .def(
+          "dequantize",
+          [](G& g, const V& codes, const V& scale, const G::Optional& zero_point, int axis,
+             std::int64_t block_size) {
+            return g.dequantize(codes, scale, {zero_point, axis, block_size});
+          },
+          "codes"_a, "scale"_a, nb::kw_only(), "zero_point"_a = nb::none(), "axis"_a = 1,
+          "block_size"_a = 0)
       .def("softmax", &G::softmax, "x"_a, "axis"_a = -1)
       .def("layer_norm", &G::layer_norm, "x"_a, "scale"_a, "bias"_a = nb::none(),
            "epsilon"_a = 1e-5)

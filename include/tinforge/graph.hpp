@@ -94,6 +94,14 @@ struct AttentionOptions {
   std::optional<double> scale;
 };
 
+/// As in ONNX, a scale and a zero point are for a whole tensor, for each slice along `axis`, or for
+/// each `block_size` elements along it.
+struct QuantizeOptions {
+  std::optional<GraphValue> zero_point;
+  int axis = 1;
+  std::int64_t block_size = 0;
+};
+
 /// Defines a model in code. The tensors' own types set the precision.
 class GraphBuilder {
  public:
@@ -148,6 +156,13 @@ class GraphBuilder {
   GraphValue gather(const GraphValue& x, const GraphValue& indices, int axis = 0);
   /// With zeros.
   GraphValue pad(const GraphValue& x, int axis, std::int64_t before, std::int64_t after);
+
+  /// round(x / scale) + zero point, saturated to `type`.
+  GraphValue quantize(const GraphValue& x, const GraphValue& scale, DataType type,
+                      const QuantizeOptions& options = {});
+  /// (codes - zero point) * scale, in the scale's type.
+  GraphValue dequantize(const GraphValue& codes, const GraphValue& scale,
+                        const QuantizeOptions& options = {});
 
   GraphValue matmul(const GraphValue& a, const GraphValue& b);
   GraphValue softmax(const GraphValue& x, int axis = -1);

@@ -1,11 +1,11 @@
 """Compiles ONNX models, or graphs written in code, into tuned engines for the CPU or a GPU."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import tinforge._core as _core
-from tinforge._arrays import DeviceArray, to_host
+from tinforge._arrays import DeviceArray, to_host, to_numpy
 from tinforge._core import GraphBuilder, GraphValue, GraphWeights
 from tinforge._engine import Context, Engine
 from tinforge._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
@@ -13,6 +13,7 @@ from tinforge._types import (
     CacheReport,
     EngineInfo,
     OutputComparison,
+    PrecisionReport,
     ShapeRange,
     Signature,
     TensorSpec,
@@ -33,6 +34,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "OutputComparison",
+    "PrecisionReport",
     "ShapeRange",
     "Signature",
     "TensorSpec",
@@ -45,14 +47,37 @@ __version__: str = _core.version()
 _Path = str | os.PathLike[str]
 # Each follows the order of its C++ enumeration.
 _Precision = Literal["fp32", "fp16", "bf16"]
+_Quantization = Literal["none", "int8", "fp8"]
+_CalibrationMethod = Literal["min_max", "entropy", "percentile"]
 _CacheMode = Literal["use", "off", "force_rebuild", "never_build"]
 _CachePolicy = Literal["never", "version", "lru", "fifo"]
+
+_Arrays = Mapping[str, Any]
+_Metric = Callable[[_Arrays, _Arrays], float]
+_TYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 
 
 def _position(name: str, value: str | None, choices: Any) -> int | None:
     if value not in (None, *get_args(choices)):
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
     return None if value is None else get_args(choices).index(value)
+
+
+def _on_host(samples: Iterable[_Arrays]) -> Iterator[dict[str, Any]]:
+    for sample in samples:
+        if not isinstance(sample, Mapping):
+            raise InputError(f"a sample is a dictionary of arrays, not {type(sample).__name__}")
+        yield {name: to_host(x.cpu() if hasattr(x, "cpu") else x) for name, x in sample.items()}
+
+
+def _on_arrays(metric: _Metric) -> _Metric:
+    def measure(outputs: _Arrays, in_float32: _Arrays) -> float:
+        found, expected = (
+            {name: to_numpy(x).copy() for name, x in one.items()} for one in (outputs, in_float32)
+        )
+        return float(metric(found, expected))
+
+    return measure
 
 
 def open_engine(
@@ -76,6 +101,18 @@ def open_engine(
     cache_max_bytes: int | None = None,
     cache_cleaning_factor: float | None = None,
     progress: Callable[[str, int, int], object] | None = None,
+    quantization: _Quantization = "none",
+    calibration_data: Iterable[_Arrays] | None = None,
+    calibration_method: _CalibrationMethod | None = None,
+    calibration_percentile: float | None = None,
+    calibration_cache: _Path | None = None,
+    layer_precisions: Mapping[str, str] | None = None,
+    obey_layer_precisions: bool = False,
+    guard: bool = True,
+    guard_inputs: Iterable[_Arrays] | None = None,
+    max_error: float | None = None,
+    error_metric: _Metric | None = None,
+    knobs: Mapping[str, str] | None = None,
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
     that a function builds. The options are those of docs/api.md.
@@ -104,6 +141,23 @@ def open_engine(
         "cache_max_bytes": cache_max_bytes,
         "cache_cleaning_factor": cache_cleaning_factor,
         "progress": progress,
+        "quantization": _position("quantization", quantization, _Quantization),
+        "calibration_data": None if calibration_data is None else _on_host(calibration_data),
+        "calibration_method": _position(
+            "calibration_method", calibration_method, _CalibrationMethod
+        ),
+        "calibration_percentile": calibration_percentile,
+        "calibration_cache": calibration_cache and os.fspath(calibration_cache),
+        "layer_precisions": [
+            (pattern, _TYPE_NAMES.get(name, name))
+            for pattern, name in (layer_precisions or {}).items()
+        ],
+        "obey_layer_precisions": obey_layer_precisions,
+        "guard": guard,
+        "guard_inputs": None if guard_inputs is None else _on_host(guard_inputs),
+        "max_error": max_error,
+        "error_metric": error_metric and _on_arrays(error_metric),
+        "knobs": dict(knobs or {}),
     }
     return Engine(_core.open(model, {key: one for key, one in options.items() if one is not None}))
 

@@ -40,6 +40,18 @@ class CacheReport:
 
 
 @dataclass(frozen=True)
+class PrecisionReport:
+    """What became of the precisions that were permitted."""
+
+    quantization: str
+    errors: dict[str, float]
+    widened: list[str]
+    share_in_16_bits: float
+    share_in_8_bits: float
+    unabsorbed_pairs: int
+
+
+@dataclass(frozen=True)
 class EngineInfo:
     device: str
     device_description: str
@@ -51,6 +63,7 @@ class EngineInfo:
     weight_bytes: int
     activation_bytes: int
     host_layers: list[str]
+    accuracy: PrecisionReport
 
 
 @dataclass(frozen=True)

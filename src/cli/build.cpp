@@ -37,6 +37,12 @@ void print_json(const Engine& engine, const std::string& output, double seconds)
                         {"device_description", info.device_description},
                         {"precision", name_of(info.precision)},
                         {"tf32", info.tf32},
+                        {"quantization", name_of(info.accuracy.quantization)},
+                        {"errors", info.accuracy.errors},
+                        {"widened", info.accuracy.widened},
+                        {"share_in_16_bits", info.accuracy.share_in_16_bits},
+                        {"share_in_8_bits", info.accuracy.share_in_8_bits},
+                        {"unabsorbed_pairs", info.accuracy.unabsorbed_pairs},
                         {"nodes", info.nodes},
                         {"layers", info.layers},
                         {"timed_layers", info.timed_layers},
@@ -50,6 +56,27 @@ void print_json(const Engine& engine, const std::string& output, double seconds)
   fmt::println("{}", to_text(summary));
 }
 
+void add_precision_rows(const EngineInfo& info, Table& rows) {
+  const PrecisionReport& accuracy = info.accuracy;
+  std::string types(name_of(info.precision));
+  if (accuracy.quantization != Quantization::none)
+    types += fmt::format(", {}", name_of(accuracy.quantization));
+  rows.push_back({"precision", types + (info.tf32 ? ", tf32" : "")});
+  if (accuracy.share_in_16_bits + accuracy.share_in_8_bits > 0) {
+    rows.push_back({"multiplied",
+                    fmt::format("{:.0f}% in 16 bits, {:.0f}% in 8 bits",
+                                100 * accuracy.share_in_16_bits, 100 * accuracy.share_in_8_bits)});
+  }
+  if (accuracy.unabsorbed_pairs > 0) {
+    rows.push_back(
+        {"Q/DQ pairs", fmt::format("{} that no 8-bit kernel absorbs", accuracy.unabsorbed_pairs)});
+  }
+  for (const auto& [name, error] : accuracy.errors) {
+    rows.push_back({"error", fmt::format("{}: {:.2g} against float32", name, error)});
+  }
+  for (const std::string& node : accuracy.widened) rows.push_back({"widened", node});
+}
+
 void print_summary(const Engine& engine, bool has_plan, const std::string& output, double seconds) {
   const EngineInfo info = engine.info();
   const CacheReport& cache = engine.cache_report();
@@ -61,8 +88,7 @@ void print_summary(const Engine& engine, bool has_plan, const std::string& outpu
     rows.push_back({"output", fmt::format("{}: {}", spec.name, describe(spec))});
   }
   rows.push_back({"device", fmt::format("{} ({})", info.device, info.device_description)});
-  rows.push_back(
-      {"precision", fmt::format("{}{}", name_of(info.precision), info.tf32 ? ", tf32" : "")});
+  add_precision_rows(info, rows);
   rows.push_back({"graph", has_plan ? fmt::format("{} nodes in, {} layers out, {} timed",
                                                   info.nodes, info.layers, info.timed_layers)
                                     : fmt::format("{} nodes in, compiled at the first run: their "

@@ -58,6 +58,7 @@ void ModelFlags::add_to(Command command) {
 void ModelFlags::add_all_but_model(Command command) {
   command.flag("--json", prints_json, "Print one JSON object in place of the table");
   add_build_flags(command.group("BUILD"));
+  precision_.add_to(command.group("PRECISION"), session);
   add_input_flags(command.group("INPUTS (a shape is x:[1,3,224,224] or x:1x3x224x224)"));
   add_cache_flags(command.group("CACHE"));
 }
@@ -69,9 +70,6 @@ void ModelFlags::add_build_flags(Command command) {
                    check_device_name(name);
                    engine.device = name;
                  });
-  command.flag("--fp16", is_fp16_, "Permit float16");
-  command.flag("--bf16", is_bf16_, "Permit bfloat16");
-  command.flag("--tf32", engine.tf32, "Permit TF32 products on a GPU");
   command.option("--threads", "N", "CPU threads [all cores]", [&](const std::string& text) {
     engine.threads = parse_integer(text, 0, kMostThreads);
   });
@@ -144,9 +142,7 @@ SessionOptions ModelFlags::options() const {
         "inputs come from one of --load-inputs, --data-loader-script and the generator "
         "(--val-range, --iterations)");
   }
-  if (is_fp16_ && is_bf16_) fail<UsageError>("--fp16 and --bf16 exclude each other");
-  if (is_fp16_) options.engine.precision = Precision::fp16;
-  if (is_bf16_) options.engine.precision = Precision::bf16;
+  precision_.apply(options);
   if (skips_cache_ + forces_rebuild_ + never_builds_ > 1) {
     fail<UsageError>("--no-cache, --force-rebuild and --never-build exclude each other");
   }

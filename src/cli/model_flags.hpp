@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/command.hpp"
+#include "cli/precision_flags.hpp"
 #include "toolkit/session.hpp"
 
 namespace tinforge {
@@ -27,8 +28,7 @@ class ModelFlags {
   void add_input_flags(Command command);
   void add_cache_flags(Command command);
 
-  bool is_fp16_ = false;
-  bool is_bf16_ = false;
+  PrecisionFlags precision_;
   bool skips_cache_ = false;
   bool forces_rebuild_ = false;
   bool never_builds_ = false;

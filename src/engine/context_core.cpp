@@ -105,14 +105,16 @@ auto ContextCore::with_executor(Selection& selection, const std::function<Tensor
 TensorMap ContextCore::run(const TensorMap& inputs) {
   const std::vector<Tensor> tensors = order_inputs(engine_->declared().inputs, inputs);
   if (!unchecked_.empty()) check();
-  std::vector<Tensor> results = with_executor(
+  return with_executor(
       selection_for(tensors), [&](int input) { return tensors[input]; },
-      [&](const auto& executor) { return executor->run(tensors); });
-  TensorMap outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    outputs.emplace(engine_->declared().outputs[i].name, std::move(results[i]));
-  }
-  return outputs;
+      [&](const auto& executor) {
+        std::vector<Tensor> results = executor->run(tensors);
+        TensorMap outputs;
+        for (std::size_t i = 0; i < results.size(); ++i) {
+          outputs.emplace(executor->plan().graph.outputs[i].name, std::move(results[i]));
+        }
+        return outputs;
+      });
 }
 
 Executor& ContextCore::executor_for(const TensorMap& inputs) {

@@ -7,6 +7,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "engine/accuracy/report.hpp"
 #include "engine/signature.hpp"
 #include "ir/printer.hpp"
 
@@ -188,6 +189,7 @@ EngineInfo EngineCore::info() const {
                   settings_.tf32, declared_.nodes};
   const std::vector<std::shared_ptr<const Plan>> plans = all_plans();
   if (!plans.empty()) add_layers(*plans[0], info);
+  info.accuracy = report_precision(settings_, plans.empty() ? nullptr : plans[0].get());
   for (const auto& plan : plans) {
     info.timed_layers += plan->timed_layers;
     info.weight_bytes += plan->weight_bytes;

@@ -54,6 +54,10 @@ class EngineCore {
   /// What makes the present plans again.
   MemoEntries choices() const;
   EngineInfo info() const;
+  /// Records what the guard has measured on it.
+  void note_errors(std::map<std::string, double> errors) {
+    settings_.findings.errors = std::move(errors);
+  }
 
   CacheReport cache_report;
 

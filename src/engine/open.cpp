@@ -7,16 +7,21 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "engine/accuracy/accuracy.hpp"
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/graph/recorder.hpp"
 #include "engine/refit.hpp"
 #include "engine/signature.hpp"
+#include "engine/stored_settings.hpp"
 #include "engine/tuned_knobs.hpp"
 #include "formats/safetensors.hpp"
 
 namespace tinforge {
 namespace {
+
+// Where a cache entry keeps, beside the tactics, what the guard has found.
+constexpr const char* kFindingsKey = "findings";
 
 // Choices that were dictated must not reach other builds, and no others may reach these.
 CacheSettings cache_settings(const EngineOptions& options, const BuildControls& controls) {
@@ -34,12 +39,7 @@ class Opener {
     if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
     backend_ = open_backend(device_of(options), options.threads);
     cache_ = std::make_shared<Cache>(cache_settings(options, controls), build_of(*backend_));
-    const DeviceInfo& device = backend_->info();
-    if (settings_.precision != Precision::fp32 && !backend_->capabilities().gains_from_half) {
-      log(LogLevel::notice, "{} would be no faster on this device ({}), so float32 is kept",
-          name_of(settings_.precision), device.name);
-    }
-    if (settings_.tf32 && device.uses_host_memory) {
+    if (settings_.tf32 && backend_->info().uses_host_memory) {
       log(LogLevel::notice, "only GPUs have TF32, so float32 is kept");
     }
   }
@@ -50,29 +50,18 @@ class Opener {
 
   std::shared_ptr<EngineCore> open(const Source& source, const std::string& origin) {
     if (!controls_.ignores_tuned_knobs) use_tuned_knobs(source);
-    if (cache_->mode() == CacheMode::off) {
-      return build(source, {}, {CacheStatus::off, "the cache is turned off"});
+    Accuracy accuracy(source, options_, backend_, cache_, settings_);
+    std::shared_ptr<EngineCore> core;
+    if (cache_->mode() == CacheMode::off || options_.guard.metric) {
+      const char* reason =
+          options_.guard.metric ? "no key covers the guard's metric" : "the cache is turned off";
+      core = guarded(accuracy, source, {}, {CacheStatus::off, reason});
+    } else {
+      EntryLabel label = label_of(source, origin);
+      label.conditions.insert(accuracy.conditions().begin(), accuracy.conditions().end());
+      core = through_cache(accuracy, source, label);
     }
-    const EntryLabel label = label_of(source, origin);
-    const ItemId id = entry_id(label.conditions);
-    bool is_damaged = false;
-    if (const auto entry = cache_->read(id, &is_damaged)) return reuse(source, *entry, label);
-
-    const std::string reason = cache_->mode() == CacheMode::force_rebuild ? "a rebuild was forced"
-                               : is_damaged ? "the entry was damaged or unreadable"
-                                            : explain_miss(cache_->store(), label);
-    if (cache_->mode() == CacheMode::never_build) {
-      fail("the engine is not in the cache ({}), and the cache mode is never_build", reason);
-    }
-    std::optional<ItemLock> lock = cache_->lock(id, [&] {
-      if (options_.progress) options_.progress("waiting for another process's build", 0, 1);
-    });
-    if (const auto entry = cache_->read(id)) {
-      lock.reset();
-      return reuse(source, *entry, label);
-    }
-    std::shared_ptr<EngineCore> core = build(source, {}, {CacheStatus::miss, reason});
-    store(*core, label);
+    review_accuracy(*core, options_.guard);
     return core;
   }
 
@@ -122,16 +111,67 @@ class Opener {
       file.target.choices.clear();
     }
     if (cache_->mode() == CacheMode::force_rebuild) file.target.choices.clear();
-    return build(file.source, std::move(file.target.choices),
-                 {CacheStatus::off, "an engine file needs no entry"});
+    const CacheReport report{CacheStatus::off, "an engine file needs no entry"};
+    std::shared_ptr<EngineCore> core;
+    if (needs_guard(file)) {
+      Accuracy accuracy(file.source, options_, backend_, cache_, settings_);
+      core = guarded(accuracy, file.source, file.target.choices, report);
+    } else {
+      core = build(file.source, settings_, std::move(file.target.choices), report);
+    }
+    review_accuracy(*core, options_.guard);
+    return core;
   }
 
  private:
+  // An engine file keeps its findings, unless they are for other precisions. A CPU and a GPU narrow
+  // unlike layers, so an engine that moves between them is checked again.
+  bool needs_guard(const EngineFile& file) {
+    Findings& findings = settings_.findings;
+    if (policy_of(settings_) != policy_of(file.settings) || asks_for_new_findings(options_)) {
+      findings = {std::move(findings.ranges)};
+      return true;
+    }
+    const bool was_for_gpu = file.target.fingerprint.starts_with("cuda");
+    return !findings.errors.empty() && was_for_gpu == backend_->info().uses_host_memory;
+  }
+
+  std::shared_ptr<EngineCore> guarded(Accuracy& accuracy, const Source& source,
+                                      const MemoEntries& choices, const CacheReport& report) {
+    return accuracy.build(settings_, [&](const BuildSettings& settings) {
+      return build(source, settings, choices, report);
+    });
+  }
+
   void use_tuned_knobs(const Source& source) {
     Knobs knobs = find_tuned_knobs(*cache_, source, settings_, *backend_);
     if (knobs.empty()) return;
     for (const auto& [name, value] : options_.knobs) knobs[name] = value;
     settings_.knobs = without_defaults(std::move(knobs));
+  }
+
+  std::shared_ptr<EngineCore> through_cache(Accuracy& accuracy, const Source& source,
+                                            const EntryLabel& label) {
+    const ItemId id = entry_id(label.conditions);
+    bool is_damaged = false;
+    if (const auto entry = cache_->read(id, &is_damaged)) return reuse(source, *entry, label);
+
+    const std::string reason = cache_->mode() == CacheMode::force_rebuild ? "a rebuild was forced"
+                               : is_damaged ? "the entry was damaged or unreadable"
+                                            : explain_miss(cache_->store(), label);
+    if (cache_->mode() == CacheMode::never_build) {
+      fail("the engine is not in the cache ({}), and the cache mode is never_build", reason);
+    }
+    std::optional<ItemLock> lock = cache_->lock(id, [&] {
+      if (options_.progress) options_.progress("waiting for another process's build", 0, 1);
+    });
+    if (const auto entry = cache_->read(id)) {
+      lock.reset();
+      return reuse(source, *entry, label);
+    }
+    std::shared_ptr<EngineCore> core = guarded(accuracy, source, {}, {CacheStatus::miss, reason});
+    store(*core, label);
+    return core;
   }
 
   EntryLabel label_of(const Source& source, const std::string& origin) {
@@ -164,9 +204,16 @@ class Opener {
 
   std::shared_ptr<EngineCore> reuse(const Source& source, const Item& entry,
                                     const EntryLabel& label) {
-    const MemoEntries choices = parse_choices(entry.payload);
+    MemoEntries choices = parse_choices(entry.payload);
+    if (const auto stored = choices.extract(kFindingsKey)) {
+      Findings found = while_reading("a cache entry",
+                                     [&] { return parse_findings(parse_json(stored.mapped())); });
+      found.ranges = std::move(settings_.findings.ranges);
+      settings_.findings = std::move(found);
+    }
     const std::string path = cache_->store().path_of(entry_id(label.conditions));
-    std::shared_ptr<EngineCore> core = build(source, choices, {CacheStatus::hit, "", path});
+    std::shared_ptr<EngineCore> core =
+        build(source, settings_, choices, {CacheStatus::hit, "", path});
     if (settings_.workspace_limit && core->choices() != choices) {
       core->cache_report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
       store(*core, label);
@@ -176,16 +223,20 @@ class Opener {
 
   void store(EngineCore& core, const EntryLabel& label) {
     const ItemId id = entry_id(label.conditions);
-    if (cache_->write(id, serialize_label(label), serialize_choices(core.choices()))) {
+    MemoEntries payload = core.choices();
+    const Findings& findings = core.settings().findings;
+    payload[kFindingsKey] = to_text(describe_findings({{}, findings.widenings, findings.errors}));
+    if (cache_->write(id, serialize_label(label), serialize_choices(payload))) {
       core.cache_report.path = cache_->store().path_of(id);
     }
   }
 
-  std::shared_ptr<EngineCore> build(const Source& source, MemoEntries choices, CacheReport report) {
+  std::shared_ptr<EngineCore> build(const Source& source, const BuildSettings& settings,
+                                    MemoEntries choices, CacheReport report) {
     MemoEntries known = read_timing_cache(controls_.load_timing_cache);
     known.merge(choices);
     auto core =
-        std::make_shared<EngineCore>(source, settings_, backend_, cache_, std::move(known),
+        std::make_shared<EngineCore>(source, settings, backend_, cache_, std::move(known),
                                      options_.progress, GraphEdit(), compile_controls(controls_));
     if (options_.signature) check_signature(core->signature(), *options_.signature);
     save_choices(*core, controls_);

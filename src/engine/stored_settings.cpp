@@ -23,9 +23,9 @@ Enum parse_name(const std::string& name, std::span<const std::string_view> names
   return static_cast<Enum>(found - names.begin());
 }
 
-float finite_float(const Json& number) {
+float positive_float(const Json& number) {
   const double value = number.get<double>();
-  if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+  if (!(value > 0 && value <= std::numeric_limits<float>::max())) {
     fail<FileError>("one of its calibration ranges is damaged");
   }
   return static_cast<float>(value);
@@ -44,8 +44,7 @@ std::string_view name_of(Quantization quantization) {
 Json describe_findings(const Findings& findings) {
   Json description{{"ranges", Json::object()}, {"widenings", Json::object()}};
   for (const auto& [name, range] : findings.ranges) {
-    description["ranges"][name] = {
-        {"low", range.low}, {"high", range.high}, {"divisors", range.divisors}};
+    description["ranges"][name] = {{"high", range.high}, {"divisors", range.divisors}};
   }
   for (const auto& [name, widening] : findings.widenings) {
     description["widenings"][name] = kWideningNames.at(static_cast<std::size_t>(widening));
@@ -58,9 +57,9 @@ Findings parse_findings(const Json& description) {
   Findings findings;
   for (const auto& [name, stored] : description.at("ranges").items()) {
     ActivationRange& range = findings.ranges[name];
-    range = {finite_float(stored.at("low")), finite_float(stored.at("high"))};
+    range = {positive_float(stored.at("high"))};
     for (const Json& divisor : stored.at("divisors")) {
-      range.divisors.push_back(finite_float(divisor));
+      range.divisors.push_back(positive_float(divisor));
     }
   }
   for (const auto& [name, widening] : description.at("widenings").items()) {

@@ -11,7 +11,8 @@ const op::Conv* as_dense_convolution(const Node& node) {
   const auto* conv = std::get_if<op::Conv>(&node.op);
   const bool suits = conv != nullptr && conv->groups == 1 && !node.is_foldable &&
                      is_static(node.inputs[1].shape()) &&
-                     compute_type(node.outputs[0].dtype) == DataType::float32;
+                     (compute_type(node.outputs[0].dtype) == DataType::float32 ||
+                      size_of(node.inputs[0].dtype()) == 1);
   return suits ? conv : nullptr;
 }
 

@@ -1,37 +1,82 @@
 #include "passes/pipeline.hpp"
 
+#include <algorithm>
+
 #include "passes/fusion/fusion.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/patterns.hpp"
+#include "passes/precision/integer_product.hpp"
+#include "passes/precision/quantize.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
+namespace {
 
-Graph simplify(const Graph& source, const Capabilities& capabilities,
-               const std::set<std::string>& skipped) {
-  Graph graph = Rewriter::apply(source, capabilities);
-  const auto apply = [&](auto pattern, const std::string& knob = "") {
-    if (!skipped.contains(knob)) graph = Rewriter::apply(graph, capabilities, pattern);
-  };
-  apply(recover_gelu, "recover_gelu");
-  apply(recover_attention);
-  apply(expand_composites);
-  apply(flatten_product, "flatten_products");
-  apply(fold_into_weights, "fold_scales");
-  apply(merge_products, "merge_products");
-  apply(convolution_as_product, "conv_as_product");
-  apply(widen_channels, "widen_channels");
-  apply(split_long_reduction, "split_reductions");
+struct Pass {
+  Pattern pattern;
+  /// A graph with no such node is not copied for it.
+  bool (*needs)(const Node& node);
+  std::string knob;
+};
+
+template <class... Kinds>
+bool is_kind(const Node& node) {
+  return is_any<Kinds...>(node.op);
+}
+
+bool is_s_curve(const Node& node) {
+  const auto* pointwise = std::get_if<op::Pointwise>(&node.op);
+  return pointwise != nullptr &&
+         (pointwise->opcode == Opcode::erf || pointwise->opcode == Opcode::tanh);
+}
+
+bool gives_bytes(const Node& node) {
+  return !node.outputs.empty() && is_byte(node.outputs[0].dtype);
+}
+
+void run(const std::vector<Pass>& passes, Graph& graph, const PassOptions& options) {
+  for (const Pass& pass : passes) {
+    if (options.skipped.contains(pass.knob) ||
+        std::ranges::none_of(graph.nodes, [&](const auto& node) { return pass.needs(*node); })) {
+      continue;
+    }
+    graph = Rewriter::apply(graph, options.capabilities, pass.pattern);
+  }
+}
+
+}  // namespace
+
+Graph canonicalize(const Graph& source, const PassOptions& options) {
+  Graph graph = Rewriter::apply(source, options.capabilities);
+  run({{recover_gelu, is_s_curve, "recover_gelu"},
+       {recover_attention, is_kind<op::MatMul>},
+       {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
+       {flatten_product, is_kind<op::MatMul>, "flatten_products"},
+       {recover_integer_product, gives_bytes},
+       {fold_into_weights, is_kind<op::MatMul, op::Conv>, "fold_scales"},
+       {merge_products, is_kind<op::MatMul>, "merge_products"}},
+      graph, options);
+  return graph;
+}
+
+Graph simplify(const Graph& source, const PassOptions& options) {
+  Graph graph = canonicalize(source, options);
+  if (options.precision.quantized_type && options.capabilities.multiplies_bytes) {
+    graph = quantize(graph, options.capabilities, options.precision);
+  }
+  run({{convolution_as_product, is_kind<op::Conv>, "conv_as_product"},
+       {widen_channels, is_kind<op::Conv>, "widen_channels"},
+       {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
+      graph, options);
   return graph;
 }
 
 LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const Capabilities& capabilities = options.capabilities;
   if (!capabilities.optimizes) return lower_plainly(graph, options);
-  LayerGraph layers = fuse(simplify(graph, capabilities, options.skipped), options);
+  LayerGraph layers = fuse(simplify(graph, options), options);
   if (!options.skipped.contains("fuse_epilogues")) attach_epilogues(layers);
-  if (options.precision.storage_type && capabilities.gains_from_half)
-    store_in_half(layers, *options.precision.storage_type);
+  if (options.precision.storage_type) store_in_half(layers, options.precision);
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }

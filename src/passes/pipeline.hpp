@@ -16,9 +16,10 @@ struct PassOptions {
   std::set<std::string> skipped;
 };
 
-/// Runs the passes from graph to graph.
-Graph simplify(const Graph& source, const Capabilities& capabilities,
-               const std::set<std::string>& skipped = {});
+/// Runs the passes that come before quantisation, and leave each product its operand.
+Graph canonicalize(const Graph& source, const PassOptions& options);
+/// Runs all the passes from graph to graph.
+Graph simplify(const Graph& source, const PassOptions& options);
 
 /// Runs every pass, and groups the nodes into layers.
 LayerGraph to_layers(const Graph& graph, const PassOptions& options);

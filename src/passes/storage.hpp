@@ -1,12 +1,13 @@
 #pragma once
 
 #include "ir/layer.hpp"
+#include "passes/precision/policy.hpp"
 
 namespace tinforge {
 
-/// Stores in `half` the float32 operands of products, convolutions and attention, and their
+/// Stores in 16 bits the float32 operands of products, convolutions and attention, and their
 /// results, unless their values are known not to fit. Programs still compute in float32.
-void store_in_half(LayerGraph& graph, DataType half);
+void store_in_half(LayerGraph& graph, const PrecisionPolicy& policy);
 
 /// Stores each constant right operand of a product with its inner axis contiguous.
 void transpose_weights(LayerGraph& graph);

@@ -1,6 +1,7 @@
 #include "toolkit/feed.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
@@ -15,6 +16,23 @@ using Take = std::function<void(const TensorMap&)>;
 
 bool has_port(const Ports& ports, const std::string& name) {
   return std::ranges::count(ports, name, &OnnxSignature::Port::name) > 0;
+}
+
+// A folder stands for the files in it, in the order of their names.
+std::vector<std::string> files_at(const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code is_no_folder;
+    std::set<std::string> inside;
+    for (const auto& entry : std::filesystem::directory_iterator(path, is_no_folder)) {
+      const bool is_hidden = entry.path().filename().string().starts_with('.');
+      if (!is_hidden && !entry.is_directory()) inside.insert(entry.path());
+    }
+    if (is_no_folder) inside.insert(path);
+    if (inside.empty()) fail<InputError>("the folder '{}' has no samples", path);
+    files.insert(files.end(), inside.begin(), inside.end());
+  }
+  return files;
 }
 
 // Makes each set of tensors from one file or script suit the model.
@@ -117,7 +135,7 @@ SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& mo
   if (options.input_files.empty()) return {};
   return [model, shapes, paths = options.input_files,
           converts = options.follows_polygraphy](const Take& take) {
-    for (const std::string& path : paths) {
+    for (const std::string& path : files_at(paths)) {
       Fitter fitter(model, shapes, path, converts);
       for (TensorMap& tensors : load_inputs(path)) take(fitter.fit(std::move(tensors)));
     }

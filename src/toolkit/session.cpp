@@ -1,12 +1,21 @@
 #include "toolkit/session.hpp"
 
+#include <fmt/format.h>
+
+#include "base/bytes.hpp"
+#include "engine/engine_file.hpp"
+#include "engine/generate.hpp"
 #include "engine/open.hpp"
 #include "toolkit/external/python.hpp"
 #include "toolkit/feed.hpp"
-#include "toolkit/generate.hpp"
 
 namespace tinforge {
 namespace {
+
+bool calibrates(const SessionOptions& options) {
+  return options.engine.quantization != Quantization::none && !options.engine.calibration.samples &&
+         (!options.input_files.empty() || !options.data_loader_script.empty());
+}
 
 // Polygraphy gives the values of a list of sizes where a shape would stand.
 void drop_values(EngineOptions& options, const Ports& inputs) {
@@ -28,25 +37,40 @@ void drop_values(EngineOptions& options, const Ports& inputs) {
 
 Session::Session(const SessionOptions& options) : options_(options) {
   if (!options.source && is_engine_file(options.path)) {
-    engine_ = open_core(options.path, options.engine);
+    const bool takes_samples = calibrates(options) || !options.guard_files.empty();
+    const std::string subject = fmt::format("cannot load engine '{}'", options.path);
+    engine_ = open_core(
+        options.path,
+        takes_samples
+            ? engine_options(signature_of(read_engine_file(map_file(options.path), subject).source))
+            : options.engine);
     load_inputs_for(engine_->declared());
     return;
   }
   const Source source =
       options.source ? *options.source : Source{SourceKind::onnx, load_onnx(options.path)};
-  EngineOptions how = options.engine;
-  how.input_shapes = options.input_shapes;
   const OnnxSignature model = signature_of(source);
+  EngineOptions how = engine_options(model);
+  how.input_shapes = options.input_shapes;
   drop_values(how, model.inputs);
   for (const auto& [name, tensor] : load_inputs_for(model)) how.input_shapes[name] = tensor.shape();
   engine_ = open_core(source, options.path, how);
 }
 
+EngineOptions Session::engine_options(const OnnxSignature& model) const {
+  EngineOptions how = options_.engine;
+  if (calibrates(options_)) how.calibration.samples = given_inputs(options_, model);
+  if (!options_.guard_files.empty()) {
+    how.guard.samples = given_inputs({.input_files = options_.guard_files}, model);
+  }
+  return how;
+}
+
 TensorMap Session::load_inputs_for(const OnnxSignature& model) {
   const SampleSource given = given_inputs(options_, model);
   if (!given) return {};
-  // A script may yield more than memory holds, for calibration.
-  if (options_.input_files.empty()) return first_of(given);
+  // Calibration data may be more than memory holds.
+  if (options_.input_files.empty() || calibrates(options_)) return first_of(given);
   loaded_ = all_of(given);
   return loaded_[0];
 }
@@ -66,6 +90,7 @@ std::vector<TensorMap> Session::inputs() const {
 
 std::vector<std::string> Session::source_paths() const {
   std::vector<std::string> paths = options_.input_files;
+  paths.insert(paths.end(), options_.guard_files.begin(), options_.guard_files.end());
   paths.push_back(options_.path);
   if (const std::string& script = options_.data_loader_script; !script.empty()) {
     paths.push_back(parse_hook(script, "").path);

@@ -22,6 +22,8 @@ struct SessionOptions {
   std::string path;
   EngineOptions engine;
   std::vector<std::string> input_files;
+  /// Inputs for the accuracy guard alone.
+  std::vector<std::string> guard_files;
   /// For generated inputs.
   ShapeMap input_shapes;
   std::uint32_t seed = 1;
@@ -49,6 +51,7 @@ class Session {
   std::vector<std::string> source_paths() const;
 
  private:
+  EngineOptions engine_options(const OnnxSignature& model) const;
   /// Returns the first set of inputs, or an empty one if they are generated.
   TensorMap load_inputs_for(const OnnxSignature& model);
 

@@ -13,7 +13,7 @@ class PassTest : public testing::Test {
  protected:
   /// The simplified graph as text, without its constants' values or the numbers of its nodes.
   std::vector<std::string> ops_after() {
-    const Graph graph = simplify(b.done().graph, capabilities);
+    const Graph graph = simplify(b.done().graph, {capabilities});
     const std::vector<int> uses = count_uses(graph);
     std::vector<std::string> ops;
     for (const auto& node : graph.nodes) {

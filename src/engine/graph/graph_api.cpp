@@ -232,6 +232,19 @@ GraphValue GraphBuilder::pad(const GraphValue& x, int axis, std::int64_t before,
   return graph_->add({.op = "pad", .integers = {axis, before, after}}, {x});
 }
 
+GraphValue GraphBuilder::quantize(const GraphValue& x, const GraphValue& scale, DataType type,
+                                  const QuantizeOptions& options) {
+  return graph_->add({.op = "quantize",
+                      .integers = {options.axis, options.block_size},
+                      .texts = {std::string(name_of(type))}},
+                     with_optional({x, scale}, options.zero_point));
+}
+GraphValue GraphBuilder::dequantize(const GraphValue& codes, const GraphValue& scale,
+                                    const QuantizeOptions& options) {
+  return graph_->add({.op = "dequantize", .integers = {options.axis, options.block_size}},
+                     with_optional({codes, scale}, options.zero_point));
+}
+
 GraphValue GraphBuilder::matmul(const GraphValue& a, const GraphValue& b) {
   return graph_->add({"matmul"}, {a, b});
 }

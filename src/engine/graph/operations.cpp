@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "onnx/import/formulas.hpp"
+#include "onnx/import/narrow_types.hpp"
 #include "onnx/import/windows.hpp"
 
 namespace tinforge {
@@ -119,6 +120,18 @@ Expr conv(Arguments a) {
   return importer::with_bias(importer::convolve(a[0], a[1], window, groups), a.optional(2));
 }
 
+// The inputs are the tensor, the scale and perhaps the zero point; the integers the axis and block.
+importer::LinearScale scale_of(Arguments a) {
+  if (a.integer(1) < 0 || a.integer(1) > kLargestWindowValue || !is_float(a[1].dtype())) {
+    fail<ModelError>("it needs a float scale, and a block size from 0 to 2^30");
+  }
+  const DataType codes = a.call.op == "quantize" ? a.type : a[0].dtype();
+  if (is_float(codes) || (a.optional(2) && a[2].dtype() != codes)) {
+    fail<ModelError>("the codes and the zero point must have one integer or float8 type");
+  }
+  return {a[1], a.optional(2), a.integer(0), a.integer(1)};
+}
+
 const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
   static const std::map<std::string, Expr (*)(Arguments), std::less<>> by_name{
       {"number", [](Arguments a) { return a.region.number(a.type, a.call.number); }},
@@ -150,6 +163,10 @@ const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
        [](Arguments a) { return layer_norm(a[0], -1, a.call.number, true, a[1], a.optional(2)); }},
       {"rms_norm",
        [](Arguments a) { return layer_norm(a[0], -1, a.call.number, false, a[1], {}); }},
+      {"quantize",
+       [](Arguments a) { return quantize_linear(a[0], scale_of(a), a.type, DataType::float32); }},
+      {"dequantize",
+       [](Arguments a) { return dequantize_linear(a[0], scale_of(a), a[1].dtype()); }},
       {"attention", attention},
       {"conv", conv},
       {"max_pool", pool},

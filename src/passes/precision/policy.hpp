@@ -12,8 +12,7 @@ namespace tinforge {
 
 /// The values that a quantised activation must be able to hold.
 struct ActivationRange {
-  float low = 0;
-  float high = 0;
+  float high = 0;  ///< The largest magnitude.
   /// One for each channel, or none. The activation is divided by them before it is quantised, and
   /// the weights are multiplied by them. The range is that of the quotient.
   std::vector<float> divisors;
@@ -44,6 +43,7 @@ struct PrecisionPolicy {
   std::vector<std::pair<std::string, DataType>> requests;
   bool obeys_requests = false;
 
+  bool operator==(const PrecisionPolicy&) const = default;
   /// The type that the user wants for a layer of these nodes: the widest, if they differ.
   std::optional<DataType> request_for(const Sources& sources) const;
   /// What the requests and the widenings together make of such a layer.

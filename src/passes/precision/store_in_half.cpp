@@ -36,11 +36,12 @@ bool makes_integers(const Layer& layer) {
 
 class Narrower {
  public:
-  Narrower(LayerGraph& graph, DataType half)
+  Narrower(LayerGraph& graph, const PrecisionPolicy& policy)
       : graph_(graph),
-        half_(half),
+        policy_(policy),
+        half_(policy.storage_type.value()),
         ranges_(estimate_ranges(
-            graph, half == DataType::float16 ? kLargestInFloat16 : kLargestInBfloat16)),
+            graph, half_ == DataType::float16 ? kLargestInFloat16 : kLargestInBfloat16)),
         is_wanted_(graph.buffers.size()),
         is_barred_(graph.buffers.size()),
         readers_(count_readers(graph)) {}
@@ -48,8 +49,10 @@ class Narrower {
   void run() {
     std::vector<bool> is_narrow;
     for (const Layer& layer : graph_.layers) {
-      is_narrow.push_back(can_narrow(layer));
+      const Widening widening = policy_.widening_of(layer.sources);
+      is_narrow.push_back(widening != Widening::whole && can_narrow(layer));
       note_needs(layer, is_narrow.back());
+      note_widening(layer, widening);
     }
     for (std::size_t id = 0; id < is_wanted_.size(); ++id) {
       Buffer& buffer = graph_.buffers[id];
@@ -67,6 +70,8 @@ class Narrower {
   bool can_narrow(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
     if (count == 0 || layer.anchor_type.dtype != DataType::float32) return false;
+    const std::optional<DataType> request = policy_.request_for(layer.sources);
+    if (policy_.obeys_requests && request == half_) return true;
     if (layer.as<op::Pool>())
       return is_wanted_[layer.inputs[0].buffer] && ranges_[layer.inputs[0].buffer] < Range::whole;
     if (layer.as<op::MatMul>() &&
@@ -100,6 +105,14 @@ class Narrower {
     for (const Operand& output : layer.outputs) {
       if (is_narrow && ranges_[output.buffer] <= Range::ordinary) is_wanted_[output.buffer] = true;
       if (!is_narrow && !layer.program) is_barred_[output.buffer] = true;
+    }
+  }
+
+  void note_widening(const Layer& layer, Widening widening) {
+    if (widening < Widening::result) return;
+    for (const Operand& output : layer.outputs) {
+      if (widening == Widening::result) ranges_[output.buffer] = Range::huge;
+      is_barred_[output.buffer] = true;
     }
   }
 
@@ -155,6 +168,7 @@ class Narrower {
   }
 
   LayerGraph& graph_;
+  const PrecisionPolicy& policy_;
   DataType half_;
   std::vector<Range> ranges_;
   std::vector<bool> is_wanted_;
@@ -166,6 +180,8 @@ class Narrower {
 
 }  // namespace
 
-void store_in_half(LayerGraph& graph, DataType half) { Narrower(graph, half).run(); }
+void store_in_half(LayerGraph& graph, const PrecisionPolicy& policy) {
+  Narrower(graph, policy).run();
+}
 
 }  // namespace tinforge

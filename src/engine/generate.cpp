@@ -1,4 +1,4 @@
-#include "toolkit/generate.hpp"
+#include "engine/generate.hpp"
 
 #include <algorithm>
 #include <array>

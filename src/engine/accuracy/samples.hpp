@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "engine/inputs.hpp"
+
+namespace tinforge {
+
+/// Sets of tensors to go over more than once. All but the first few wait in a temporary file.
+class Samples {
+ public:
+  /// Takes a model's inputs from `source`. Throws InputError, starting with `subject`, if there are
+  /// none, or one has a wrong name, type or shape, or holds a NaN.
+  static Samples collect(const SampleSource& source, const Ports& inputs, std::string_view subject);
+
+  void add(const TensorMap& tensors);
+  std::size_t size() const { return samples_.size(); }
+  TensorMap at(std::size_t index) const;
+  ShapeMap shapes_of(std::size_t index) const;
+  /// Of all that `collect` has taken.
+  const std::string& digest() const { return digest_; }
+
+ private:
+  struct Stored {
+    DataType type;
+    Ints shape;
+    Tensor in_memory;
+    std::int64_t offset = -1;
+  };
+
+  std::int64_t spill(const Tensor& tensor);
+
+  std::vector<std::map<std::string, Stored>> samples_;
+  std::string digest_;
+  std::size_t memory_bytes_ = 0;
+  std::shared_ptr<Descriptor> file_;
+  std::int64_t file_bytes_ = 0;
+};
+
+}  // namespace tinforge

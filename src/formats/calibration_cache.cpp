@@ -1,0 +1,97 @@
+#include "formats/calibration_cache.hpp"
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::string_view kHeader = "TRT-";
+constexpr std::string_view kChannelMark = "#channel";
+
+std::optional<std::uint32_t> parse_number(std::string_view text, int base) {
+  std::uint32_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value, base);
+  return result.ec == std::errc() && result.ptr == end ? std::optional(value) : std::nullopt;
+}
+
+void parse_entry(std::string_view line, CalibrationTable& table) {
+  const std::size_t colon = line.rfind(':');
+  const auto bits = parse_number(trimmed(line.substr(colon + 1)), 16);
+  if (colon == std::string_view::npos || !bits) {
+    fail<FileError>("expected a tensor's name, a colon and up to 8 hexadecimal digits");
+  }
+  const std::string name(trimmed(line.substr(0, colon)));
+  const auto value = std::bit_cast<float>(*bits);
+  const std::size_t mark = name.rfind(kChannelMark);
+  const auto owner = table.entries.find(name.substr(0, mark));
+  const auto channel = mark == std::string::npos || owner == table.entries.end()
+                           ? std::nullopt
+                           : parse_number(name.substr(mark + kChannelMark.size()), 10);
+  if (channel) {
+    if (*channel != owner->second.divisors.size() || !std::isnormal(value) || value < 0) {
+      fail<FileError>("'{}' is out of order, or not a positive number", name);
+    }
+    owner->second.divisors.push_back(value);
+    return;
+  }
+  // TensorRT gives the tensors of a mask an infinite scale.
+  if (!(value >= 0)) fail<FileError>("the scale of '{}' is {}", name, value);
+  const auto [entry, is_new] = table.entries.try_emplace(name, CalibrationTable::Entry{value});
+  if (!is_new && entry->second.scale != value) fail<FileError>("'{}' has two scales", name);
+}
+
+}  // namespace
+
+CalibrationTable parse_calibration_cache(std::string_view text) {
+  if (text.size() > kLongestCalibrationCache) fail<FileError>("it is longer than the limit, 1 GiB");
+  const std::string decoded = decoded_text(text);
+  CalibrationTable table;
+  bool has_header = false;
+  std::int64_t number = 0;
+  for (const std::string_view whole : lines_of(decoded)) {
+    const std::string_view line = trimmed(whole);
+    ++number;
+    if (line.empty()) continue;
+    try {
+      if (has_header) {
+        parse_entry(line, table);
+      } else if (line.starts_with(kHeader)) {
+        table.algorithm = line.substr(line.rfind('-') + 1);
+        has_header = true;
+      } else {
+        fail<FileError>("expected a header such as TRT-100000-EntropyCalibration2");
+      }
+    } catch (const FileError& error) {
+      fail<FileError>("line {}: {}", number, error.what());
+    }
+  }
+  return table;
+}
+
+std::string serialize_calibration_cache(const CalibrationTable& table) {
+  std::string text = fmt::format("{}100000-{}\n", kHeader, table.algorithm);
+  for (const auto& [name, entry] : table.entries) {
+    text += fmt::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(entry.scale));
+    for (std::size_t channel = 0; channel < entry.divisors.size(); ++channel) {
+      text += fmt::format("{}{}{}: {:08x}\n", name, kChannelMark, channel,
+                          std::bit_cast<std::uint32_t>(entry.divisors[channel]));
+    }
+  }
+  return text;
+}
+
+std::string calibration_name(std::string_view tensor) {
+  const bool is_plain = tensor == trimmed(tensor) && tensor.find_first_of("\r\n") == tensor.npos &&
+                        tensor.find(kChannelMark) == tensor.npos;
+  return is_plain ? std::string(tensor) : fmt::format("{:?}", tensor);
+}
+
+}  // namespace tinforge

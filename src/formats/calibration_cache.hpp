@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tinforge {
+
+inline constexpr std::size_t kLongestCalibrationCache = std::size_t{1} << 30;
+
+/// What TensorRT's calibration cache holds: each tensor's range is 127 times its scale.
+struct CalibrationTable {
+  struct Entry {
+    float scale = 0;
+    /// Tinforge's own, on lines "NAME#CHANNEL" that TensorRT passes over: what each channel's range
+    /// is in proportion to the tensor's.
+    std::vector<float> divisors;
+  };
+  std::string algorithm;
+  std::map<std::string, Entry> entries;
+};
+
+/// Blank text gives an empty table. Throws FileError, with the line.
+CalibrationTable parse_calibration_cache(std::string_view text);
+std::string serialize_calibration_cache(const CalibrationTable& table);
+
+/// A tensor's name as such a file can hold it.
+std::string calibration_name(std::string_view tensor);
+
+}  // namespace tinforge

@@ -1,0 +1,238 @@
+#include "passes/precision/quantize.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "base/convert.hpp"
+#include "base/error.hpp"
+#include "ir/folding.hpp"
+#include "ir/printer.hpp"
+#include "passes/precision/integer_product.hpp"
+
+namespace tinforge {
+namespace {
+
+using enum DataType;
+
+// A convolution over an image's few colours gains little, and its input has few bits to spare.
+constexpr std::int64_t kFewestChannels = 8;
+constexpr float kLargestFloat8 = 448;
+constexpr float kLargestInt8 = 127;
+constexpr float kLargestUint8 = 255;
+
+bool is_never_negative(Value x, int depth = 0) {
+  constexpr int kDeepest = 12;
+  const Node& node = x.node();
+  if (const std::optional<double> scalar = scalar_of(x)) return *scalar >= 0;
+  const auto holds = [&](Value input) {
+    return depth < kDeepest && is_never_negative(input, depth + 1);
+  };
+  if (is_pointwise(x, Opcode::max)) return holds(x.input(1)) || holds(x.input(0));
+  if (is_pointwise(x, Opcode::sigmoid)) return true;
+  if (is_view(node.op) || is_any<op::Pool, op::Reduce, op::Gather>(node.op))
+    return holds(x.input(0));
+  const bool combines = is_any<op::Concat, op::Pad>(node.op) || is_pointwise(x, Opcode::min) ||
+                        is_pointwise(x, Opcode::mul) || is_pointwise(x, Opcode::div);
+  return combines && std::ranges::all_of(node.inputs, holds);
+}
+
+// Adding and subtracting a number whose last place is float8's last place rounds to it.
+Value rounded_to_float8(Builder& b, Value x) {
+  constexpr double kSmallestNormal = 0x1p-6;
+  constexpr std::int64_t kExponentBits = 0x7f800000;
+  const Value size = b.binary(Opcode::max, b.unary(Opcode::abs, x), kSmallestNormal);
+  const Value power =
+      b.binary(Opcode::bit_and, b.bitcast(size, int32), b.integer(int32, kExponentBits));
+  const Value rounder = b.mul(b.bitcast(power, float32), 0x1.8p20);
+  return b.sub(b.add(x, rounder), rounder);
+}
+
+float rounded_to_float8(float x) {
+  const float unit = std::ldexp(1.0F, std::max(std::ilogb(x), -6) - 3);
+  return std::nearbyint(x / unit) * unit;
+}
+
+Value vector_of(Builder& b, const std::vector<float>& values) {
+  return b.constant(float_tensor(float32, {std::ssize(values)}, {values.begin(), values.end()}));
+}
+
+Tensor weights_of(const Node& node) {
+  return converted(evaluate_constants(node.inputs[1]), float32);
+}
+
+class Quantizer {
+ public:
+  Quantizer(const Graph& graph, const PrecisionPolicy& policy)
+      : is_float8_(policy.quantized_type != int8) {
+    for (const Node* node : quantizable_nodes(graph)) {
+      const auto source = std::ranges::find_if(
+          node->sources, [&](const std::string& name) { return policy.ranges.contains(name); });
+      if (source == node->sources.end() || policy.widening_of(node->sources) != Widening::none)
+        continue;
+      const ActivationRange& range = policy.ranges.at(*source);
+      if (!range.divisors.empty() && node->inputs[0].dim(-1) != std::ssize(range.divisors)) {
+        fail<InputError>("{} has {} input channels, but its calibration is for {}",
+                         describe_sources(node->sources), node->inputs[0].dim(-1),
+                         range.divisors.size());
+      }
+      ranges_[node] = &range;
+      if (is_any<op::Conv>(node->op)) convolved_[&node->inputs[0].node()] = &range;
+    }
+  }
+
+  std::optional<Value> rewrite(Rewriter& r, const Node& node) const {
+    if (ranges_.contains(&node)) return multiply(r, node, *ranges_.at(&node));
+    return is_pointwise(node.output(), Opcode::add) ? add_shortcut(r, node) : std::nullopt;
+  }
+
+ private:
+  struct Codes {
+    Value values;
+    std::vector<float> steps;  ///< What 1 stands for: in each channel, or in all.
+  };
+
+  Codes encode(Rewriter& r, Value x, const ActivationRange& range) const {
+    const bool is_unsigned = !is_float8_ && is_never_negative(x);
+    const float top = is_float8_ ? kLargestFloat8 : is_unsigned ? kLargestUint8 : kLargestInt8;
+    Codes codes{.steps = range.divisors.empty() ? std::vector<float>{1} : range.divisors};
+    std::vector<float> factors;
+    for (float& step : codes.steps) factors.push_back(1 / (step *= range.high / top));
+    Value scaled = r.mul(r.cast(r.mapped(x), float32), vector_of(r, factors));
+    if (!is_unsigned) scaled = r.binary(Opcode::max, scaled, -top);
+    scaled = r.binary(Opcode::min, scaled, top);
+    codes.values = is_float8_ ? rounded_to_float8(r, scaled)
+                              : r.cast(r.unary(Opcode::round, scaled), is_unsigned ? uint8 : int8);
+    return codes;
+  }
+
+  // A residual connection reads the codes too, so that the tensor is stored only once.
+  std::optional<Value> add_shortcut(Rewriter& r, const Node& node) const {
+    for (const int side : {0, 1}) {
+      const Value x = node.inputs[side];
+      if (is_float8_ || !convolved_.contains(&x.node()) || x.index() != 0) continue;
+      const Codes codes = encode(r, x, *convolved_.at(&x.node()));
+      const Value decoded = r.mul(r.cast(codes.values, float32), vector_of(r, codes.steps));
+      return r.add(r.mapped(node.inputs[1 - side]), r.cast(decoded, x.dtype()));
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) const {
+    const Tensor stored = weights_of(node);
+    const auto weights = stored.values<float>();
+    const Codes left = encode(r, node.inputs[0], range);
+    const WeightLayout layout(node);
+    std::vector<float> steps = left.steps;
+    steps.resize(layout.inputs, left.steps[0]);
+    const float largest_step = std::ranges::max(steps);
+    if (!std::ranges::all_of(weights, [&](float x) { return std::isfinite(x * largest_step); }))
+      return std::nullopt;
+    std::vector<float> scales(layout.outputs, std::numeric_limits<float>::min());
+    const float top = is_float8_ ? kLargestFloat8 : kLargestInt8;
+    layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
+      scales[output] = std::max(scales[output], std::abs(weights[position]) * steps[input] / top);
+    });
+    Tensor codes = uninitialised_tensor(is_float8_ ? float32 : int8, stored.shape());
+    void* target = codes.data();
+    layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
+      const float scaled = weights[position] * steps[input] / scales[output];
+      if (is_float8_) {
+        static_cast<float*>(target)[position] = rounded_to_float8(scaled);
+      } else {
+        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(std::rint(scaled));
+      }
+    });
+    const Value sums = r.emit(node.op, {left.values, r.constant(codes)});
+    Value result = r.mul(r.cast(sums, float32), vector_of(r, scales));
+    if (node.inputs.size() > 2) result = r.add(result, r.mapped(node.inputs[2]));
+    return r.cast(result, node.outputs[0].dtype);
+  }
+
+  bool is_float8_;
+  std::map<const Node*, const ActivationRange*> ranges_;
+  /// The operands of quantised convolutions.
+  std::map<const Node*, const ActivationRange*> convolved_;
+};
+
+bool is_step(const Instruction& step, Opcode opcode) {
+  return step.kind == Instruction::Kind::compute && step.opcode == opcode;
+}
+
+// Casts to a byte of what was rounded, shifted and clamped, or has a float8's bits.
+std::int64_t count_roundings(const Program& program) {
+  std::vector<bool> is_rounded;
+  std::int64_t count = 0;
+  for (const Instruction& step : program.steps) {
+    const bool follows =
+        std::ranges::any_of(step.operands, [&](int operand) { return is_rounded[operand]; });
+    const bool ends = follows && is_step(step, Opcode::cast) && is_byte(step.type);
+    count += ends ? 1 : 0;
+    is_rounded.push_back(!ends && (follows || is_step(step, Opcode::round)));
+  }
+  return count;
+}
+
+}  // namespace
+
+std::vector<const Node*> quantizable_nodes(const Graph& graph) {
+  // A sum of this many products of codes still fits in int32.
+  constexpr std::int64_t kLongestSum = 66311;
+  const std::vector<int> uses = count_uses(graph);
+  std::vector<const Node*> nodes;
+  for (const auto& node : graph.nodes) {
+    if (uses[node->id] == 0 || !has_byte_form(*node) || !is_float(node->outputs[0].dtype) ||
+        !node->inputs[1].node().is_foldable || node->sources.empty()) {
+      continue;
+    }
+    const WeightLayout layout(*node);
+    if (layout.inputs >= kFewestChannels && layout.size / layout.outputs <= kLongestSum) {
+      nodes.push_back(node.get());
+    }
+  }
+  return nodes;
+}
+
+std::vector<float> largest_weights(const Node& node) {
+  const WeightLayout layout(node);
+  const Tensor stored = weights_of(node);
+  const auto weights = stored.values<float>();
+  std::vector<float> largest(layout.inputs);
+  layout.each([&](std::int64_t position, std::int64_t input, std::int64_t /*output*/) {
+    const float size = std::isnan(weights[position]) ? HUGE_VALF : std::abs(weights[position]);
+    largest[input] = std::max(largest[input], size);
+  });
+  return largest;
+}
+
+Graph quantize(const Graph& graph, const Capabilities& capabilities,
+               const PrecisionPolicy& policy) {
+  const Quantizer quantizer(graph, policy);
+  return Rewriter::apply(graph, capabilities, [&](Rewriter& r, const Node& node) {
+    return node.outputs.size() == 1 ? quantizer.rewrite(r, node) : std::nullopt;
+  });
+}
+
+bool multiplies_bytes(const Layer& layer) {
+  return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
+         is_byte(layer.inputs[0].dtype);
+}
+
+std::int64_t count_unabsorbed_pairs(const LayerGraph& graph) {
+  std::vector<bool> is_multiplied(graph.buffers.size());
+  std::int64_t count = 0;
+  for (const Layer& layer : std::views::reverse(graph.layers)) {
+    if (multiplies_bytes(layer)) is_multiplied[layer.inputs[0].buffer] = true;
+    if (!layer.program) continue;
+    const std::int64_t roundings = count_roundings(*layer.program);
+    const bool is_absorbed = is_multiplied[layer.outputs[0].buffer];
+    count += roundings - (is_absorbed && roundings > 0 ? 1 : 0);
+    // A layer that only pads or rearranges codes passes them on.
+    for (const Operand& input : layer.inputs) {
+      if (is_absorbed && roundings == 0) is_multiplied[input.buffer] = true;
+    }
+  }
+  return count;
+}
+
+}  // namespace tinforge

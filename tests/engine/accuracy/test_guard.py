@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from harness import failure, outputs, random_floats, report, save_model, tinforge
+
+import tinforge as api
+
+WIDTH = 32
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def chain(*weights, last="Identity(t{})", result="float[n,m]"):
+    """Saves products named p0, p1 and so on, one after the other."""
+    nodes = [f"[p{i}] t{i + 1} = MatMul(t{i}, w{i})" for i in range(len(weights))]
+    text = f"g (float[n,{WIDTH}] t0) => ({result} y) {{ {' '.join(nodes)} y = {last} }}"
+    named = {f"w{i}": np.float32(weight) for i, weight in enumerate(weights)}
+    return save_model(text.replace("t{}", f"t{len(weights)}"), weights=named)
+
+
+def mixing(seed, scale=1.0):
+    return scale * np.linalg.qr(random_floats(WIDTH, WIDTH, seed=seed))[0]
+
+
+def overflowing():
+    """Only p1's result is too large for float16."""
+    weights = [mixing(0, 1000), mixing(1, 1000), mixing(2, 1e-3), mixing(3, 1e-3)]
+    return chain(*weights), np.linalg.multi_dot(weights)
+
+
+def cancelling():
+    """p2 takes small differences of p1's large results, so only it needs all their bits."""
+    lift = np.concatenate([np.eye(WIDTH) + 50, np.full((WIDTH, WIDTH), 50.0)], axis=1)
+    weights = [mixing(0), lift, np.concatenate([np.eye(WIDTH), -np.eye(WIDTH)]), mixing(1)]
+    return chain(*weights), np.linalg.multi_dot(weights)
+
+
+def test_a_reduced_build_prints_its_error():
+    model = chain(mixing(0), mixing(1))
+    result = tinforge("build", model, "--fp16")
+    assert "error against float32" in result.stderr
+    assert "warning" not in result.stderr
+    built = report("build", model, "--fp16")
+    assert built["cache"] == "hit"
+    assert 1e-5 < built["errors"]["y"] < 2e-3
+    assert (built["widened"], built["share_in_16_bits"]) == ([], 1)
+    assert report("build", model, "--bf16")["errors"]["y"] > 4 * built["errors"]["y"]
+
+
+def test_an_overflow_is_repaired_with_no_other_flag():
+    model, whole = overflowing()
+    x = random_floats(4, WIDTH)
+    assert not np.isfinite(outputs(model, {"t0": x}, "--fp16", "--no-guard")["y"]).all()
+    assert relative_error(outputs(model, {"t0": x}, "--fp16")["y"], x @ whole) < 3e-3
+    built = report("build", model, "--fp16", "-o", "saved.engine")
+    assert built["widened"] == ["p1"]
+    assert built["share_in_16_bits"] >= 0.5
+    assert report("build", "saved.engine")["widened"] == ["p1"]
+    assert relative_error(outputs("saved.engine", {"t0": x})["y"], x @ whole) < 3e-3
+
+
+def test_the_inputs_of_a_run_do_not_feed_the_guard():
+    model = chain(mixing(0), mixing(1))
+    x = 1e6 * random_floats(4, WIDTH)
+    assert not np.isfinite(outputs(model, {"t0": x}, "--fp16")["y"]).all()
+    guarded = outputs(model, {"t0": x}, "--fp16", "--guard-inputs", "inputs.npz")["y"]
+    assert relative_error(guarded, x @ mixing(0) @ mixing(1)) < 3e-3
+
+
+def test_the_guards_inputs_and_limit_are_part_of_the_key():
+    model = chain(mixing(0))
+    for seed, limit, status in [(0, 1, "miss"), (0, 1, "hit"), (1, 1, "miss"), (1, 2, "miss")]:
+        np.save("x.npy", random_floats(4, WIDTH, seed=seed))
+        flags = ["--fp16", "--guard-inputs", "x.npy", "--max-error", limit]
+        assert report("build", model, *flags)["cache"] == status
+
+
+def test_only_the_layers_that_break_the_limit_are_widened():
+    model, whole = cancelling()
+    assert "is large" in tinforge("build", model, "--fp16").stderr
+    built = report("build", model, "--fp16", "--max-error", 0.005)
+    assert built["widened"] == ["p2"]
+    assert built["errors"]["y"] <= 0.005
+    x = np.abs(random_floats(8, WIDTH))
+    found = outputs(model, {"t0": x}, "--fp16", "--max-error", 0.005)["y"]
+    assert relative_error(found, x @ whole) < 0.005
+
+
+def test_large_channels_do_not_hide_small_ones():
+    lift = np.concatenate([np.eye(WIDTH) + 50, np.full((WIDTH, WIDTH), 50.0)], axis=1)
+    boxes_and_scores = np.zeros((2 * WIDTH, 2))
+    boxes_and_scores[0] = 10, 1
+    boxes_and_scores[WIDTH, 1] = -1
+    model = chain(lift, boxes_and_scores)
+    x = np.abs(random_floats(16, WIDTH))
+    found = outputs(model, {"t0": x}, "--fp16")["y"]
+    assert relative_error(found, x @ lift @ boxes_and_scores) < 1e-3
+    assert report("build", model, "--fp16", "--guard-inputs", "inputs.npz")["errors"]["y"] > 0.05
+
+
+def test_the_error_is_judged_before_a_selection():
+    model = chain(mixing(0), mixing(1), last="ArgMax<axis=1>(t{})", result="int64[n,1]")
+    errors = report("build", model, "--fp16")["errors"]
+    assert 0 < errors["p1 (before a selection)"] < 2e-3
+    assert "y" not in errors
+
+
+def test_obeyed_precisions_outrank_the_guard():
+    model, _ = overflowing()
+    wish = ["--fp16", "--layer-precisions", "*:fp16"]
+    assert report("build", model, *wish)["errors"]["y"] < 3e-3
+    obey = [*wish, "--precision-constraints", "obey"]
+    assert "NaNs or infinities" in tinforge("build", model, *obey).stderr
+    assert "no engine meets" in tinforge("build", model, *obey, "--max-error", 0.1, code=1).stderr
+
+
+def test_layer_precisions_take_wildcards_and_the_last_match_counts():
+    model = chain(*map(mixing, range(4)))
+    built = report("build", model, "--fp16", "--layer-precisions", "p*:float32", "*3:fp16")
+    assert built["share_in_16_bits"] == 0.25
+    assert (
+        "no node is named 'q*'" in tinforge("build", model, "--layer-precisions", "q*:fp32").stderr
+    )
+    assert "does not permit" in failure("build", model, "--layer-precisions", "p0:fp16")
+    assert "fp32, fp16" in failure("build", model, "--layer-precisions", "p0:half", code=2)
+
+
+def test_a_metric_of_the_users_own_decides():
+    model, whole = cancelling()
+    x = np.abs(random_floats(8, WIDTH))
+
+    def largest_difference(found, in_float32):
+        return np.abs(found["y"] - in_float32["y"]).max()
+
+    options = {"guard_inputs": [{"t0": x}], "error_metric": largest_difference, "max_error": 0.01}
+    engine = api.open_engine(model, precision="fp16", **options)
+    assert engine.cache_report.status == "off"
+    assert engine.info.accuracy.errors["metric"] <= 0.01
+    assert np.abs(engine.run({"t0": x})["y"] - x @ whole).max() < 0.011
+    with pytest.raises(api.Error, match="no engine meets"):
+        api.open_engine(model, precision="fp16", **options | {"error_metric": lambda *_: 1.0})
