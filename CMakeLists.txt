@@ -57,6 +57,9 @@ set_target_properties(tinforge_cli PROPERTIES OUTPUT_NAME tinforge)
 target_link_libraries(tinforge_cli PRIVATE
   tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+add_custom_command(TARGET tinforge_cli POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink tinforge ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/trtexec)
+
 include(cmake/cuda.cmake)
 # It is loaded at run time, so linking does not bring it along.
 add_dependencies(tinforge_cli tinforge_cuda)

@@ -15,6 +15,7 @@ MAY_USE = {
     "compiler": ["passes", "runtime", "store"],
     "engine": ["compiler", "onnx", "formats"],
     "toolkit": ["engine"],
+    "trtexec": ["toolkit"],
     "cli": ["toolkit"],
 }
 INCLUDE = re.compile(r'^#include ["<]([^">]+)[">]', re.MULTILINE)

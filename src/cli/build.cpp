@@ -5,6 +5,7 @@
 #include "cli/verbs.hpp"
 #include "engine/context_core.hpp"
 #include "engine/open.hpp"
+#include "engine/save.hpp"
 #include "engine/signature.hpp"
 #include "formats/json.hpp"
 
@@ -13,6 +14,7 @@ namespace {
 
 struct BuildFlags : ModelFlags {
   std::string output;
+  bool strips_weights = false;
 };
 
 Json to_json(const std::vector<TensorSpec>& specs) {
@@ -107,6 +109,7 @@ void print_summary(const Engine& engine, bool has_plan, const std::string& outpu
 
 int build(BuildFlags& flags) {
   const auto start = std::chrono::steady_clock::now();
+  if (flags.strips_weights && flags.output.empty()) fail<UsageError>("--strip-weights needs -o");
   if (!flags.output.empty()) require_writable(flags.output);
   flags.session.engine.input_shapes = flags.session.input_shapes;
   const Session session = flags.open();
@@ -118,9 +121,10 @@ int build(BuildFlags& flags) {
   }
   if (!flags.output.empty()) {
     // An engine holds its whole source, so replacing it with itself loses nothing.
-    if (!is_engine_file(flags.session.path))
-      refuse_overwriting(flags.output, session.source_paths());
-    engine.save(flags.output);
+    const bool may_replace = is_engine_file(flags.session.path) && !flags.strips_weights;
+    refuse_overwriting(flags.output,
+                       may_replace ? flags.session.engine.weights : session.source_paths());
+    save_engine(*session.engine(), flags.output, flags.strips_weights);
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (flags.prints_json) {
@@ -140,6 +144,7 @@ void add_build(Command root) {
                               [flags] { return build(*flags); });
   command.option("-o,--output", "FILE", "Also save an engine file, with the weights",
                  flags->output);
+  command.flag("--strip-weights,--strip-plan", flags->strips_weights, "Save it without them");
   flags->add_to(command);
 }
 

@@ -7,8 +7,10 @@
 
 #include "cli/model_tools.hpp"
 #include "cli/terminal.hpp"
+#include "cli/tune.hpp"
 #include "cli/verbs.hpp"
 #include "tinforge/log.hpp"
+#include "tinforge/trtexec.hpp"
 
 namespace tinforge {
 namespace {
@@ -19,14 +21,21 @@ void add_verbs(Command root) {
   add_build(root);
   add_run(root);
   add_bench(root);
+  add_tune(root);
   add_cache(root);
   add_convert(root);
   add_model_tools(root);
   root.for_each_verb(add_logging_flags);
+  root.verb("trtexec", "trtexec's command line; also through a link named trtexec");
   root.verb("polygraphy", "Polygraphy's command line; also through a link named polygraphy");
 }
 
 int run_verb(const std::string& program, Words words) {
+  if (std::filesystem::path(program).filename() == "trtexec") {
+    words.insert(words.begin(), program);
+    return run_trtexec(words);
+  }
+  if (!words.empty() && words[0] == "trtexec") return run_trtexec(words);
   const bool is_link = std::filesystem::path(program).filename() == "polygraphy";
   if (is_link || (!words.empty() && words[0] == "polygraphy")) {
     speak_polygraphy(fmt::format("{} {}", program, fmt::join(words, " ")));

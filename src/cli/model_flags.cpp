@@ -1,12 +1,7 @@
 #include "cli/model_flags.hpp"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-
 #include "base/error.hpp"
+#include "cli/control_flags.hpp"
 #include "cli/named_values.hpp"
 #include "cli/shapes.hpp"
 #include "cli/terminal.hpp"
@@ -61,6 +56,7 @@ void ModelFlags::add_all_but_model(Command command) {
   precision_.add_to(command.group("PRECISION"), session);
   add_input_flags(command.group("INPUTS (a shape is x:[1,3,224,224] or x:1x3x224x224)"));
   add_cache_flags(command.group("CACHE"));
+  add_control_flags(command.group("TACTICS AND WEIGHTS"), session);
 }
 
 void ModelFlags::add_build_flags(Command command) {
@@ -149,6 +145,7 @@ SessionOptions ModelFlags::options() const {
   if (skips_cache_) options.engine.cache.mode = CacheMode::off;
   if (forces_rebuild_) options.engine.cache.mode = CacheMode::force_rebuild;
   if (never_builds_) options.engine.cache.mode = CacheMode::never_build;
+  check_saved_choices(options);
   options.engine.progress = show_progress;
   return options;
 }
@@ -157,26 +154,6 @@ Session ModelFlags::open() const {
   Session opened(options());
   clear_progress();
   return opened;
-}
-
-void refuse_overwriting(const std::string& path, const Words& inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(path, input, missing)) {
-      fail<FileError>("cannot write '{}': this command reads that file", path);
-    }
-  }
-}
-
-void require_writable(const std::string& path) {
-  std::error_code missing;
-  if (std::filesystem::is_directory(path, missing)) {
-    fail<FileError>("cannot write '{}': it is a folder", path);
-  }
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  if (access(path.c_str(), F_OK) != 0 && access(folder.c_str(), W_OK) != 0) {
-    fail<FileError>("cannot write '{}': {}", path, std::strerror(errno));
-  }
 }
 
 }  // namespace tinforge

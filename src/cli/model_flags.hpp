@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "base/targets.hpp"
 #include "cli/command.hpp"
 #include "cli/precision_flags.hpp"
 #include "toolkit/session.hpp"
@@ -38,10 +39,5 @@ class ModelFlags {
 /// --load-inputs, --data-loader-script, --seed and --val-range, which ModelFlags has too.
 void add_data_flags(Command command, SessionOptions& session);
 void add_iterations_flag(Command command, SessionOptions& session);
-
-/// Throws FileError if `path` is one of `inputs` under any name.
-void refuse_overwriting(const std::string& path, const Words& inputs);
-/// Throws FileError if `path` plainly cannot be written, before a long build finds that out.
-void require_writable(const std::string& path);
 
 }  // namespace tinforge

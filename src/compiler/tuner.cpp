@@ -171,7 +171,7 @@ class Tuner {
                        problem.has_valid_sizes && can_try(layer) &&
                        has_work(layer, problem.typical);
     if (contest.is_timed && options_.controls.forbids_timing) {
-      fail("the timing cache has no entry for {}", describe_sources(layer.sources));
+      fail<InputError>("the timing cache has no entry for {}", describe_sources(layer.sources));
     }
     return contest;
   }

@@ -1,6 +1,7 @@
 #include "engine/open.hpp"
 
 #include <cstdlib>
+#include <exception>
 #include <filesystem>
 
 #include "base/bytes.hpp"
@@ -35,7 +36,11 @@ CacheSettings cache_settings(const EngineOptions& options, const BuildControls& 
 class Opener {
  public:
   Opener(const EngineOptions& options, BuildSettings stored, const BuildControls& controls = {})
-      : options_(options), controls_(controls), settings_(overridden(std::move(stored), options)) {
+      : options_(options),
+        controls_(controls),
+        steering_(compile_controls(controls)),
+        timings_(read_timing_cache(controls.load_timing_cache)),
+        settings_(overridden(std::move(stored), options)) {
     if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
     backend_ = open_backend(device_of(options), options.threads);
     cache_ = std::make_shared<Cache>(cache_settings(options, controls), build_of(*backend_));
@@ -61,8 +66,7 @@ class Opener {
       label.conditions.insert(accuracy.conditions().begin(), accuracy.conditions().end());
       core = through_cache(accuracy, source, label);
     }
-    review_accuracy(*core, options_.guard);
-    return core;
+    return finished(core);
   }
 
   // With a version, the cache keeps the function's calls, less the weights that files hold.
@@ -117,13 +121,18 @@ class Opener {
       Accuracy accuracy(file.source, options_, backend_, cache_, settings_);
       core = guarded(accuracy, file.source, file.target.choices, report);
     } else {
-      core = build(file.source, settings_, std::move(file.target.choices), report);
+      core = build(file.source, settings_, std::move(file.target.choices), report, steering_);
     }
-    review_accuracy(*core, options_.guard);
-    return core;
+    return finished(core);
   }
 
  private:
+  std::shared_ptr<EngineCore> finished(std::shared_ptr<EngineCore> core) const {
+    review_accuracy(*core, options_.guard);
+    save_choices(*core, controls_);
+    return core;
+  }
+
   // An engine file keeps its findings, unless they are for other precisions. A CPU and a GPU narrow
   // unlike layers, so an engine that moves between them is checked again.
   bool needs_guard(const EngineFile& file) {
@@ -136,11 +145,23 @@ class Opener {
     return !findings.errors.empty() && was_for_gpu == backend_->info().uses_host_memory;
   }
 
+  // Dictated tactics need to fit only the guard's last build, whose layers may differ from the
+  // others'.
   std::shared_ptr<EngineCore> guarded(Accuracy& accuracy, const Source& source,
                                       const MemoEntries& choices, const CacheReport& report) {
-    return accuracy.build(settings_, [&](const BuildSettings& settings) {
-      return build(source, settings, choices, report);
+    std::exception_ptr misfit;
+    auto core = accuracy.build(settings_, [&](const BuildSettings& settings) {
+      misfit = nullptr;
+      try {
+        return build(source, settings, choices, report, steering_);
+      } catch (const InputError&) {
+        if (!steering_.replay && !steering_.forbids_timing) throw;
+        misfit = std::current_exception();
+      }
+      return build(source, settings, choices, report, {});
     });
+    if (misfit) std::rethrow_exception(misfit);
+    return core;
   }
 
   void use_tuned_knobs(const Source& source) {
@@ -213,7 +234,7 @@ class Opener {
     }
     const std::string path = cache_->store().path_of(entry_id(label.conditions));
     std::shared_ptr<EngineCore> core =
-        build(source, settings_, choices, {CacheStatus::hit, "", path});
+        build(source, settings_, choices, {CacheStatus::hit, "", path}, steering_);
     if (settings_.workspace_limit && core->choices() != choices) {
       core->cache_report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
       store(*core, label);
@@ -232,20 +253,21 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> build(const Source& source, const BuildSettings& settings,
-                                    MemoEntries choices, CacheReport report) {
-    MemoEntries known = read_timing_cache(controls_.load_timing_cache);
+                                    MemoEntries choices, CacheReport report,
+                                    const CompileControls& steering) {
+    MemoEntries known = timings_;
     known.merge(choices);
-    auto core =
-        std::make_shared<EngineCore>(source, settings, backend_, cache_, std::move(known),
-                                     options_.progress, GraphEdit(), compile_controls(controls_));
+    auto core = std::make_shared<EngineCore>(source, settings, backend_, cache_, std::move(known),
+                                             options_.progress, GraphEdit(), steering);
     if (options_.signature) check_signature(core->signature(), *options_.signature);
-    save_choices(*core, controls_);
     core->cache_report = std::move(report);
     return core;
   }
 
   const EngineOptions& options_;
   BuildControls controls_;
+  CompileControls steering_;
+  MemoEntries timings_;
   BuildSettings settings_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Cache> cache_;

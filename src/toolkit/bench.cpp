@@ -1,159 +1,193 @@
 #include "toolkit/bench.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
-#include <chrono>
 #include <cmath>
+#include <deque>
+#include <future>
+#include <span>
+#include <thread>
 
+#include "backends/timeline.hpp"
+#include "base/stopwatch.hpp"
 #include "engine/context_core.hpp"
 
 namespace tinforge {
 namespace {
 
-constexpr double kWarmUpSeconds = 0.2;
-// A recording is made on the second run and replayed from then on.
-constexpr int kFewestWarmUpRuns = 3;
-constexpr int kFewestRuns = 10;
-constexpr int kMostRuns = 1'000'000;
-constexpr int kProfiledRuns = 7;
-constexpr int kLaunchesPerRecording = 20;
+constexpr int kMostKeptRuns = 1'000'000;
+constexpr double kMostProfileSeconds = 1;
 
-// Calls `step` `count` times or, with no count, for `seconds` but `fewest` times at least.
-double repeat(std::optional<int> count, int fewest, double seconds, const auto& step) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto elapsed = [&] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  for (int done = 0; done < count.value_or(kMostRuns); ++done) {
-    if (!count && done >= fewest && elapsed() >= seconds) break;
-    step();
-  }
-  return elapsed();
+void pause(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
+
+std::shared_ptr<Executor> own_executor(const std::shared_ptr<EngineCore>& engine,
+                                       const TensorMap& inputs, const BenchOptions& options) {
+  const auto context = std::make_shared<ContextCore>(engine, options.profile);
+  Executor& executor = context->executor_for(inputs);
+  executor.set_replays(options.allows_replays);
+  return {context, &executor};
 }
 
-// Inputs and outputs in device memory.
-class Resident {
+class Stream {
  public:
-  Resident(Executor& executor, const std::vector<Tensor>& inputs)
-      : executor_(executor), outputs_(executor.plan().graph.outputs.size()) {
-    for (const Tensor& input : inputs) {
-      memory_.push_back(executor.plan().backend->allocate(input.bytes()));
-      executor.queue().copy(memory_.back().get(), input.data(), input.bytes());
-      inputs_.push_back({memory_.back().get(), input.shape()});
-    }
-    executor.queue().synchronize();
+  Stream(int number, const std::shared_ptr<EngineCore>& engine, const TensorMap& inputs,
+         const BenchOptions& options)
+      : workload(own_executor(engine, inputs, options),
+                 order_inputs(engine->declared().inputs, inputs)),
+        number_(number),
+        options_(options) {
+    if (engine->backend().info().uses_host_memory) return;
+    // The second run is recorded, which no timed run should wait for.
+    workload.enqueue();
+    workload.executor().finish();
   }
 
-  void enqueue() {
-    executor_.enqueue(inputs_, [this](int port, const Ints& shape) { return output(port, shape); });
+  void begin(const Stopwatch& clock) {
+    clock_ = clock;
+    origin_ = clock_.seconds();
+    timeline_ = timeline_of(workload.executor().queue());
   }
+
+  bool is_done() const {
+    return counted_ >= std::max(options_.iterations, 1) &&
+           clock_.seconds() - first_counted_ >= options_.seconds;
+  }
+
+  void start_run() {
+    const double now = clock_.seconds();
+    const bool warms_up = warm_up_runs < options_.warm_up_runs || now < options_.warm_up_seconds;
+    if (warms_up) ++warm_up_runs;
+    if (!warms_up && counted_++ == 0) first_counted_ = now;
+    Query query{number_};
+    timeline_->mark();
+    if (options_.includes_transfers) {
+      workload.upload();
+      timeline_->mark();
+    }
+    query.enqueue_start = clock_.seconds();
+    workload.enqueue();
+    query.enqueue_end = clock_.seconds();
+    timeline_->mark();
+    if (options_.includes_transfers) {
+      workload.download();
+      timeline_->mark();
+    }
+    const int most = std::max(options_.iterations, kMostKeptRuns / options_.streams);
+    in_flight_.push_back({query, !warms_up && counted_ <= most});
+  }
+
+  void wait_until(std::size_t runs_in_flight) {
+    const auto take = [&] { return origin_ + timeline_->take(); };
+    for (; in_flight_.size() > runs_in_flight; in_flight_.pop_front()) {
+      auto& [query, is_kept] = in_flight_.front();
+      query.start = take();
+      query.compute_start = options_.includes_transfers ? take() : query.start;
+      query.compute_end = take();
+      query.end = options_.includes_transfers ? take() : query.compute_end;
+      if (is_kept) queries.push_back(query);
+    }
+  }
+
+  Workload workload;
+  std::deque<Query> queries;
+  int warm_up_runs = 0;
 
  private:
-  void* output(int port, const Ints& shape) {
-    const Plan& plan = executor_.plan();
-    const std::size_t bytes = element_count(shape) * size_of(plan.graph.outputs[port].type.dtype);
-    auto& [memory, capacity] = outputs_[port];
-    if (!memory || bytes > capacity) {
-      memory = plan.backend->allocate(bytes);
-      capacity = bytes;
-    }
-    return memory.get();
-  }
+  struct Started {
+    Query query;
+    bool is_kept;
+  };
 
-  Executor& executor_;
-  std::vector<std::shared_ptr<void>> memory_;
-  std::vector<DeviceTensor> inputs_;
-  std::vector<std::pair<std::shared_ptr<void>, std::size_t>> outputs_;
+  int number_;
+  const BenchOptions& options_;
+  Stopwatch clock_;
+  double origin_ = 0;
+  std::unique_ptr<Timeline> timeline_;
+  std::deque<Started> in_flight_;
+  std::int64_t counted_ = 0;
+  double first_counted_ = 0;
 };
 
-LayerTime describe_layer(const Plan& plan, int index, const Ints& output, const Sizes& sizes) {
-  const Layer& layer = plan.graph.layers[index];
-  LayerTime time{.summary = summary_of(layer),
-                 .sources = layer.sources,
-                 .output = fmt::format("{}{}", layer.outputs[0].dtype, to_string(output)),
-                 .tactic = to_string(plan.steps[index].config)};
-  for (const Operand& input : layer.inputs) {
-    const std::optional<Ints> shape = evaluate_if_known(input.shape, sizes);
-    time.inputs.push_back(
-        fmt::format("{}{}", input.dtype, shape ? to_string(*shape) : to_string(input.shape)));
+using Streams = std::span<const std::unique_ptr<Stream>>;
+
+void drive(Streams streams, const BenchOptions& options) {
+  const std::size_t ahead = options.queues_ahead && options.idle_seconds == 0 ? 1 : 0;
+  while (true) {
+    for (const auto& stream : streams) stream->start_run();
+    for (const auto& stream : streams) stream->wait_until(ahead);
+    if (std::ranges::all_of(streams, &Stream::is_done)) break;
+    pause(options.idle_seconds);
   }
-  return time;
+  for (const auto& stream : streams) {
+    stream->wait_until(0);
+    stream->workload.executor().finish();
+  }
 }
 
-// On a GPU one launch takes less than starting it does, so a recording of several is timed.
-double time_launch(Queue& queue, const std::function<void()>& launch, bool can_record) {
-  const std::unique_ptr<Recording> recording = !can_record ? nullptr : queue.record([&] {
-    for (int i = 0; i < kLaunchesPerRecording; ++i) launch();
-  });
-  if (!recording) return queue.time(launch);
-  recording->replay(queue);
-  return queue.time([&] { recording->replay(queue); }) / kLaunchesPerRecording;
+void drive_on_threads(Streams streams, const BenchOptions& options) {
+  std::vector<std::future<void>> others;
+  for (std::size_t i = 1; i < streams.size(); ++i) {
+    others.push_back(std::async(std::launch::async, drive, streams.subspan(i, 1), options));
+  }
+  drive(streams.first(1), options);
+  for (std::future<void>& other : others) other.get();
 }
 
-std::vector<LayerTime> profile_layers(Executor& executor, Resident& resident, const Sizes& sizes) {
-  std::vector<LayerTime> layers;
-  std::vector<std::array<double, kProfiledRuns>> samples;
-  std::map<std::pair<const Plan*, int>, std::size_t> row_of_layer;
-  int run = 0;
-  executor.set_observer([&](const Plan& plan, int layer, const DeviceTensor& output,
-                            const std::function<void()>& launch) {
-    const auto [entry, is_new] = row_of_layer.try_emplace({&plan, layer}, layers.size());
-    if (is_new) {
-      layers.push_back(describe_layer(plan, layer, output.shape, sizes));
-      samples.emplace_back();
-    }
-    if (run == 0) ++layers[entry->second].launches;
-    samples[entry->second][run] +=
-        time_launch(executor.queue(), launch, !plan.steps[layer].tactic->runs_on_host());
-  });
-  for (; run < kProfiledRuns; ++run) resident.enqueue();
-  executor.set_observer({});
-  executor.finish();
-  for (std::size_t row = 0; row < layers.size(); ++row) {
-    std::ranges::sort(samples[row]);
-    layers[row].seconds = samples[row][kProfiledRuns / 2];
+BenchResult gather(Streams streams) {
+  BenchResult result;
+  for (const auto& stream : streams) {
+    result.queries.insert(result.queries.end(), stream->queries.begin(), stream->queries.end());
+    result.warm_up_runs += stream->warm_up_runs;
   }
-  return layers;
+  std::ranges::sort(result.queries, {}, &Query::start);
+  result.seconds = result.sorted(&Query::latency);
+  result.wall_seconds =
+      std::ranges::max(result.queries, {}, &Query::end).end - result.queries.front().start;
+  return result;
 }
 
 }  // namespace
 
-double BenchResult::percentile(double share) const {
-  const double position = share * static_cast<double>(seconds.size() - 1);
+double percentile_of(const std::vector<double>& ascending, double share) {
+  const double position = share * static_cast<double>(ascending.size() - 1);
   const auto below = static_cast<std::size_t>(position);
-  return std::lerp(seconds[below], seconds[std::min(below + 1, seconds.size() - 1)],
+  return std::lerp(ascending[below], ascending[std::min(below + 1, ascending.size() - 1)],
                    position - static_cast<double>(below));
+}
+
+double BenchResult::percentile(double share) const { return percentile_of(seconds, share); }
+
+std::vector<double> BenchResult::sorted(double (Query::*part)() const) const {
+  std::vector<double> times(queries.size());
+  std::ranges::transform(queries, times.begin(), part);
+  std::ranges::sort(times);
+  return times;
+}
+
+double BenchResult::compute_milliseconds() const {
+  return 1e3 * percentile_of(sorted(&Query::compute), 0.5);
 }
 
 BenchResult bench(const std::shared_ptr<EngineCore>& engine, const TensorMap& inputs,
                   const BenchOptions& options) {
-  ContextCore context(engine, std::nullopt);
-  Executor& executor = context.executor_for(inputs);
-  const std::vector<Tensor> tensors = order_inputs(engine->declared().inputs, inputs);
-  Resident resident(executor, tensors);
-  const std::function<void()> enqueue = [&] { resident.enqueue(); };
-  repeat(options.warm_up, kFewestWarmUpRuns, kWarmUpSeconds, [&] {
-    enqueue();
-    executor.finish();
-  });
+  std::vector<std::unique_ptr<Stream>> streams;
+  streams.reserve(options.streams);
+  for (int number = 0; number < options.streams; ++number) {
+    streams.push_back(std::make_unique<Stream>(number, engine, inputs, options));
+  }
+  pause(options.delay_seconds);
+  const Stopwatch clock;
+  for (const auto& stream : streams) stream->begin(clock);
+  (options.has_thread_per_stream ? drive_on_threads : drive)(streams, options);
 
-  BenchResult result;
-  // On a GPU each timed run is queued behind an untimed one, as in a stream of requests, so that
-  // the device does not wait for the host between the first event and the run.
-  const bool queues_ahead = !executor.plan().backend->info().uses_host_memory;
-  result.wall_seconds = repeat(options.iterations, kFewestRuns, options.seconds, [&] {
-    if (queues_ahead) enqueue();
-    result.seconds.push_back(executor.queue().time(enqueue));
-  });
-  if (queues_ahead) result.wall_seconds /= 2;
-  executor.finish();
-  std::ranges::sort(result.seconds);
+  BenchResult result = gather(streams);
+  Workload& first = streams[0]->workload;
   if (options.profiles_layers) {
-    std::vector<Ints> shapes(tensors.size());
-    std::ranges::transform(tensors, shapes.begin(), &Tensor::shape);
-    result.layers = profile_layers(executor, resident, bind_input_sizes(executor.plan(), shapes));
+    LayerProfile profile = profile_layers(first, std::min(options.seconds, kMostProfileSeconds));
+    result.layers = std::move(profile.layers);
+    result.profiled_runs = profile.runs;
+  }
+  if (options.measures_limits) {
+    result.limits = measure_limits(first.executor().plan().backend, engine->settings());
   }
   return result;
 }

@@ -43,7 +43,8 @@ Session::Session(const SessionOptions& options) : options_(options) {
         options.path,
         takes_samples
             ? engine_options(signature_of(read_engine_file(map_file(options.path), subject).source))
-            : options.engine);
+            : options.engine,
+        options.controls);
     load_inputs_for(engine_->declared());
     return;
   }
@@ -54,7 +55,7 @@ Session::Session(const SessionOptions& options) : options_(options) {
   how.input_shapes = options.input_shapes;
   drop_values(how, model.inputs);
   for (const auto& [name, tensor] : load_inputs_for(model)) how.input_shapes[name] = tensor.shape();
-  engine_ = open_core(source, options.path, how);
+  engine_ = open_core(source, options.path, how, options.controls);
 }
 
 EngineOptions Session::engine_options(const OnnxSignature& model) const {
@@ -92,6 +93,7 @@ std::vector<std::string> Session::source_paths() const {
   std::vector<std::string> paths = options_.input_files;
   paths.insert(paths.end(), options_.guard_files.begin(), options_.guard_files.end());
   paths.push_back(options_.path);
+  paths.insert(paths.end(), options_.engine.weights.begin(), options_.engine.weights.end());
   if (const std::string& script = options_.data_loader_script; !script.empty()) {
     paths.push_back(parse_hook(script, "").path);
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/controls.hpp"
 #include "engine/engine_core.hpp"
 #include "toolkit/by_name.hpp"
 
@@ -35,6 +36,7 @@ struct SessionOptions {
   bool follows_polygraphy = false;
   /// A model that was edited, in place of the file's.
   std::optional<Source> source;
+  BuildControls controls;
 };
 
 /// An open engine with inputs for it.

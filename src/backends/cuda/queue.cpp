@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/event_timeline.hpp"
+
 namespace tinforge::cuda {
 namespace {
 
@@ -26,7 +28,7 @@ class Graph final : public Recording {
   CUgraphExec graph_;
 };
 
-class CudaQueue final : public Queue {
+class CudaQueue final : public Queue, public TimelineSource {
  public:
   explicit CudaQueue(const Device& device) : device_(device) {
     const Device::Scope scope(device_);
@@ -78,6 +80,10 @@ class CudaQueue final : public Queue {
     float milliseconds = 0;
     check(api_.cuEventElapsedTime(&milliseconds, start_, stop_), "timing");
     return milliseconds * 1e-3;
+  }
+
+  std::unique_ptr<Timeline> make_timeline() override {
+    return make_event_timeline(device_, stream_);
   }
 
   // A first capture only learns the order of the weights.

@@ -1,0 +1,50 @@
+#include "cli/control_flags.hpp"
+
+#include "base/targets.hpp"
+#include "engine/streaming.hpp"
+#include "toolkit/tune/routes.hpp"
+
+namespace tinforge {
+
+void add_control_flags(Command command, SessionOptions& session) {
+  BuildControls& controls = session.controls;
+  command.list("--knobs", "KNOB=VALUE", "In place of the defaults or the tuned ones; see tune",
+               [&](const Words& words) {
+                 for (const std::string& word : words) {
+                   for (const auto& [knob, value] : parse_route(word)) {
+                     session.engine.knobs[knob] = value;
+                   }
+                 }
+               });
+  command.option("--save-tactics", "FILE", "Save each layer's tactic, in Polygraphy's JSON",
+                 controls.save_tactics);
+  command.option("--load-tactics", "FILE", "Build with those tactics, and time nothing",
+                 controls.load_tactics);
+  command.option("--save-timing-cache", "FILE", "Add the build's choices and kernels to a file",
+                 controls.save_timing_cache);
+  command.option("--load-timing-cache", "FILE", "Time and compile nothing that the file holds",
+                 controls.load_timing_cache);
+  command.list("--refit-from", "FILE", "Take the weights from an ONNX model or safetensors files",
+               [&](const Words& paths) {
+                 Words& weights = session.engine.weights;
+                 weights.insert(weights.end(), paths.begin(), paths.end());
+               });
+  command.option(
+      "--weight-streaming-budget", "BUDGET",
+      "The weights that stay on the device, such as 25% or 512MiB [all]",
+      [&](const std::string& text) { controls.weight_budget = parse_weight_budget(text); });
+}
+
+void check_saved_choices(const SessionOptions& session) {
+  Words sources = session.input_files;
+  sources.push_back(session.path);
+  sources.insert(sources.end(), session.engine.weights.begin(), session.engine.weights.end());
+  for (const std::string& path :
+       {session.controls.save_tactics, session.controls.save_timing_cache}) {
+    if (path.empty()) continue;
+    refuse_overwriting(path, sources);
+    require_writable(path);
+  }
+}
+
+}  // namespace tinforge
