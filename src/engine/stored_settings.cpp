@@ -23,9 +23,10 @@ Enum parse_name(const std::string& name, std::span<const std::string_view> names
   return static_cast<Enum>(found - names.begin());
 }
 
-float positive_float(const Json& number) {
+float float_above(const Json& number, double bound) {
   const double value = number.get<double>();
-  if (!(value > 0 && value <= std::numeric_limits<float>::max())) {
+  if (!(std::abs(value) <= std::numeric_limits<float>::max()) ||
+      static_cast<float>(value) <= bound) {
     fail<FileError>("one of its calibration ranges is damaged");
   }
   return static_cast<float>(value);
@@ -44,7 +45,8 @@ std::string_view name_of(Quantization quantization) {
 Json describe_findings(const Findings& findings) {
   Json description{{"ranges", Json::object()}, {"widenings", Json::object()}};
   for (const auto& [name, range] : findings.ranges) {
-    description["ranges"][name] = {{"high", range.high}, {"divisors", range.divisors}};
+    description["ranges"][name] = {
+        {"high", range.high}, {"divisors", range.divisors}, {"means", range.means}};
   }
   for (const auto& [name, widening] : findings.widenings) {
     description["widenings"][name] = kWideningNames.at(static_cast<std::size_t>(widening));
@@ -57,10 +59,11 @@ Findings parse_findings(const Json& description) {
   Findings findings;
   for (const auto& [name, stored] : description.at("ranges").items()) {
     ActivationRange& range = findings.ranges[name];
-    range = {positive_float(stored.at("high"))};
+    range = {float_above(stored.at("high"), 0)};
     for (const Json& divisor : stored.at("divisors")) {
-      range.divisors.push_back(positive_float(divisor));
+      range.divisors.push_back(float_above(divisor, 0));
     }
+    for (const Json& mean : stored.at("means")) range.means.push_back(float_above(mean, -HUGE_VAL));
   }
   for (const auto& [name, widening] : description.at("widenings").items()) {
     findings.widenings[name] = parse_name<Widening>(widening, kWideningNames);

@@ -1,5 +1,7 @@
 #include "formats/calibration_cache.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
 #include <cmath>
@@ -13,13 +15,37 @@ namespace tinforge {
 namespace {
 
 constexpr std::string_view kHeader = "TRT-";
-constexpr std::string_view kChannelMark = "#channel";
+
+struct ChannelList {
+  std::string_view mark;
+  std::vector<float> CalibrationTable::Entry::* values;
+  float bound;  ///< Each value is above it.
+};
+constexpr std::array<ChannelList, 2> kChannelLists{
+    {{"#divisor", &CalibrationTable::Entry::divisors, 0},
+     {"#mean", &CalibrationTable::Entry::means, -HUGE_VALF}}};
 
 std::optional<std::uint32_t> parse_number(std::string_view text, int base) {
   std::uint32_t value = 0;
   const char* end = text.data() + text.size();
   const auto result = std::from_chars(text.data(), end, value, base);
   return result.ec == std::errc() && result.ptr == end ? std::optional(value) : std::nullopt;
+}
+
+bool parse_channel(const std::string& name, float value, CalibrationTable& table) {
+  for (const ChannelList& list : kChannelLists) {
+    const std::size_t mark = name.rfind(list.mark);
+    const auto owner = table.entries.find(name.substr(0, mark));
+    if (mark == std::string::npos || owner == table.entries.end()) continue;
+    std::vector<float>& values = owner->second.*list.values;
+    if (parse_number(name.substr(mark + list.mark.size()), 10) != values.size()) {
+      fail<FileError>("'{}' is out of order", name);
+    }
+    if (!std::isfinite(value) || value <= list.bound) fail<FileError>("'{}' is {}", name, value);
+    values.push_back(value);
+    return true;
+  }
+  return false;
 }
 
 void parse_entry(std::string_view line, CalibrationTable& table) {
@@ -30,18 +56,7 @@ void parse_entry(std::string_view line, CalibrationTable& table) {
   }
   const std::string name(trimmed(line.substr(0, colon)));
   const auto value = std::bit_cast<float>(*bits);
-  const std::size_t mark = name.rfind(kChannelMark);
-  const auto owner = table.entries.find(name.substr(0, mark));
-  const auto channel = mark == std::string::npos || owner == table.entries.end()
-                           ? std::nullopt
-                           : parse_number(name.substr(mark + kChannelMark.size()), 10);
-  if (channel) {
-    if (*channel != owner->second.divisors.size() || !std::isnormal(value) || value < 0) {
-      fail<FileError>("'{}' is out of order, or not a positive number", name);
-    }
-    owner->second.divisors.push_back(value);
-    return;
-  }
+  if (parse_channel(name, value, table)) return;
   // TensorRT gives the tensors of a mask an infinite scale.
   if (!(value >= 0)) fail<FileError>("the scale of '{}' is {}", name, value);
   const auto [entry, is_new] = table.entries.try_emplace(name, CalibrationTable::Entry{value});
@@ -80,17 +95,22 @@ std::string serialize_calibration_cache(const CalibrationTable& table) {
   std::string text = fmt::format("{}100000-{}\n", kHeader, table.algorithm);
   for (const auto& [name, entry] : table.entries) {
     text += fmt::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(entry.scale));
-    for (std::size_t channel = 0; channel < entry.divisors.size(); ++channel) {
-      text += fmt::format("{}{}{}: {:08x}\n", name, kChannelMark, channel,
-                          std::bit_cast<std::uint32_t>(entry.divisors[channel]));
+    for (const ChannelList& list : kChannelLists) {
+      for (std::size_t channel = 0; const float value : entry.*list.values) {
+        text += fmt::format("{}{}{}: {:08x}\n", name, list.mark, channel++,
+                            std::bit_cast<std::uint32_t>(value));
+      }
     }
   }
   return text;
 }
 
 std::string calibration_name(std::string_view tensor) {
+  const auto has_mark = [&](const ChannelList& list) {
+    return tensor.find(list.mark) != tensor.npos;
+  };
   const bool is_plain = tensor == trimmed(tensor) && tensor.find_first_of("\r\n") == tensor.npos &&
-                        tensor.find(kChannelMark) == tensor.npos;
+                        std::ranges::none_of(kChannelLists, has_mark);
   return is_plain ? std::string(tensor) : fmt::format("{:?}", tensor);
 }
 

@@ -13,9 +13,10 @@ inline constexpr std::size_t kLongestCalibrationCache = std::size_t{1} << 30;
 struct CalibrationTable {
   struct Entry {
     float scale = 0;
-    /// Tinforge's own, on lines "NAME#CHANNEL" that TensorRT passes over: what each channel's range
-    /// is in proportion to the tensor's.
+    /// Tinforge's own, one for each channel, on lines "NAME#divisor0" and "NAME#mean0" that
+    /// TensorRT passes over. A channel's range is the tensor's times its divisor.
     std::vector<float> divisors;
+    std::vector<float> means;
   };
   std::string algorithm;
   std::map<std::string, Entry> entries;

@@ -7,53 +7,38 @@
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "engine/accuracy/histogram.hpp"
+#include "engine/accuracy/smoothing.hpp"
 #include "engine/context_core.hpp"
 #include "passes/pipeline.hpp"
-#include "passes/precision/quantize.hpp"
 
 namespace tinforge {
 namespace {
 
-// A channel that the samples hardly used still gets this share of the most useful one's range.
-constexpr float kLeastChannelShare = 0.02F;
-constexpr float kLeastWeightShare = 1e-6F;
-
 struct Activation {
   /// The probe's outputs that hold it. Products that cannot be told apart have several.
   std::set<std::string> ports;
-  std::vector<float> weights;  ///< The largest that each channel meets.
-  std::vector<float> peaks;    ///< Each channel's largest magnitude.
+  std::vector<WeightSummary> products;
+  /// It has one channel for all, and no products, if they have unlike numbers of channels.
+  ChannelStatistics channels;
   std::vector<float> factors;  ///< One over each channel's divisor.
   float largest = 0;           ///< Of the values times those.
   std::optional<Histogram> histogram;
-};
 
-void raise_to(std::vector<float>& largest, std::span<const float> values) {
-  for (std::size_t row = 0; row < values.size(); row += largest.size()) {
-    for (std::size_t i = 0; i < largest.size(); ++i) {
-      // A NaN counts as infinite.
-      const float size = std::abs(values[row + i]);
-      largest[i] = size <= largest[i] ? largest[i] : size > 0 ? size : HUGE_VALF;
+  void add_product(WeightSummary weights) {
+    if (ports.empty()) channels = ChannelStatistics(weights.squares.size());
+    products.push_back(std::move(weights));
+    if (channels.peaks.size() == products.back().squares.size()) return;
+    channels = ChannelStatistics(1);
+    products.clear();
+  }
+
+  void smooth() {
+    for (const float divisor : choose_divisors(channels, products)) {
+      largest = std::max(largest, channels.peaks[factors.size()] / divisor);
+      factors.push_back(1 / divisor);
     }
   }
-}
-
-// As SmoothQuant does: a channel's activations and its weights get equal shares of their product,
-// so neither an outlier nor a tensor joined from unlike parts sets the scale of the others.
-void smooth(Activation& activation) {
-  std::vector<float>& weights = activation.weights;
-  const float least_weight = std::max(std::ranges::max(weights) * kLeastWeightShare, 1e-30F);
-  std::vector<float> shares;
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    weights[i] = std::max(weights[i], least_weight);
-    shares.push_back(std::sqrt(activation.peaks[i]) * std::sqrt(weights[i]));
-  }
-  activation.largest = std::ranges::max(shares);
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    const float share = std::max(shares[i], activation.largest * kLeastChannelShare);
-    activation.factors.push_back(weights[i] / share);
-  }
-}
+};
 
 class Calibrator {
  public:
@@ -66,9 +51,9 @@ class Calibrator {
 
   CalibrationTable run(CalibrationMethod method, double percentile) {
     each_value("calibrating", [](Activation& activation, std::span<const float> values) {
-      raise_to(activation.peaks, values);
+      activation.channels.add(values);
     });
-    for (auto& [name, activation] : activations_) smooth(activation);
+    in_parallel([](Activation& activation) { activation.smooth(); });
     std::erase_if(activations_, [](const auto& entry) {
       const auto is_usable = [](float x) { return std::isnormal(x); };
       return !is_usable(entry.second.largest) ||
@@ -102,12 +87,9 @@ class Calibrator {
       const std::optional<std::string> source = names_.first_node(node->sources);
       if (!source) continue;
       const std::string name = names_.operand_of(*source);
-      const std::vector<float> weights = largest_weights(*node);
       Activation& activation = activations_[name];
-      if (activation.weights.empty())
-        activation.weights = activation.peaks = std::vector<float>(weights.size());
-      if (activation.weights.size() != weights.size()) activation.weights = activation.peaks = {0};
-      raise_to(activation.weights, weights);
+      // A model that is compiled for each input's value is exposed again at every new one.
+      if (activation.channels.rows == 0) activation.add_product(summarize_weights(*node));
       const auto [port, is_new] = ports.try_emplace(
           {name, &node->inputs[0].node()}, fmt::format("\n{} {}", graph.outputs.size(), name));
       if (is_new) graph.outputs.push_back({port->second, node->inputs[0]});
@@ -125,24 +107,31 @@ class Calibrator {
       } catch (const InputError& error) {
         fail<InputError>("the calibration data, sample {}: {}", index + 1, error.what());
       }
-      std::vector<Activation*> all;
-      for (auto& [name, activation] : activations_) all.push_back(&activation);
-      parallel_jobs(std::ssize(all), [&](std::int64_t i) {
-        for (const std::string& port : all[i]->ports) {
+      in_parallel([&](Activation& activation) {
+        for (const std::string& port : activation.ports) {
           if (!outputs.contains(port)) continue;
           const Tensor floats = converted(outputs.at(port), DataType::float32);
-          visit(*all[i], floats.values<float>());
+          visit(activation, floats.values<float>());
         }
       });
     }
   }
 
+  void in_parallel(const std::function<void(Activation&)>& job) {
+    std::vector<Activation*> all;
+    for (auto& [name, activation] : activations_) all.push_back(&activation);
+    parallel_jobs(std::ssize(all), [&](std::int64_t i) { job(*all[i]); });
+  }
+
   // The scale alone, as TensorRT reads it, suits the tensor as it is.
   static CalibrationTable::Entry entry_for(const Activation& activation, float clip) {
-    const float range = std::ranges::max(activation.peaks) * (clip / activation.largest);
+    const float range = std::ranges::max(activation.channels.peaks) * (clip / activation.largest);
     CalibrationTable::Entry entry{range / 127};
     if (activation.factors.size() == 1) return entry;
     for (const float factor : activation.factors) entry.divisors.push_back(clip / factor / range);
+    for (const double sum : activation.channels.sums) {
+      entry.means.push_back(static_cast<float>(sum / activation.channels.rows));
+    }
     return entry;
   }
 

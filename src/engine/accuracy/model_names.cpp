@@ -74,7 +74,7 @@ ActivationRanges ModelNames::ranges_from(const CalibrationTable& table,
     known.insert(found->first);
     const float high = found->second.scale * kCodesPerScale;
     if (std::isnormal(found->second.scale) && std::isfinite(high)) {
-      ranges[node] = {high, found->second.divisors};
+      ranges[node] = {high, found->second.divisors, found->second.means};
     }
   }
   // TensorRT adds tensors of its own, so only most names need to be the model's.

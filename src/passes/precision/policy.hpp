@@ -16,6 +16,8 @@ struct ActivationRange {
   /// One for each channel, or none. The activation is divided by them before it is quantised, and
   /// the weights are multiplied by them. The range is that of the quotient.
   std::vector<float> divisors;
+  /// One for each channel, or none. The bias makes up for what rounding the weights does to them.
+  std::vector<float> means;
 
   bool operator==(const ActivationRange&) const = default;
 };

@@ -71,10 +71,10 @@ class Quantizer {
       if (source == node->sources.end() || policy.widening_of(node->sources) != Widening::none)
         continue;
       const ActivationRange& range = policy.ranges.at(*source);
-      if (!range.divisors.empty() && node->inputs[0].dim(-1) != std::ssize(range.divisors)) {
+      for (const std::int64_t count : {std::ssize(range.divisors), std::ssize(range.means)}) {
+        if (count == 0 || node->inputs[0].dim(-1) == count) continue;
         fail<InputError>("{} has {} input channels, but its calibration is for {}",
-                         describe_sources(node->sources), node->inputs[0].dim(-1),
-                         range.divisors.size());
+                         describe_sources(node->sources), node->inputs[0].dim(-1), count);
       }
       ranges_[node] = &range;
       if (is_any<op::Conv>(node->op)) convolved_[&node->inputs[0].node()] = &range;
@@ -118,35 +118,55 @@ class Quantizer {
     return std::nullopt;
   }
 
-  std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) const {
-    const Tensor stored = weights_of(node);
+  struct RoundedWeights {
+    Tensor codes;
+    /// For each channel of the result: what 1 stands for, and what the rounding takes from the
+    /// mean.
+    std::vector<float> scales;
+    std::vector<float> losses;
+  };
+
+  RoundedWeights round_weights(const Tensor& stored, const WeightLayout& layout,
+                               const std::vector<float>& steps,
+                               const std::vector<float>& means) const {
     const auto weights = stored.values<float>();
-    const Codes left = encode(r, node.inputs[0], range);
-    const WeightLayout layout(node);
-    std::vector<float> steps = left.steps;
-    steps.resize(layout.inputs, left.steps[0]);
-    const float largest_step = std::ranges::max(steps);
-    if (!std::ranges::all_of(weights, [&](float x) { return std::isfinite(x * largest_step); }))
-      return std::nullopt;
-    std::vector<float> scales(layout.outputs, std::numeric_limits<float>::min());
+    RoundedWeights rounded{uninitialised_tensor(is_float8_ ? float32 : int8, stored.shape()),
+                           std::vector<float>(layout.outputs, std::numeric_limits<float>::min()),
+                           std::vector<float>(layout.outputs)};
+    std::vector<float>& scales = rounded.scales;
     const float top = is_float8_ ? kLargestFloat8 : kLargestInt8;
     layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
       scales[output] = std::max(scales[output], std::abs(weights[position]) * steps[input] / top);
     });
-    Tensor codes = uninitialised_tensor(is_float8_ ? float32 : int8, stored.shape());
-    void* target = codes.data();
+    void* target = rounded.codes.data();
     layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
       const float scaled = weights[position] * steps[input] / scales[output];
+      const float code = is_float8_ ? rounded_to_float8(scaled) : std::rint(scaled);
       if (is_float8_) {
-        static_cast<float*>(target)[position] = rounded_to_float8(scaled);
+        static_cast<float*>(target)[position] = code;
       } else {
-        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(std::rint(scaled));
+        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(code);
       }
+      if (!means.empty())
+        rounded.losses[output] += (scaled - code) * scales[output] * (means[input] / steps[input]);
     });
-    const Value sums = r.emit(node.op, {left.values, r.constant(codes)});
-    Value result = r.mul(r.cast(sums, float32), vector_of(r, scales));
-    if (node.inputs.size() > 2) result = r.add(result, r.mapped(node.inputs[2]));
-    return r.cast(result, node.outputs[0].dtype);
+    return rounded;
+  }
+
+  std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) const {
+    const Tensor stored = weights_of(node);
+    const WeightLayout layout(node);
+    Codes left = encode(r, node.inputs[0], range);
+    left.steps.resize(layout.inputs, float{left.steps[0]});
+    const auto is_usable = [most = std::ranges::max(left.steps)](float x) {
+      return std::isfinite(x * most);
+    };
+    if (!std::ranges::all_of(stored.values<float>(), is_usable)) return std::nullopt;
+    const RoundedWeights weights = round_weights(stored, layout, left.steps, range.means);
+    Value bias = vector_of(r, weights.losses);
+    if (node.inputs.size() > 2) bias = r.add(bias, r.mapped(node.inputs[2]));
+    const Value sums = r.cast(r.emit(node.op, {left.values, r.constant(weights.codes)}), float32);
+    return r.cast(r.add(r.mul(sums, vector_of(r, weights.scales)), bias), node.outputs[0].dtype);
   }
 
   bool is_float8_;
@@ -193,16 +213,19 @@ std::vector<const Node*> quantizable_nodes(const Graph& graph) {
   return nodes;
 }
 
-std::vector<float> largest_weights(const Node& node) {
+WeightSummary summarize_weights(const Node& node) {
   const WeightLayout layout(node);
   const Tensor stored = weights_of(node);
   const auto weights = stored.values<float>();
-  std::vector<float> largest(layout.inputs);
-  layout.each([&](std::int64_t position, std::int64_t input, std::int64_t /*output*/) {
-    const float size = std::isnan(weights[position]) ? HUGE_VALF : std::abs(weights[position]);
-    largest[input] = std::max(largest[input], size);
+  WeightSummary summary{layout.size / layout.inputs / layout.outputs,
+                        std::vector<float>(layout.outputs * layout.inputs),
+                        std::vector<double>(layout.inputs)};
+  layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
+    float& largest = summary.largest[output * layout.inputs + input];
+    largest = std::max(largest, std::abs(weights[position]));
+    summary.squares[input] += double{weights[position]} * weights[position];
   });
-  return largest;
+  return summary;
 }
 
 Graph quantize(const Graph& graph, const Capabilities& capabilities,

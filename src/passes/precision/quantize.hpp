@@ -10,8 +10,14 @@ namespace tinforge {
 
 /// The products and convolutions with float weights that are worth multiplying in 8 bits.
 std::vector<const Node*> quantizable_nodes(const Graph& graph);
-/// For each channel of such a node's operand, the largest weight that it meets.
-std::vector<float> largest_weights(const Node& node);
+
+/// As much of such a node's weights as decides how they round.
+struct WeightSummary {
+  std::int64_t taps;            ///< A convolution's; 1 for a product.
+  std::vector<float> largest;   ///< [result's channels, operand's channels], over the taps.
+  std::vector<double> squares;  ///< Their sum for each of the operand's channels.
+};
+WeightSummary summarize_weights(const Node& node);
 
 /// Quantises those of them that the policy has a range for and does not widen. float8 is only
 /// rounded, and multiplied in floats.
