@@ -199,7 +199,10 @@ void print_engine(const Options& options, const EngineCore& engine) {
   const EngineInfo facts = engine.info();
   info("=== Device Information ===\nSelected Device: {} ({})", facts.device_description,
        facts.device);
-  if (options.has("dumpOptimizationProfile")) print_profiles(engine.settings().profiles);
+  if (options.has("dumpOptimizationProfile")) {
+    info("Optimization profiles: {}", engine.profile_count());
+    print_profiles(engine.settings().profiles);
+  }
   if (options.has("dumpRefit")) {
     for (const NamedWeight& weight : weights_of(engine.source())) {
       info("Refittable weight: {} {}{}", weight.name, weight.type, to_string(weight.shape));

@@ -1,28 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "tinforge/trtexec.hpp"
-#include "toolkit/tune/routes.hpp"
 
 namespace tinforge::test {
 namespace {
-
-TEST(Routes, AreMadeOneAtATimeHoweverManyThereAre) {
-  std::vector<Knob> knobs;
-  std::string expression;
-  for (char name = 'a'; name < 'a' + 20; ++name) {
-    knobs.push_back({{name}, "0", {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}});
-    expression += std::string{'-', name} + "=[0|1|2|3|4|5|6|7|8|9] ";
-  }
-  const RouteSpace space(expression, knobs);
-  EXPECT_EQ(space.count_combinations(), 1e20);
-  int count = 0;
-  Route last;
-  EXPECT_FALSE(space.each_combination([&](const Route& route) {
-    last = route;
-    return count++ < 1234;
-  }));
-  EXPECT_THAT(to_string(last), testing::EndsWith("-p=0 -q=1 -r=2 -s=3 -t=4"));
-}
 
 TEST(Trtexec, IsAFunctionWhoseHookChangesTheBuild) {
   testing::internal::CaptureStdout();

@@ -83,6 +83,16 @@ def test_dry_runs_list_routes_in_trtexecs_order():
     assert not Path("best_config.json").exists()
 
 
+def test_a_dry_run_of_very_many_routes_prints_as_it_goes():
+    expression = " ".join(["-libraries=[auto|avoid|prefer]"] * 42)
+    assert 3**42 > 10**20
+    flags = ["--onnx=absent", "--dryRun", "--tuningSearch=full", f"--tuneBuildRoutes={expression}"]
+    with subprocess.Popen([TINFORGE, "trtexec", *flags], stdout=subprocess.PIPE, text=True) as run:
+        sixth = next(line for line in run.stdout if "[5]:" in line)
+        run.kill()
+    assert sixth.endswith("-libraries=auto -libraries=avoid -libraries=prefer\n")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_route_file_reads_the_same_however_it_was_saved(encoding):
     text = "\r\n\r\n" + THREE.replace(" ", " \r\n\t\r\n") + "\r\n"
@@ -101,7 +111,6 @@ def test_a_route_file_reads_the_same_however_it_was_saved(encoding):
         ("-winograd=[on|off]x", "outside the brackets"),
         ("-winograd=[on|off", "no ']'"),
         ("-max_tactics=[1|2]", "unbounded"),
-        ("-winograd=on -winograd=off", "given before"),
     ],
 )
 def test_a_wrong_expression_names_its_fault(expression, message):

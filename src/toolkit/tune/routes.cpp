@@ -43,11 +43,11 @@ std::vector<std::string> parse_list(const Knob& knob, std::string_view text) {
   return values;
 }
 
-RouteSpace::Term parse_term(std::string_view text, std::span<const Knob> knobs) {
+RouteSpace::Term parse_term(std::string_view text) {
   if (text.starts_with('-')) text.remove_prefix(1);
   const std::size_t equals = text.find('=');
   if (equals == std::string_view::npos) fail<InputError>("it is not -knob=value or -knob=[a|b]");
-  const Knob& knob = knob_named(text.substr(0, equals), knobs);
+  const Knob& knob = knob_named(text.substr(0, equals));
   const std::string value(text.substr(equals + 1));
   if (value.find_first_of("[]") != std::string::npos) {
     return {knob.name, parse_list(knob, value), knob.default_value, true};
@@ -66,7 +66,11 @@ std::string to_string(const Route& route) {
   return text;
 }
 
-Knobs knobs_of(const Route& route) { return {route.begin(), route.end()}; }
+Knobs knobs_of(const Route& route) {
+  Knobs knobs;
+  for (const auto& [knob, value] : route) knobs[knob] = value;
+  return knobs;
+}
 
 Route parse_route(std::string_view text) {
   if (trimmed(text).empty()) return {};
@@ -91,15 +95,11 @@ std::string read_route_file(const std::string& path) {
   return fmt::to_string(fmt::join(lines, " "));
 }
 
-RouteSpace::RouteSpace(std::string_view expression, std::span<const Knob> knobs) {
+RouteSpace::RouteSpace(std::string_view expression) {
   for (std::string_view rest = trimmed(expression); !rest.empty();) {
     const std::string_view text = take_term(rest);
     try {
-      Term term = parse_term(text, knobs);
-      if (std::ranges::count(terms_, term.knob, &Term::knob) > 0) {
-        fail<InputError>("its knob has been given before");
-      }
-      terms_.push_back(std::move(term));
+      terms_.push_back(parse_term(text));
     } catch (const InputError& error) {
       fail<InputError>("in the route's term '{:.100}': {:.300}", text, error.what());
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +17,7 @@ using Route = std::vector<std::pair<std::string, std::string>>;
 
 /// "-a=x -b=y".
 std::string to_string(const Route& route);
+/// Where a knob comes twice, its last value counts.
 Knobs knobs_of(const Route& route);
 /// Throws InputError, also for a list of values.
 Route parse_route(std::string_view text);
@@ -39,7 +39,7 @@ class RouteSpace {
   using Visitor = std::function<bool(const Route& route)>;
 
   /// Throws InputError.
-  explicit RouteSpace(std::string_view expression, std::span<const Knob> knobs = all_knobs());
+  explicit RouteSpace(std::string_view expression);
 
   const std::vector<Term>& terms() const { return terms_; }
   Route baseline() const;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/stopwatch.hpp"
 
 namespace tinforge {
@@ -17,13 +18,21 @@ constexpr double kLeastGain = 0.02;
 constexpr std::size_t kMostFinalists = 3;
 constexpr double kFinalistMargin = 1.1;
 
+RouteSpace space_of(const SweepOptions& options) {
+  RouteSpace space(options.expression);
+  if (knobs_of(space.baseline()).size() < space.terms().size()) {
+    log(LogLevel::warning, "a knob has more than one term, and only its last one counts");
+  }
+  return space;
+}
+
 // Which trials follow the first phase depends on the journal alone, so a sweep that is continued
 // takes the way that it would have taken.
 class Sweep {
  public:
   Sweep(const TuneSubject& subject, const SweepOptions& options)
       : options_(options),
-        space_(options.expression),
+        space_(space_of(options)),
         journal_(options.journal),
         owns_timings_(subject.controls.save_timing_cache.empty()),
         timings_(owns_timings_ ? options.journal + ".timings" : subject.controls.save_timing_cache),
@@ -210,7 +219,7 @@ Search parse_search(std::string_view name) {
 }
 
 void list_routes(const SweepOptions& options, const RouteSpace::Visitor& visit) {
-  const RouteSpace space(options.expression);
+  const RouteSpace space = space_of(options);
   if (options.search == Search::mixed) {
     fail<InputError>("a mixed search has no dry run: its second phase depends on the timings");
   }
