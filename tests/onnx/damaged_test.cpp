@@ -1,10 +1,7 @@
 #include <gtest/gtest.h>
 
-#include <cstdint>
-
+#include "fuzz/targets.hpp"
 #include "onnx/text_model.hpp"
-
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
 
 namespace tinforge::test {
 namespace {
@@ -18,9 +15,9 @@ TEST(DamagedModels, GiveAGraphOrAnError) {
                    else_branch = e () => (r) { r = Transpose<perm = [2, 0, 1]>(a) }> })");
   for (std::size_t place = 0; place < whole.size(); ++place) {
     for (const int value : {0x00, 0x03, 0x7f, 0xff}) {
-      std::vector<std::uint8_t> bytes(whole.begin(), whole.end());
-      bytes[place] = value;
-      EXPECT_NO_THROW(LLVMFuzzerTestOneInput(bytes.data(), bytes.size())) << place;
+      std::string bytes = whole;
+      bytes[place] = static_cast<char>(value);
+      EXPECT_NO_THROW(feed("onnx", bytes)) << place;
     }
   }
 }
