@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -23,6 +24,7 @@ from harness import (
     dense_model,
     failure,
     outputs,
+    random_floats,
     report,
     save_model,
     tinforge,
@@ -341,3 +343,30 @@ def test_files_of_every_release_still_open(release):
     assert {entry["release"] for entry in report("cache", "list")["entries"]} == {release.name}
     dense_model()
     assert tinforge("build", "model.onnx").stderr == ""
+
+
+def test_an_entry_that_needs_more_than_the_workspace_limit_is_built_again():
+    weight = random_floats(32, 32, 3, 3)
+    text = "g (float[1,32,64,64] x) => (float[1,32,62,62] y) { y = Conv(x, w) }"
+    save_model(text, weights={"w": weight})
+    # Untimed, this is Winograd's method, which needs more scratch memory than the direct one.
+    flags = ["--device", "cpu", "--threads", 1, "--optimization-level", 0]
+    assert status(*flags) == "miss"
+    assert status(*flags, "--workspace-limit", "1GiB") == "hit"
+    limited = build(*flags, "--workspace-limit", "64KiB")
+    assert (limited["cache"], "workspace limit" in limited["cache_reason"]) == ("miss", True)
+    assert status(*flags, "--workspace-limit", "64KiB") == "hit"
+    assert [entry["workspace_limit"] for entry in report("cache", "list")["entries"]] == [65536]
+    assert "the limit is 16" in failure("build", "model.onnx", *flags, "--workspace-limit", "16B")
+
+
+def test_another_build_of_the_library_misses():
+    library = TINFORGE.parent.parent / "lib/libtinforge.so"
+    content = bytearray(library.read_bytes())
+    content[re.search(rb"\x04\0\0\0.\0\0\0\x03\0\0\0GNU\0", content, re.DOTALL).end()] ^= 1
+    Path("libtinforge.so").write_bytes(content)
+    add_model(1)
+    flags = ["--device", "cpu"]
+    assert (status(*flags), status(*flags)) == ("miss", "hit")
+    found = build(*flags, env={"LD_PRELOAD": str(Path("libtinforge.so").resolve())})
+    assert (found["cache"], "tinforge" in found["cache_reason"]) == ("miss", True)
