@@ -1,7 +1,9 @@
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include <ctime>
 
+#include "base/parallel.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
 #include "formats/json.hpp"
@@ -50,13 +52,16 @@ int list(const CacheFlags& flags) {
   const Store store = flags.store();
   CacheListing listing = list_cache(store);
   if (flags.prints_json) {
-    Json all = {{"directory", store.directory()},
-                {"entries", Json::array()},
-                {"other_files", listing.others.size()},
-                {"other_size_bytes", total_bytes(listing.others)},
-                {"total_size_bytes", listing.bytes}};
-    for (const ListedEntry& entry : listing.entries) all["entries"].push_back(to_json(entry));
-    fmt::println("{}", to_text(all));
+    // Each entry becomes text by itself: one object of them all takes far longer to make.
+    std::string head = to_text({{"directory", store.directory()},
+                                {"other_files", listing.others.size()},
+                                {"other_size_bytes", total_bytes(listing.others)},
+                                {"total_size_bytes", listing.bytes}});
+    head.back() = ',';
+    std::vector<std::string> entries(listing.entries.size());
+    parallel_jobs(std::ssize(entries),
+                  [&](std::int64_t i) { entries[i] = to_text(to_json(listing.entries[i])); });
+    fmt::println(R"({}"entries":[{}]}})", head, fmt::join(entries, ","));
     return 0;
   }
   Table rows{{"key", "size", "last used", "device", "precision", "model", "shapes"}};
