@@ -1,12 +1,13 @@
-"""Writes first inputs for the fuzzer's targets into FOLDER/onnx, FOLDER/engine and FOLDER/tensors."""
+"""Writes first inputs for each of the fuzzer's targets into FOLDER/TARGET."""
 
 import json
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import safetensors.numpy
+
+import onnx
 
 ONNX_CASES = Path(onnx.__file__).parent / "backend/test/data"
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
