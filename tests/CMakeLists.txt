@@ -10,6 +10,11 @@ target_link_libraries(tinforge_tests PRIVATE tinforge_cuda)
 add_test(NAME unit COMMAND tinforge_tests)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
+  # Clang has no omp.h of its own here, and reads GCC's.
+  file(GLOB gcc_headers $ENV{CONDA_PREFIX}/lib/gcc/*/*/include)
+  set_source_files_properties(../src/base/parallel.cpp ../src/backends/cpu/team.cpp
+    TARGET_DIRECTORY tinforge
+    PROPERTIES COMPILE_OPTIONS "-idirafter${gcc_headers};-D__malloc__(x)=__malloc__")
   add_executable(tinforge_fuzzer fuzz/libfuzzer.cpp fuzz/targets.cpp)
   target_include_directories(tinforge_fuzzer PRIVATE .)
   target_link_libraries(tinforge_fuzzer PRIVATE tinforge_internal)
