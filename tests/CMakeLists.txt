@@ -20,3 +20,8 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   target_link_libraries(tinforge_fuzzer PRIVATE tinforge_internal)
   target_link_options(tinforge_fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
+
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  add_executable(tinforge_thread_tests engine/threads_test.cpp)
+  target_link_libraries(tinforge_thread_tests PRIVATE tinforge_internal GTest::gtest_main)
+endif()

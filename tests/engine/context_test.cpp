@@ -1,8 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <atomic>
-#include <thread>
-
 #include "base/convert.hpp"
 #include "tinforge/tinforge.hpp"
 
@@ -90,29 +87,6 @@ TEST(Context, KeepsToTheProfileThatItWasMadeFor) {
   EXPECT_THAT([&] { engine.create_context(0).run(three); },
               ThrowsMessage<InputError>(HasSubstr("size 3 on axis 0")));
   EXPECT_THROW(engine.create_context(2), InputError);
-}
-
-TEST(Engine, ServesManyThreadsWhileItCompilesAVariant) {
-  const auto define = [](GraphBuilder& g) {
-    const GraphValue a = g.input("a", DataType::float32, {"n"});
-    g.output("y", a + g.input("b", DataType::float32, {"m"}));
-  };
-  const Engine engine = open_engine(define, {.threads = 1, .cache = {.mode = CacheMode::off}});
-  std::atomic<int> right = 0;
-  const auto work = [&](int thread) {
-    Context context = engine.create_context();
-    for (int size = 1; size <= 50; ++size) {
-      const Tensor a = float_tensor(DataType::float32, {size}, std::vector<double>(size, thread));
-      const Tensor b = size % 2 == 0 ? a : float_tensor(DataType::float32, {1}, {1.0 * thread});
-      const Tensor y = context.run({{"a", a}, {"b", b}}).at("y");
-      right += to_vector<double>(y) == std::vector<double>(size, 2 * thread) ? 1 : 0;
-    }
-  };
-  {
-    std::vector<std::jthread> threads;
-    for (int thread = 0; thread < 4; ++thread) threads.emplace_back(work, thread);
-  }
-  EXPECT_EQ(right, 200);
 }
 
 TEST(Engine, RefusesEveryChangedByteOfItsFile) {
