@@ -1,145 +1,241 @@
-#include "toolkit/run.hpp"
+#include "cli/run.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/chrono.h>
 
-#include "base/convert.hpp"
-#include "cli/model_flags.hpp"
+#include <algorithm>
+#include <filesystem>
+
+#include "base/atomic_file.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/onnx_flags.hpp"
+#include "cli/polygraphy.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
-#include "formats/json.hpp"
+#include "engine/save.hpp"
+#include "toolkit/locate/locate.hpp"
+#include "toolkit/report/page.hpp"
 
 namespace tinforge {
 namespace {
 
-constexpr std::int64_t kMostValuesShown = 16;
-constexpr double kDefaultTolerance = 1e-5;
+constexpr double kFloat32ErrorLimit = 1e-4;
 
-struct RunFlags : ModelFlags {
-  bool names_engine = false;
-  bool names_reference = false;
-  std::optional<double> atol;
-  std::optional<double> rtol;
-  std::string outputs_path;
-};
-
-std::string describe_values(const Tensor& tensor) {
-  const std::optional<Statistics> statistics = statistics_of(tensor);
-  if (!statistics) return "";
-  if (tensor.size() > kMostValuesShown) {
-    return fmt::format("min {:.6g}, max {:.6g}, mean {:.6g}", statistics->min, statistics->max,
-                       statistics->mean);
-  }
-  if (is_float(tensor.type()))
-    return fmt::format("{:.6g}", fmt::join(to_vector<double>(tensor), " "));
-  return tensor.type() == DataType::uint64
-             ? fmt::to_string(fmt::join(to_vector<std::uint64_t>(tensor), " "))
-             : fmt::to_string(fmt::join(to_vector<std::int64_t>(tensor), " "));
+Words paths_written(const RunFlags& flags) {
+  Words paths{flags.inputs_path, flags.outputs_path, flags.engine_path, flags.onnx_path, flags.report_path};
+  std::erase(paths, "");
+  return paths;
 }
 
-void print_report(const RunReport& report, const Ports& outputs) {
-  const bool has_several = report.results[0].iterations.size() > 1;
-  const auto label = [&](const std::string& output, std::size_t iteration) {
-    return has_several ? fmt::format("{} #{}", output, iteration) : output;
+void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
+  const RunnerOptions& runners = flags.runners;
+  const auto need = [](bool is_given, bool is_met, std::string_view what) {
+    if (!is_given || is_met) return;
+    if (!speaks_polygraphy()) fail<UsageError>("{}", what);
+    log(LogLevel::warning, "{}; leaving that out", what);
   };
-  Table rows;
-  for (const RunnerResults& runner : report.results) {
-    for (std::size_t i = 0; i < runner.iterations.size(); ++i) {
-      for (const OnnxSignature::Port& port : outputs) {
-        const Tensor& tensor = runner.iterations[i].outputs.at(port.name);
-        rows.push_back({runner.runner == "trt" ? "engine" : runner.runner, label(port.name, i),
-                        fmt::format("{}{}", tensor.type(), to_string(tensor.shape())),
-                        describe_values(tensor)});
-      }
-    }
-  }
-  print_table(rows);
-  rows.clear();
-  for (const auto& [iteration, output, verdict] : report.verdicts) {
-    rows.push_back(
-        {verdict.passed ? "PASSED" : "FAILED", label(output, iteration), verdict.detail});
-  }
-  print_table(rows);
+  const bool has_engine = runners.has(RunnerKind::engine);
+  const bool has_reference = runners.has(RunnerKind::reference);
+  const bool has_onnx_runtime = runners.has(RunnerKind::onnx_runtime);
+  need(flags.comparing.are_given(), runners.kinds.size() > 1 || !flags.result_files.empty(),
+       "--atol, --rtol and other rules need two runners to compare, such as --trt --reference");
+  need(!session.engine.device.empty() && session.engine.device != "reference", has_engine,
+       fmt::format("--device {} needs --trt", session.engine.device));
+  need(!flags.engine_path.empty() || !runners.network_scripts.empty(), has_engine, "--save-engine and --trt-network-postprocess-script need --trt");
+  need(flags.strips_engine, !flags.engine_path.empty(), "--strip-plan needs --save-engine");
+  need(!runners.engine_outputs.is_default() || runners.profile, has_engine || has_reference, "--trt-outputs and --optimization-profile need --trt");
+  need(!runners.model.outputs.is_default(), has_onnx_runtime || has_reference || !flags.onnx_path.empty(), "--onnx-outputs needs --onnxrt; the engine takes --trt-outputs");
+  need(!runners.providers.empty(), has_onnx_runtime, "--providers needs --onnxrt");
+  need(!flags.inputs_path.empty() || !flags.onnx_path.empty() || !flags.outputs_path.empty(), !runners.kinds.empty(), "saving needs a runner, such as --trt");
+  BuildSettings built = overridden({}, session.engine);
+  built.profiles.clear();
+  if (!has_engine && built != BuildSettings()) log(LogLevel::warning, "flags for building have no effect without --trt");
 }
 
-Json describe_output(const Tensor& tensor) {
-  Json description = {{"type", name_of(tensor.type())}, {"shape", tensor.shape()}};
-  if (const auto found = statistics_of(tensor)) {
-    description.update({{"min", found->min}, {"max", found->max}, {"mean", found->mean}});
+void settle_runners(RunFlags& flags) {
+  std::vector<RunnerKind>& kinds = flags.runners.kinds;
+  const bool has_model = !flags.session.path.empty();
+  if (!has_model && (!kinds.empty() || flags.result_files.empty())) {
+    fail<UsageError>("MODEL is required, unless --load-outputs gives all results");
   }
-  return description;
+  if (kinds.empty() && has_model && !speaks_polygraphy()) kinds = {RunnerKind::engine};
+  if (kinds.empty() && flags.result_files.empty()) {
+    log(LogLevel::warning, "no runner was chosen, such as --trt or --onnxrt, so nothing is run");
+  }
 }
 
-void print_json(const RunReport& report, const Engine& engine) {
-  Json runners = Json::array();
-  for (const RunnerResults& runner : report.results) {
-    Json iterations = Json::array();
-    for (const Iteration& iteration : runner.iterations) {
-      Json outputs = Json::object();
-      for (const auto& [name, tensor] : iteration.outputs) outputs[name] = describe_output(tensor);
-      iterations.push_back({{"outputs", outputs}, {"seconds", iteration.seconds}});
+void check_paths(const RunFlags& flags) {
+  std::set<std::filesystem::path> seen;
+  for (const std::string& path : paths_written(flags)) {
+    require_writable(path);
+    refuse_overwriting(path, flags.result_files);
+    if (!seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
+      fail<UsageError>("two flags would write '{}'", path);
     }
-    runners.push_back({{"name", runner.runner}, {"iterations", iterations}});
   }
-  Json comparisons = Json::array();
-  for (const auto& [iteration, output, verdict] : report.verdicts) {
-    comparisons.push_back({{"iteration", iteration},
-                           {"output", output},
-                           {"passed", verdict.passed},
-                           {"detail", verdict.detail},
-                           {"max_absolute_error", verdict.max_absolute_error},
-                           {"relative_l2_error", verdict.relative_l2_error}});
+}
+
+std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
+  for (const std::string& path : paths_written(flags)) refuse_overwriting(path, runners.source_paths());
+  if (!flags.onnx_path.empty()) {
+    save_model(runners.onnx_model(flags.runners.model.outputs), flags.onnx_path, flags.onnx_saving);
   }
-  fmt::println("{}", to_text({{"device", engine.info().device},
-                              {"cache", format_as(engine.cache_report().status)},
-                              {"runners", runners},
-                              {"comparisons", comparisons},
-                              {"passed", report.passed()}}));
+  if (!flags.inputs_path.empty()) save_inputs(flags.inputs_path, runners.inputs());
+  if (!flags.engine_path.empty() && flags.runners.has(RunnerKind::engine)) {
+    save_engine(*runners.engine(), flags.engine_path, flags.strips_engine);
+  }
+  std::vector<RunnerResults> all;
+  std::map<RunnerKind, int> uses;
+  const std::time_t now = std::time(nullptr);
+  for (const RunnerKind kind : flags.runners.kinds) {
+    RunnerResults& results = all.emplace_back(runners.run(kind));
+    if (!speaks_polygraphy()) continue;
+    results.runner += fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", uses[kind]++, *std::localtime(&now));
+    log_results(results, {runners.inputs()[0]});
+  }
+  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, all);
+  return all;
+}
+
+void add_layer_errors(ReportPage& page, const RunnerOptions& options, const Runners& runners) {
+  const bool has_onnx_runtime = options.has(RunnerKind::onnx_runtime);
+  if (!has_onnx_runtime && !options.has(RunnerKind::reference)) return;
+  try {
+    Case subject{runners.engine(), model_of(*runners.engine()), runners.inputs()[0]};
+    subject.reference = reference_values(subject.model, subject.inputs, has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
+    Diagnosis diagnosis = diagnose(subject);
+    page.add_errors(std::move(diagnosis.layers), diagnosis.culprit ? std::optional(diagnosis.culprit->layer) : std::nullopt);
+  } catch (const Error& error) {
+    log(LogLevel::warning, "the report has no error by layer: {}", error.what());
+  }
+}
+
+void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners* runners) {
+  ReportPage page("tinforge run " + flags.session.path);
+  const bool has_checked = !outcome.report.comparisons.empty() || outcome.options.validates;
+  page.add_fact("Result", !has_checked ? "nothing was compared" : outcome.report.passed() ? "PASSED" : "FAILED");
+  if (runners != nullptr && flags.runners.has(RunnerKind::engine)) {
+    page.add_engine(*runners->engine());
+    page.measure_timing(runners->engine(), runners->inputs()[0], flags.runners.profile);
+    add_layer_errors(page, flags.runners, *runners);
+  }
+  for (const Comparison& comparison : outcome.report.comparisons) {
+    const RunnerResults& a = outcome.results[comparison.first];
+    const RunnerResults& b = outcome.results[comparison.first + 1];
+    for (std::size_t i = 0; i < comparison.verdicts.size(); ++i) {
+      page.add_verdicts(fmt::format("{} vs. {}{}", a.runner, b.runner, a.iterations.size() > 1 ? fmt::format(" #{}", i) : ""),
+                        comparison.verdicts[i], a.iterations[i].outputs, b.iterations[i].outputs);
+    }
+  }
+  page.save(flags.report_path);
+}
+
+int write_script(const RunFlags& flags, const SessionOptions& session) {
+  const std::string script = script_for(flags, session);
+  if (flags.script_path == "-") return std::fputs(script.c_str(), stdout) < 0 ? 1 : 0;
+  for (const Words& read : {Words{session.path, session.data_loader_script}, session.input_files, flags.result_files}) {
+    refuse_overwriting(flags.script_path, read);
+  }
+  AtomicFile file(flags.script_path);
+  file.write(script);
+  file.commit();
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(flags.script_path, ignored)) {
+    std::filesystem::permissions(flags.script_path, std::filesystem::perms::owner_exec, std::filesystem::perm_options::add, ignored);
+  }
+  return 0;
 }
 
 int run(RunFlags& flags) {
-  RunOptions options{flags.names_engine || !flags.names_reference, flags.names_reference};
-  if (flags.atol || flags.rtol) {
-    if (!options.uses_engine || !options.uses_reference) {
-      fail<UsageError>("--atol and --rtol need two runners to compare: --trt --reference");
-    }
-    options.elementwise = {flags.atol.value_or(kDefaultTolerance),
-                           flags.rtol.value_or(kDefaultTolerance)};
+  settle_runners(flags);
+  SessionOptions session = flags.options();
+  refuse_unused(flags, session);
+  if (!flags.script_path.empty()) return write_script(flags, session);
+  check_paths(flags);
+  std::vector<RunnerResults> loaded;
+  for (const std::string& path : flags.result_files) {
+    std::ranges::move(load_outputs(path), std::back_inserter(loaded));
   }
-  if (!options.uses_engine) {
-    std::string& device = flags.session.engine.device;
-    if (!device.empty() && device != "reference") {
-      fail<UsageError>("--device {} needs --trt beside --reference", device);
-    }
-    device = "reference";
+  follow_saved_results(loaded, session);
+  std::optional<Runners> runners;
+  RunOutcome outcome;
+  if (!flags.runners.kinds.empty()) {
+    runners.emplace(session, flags.runners);
+    outcome.results = run_all(flags, *runners);
   }
-  if (!flags.outputs_path.empty()) require_writable(flags.outputs_path);
-  const Session session = flags.open();
-  refuse_overwriting(flags.outputs_path, session.source_paths());
-  const RunReport report = run_and_compare(session, options);
-  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, report.results);
+  outcome.results.insert(outcome.results.end(), loaded.begin(), loaded.end());
+  if (outcome.results.size() == 1 && !loaded.empty()) log(LogLevel::warning, "there is only one result, so nothing is compared");
+  const EngineCore* engine = runners ? runners->engine().get() : nullptr;
+  outcome.options = flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
+  outcome.report = check_results(outcome.results, outcome.options);
   if (flags.prints_json) {
-    print_json(report, Engine(session.engine()));
+    print_json(outcome, engine);
+  } else if (speaks_polygraphy()) {
+    log_checks(outcome);
   } else {
-    print_report(report, session.engine()->declared().outputs);
+    print_tables(outcome);
   }
-  return report.passed() ? 0 : 1;
+  if (!flags.report_path.empty()) save_report(flags, outcome, runners ? &*runners : nullptr);
+  return outcome.report.passed() ? 0 : 1;
+}
+
+void add_runner_flags(Command command, RunnerOptions& runners) {
+  const auto add = [&](const std::string& names, RunnerKind kind, const std::string& help) {
+    command.flag(names, [&runners, kind] { runners.kinds.push_back(kind); }, help);
+  };
+  add("--trt", RunnerKind::engine, "The engine (the default)");
+  add("--reference,--pluginref", RunnerKind::reference, "The plain reference back end");
+  add("--onnxrt", RunnerKind::onnx_runtime, "ONNX Runtime, in Python");
+  add("--tf", RunnerKind::tensorflow, "TensorFlow, in Python");
+  command.list("--providers,--execution-providers", "NAME", "For ONNX Runtime [cpu]", [&](const Words& names) { runners.providers = names; });
+  command.option("--warm-up", "N", "Runs before those that count [0]", [&](const std::string& text) { runners.warm_up = parse_integer(text, 0); });
+  command.option("--optimization-profile", "N", "The engine's profile [the one that fits best]", [&](const std::string& text) { runners.profile = parse_integer(text, 0); });
+  add_needless_flag(command, "--use-subprocess", "other runtimes always run in one");
+  add_needless_flag(command, "--allocation-strategy", "memory is planned for the shapes of each run", true);
+  command.refuse("--tftrt,--use-tftrt,--minimum-segment-size,--dynamic-op", "use --trt");
+  command.refuse("--int-min,--int-max,--float-min,--float-max", "use --val-range");
+  command.refuse("--data-loader-backend-module", "generated inputs are always NumPy's");
+}
+
+void add_model_flags(Command command, RunnerOptions& runners) {
+  add_loading_flags(command, runners.model);
+  add_shape_inference_flags(command, runners.model);
+  add_output_flags(command, "onnx-", runners.model.outputs);
+  add_output_flags(command, "trt-", runners.engine_outputs);
+  command.list("--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
+               "Functions, postprocess, that edit the engine's ONNX model", [&](const Words& specs) {
+                 runners.network_scripts.insert(runners.network_scripts.end(), specs.begin(), specs.end());
+               });
+  add_tensorflow_runner_flags(command, runners.model.tensorflow);
+}
+
+void add_file_flags(Command command, RunFlags& flags) {
+  command.list("--load-outputs,--load-results", "FILE", "Saved results, as further runners", [&](const Words& paths) {
+    flags.result_files.insert(flags.result_files.end(), paths.begin(), paths.end());
+  });
+  command.option("--save-inputs,--save-input-data", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON", flags.inputs_path);
+  command.option("--save-outputs,--save-results", "FILE", "The same formats; JSON holds all runners", flags.outputs_path);
+  command.option("--save-engine", "FILE", "The engine", flags.engine_path);
+  command.flag("--strip-plan", flags.strips_engine, "Leave the weights out of it");
+  command.option("--save-onnx", "FILE", "The model as ONNX Runtime gets it", flags.onnx_path);
+  add_saving_flags(command, flags.onnx_saving);
+  command.option("--report", "FILE.html", "A page with errors, times and fusions by layer", flags.report_path);
+  command.option("--gen-script,--gen", "FILE", "Only write a Python script that does all this", flags.script_path);
 }
 
 }  // namespace
 
 void add_run(Command root) {
   const auto flags = std::make_shared<RunFlags>();
-  Command command = root.verb("run", "Run a model or an engine; with two runners, compare them",
+  Command command = root.verb("run", "Run a model or an engine; with several runners, compare them",
                               [flags] { return run(*flags); });
-  command.flag("--trt", flags->names_engine, "Run the engine (the default)");
-  command.flag("--reference", flags->names_reference, "Run the plain reference back end");
-  command.option("--atol", "X", "Compare element by element: one fails if it exceeds both limits",
-                 [flags](const std::string& text) { flags->atol = parse_amount(text); });
-  command.option("--rtol", "X", "The relative limit; either is 1e-5 if only the other is given",
-                 [flags](const std::string& text) { flags->rtol = parse_amount(text); });
-  command.option("--save-outputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
-                 flags->outputs_path);
-  flags->add_to(command);
+  command.optional_positional("MODEL", flags->session.path, "An ONNX model, an engine file, a TensorFlow model or a network script");
+  add_runner_flags(command.group("RUNNERS (each is compared with the next)"), flags->runners);
+  flags->comparing.add_to(command.group("COMPARING"));
+  add_file_flags(command.group("FILES"), *flags);
+  add_model_flags(command.group("MODEL"), flags->runners);
+  add_iterations_flag(command, flags->session);
+  flags->add_all_but_model(command);
 }
 
 }  // namespace tinforge

@@ -21,29 +21,41 @@ std::string extension_of(const std::string& path) {
   return extension;
 }
 
-std::vector<TensorMap> parse_inputs(const Tensor& file, const std::string& extension) {
-  if (file.bytes() == 0) fail<FileError>("it is empty");
-  if (extension == ".npz") return {parse_npz(file)};
-  if (extension == ".npy") return {TensorMap{{"", parse_npy(file)}}};
-  if (extension == ".safetensors") return {parse_safetensors(file).tensors};
-  return parse_polygraphy_inputs(bytes_of(file));
+// A pickle ends with a full stop. The older protocols start with an opcode, not with a mark.
+bool is_pickle(std::string_view bytes) {
+  const bool is_safetensors = bytes.size() > 8 && bytes.substr(6, 3) == std::string("\0\0{", 3);
+  if (is_safetensors) return false;
+  return bytes.starts_with('\x80') || (bytes.find_first_of("(]}c") == 0 && bytes.ends_with('.'));
 }
 
-std::string serialize(const std::vector<RunnerResults>& results, const std::string& extension) {
-  if (extension != ".npz" && extension != ".npy" && extension != ".safetensors") {
-    return serialize_polygraphy_results(results);
+SavedData parse_data(const Tensor& file, const std::string& extension) {
+  if (file.bytes() == 0) fail<FileError>("it is empty");
+  if (is_pickle(bytes_of(file))) {
+    fail<FileError>(
+        "it is a Python pickle, which is never loaded, as that could run any code; save the data "
+        "again as JSON, with Polygraphy 0.27 or later");
   }
-  const std::vector<Iteration>& iterations = results.at(0).iterations;
+  const auto only = [](TensorMap tensors) {
+    return SavedData{false, {RunnerResults{"", {Iteration{std::move(tensors)}}}}};
+  };
+  if (extension == ".npz") return only(parse_npz(file));
+  if (extension == ".npy") return only({{"", parse_npy(file)}});
+  if (extension == ".safetensors") return only(parse_safetensors(file).tensors);
+  return parse_polygraphy_data(bytes_of(file));
+}
+
+std::string serialize_arrays(const std::vector<Iteration>& iterations,
+                             const std::string& extension) {
   if (iterations.size() != 1) {
     fail<FileError>("it can hold one iteration, not {}; use a .json file", iterations.size());
   }
-  const TensorMap& outputs = iterations[0].outputs;
-  if (extension == ".npz") return serialize_npz(outputs);
-  if (extension == ".safetensors") return serialize_safetensors(outputs);
-  if (outputs.size() != 1) {
-    fail<FileError>("it can hold one output, not {}; use a .npz file", outputs.size());
+  const TensorMap& tensors = iterations[0].outputs;
+  if (extension == ".npz") return serialize_npz(tensors);
+  if (extension == ".safetensors") return serialize_safetensors(tensors);
+  if (tensors.size() != 1) {
+    fail<FileError>("it can hold one array, not {}; use a .npz file", tensors.size());
   }
-  return npy_header(outputs.begin()->second).append(bytes_of(outputs.begin()->second));
+  return npy_header(tensors.begin()->second).append(bytes_of(tensors.begin()->second));
 }
 
 }  // namespace
@@ -61,25 +73,58 @@ std::vector<std::string> names_in_order(const TensorMap& tensors,
   return names;
 }
 
-std::vector<TensorMap> load_inputs(const std::string& path) {
+SavedData load_data(const std::string& path) {
   const Tensor file = map_file(path);
   try {
-    return parse_inputs(file, extension_of(path));
+    return parse_data(file, extension_of(path));
   } catch (const Error& error) {
     fail<FileError>("cannot read '{}': {}", path, error.what());
   }
 }
 
-void save_outputs(const std::string& path, const std::vector<RunnerResults>& results) {
-  std::string content;
+void save_data(const std::string& path, const SavedData& data) {
+  const std::string extension = extension_of(path);
+  AtomicFile file(path);
   try {
-    content = serialize(results, extension_of(path));
+    if (extension != ".npz" && extension != ".npy" && extension != ".safetensors") {
+      write_polygraphy_data(data, [&](std::string_view text) { file.write(text); });
+    } else if (data.runners.empty()) {
+      fail<FileError>("there are no results");
+    } else {
+      file.write(serialize_arrays(data.runners[0].iterations, extension));
+    }
   } catch (const FileError& error) {
+    if (std::string_view(error.what()).starts_with("cannot write")) throw;
     fail<FileError>("cannot write '{}': {}", path, error.what());
   }
-  AtomicFile file(path);
-  file.write(content);
   file.commit();
+}
+
+std::vector<TensorMap> load_inputs(const std::string& path) {
+  SavedData data = load_data(path);
+  if (data.has_runners) {
+    fail<FileError>("cannot read '{}': it holds outputs; `data to-input` makes inputs of them",
+                    path);
+  }
+  std::vector<TensorMap> inputs;
+  for (Iteration& one : data.runners[0].iterations) inputs.push_back(std::move(one.outputs));
+  return inputs;
+}
+
+void save_inputs(const std::string& path, const std::vector<TensorMap>& inputs) {
+  SavedData data{false, {RunnerResults()}};
+  for (const TensorMap& tensors : inputs) data.runners[0].iterations.push_back({tensors});
+  save_data(path, data);
+}
+
+std::vector<RunnerResults> load_outputs(const std::string& path) {
+  SavedData data = load_data(path);
+  if (!data.has_runners) data.runners[0].runner = path;
+  return std::move(data.runners);
+}
+
+void save_outputs(const std::string& path, const std::vector<RunnerResults>& results) {
+  save_data(path, {true, results});
 }
 
 }  // namespace tinforge

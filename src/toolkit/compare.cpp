@@ -3,68 +3,39 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
-#include "base/convert.hpp"
 #include "base/error.hpp"
+#include "toolkit/pairs.hpp"
 
 namespace tinforge {
 namespace {
 
-constexpr std::int64_t kBlock = 1024;
-
-// The narrow formats are compared by their bits.
-DataType readable(DataType type) { return is_opaque(type) ? DataType::uint8 : type; }
-
-template <class Wide>
-void for_each_pair(const Tensor& a, const Tensor& b, const auto& visit) {
-  std::array<Wide, kBlock> left{};
-  std::array<Wide, kBlock> right{};
-  for (std::int64_t done = 0; done < a.size(); done += kBlock) {
-    const std::int64_t count = std::min(kBlock, a.size() - done);
-    for (const auto& [tensor, block] : {std::pair(&a, &left), std::pair(&b, &right)}) {
-      load_elements(readable(tensor->type()),
-                    static_cast<const char*>(tensor->data()) + done * width_of(tensor->type()),
-                    count, block->data());
-    }
-    for (std::int64_t i = 0; i < count; ++i) visit(left[i], right[i]);
-  }
-}
-
-// Over the finite pairs. A long double holds the square of any double.
-struct Sums {
-  long double candidate_squares = 0;
-  long double reference_squares = 0;
-  long double error_squares = 0;
-  long double products = 0;
-  double largest_error = 0;
-  std::int64_t candidate_nonfinite = 0;
-  std::int64_t reference_nonfinite = 0;
-  std::int64_t unlike_nonfinite = 0;
-
-  Sums(const Tensor& candidate, const Tensor& reference) {
-    for_each_pair<double>(candidate, reference, [&](double c, double r) { add(c, r); });
-  }
-
-  void add(long double c, long double r) {
+template <class Sum>
+void add_up(const Tensor& candidate, const Tensor& reference, Difference& total) {
+  Sum candidate_squares = 0;
+  Sum reference_squares = 0;
+  Sum error_squares = 0;
+  Sum products = 0;
+  Sum largest = 0;
+  for_each_pair<double>(candidate, reference, [&](Sum c, Sum r) {
     if (!std::isfinite(c) || !std::isfinite(r)) {
-      candidate_nonfinite += std::isfinite(c) ? 0 : 1;
-      reference_nonfinite += std::isfinite(r) ? 0 : 1;
-      unlike_nonfinite += c == r || (std::isnan(c) && std::isnan(r)) ? 0 : 1;
+      total.candidate_nonfinite += std::isfinite(c) ? 0 : 1;
+      total.reference_nonfinite += std::isfinite(r) ? 0 : 1;
+      total.unlike_nonfinite += c == r || (std::isnan(c) && std::isnan(r)) ? 0 : 1;
       return;
     }
     candidate_squares += c * c;
     reference_squares += r * r;
     error_squares += (c - r) * (c - r);
     products += c * r;
-    largest_error = std::max(largest_error, static_cast<double>(std::abs(c - r)));
-  }
-
-  double relative_l2() const {
-    return error_squares == 0 ? 0
-                              : static_cast<double>(std::sqrt(error_squares / reference_squares));
-  }
-};
+    largest = std::max(largest, std::abs(c - r));
+  });
+  total.candidate_squares = candidate_squares;
+  total.reference_squares = reference_squares;
+  total.error_squares = error_squares;
+  total.products = products;
+  total.largest_error = static_cast<double>(largest);
+}
 
 template <class Wide>
 std::int64_t count_pairs(const Tensor& a, const Tensor& b, const auto& matches) {
@@ -73,6 +44,25 @@ std::int64_t count_pairs(const Tensor& a, const Tensor& b, const auto& matches) 
   return count;
 }
 
+std::string_view kind_of(DataType type) {
+  if (is_opaque(type)) fail<InputError>("{} tensors cannot be compared", type);
+  return is_float(type) ? "floats" : is_integer(type) ? "integers" : "booleans";
+}
+
+}  // namespace
+
+Difference::Difference(const Tensor& candidate, const Tensor& reference) {
+  const bool is_wide =
+      candidate.type() == DataType::float64 || reference.type() == DataType::float64;
+  (is_wide ? add_up<long double> : add_up<double>)(candidate, reference, *this);
+}
+
+double Difference::relative_l2() const {
+  return error_squares == 0 ? 0 : static_cast<double>(std::sqrt(error_squares / reference_squares));
+}
+
+double Difference::error() const { return unlike_nonfinite > 0 ? INFINITY : relative_l2(); }
+
 std::int64_t count_mismatches(const Tensor& a, const Tensor& b) {
   // The same bits are different numbers if one side is a uint64 and their top bit is set.
   const bool signs_differ = (a.type() == DataType::uint64) != (b.type() == DataType::uint64);
@@ -80,13 +70,6 @@ std::int64_t count_mismatches(const Tensor& a, const Tensor& b) {
     return left != right || (signs_differ && left < 0);
   });
 }
-
-std::string_view kind_of(DataType type) {
-  if (is_opaque(type)) fail<InputError>("{} tensors cannot be compared", type);
-  return is_float(type) ? "floats" : is_integer(type) ? "integers" : "booleans";
-}
-
-}  // namespace
 
 OutputComparison compare_outputs(const Tensor& candidate, const Tensor& reference,
                                  std::optional<Tolerance> tolerance) {
@@ -111,7 +94,7 @@ OutputComparison compare_outputs(const Tensor& candidate, const Tensor& referenc
     result.mismatch_fraction = share(*result.mismatch_count);
     return result;
   }
-  const Sums sums(candidate, reference);
+  const Difference sums(candidate, reference);
   result.candidate_nonfinite_count = sums.candidate_nonfinite;
   result.reference_nonfinite_count = sums.reference_nonfinite;
   if (sums.candidate_nonfinite + sums.reference_nonfinite > 0) return result;
@@ -131,46 +114,67 @@ OutputComparison compare_outputs(const Tensor& candidate, const Tensor& referenc
   return result;
 }
 
-Verdict judge(const Tensor& candidate, const Tensor& reference, const Rule& rule) {
-  if (candidate.shape() != reference.shape() || candidate.type() != reference.type()) {
-    return {false, fmt::format("{}{} is not {}{}", candidate.type(), to_string(candidate.shape()),
-                               reference.type(), to_string(reference.shape()))};
-  }
-  const Sums sums(candidate, reference);
-  const auto verdict = [&](bool passed, std::string detail) {
-    return Verdict{passed, std::move(detail), sums.largest_error, sums.relative_l2()};
-  };
-  if (const auto& limits = rule.elementwise) {
-    const std::int64_t count = count_pairs<double>(candidate, reference, [&](double c, double r) {
-      const double error = std::abs(c - r);
-      const double scale = r == 0 ? std::numeric_limits<double>::epsilon() : std::abs(r);
-      return !(error <= limits->atol || error / scale <= limits->rtol);
-    });
-    return verdict(count == 0, fmt::format("{} of {} elements exceed both atol {:g} and rtol {:g}",
-                                           count, candidate.size(), limits->atol, limits->rtol));
-  }
-  if (!is_float(candidate.type())) {
-    const std::int64_t count = count_mismatches(candidate, reference);
-    return verdict(count == 0, fmt::format("{} of {} elements differ", count, candidate.size()));
-  }
-  if (sums.unlike_nonfinite > 0) {
-    return verdict(false, fmt::format("{} elements are NaN or infinite on only one side",
-                                      sums.unlike_nonfinite));
-  }
-  return verdict(sums.relative_l2() <= rule.relative_l2,
-                 fmt::format("relative L2 error {:.1e} (limit {:.0e}), largest difference {:.1e}",
-                             sums.relative_l2(), rule.relative_l2, sums.largest_error));
+std::vector<std::int64_t> error_histogram(const Tensor& candidate, const Tensor& reference) {
+  constexpr std::array kLimits = {1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3,
+                                  1e-2, 1e-1, 1e0,  1e1,  1e2,  1e3};
+  std::vector<std::int64_t> counts(kLimits.size() + 3);
+  for_each_pair<double>(candidate, reference, [&](double c, double r) {
+    const double error = std::abs(c - r);
+    ++counts[c == r                  ? 0
+             : !std::isfinite(error) ? counts.size() - 1
+                                     : 1 + (std::ranges::upper_bound(kLimits, error) - kLimits.begin())];
+  });
+  return counts;
+}
+
+double quantile_of(std::vector<double>& values, double share) {
+  const double position = share * static_cast<double>(values.size() - 1);
+  const auto below = values.begin() + static_cast<std::int64_t>(position);
+  std::ranges::nth_element(values, below);
+  const double fraction = position - std::floor(position);
+  if (fraction == 0) return *below;
+  const double above = *std::min_element(below + 1, values.end());
+  return above == *below ? above : *below + (above - *below) * fraction;
 }
 
 std::optional<Statistics> statistics_of(const Tensor& tensor) {
   if (tensor.size() == 0 || is_opaque(tensor.type())) return std::nullopt;
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Statistics found{kInfinity, -kInfinity, 0};
+  Statistics found{INFINITY, -INFINITY};
+  std::int64_t at = 0;
   for_each_pair<double>(tensor, tensor, [&](double value, double /*same*/) {
-    found = {std::min(found.min, value), std::max(found.max, value), found.mean + value};
+    if (value < found.min) std::tie(found.min, found.min_at) = std::pair(value, at);
+    if (value > found.max) std::tie(found.max, found.max_at) = std::pair(value, at);
+    found.mean += value;
+    found.mean_magnitude += std::abs(value);
+    found.nans += std::isnan(value) ? 1 : 0;
+    found.infinities += std::isinf(value) ? 1 : 0;
+    ++at;
   });
   found.mean /= static_cast<double>(tensor.size());
+  found.mean_magnitude /= static_cast<double>(tensor.size());
   return found;
+}
+
+Spread spread_of(const Tensor& tensor, double mean) {
+  std::vector<double> values = to_vector<double>(tensor);
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return {squares / static_cast<double>(values.size()), quantile_of(values, 0.5),
+          quantile_of(values, 0.9), quantile_of(values, 0.95), quantile_of(values, 0.99)};
+}
+
+ValueHistogram value_histogram(const Tensor& tensor, int bins) {
+  std::vector<double> values = to_vector<double>(tensor);
+  std::erase_if(values, [](double value) { return !std::isfinite(value); });
+  if (values.empty()) return {0, 1.0 / bins, Ints(bins)};
+  auto [low, high] = std::ranges::minmax(values);
+  if (low == high) std::tie(low, high) = std::pair(low - 0.5, high + 0.5);
+  ValueHistogram histogram{low, high / bins - low / bins, Ints(bins)};
+  for (const double value : values) {
+    // fmin passes over the NaN that a step too small for the values gives.
+    ++histogram.counts[static_cast<int>(std::fmin((value - low) / histogram.step, bins - 1))];
+  }
+  return histogram;
 }
 
 }  // namespace tinforge

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/command.hpp"
+#include "toolkit/check.hpp"
+
+namespace tinforge {
+
+/// --atol, --rtol and the other flags that say when outputs agree.
+class CompareFlags {
+ public:
+  void add_to(Command command);
+
+  /// Whether any of them needs two results.
+  bool are_given() const;
+  /// With no flag that names a rule, Tinforge's own dialect allows this relative L2 error.
+  CheckOptions options(double error_limit) const;
+
+ private:
+  bool tunes_simple_rule() const;
+
+  CheckOptions options_;
+  std::optional<CompareRule> rule_;
+};
+
+}  // namespace tinforge

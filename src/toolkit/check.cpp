@@ -1,0 +1,105 @@
+#include "toolkit/check.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "toolkit/compare.hpp"
+#include "toolkit/external/hooks.hpp"
+#include "toolkit/rules.hpp"
+
+namespace tinforge {
+namespace {
+
+bool all_passed(const std::vector<OutputVerdict>& verdicts) {
+  return std::ranges::all_of(verdicts, &OutputVerdict::passed);
+}
+
+void warn_of_unknown_names(const std::vector<RunnerResults>& results, const CompareOptions& options) {
+  std::set<std::string> names{""};
+  for (const RunnerResults& runner : results) {
+    if (runner.iterations.empty()) continue;
+    for (const auto& [name, tensor] : runner.iterations[0].outputs) names.insert(name);
+  }
+  const auto check = [&](const auto&... settings) {
+    const auto check_one = [&](const auto& setting) {
+      if (!names.insert(setting.first).second) return;
+      log(LogLevel::warning, "no output is named '{}', so its setting is unused", setting.first);
+    };
+    (std::ranges::for_each(settings, check_one), ...);
+  };
+  check(options.atol, options.rtol, options.statistic, options.quantile, options.index_tolerance,
+        options.top);
+}
+
+Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_t first,
+                           const CompareHook& judge_pair, bool fails_fast) {
+  const RunnerResults& candidate = results[first];
+  const RunnerResults& reference = results[first + 1];
+  const std::size_t count = std::min(candidate.iterations.size(), reference.iterations.size());
+  if (candidate.iterations.size() != reference.iterations.size() || count == 0) {
+    const std::string counts =
+        fmt::format("'{}' has {} iterations and '{}' has {}", candidate.runner,
+                    candidate.iterations.size(), reference.runner, reference.iterations.size());
+    if (count == 0) fail<InputError>("{}, so there is nothing to compare", counts);
+    log(LogLevel::warning, "{}; comparing the first {}", counts, count);
+  }
+  Comparison comparison{first};
+  for (std::size_t i = 0; i < count; ++i) {
+    auto& verdicts =
+        comparison.verdicts.emplace_back(judge_pair(candidate.iterations[i], reference.iterations[i]));
+    if (!fails_fast || all_passed(verdicts)) continue;
+    verdicts.erase(std::ranges::find(verdicts, false, &OutputVerdict::passed) + 1, verdicts.end());
+    break;
+  }
+  return comparison;
+}
+
+std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& results, bool fails_fast) {
+  std::vector<InvalidOutput> invalid;
+  for (std::size_t runner = 0; runner < results.size(); ++runner) {
+    for (int i = 0; i < std::ssize(results[runner].iterations); ++i) {
+      const Iteration& iteration = results[runner].iterations[i];
+      for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
+        const Statistics found = statistics_of(iteration.outputs.at(name)).value_or(Statistics());
+        if (found.nans + found.infinities == 0) continue;
+        invalid.push_back({runner, i, name, found.nans, found.infinities});
+        if (fails_fast) return invalid;
+      }
+    }
+  }
+  return invalid;
+}
+
+}  // namespace
+
+int Comparison::passed_iterations() const {
+  return static_cast<int>(std::ranges::count_if(verdicts, all_passed));
+}
+
+bool CheckReport::passed() const {
+  return invalid.empty() && std::ranges::all_of(comparisons, [](const Comparison& one) {
+           return one.passed_iterations() == std::ssize(one.verdicts);
+         });
+}
+
+CheckReport check_results(const std::vector<RunnerResults>& results, const CheckOptions& options) {
+  const CompareOptions& rules = options.compare;
+  warn_of_unknown_names(results, rules);
+  const CompareHook script = options.compare_script.empty() || results.size() < 2
+                                 ? CompareHook()
+                                 : compare_by_script(options.compare_script);
+  const CompareHook judge_pair = [&](const Iteration& a, const Iteration& b) {
+    return script ? script(postprocessed(a, rules), postprocessed(b, rules)) : compare(a, b, rules);
+  };
+  CheckReport report;
+  for (std::size_t first = 0; first + 1 < results.size(); ++first) {
+    report.comparisons.push_back(compare_runners(results, first, judge_pair, options.fails_fast));
+    if (options.fails_fast && !report.passed()) break;
+  }
+  if (options.validates) report.invalid = find_invalid(results, options.fails_fast);
+  return report;
+}
+
+}  // namespace tinforge

@@ -1,0 +1,104 @@
+#include "toolkit/locate/locate.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "engine/context_core.hpp"
+#include "toolkit/external/onnx_runtime.hpp"
+#include "toolkit/runners.hpp"
+
+namespace tinforge {
+namespace {
+
+std::vector<int> unmeasured_before(const std::vector<LayerError>& layers, int layer) {
+  std::set<int> found;
+  for (std::vector<int> open{layer}; !open.empty();) {
+    const LayerError& reader = layers[open.back()];
+    open.pop_back();
+    for (const int feeder : reader.feeders) {
+      if (!layers[feeder].is_measured() && found.insert(feeder).second) open.push_back(feeder);
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+// Follows NaNs and infinities back from the outputs, as masks hold harmless ones.
+std::optional<int> source_of_nonfinite(const Diagnosis& diagnosis) {
+  const std::vector<LayerError>& layers = diagnosis.layers;
+  const auto is_spoilt_output = [&](const LayerError& layer) {
+    return layer.nans + layer.infinities > 0 && layer.is_measured() &&
+           diagnosis.outputs.outputs.contains(layer.tensors[0]);
+  };
+  const auto output = std::ranges::find_if(layers, is_spoilt_output);
+  if (output == layers.end()) return std::nullopt;
+  for (int at = static_cast<int>(output - layers.begin());;) {
+    const std::set<int>& feeders = layers[at].feeders;
+    auto before = std::ranges::find_if(feeders, [&](int i) { return layers[i].nans > 0; });
+    if (before == feeders.end()) {
+      before = std::ranges::find_if(feeders, [&](int i) { return layers[i].infinities > 0; });
+    }
+    if (before == feeders.end()) return at;
+    at = *before;
+  }
+}
+
+std::optional<Culprit> find_culprit(const Diagnosis& diagnosis) {
+  const std::vector<LayerError>& layers = diagnosis.layers;
+  const auto blame = [&](auto layer, Fault fault) {
+    const int index = static_cast<int>(layer - layers.begin());
+    return Culprit{index, fault, unmeasured_before(layers, index)};
+  };
+  const auto bad = std::ranges::find_if(layers, &LayerError::is_bad);
+  if (bad != layers.end()) return blame(bad, Fault::own_error);
+  if (!diagnosis.outputs_pass() && !layers.empty()) {
+    return blame(std::ranges::max_element(layers, {}, &LayerError::own), Fault::accumulated);
+  }
+  const std::optional<int> source = source_of_nonfinite(diagnosis);
+  return source ? std::optional(Culprit{*source, Fault::not_finite}) : std::nullopt;
+}
+
+}  // namespace
+
+edit::Model model_of(const EngineCore& engine) {
+  if (engine.source().kind != SourceKind::onnx) {
+    fail<UnsupportedError>("layers can be measured only in an engine that was built from ONNX");
+  }
+  return edit::from_onnx(engine.source().model);
+}
+
+TensorMap reference_values(const edit::Model& model, const TensorMap& inputs,
+                           const std::optional<std::vector<std::string>>& providers) {
+  edit::Model marked = model;
+  choose_outputs(marked, {.all = true});
+  std::erase_if(marked.graph.outputs, [](const edit::Declaration& one) { return !one.is_tensor; });
+  if (!providers) {
+    return ContextCore(open_reference({SourceKind::onnx, edit::to_onnx(marked)}), std::nullopt).run(inputs);
+  }
+  OnnxRuntime runtime(*providers);
+  runtime.load(edit::to_onnx(marked));
+  return runtime.run(inputs).outputs;
+}
+
+bool Diagnosis::outputs_pass() const { return std::ranges::all_of(verdicts, &OutputVerdict::passed); }
+
+Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
+  Diagnosis diagnosis{measure_layers(subject.engine, subject.model, subject.inputs, subject.reference, limit)};
+  if (!diagnosis.layers.empty() && std::ranges::none_of(diagnosis.layers, &LayerError::is_measured)) {
+    fail<InputError>("the reference has no tensor of the name and size of any layer's output");
+  }
+  try {
+    diagnosis.outputs.outputs = ContextCore(subject.engine, std::nullopt).run(subject.inputs);
+  } catch (const InputError& error) {
+    diagnosis.verdicts.push_back({"the run", "", false, error.what()});
+  }
+  const CompareOptions rule{.rule = CompareRule::relative_l2,
+                            .max_error = limit.value_or(error_limit(*subject.engine))};
+  for (const auto& [name, found] : diagnosis.outputs.outputs) {
+    if (!subject.reference.contains(name)) continue;
+    diagnosis.verdicts.push_back(compare({{{name, found}}}, {{{name, subject.reference.at(name)}}}, rule)[0]);
+  }
+  diagnosis.culprit = find_culprit(diagnosis);
+  return diagnosis;
+}
+
+}  // namespace tinforge
