@@ -150,13 +150,15 @@ int run(RunFlags& flags) {
   settle_runners(flags);
   SessionOptions session = flags.options();
   refuse_unused(flags, session);
-  if (!flags.script_path.empty()) return write_script(flags, session);
   check_paths(flags);
   std::vector<RunnerResults> loaded;
   for (const std::string& path : flags.result_files) {
+    // A script may be written before the results that it will read.
+    if (!flags.script_path.empty() && !std::filesystem::exists(path)) continue;
     std::ranges::move(load_outputs(path), std::back_inserter(loaded));
   }
   follow_saved_results(loaded, session);
+  if (!flags.script_path.empty()) return write_script(flags, session);
   std::optional<Runners> runners;
   RunOutcome outcome;
   if (!flags.runners.kinds.empty()) {

@@ -62,7 +62,7 @@ Runners::Runners(SessionOptions session, RunnerOptions options)
   }
   if (options_.has(RunnerKind::engine) || options_.has(RunnerKind::reference)) {
     SessionOptions how = session_options_;
-    how.source = options_.has(RunnerKind::engine) ? engine_source() : source_with(reference_outputs());
+    how.source = options_.has(RunnerKind::engine) ? engine_source() : source_with(options_.reference_outputs());
     if (!options_.has(RunnerKind::engine)) how.engine.device = "reference";
     session_.emplace(how);
   }
@@ -121,10 +121,6 @@ std::optional<Source> Runners::engine_source() const {
   return Source{SourceKind::onnx, edit::to_onnx(edited)};
 }
 
-const OutputChoice& Runners::reference_outputs() const {
-  return options_.engine_outputs.is_default() ? options_.model.outputs : options_.engine_outputs;
-}
-
 std::vector<TensorMap> Runners::inputs_without_engine() {
   SessionOptions how = session_options_;
   if (!tensorflow_) {
@@ -167,7 +163,7 @@ Run Runners::start(RunnerKind kind) {
     return run_of(engine(), options_.profile);
   }
   const bool is_same = options_.network_scripts.empty() && options_.model.outputs.is_default();
-  const std::optional<Source> own = is_same ? std::nullopt : source_with(reference_outputs());
+  const std::optional<Source> own = is_same ? std::nullopt : source_with(options_.reference_outputs());
   if (is_same || own) return run_of(open_reference(own.value_or(engine()->source())), std::nullopt);
   return run_of(open_core(session_options_.path, plain_options()), std::nullopt);
 }
@@ -192,12 +188,12 @@ void follow_saved_results(const std::vector<RunnerResults>& loaded, SessionOptio
 }
 
 double error_limit(const EngineCore& engine) {
-  const BuildSettings& settings = engine.settings();
-  const Precision precision =
-      engine.backend().capabilities().gains_from_half ? settings.precision : Precision::fp32;
-  if (precision == Precision::bf16 || settings.quantization != Quantization::none) return 1e-1;
-  if (precision == Precision::fp16) return 3e-2;
-  return settings.tf32 && !engine.backend().info().uses_host_memory ? 3e-2 : 1e-4;
+  return error_limit(engine.settings(), !engine.backend().info().uses_host_memory);
+}
+
+double error_limit(const BuildSettings& settings, bool is_on_gpu) {
+  if (settings.precision == Precision::bf16 || settings.quantization != Quantization::none) return 1e-1;
+  return settings.precision == Precision::fp16 || (settings.tf32 && is_on_gpu) ? 3e-2 : 1e-4;
 }
 
 }  // namespace tinforge

@@ -30,6 +30,9 @@ struct RunnerOptions {
   int warm_up = 0;
 
   bool has(RunnerKind kind) const;
+  const OutputChoice& reference_outputs() const {
+    return engine_outputs.is_default() ? model.outputs : engine_outputs;
+  }
 };
 
 /// The ways to run one model, and inputs that suit them all.
@@ -52,7 +55,6 @@ class Runners {
  private:
   std::optional<Source> source_with(const OutputChoice& outputs) const;
   std::optional<Source> engine_source() const;
-  const OutputChoice& reference_outputs() const;
   std::vector<TensorMap> inputs_without_engine();
   std::function<Iteration(const TensorMap&)> start(RunnerKind kind);
 
@@ -75,5 +77,6 @@ void follow_saved_results(const std::vector<RunnerResults>& loaded, SessionOptio
 
 /// The relative L2 error that the engine's precision may cause.
 double error_limit(const EngineCore& engine);
+double error_limit(const BuildSettings& settings, bool is_on_gpu);
 
 }  // namespace tinforge

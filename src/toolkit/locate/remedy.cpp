@@ -29,7 +29,6 @@ Attempt as_built(const EngineCore& engine) {
 TensorMap run_built(const Case& subject, const Attempt& attempt, const Reproducer* part) {
   EngineFile file = file_of(*subject.engine);
   file.settings = attempt.settings;
-  file.target.choices.clear();
   if (part != nullptr) {
     file.source.model = part->model;
     file.settings.input_shapes.clear();
@@ -38,8 +37,7 @@ TensorMap run_built(const Case& subject, const Attempt& attempt, const Reproduce
   // A notice that the engine is being re-targeted would only puzzle.
   const std::shared_ptr<Backend> backend = open_backend(attempt.device);
   file.target = {backend->info().description, backend->info().fingerprint, build_of(*backend)};
-  EngineOptions options{.device = attempt.device, .cache = {.mode = CacheMode::off}};
-  options.guard.enabled = false;
+  const EngineOptions options{.device = attempt.device, .cache = {.mode = CacheMode::off}};
   return ContextCore(open_core(std::move(file), options), std::nullopt)
       .run(part != nullptr ? part->inputs : subject.inputs);
 }
