@@ -1,0 +1,206 @@
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import ROOT, TINFORGE, dense_model, random_floats, save_model
+from peer import load_json, load_results, native, ours, real, save_results
+
+import onnx
+
+TWO_STEPS = "g (float[n,3] x) => (float[n,3] y) { h = Exp(x) k = Neg(h) y = Add(k, x) }"
+TYPES = ["float", "int64", "bool", "float16", "uint8", "int8", "double", "int32", "int16"]
+
+
+def model_of_all_types():
+    ports = [", ".join(f"{t}[n,5] {side}{t}" for t in TYPES) for side in "xy"]
+    nodes = " ".join(f"y{t} = Identity(x{t})" for t in TYPES)
+    return save_model(f"g ({ports[0]}, int64[2] size) => ({ports[1]}) {{ {nodes} }}")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--seed 9 --iterations 3 --input-shapes size:[4,6]",
+        "--val-range [2,100] xfloat:[-1e3,0.5] xint64:[-5,1099511627776] xbool:[0,1] xint8:[7,7]",
+    ],
+)
+def test_default_inputs_are_polygraphys(flags):
+    command = ["run", model_of_all_types(), *flags.split(), "--save-inputs"]
+    assert real(*command, "theirs.json", "--onnxrt")
+    ours(*command, "ours.json", "--trt")
+    for theirs, found in zip(load_json("theirs.json"), load_json("ours.json"), strict=True):
+        assert theirs.keys() == found.keys()
+        for name, array in theirs.items():
+            np.testing.assert_array_equal(found[name], array, strict=True)
+
+
+def test_files_pass_both_ways():
+    model = model_of_all_types()
+    shapes = ["--input-shapes", *(f"x{t}:[3,5]" for t in TYPES), "--seed", 4, "--iterations", 2]
+    assert real("run", model, "--onnxrt", *shapes, "--save-inputs", "i", "--save-outputs", "o")
+    ours("run", model, "--trt", "--load-inputs", "i", "--load-outputs", "o")
+    ours("run", model, "--trt", *shapes, "--save-inputs", "i.pkl", "--save-results", "o.pkl")
+    assert real("run", model, "--onnxrt", "--load-inputs", "i.pkl", "--load-outputs", "o.pkl")
+    assert not real("run", model, "--onnxrt", *shapes[:-4], "--load-outputs", "o.pkl")
+    assert list(load_results("o.pkl")[0][1]) == [f"y{t}" for t in TYPES]
+    native("run", model, *shapes, "--load-outputs", "o")
+
+
+def test_runners_run_in_order_on_the_same_inputs():
+    weight = dense_model()
+    runners = ["--onnxrt", "--trt", "--reference", "--trt"]
+    files = ["--save-inputs", "i.npz", "--save-outputs", "o.json"]
+    text = ours("run", "model.onnx", *runners, *files, "--atol=1e-4", "--warm-up", 1).stdout
+    assert text.startswith("[I] RUNNING | Command: ")
+    assert re.findall(r"Summary \| (\w+)-runner-(N\d)\S+ vs. (\w+)-runner-(N\d)", text) == [
+        ("onnxrt", "N0", "trt", "N0"),
+        ("trt", "N0", "reference", "N0"),
+        ("reference", "N0", "trt", "N1"),
+    ]
+    assert "PASSED | Output: 'y' | Difference is within tolerance (rel=1e-05, abs=0.0001)" in text
+    expected = np.maximum(np.load("i.npz")["x"] @ weight, 0)
+    for [outputs] in load_results("o.json"):
+        np.testing.assert_allclose(outputs["y"], expected, atol=1e-4)
+
+
+def test_onnx_runtime_alone_gets_the_engines_inputs():
+    text = "g (int64[n] ids) => (float[n] y) { y = Gather(table, ids) }"
+    save_model(text, weights={"table": random_floats(50)})
+    native("run", "model.onnx", "--onnxrt", "--input-shapes", "ids:99", "--save-outputs", "o.json")
+    native("run", "model.onnx", "--input-shapes", "ids:99", "--load-outputs", "o.json")
+    assert len(set(load_results("o.json")[0][0]["y"])) > 10
+
+
+def test_outputs_are_marked_and_excluded():
+    save_model(TWO_STEPS)
+    marks = ["--trt-outputs", "mark", "all", "--onnx-outputs", "mark", "all"]
+    files = ["--save-outputs", "o.json", "--save-onnx", "marked.onnx", "--save-engine", "e.engine"]
+    ours("run", "model.onnx", "--trt", "--onnxrt", *marks, "--trt-exclude-outputs", "k", *files)
+    [engine], [runtime] = load_results("o.json")
+    assert (list(engine), list(runtime)) == (["h", "y"], ["h", "k", "y"])
+    np.testing.assert_allclose(engine["h"], np.exp([[0.417022, 0.720324, 0.000114375]]), 1e-5)
+    assert [output.name for output in onnx.load("marked.onnx").graph.output] == ["h", "k", "y"]
+    assert "['h', 'y']" in ours("run", "e.engine", "--trt", "--load-outputs", "o.json").stdout
+    assert "built engine" in ours("run", "e.engine", "--trt", *marks[:3], code=1).stderr
+
+
+def test_profiles_carry_shapes_over():
+    save_model(TWO_STEPS)
+    profiles = "--trt-min-shapes x:[2,3] --trt-max-shapes x:[4,3] --trt-min-shapes x:[8,3]".split()
+    assert "shape=(2, 3)" in ours("run", "model.onnx", "--trt", *profiles).stdout
+    command = ["run", "model.onnx", "--trt", *profiles, "--optimization-profile"]
+    assert "shape=(8, 3)" in ours(*command, 1, "--inputs", "x,8x3").stdout
+    ours(*command, 1, "--inputs", "x,9x3", code=1)
+    ours(*command, 0, "--inputs", "x,8x3", code=1)
+
+
+def test_validate_names_what_is_not_finite():
+    save_model("g (float[4] x) => (float[4] y, float[4] z) { y = Log(x) z = Neg(x) }")
+    ours("run", "model.onnx", "--trt", "--validate")
+    text = ours("run", "model.onnx", "--trt", "--validate", "--val-range", "[-1,1]", code=1).stdout
+    assert "NaN Detected | 3 NaN(s) | Output: y" in text and "Output: z" not in text
+
+
+def test_the_dialect_takes_prefixes_and_logs_as_asked():
+    save_model(TWO_STEPS)
+    Path("polygraphy").symlink_to(TINFORGE)
+    command = ["./polygraphy", "run", "model.onnx", "--trt", "--iterat", "2", "--workspace=1G"]
+    text = subprocess.check_output([*command, "-qq", "--log-file", "log"], text=True)
+    assert [line.split("|")[1].split()[0] for line in text.splitlines()] == ["Completed", "Runtime:"]
+    assert Path("log").read_text() == text
+    assert subprocess.check_output([*command, "--silent"]) == b""
+    assert "--bogus" in ours("run", "model.onnx", "--trt", "--bogus", code=1).stderr
+    assert "--use-dla is not supported" in ours("run", "model.onnx", "--use-dla", code=2).stderr
+    assert "--refittable has no effect" in ours("run", "model.onnx", "--trt", "--refittable").stdout
+
+
+def test_a_data_loader_is_cast_and_reshaped():
+    save_model(TWO_STEPS)
+    Path("sizes.py").write_text("ROWS = [1, 2]")
+    Path("load.py").write_text(
+        "import numpy, sizes\ndef feed():\n  print('noise')\n"
+        "  for n in sizes.ROWS: yield {'x': numpy.full(3 * n, n)}"
+    )
+    flags = ["--data-loader-script", "load.py:feed", "--save-outputs", "o.json", "--json"]
+    result = native("run", "model.onnx", *flags)
+    assert result.stdout.startswith("{") and result.stderr.count("casting it to float32") == 1
+    for n, outputs in enumerate(load_results("o.json")[0], 1):
+        np.testing.assert_allclose(outputs["y"], np.full((n, 3), n - np.exp(n)), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "script, cause",
+    [
+        ("def load_data():\n  yield {'x': [[1., 2, 3]]}\n  {}['k']", "line 3: KeyError: 'k'"),
+        ("\ndef load_data(:", "line 2: SyntaxError"),
+        ("def other(): pass", "no function 'load_data'"),
+        ("def load_data(): return [3]", "item 0 is a int"),
+        ("def load_data(): return []", "gave no inputs"),
+        ("def load_data(): return [{'x': 'text'}]", "'x' is not an array of numbers"),
+        ("import os\ndef load_data(): os._exit(7)", "exited with code 7"),
+    ],
+)
+def test_a_failing_data_loader_gives_the_cause(script, cause):
+    Path("load.py").write_text(script)
+    message = native("run", save_model(TWO_STEPS), "--data-loader-script", "load.py", code=1).stderr
+    assert "load.py" in message and cause in message
+
+
+def test_hooks_take_our_objects(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"))
+    Path("hooks.py").write_text(
+        "def load_network(g):\n  g.output('y', g.input('x', 'float32', ('n', 3)) * 2.0)\n"
+        "def load_config(config):\n  config['profiles'] = [{'x': ([4, 3], [4, 3], [5, 3])}]\n"
+        "def postprocess(model):\n  model.graph.node[2].op_type = 'Sub'\n"
+        "def compare_outputs(a, b):\n  return {'y': (a['y'] < b['y']).all()}\n"
+    )
+    files = ["--save-inputs", "i.npz", "--save-outputs", "o.npz"]
+    ours("run", "hooks.py", "--trt", "--trt-config-script", "hooks.py", *files)
+    assert np.load("o.npz")["y"].shape == (4, 3)
+    np.testing.assert_array_equal(np.load("o.npz")["y"], 2 * np.load("i.npz")["x"])
+    command = ["run", save_model(TWO_STEPS), "--trt-npps", "hooks.py"]
+    ours(*command, "--trt", "--reference", "--compare-func-script", "hooks.py")
+    ours(*command, "--reference", "--trt", "--compare-func-script", "hooks.py", code=1)
+
+
+@pytest.mark.parametrize("protocol", [0, 1, 2, 5])
+@pytest.mark.parametrize("name", ["data.json", "data.npz"])
+def test_pickles_are_refused_by_their_content(protocol, name):
+    Path(name).write_bytes(pickle.dumps([{"x": np.zeros((1, 3), np.float32)}], protocol))
+    for flag in ["--load-inputs", "--load-outputs"]:
+        assert "pickle" in native("run", save_model(TWO_STEPS), flag, name, code=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["--save-inputs", "--save-outputs", "--save-onnx", "--gen-script"])
+def test_files_that_are_read_are_not_written_over(flag):
+    dense_model(external="weights")
+    save_results("o.json", {"y": np.zeros((1, 64), np.float32)})
+    np.savez("i.npz", x=random_floats(1, 64))
+    command = ["run", "model.onnx", "--reference", "--load-inputs", "i.npz", "--load-outputs"]
+    for path in map(Path, ["model.onnx", "weights", "i.npz", "o.json"]):
+        before = path.read_bytes()
+        assert "reads that file" in ours(*command, "o.json", flag, path, code=1).stderr
+        assert path.read_bytes() == before
+
+
+def test_a_generated_script_does_what_the_command_does(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"))
+    model = onnx.load(save_model(TWO_STEPS))
+    name = 'h"\n\\\x1b\u2028é{0}"""; exit(9) #'
+    model.graph.node[0].output[0] = model.graph.node[1].input[0] = name
+    onnx.save(model, "it's.onnx")
+    command = ["run", "it's.onnx", "--trt", "--onnxrt", "--reference", "--validate", "--iters", 2]
+    command += ["--trt-outputs", name, "y", "--onnx-outputs", "mark", "all", "--seed", 3]
+    command += ["--val-range", "x:[-2,2]", "--atol", f"{name}:1e-3", "--inputs", "x:[2,3]"]
+    ours(*command, "--save-outputs", "direct.json")
+    ours(*command, "--save-outputs", "script.json", "--gen-script", "script.py")
+    assert not Path("script.json").exists()
+    assert subprocess.check_output([sys.executable, "script.py"]).endswith(b"PASSED\n")
+    np.testing.assert_equal(load_results("script.json"), load_results("direct.json"))
+    ours("run", "it's.onnx", "--trt", "--load-outputs", "direct.json", "--gen", "other.py")
+    assert subprocess.run([sys.executable, "other.py"], capture_output=True).returncode == 1
