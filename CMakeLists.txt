@@ -76,6 +76,12 @@ file(CONFIGURE OUTPUT generated/python_scripts.inc CONTENT "@script_table@" @ONL
 set_property(SOURCE src/toolkit/external/python.cpp
   PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/toolkit/report/page.html)
+file(READ src/toolkit/report/page.html page)
+file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
+set_property(SOURCE src/toolkit/report/page.cpp
+  PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
 if(TINFORGE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "dimension.hpp"
+#include "tools.hpp"
 
 namespace tinforge::python {
 namespace {
@@ -279,6 +280,7 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_context(module);
   bind_engine(module);
+  bind_tools(module);
   module.def("compare", &compare, "candidate"_a, "reference"_a, "limits"_a.none());
   module.def("version", &version);
 }

@@ -20,7 +20,8 @@ using ByName = std::map<std::string, Value>;
 
 Iteration to_iteration(const Items& items) {
   Iteration iteration;
-  for (const auto& [name, tensor] : items) iteration.outputs[iteration.order.emplace_back(name)] = tensor;
+  for (const auto& [name, tensor] : items)
+    iteration.outputs[iteration.order.emplace_back(name)] = tensor;
   return iteration;
 }
 
@@ -54,28 +55,44 @@ void write_results(const std::string& path, const Results& results) {
 // Enumerators arrive as their positions.
 auto judge(const Items& candidate, const Items& reference, int rule, const ByName<double>& atol,
            const ByName<double>& rtol, const ByName<int>& statistic, const ByName<double>& quantile,
-           const ByName<std::int64_t>& index_tolerance, const ByName<std::pair<std::int64_t, int>>& top,
-           double max_error, bool checks_shapes, bool infinities_equal) {
-  CompareOptions options{static_cast<CompareRule>(rule), atol, rtol, {}, quantile, index_tolerance, {}, max_error, checks_shapes, infinities_equal};
-  for (const auto& [name, one] : statistic) options.statistic[name] = static_cast<ErrorStatistic>(one);
+           const ByName<std::int64_t>& index_tolerance,
+           const ByName<std::pair<std::int64_t, int>>& top, double max_error, bool checks_shapes,
+           bool infinities_equal) {
+  CompareOptions options{static_cast<CompareRule>(rule),
+                         atol,
+                         rtol,
+                         {},
+                         quantile,
+                         index_tolerance,
+                         {},
+                         max_error,
+                         checks_shapes,
+                         infinities_equal};
+  for (const auto& [name, one] : statistic)
+    options.statistic[name] = static_cast<ErrorStatistic>(one);
   for (const auto& [name, one] : top) options.top[name] = {one.first, one.second};
   std::vector<std::tuple<std::string, std::string, bool, std::string, double, double>> verdicts;
-  for (const OutputVerdict& one : compare(to_iteration(candidate), to_iteration(reference), options)) {
-    verdicts.emplace_back(one.output, one.reference, one.passed, one.detail, one.max_absolute_error, one.relative_l2_error);
+  for (const OutputVerdict& one :
+       compare(to_iteration(candidate), to_iteration(reference), options)) {
+    verdicts.emplace_back(one.output, one.reference, one.passed, one.detail, one.max_absolute_error,
+                          one.relative_l2_error);
   }
   return verdicts;
 }
 
-auto inputs_for(const std::string& path, const std::vector<std::string>& files, const std::string& script,
-                const ShapeMap& shapes, const ByName<std::pair<double, double>>& ranges,
-                std::uint32_t seed, int iterations, bool like_polygraphy) {
+auto inputs_for(const std::string& path, const std::vector<std::string>& files,
+                const std::string& script, const ShapeMap& shapes,
+                const ByName<std::pair<double, double>>& ranges, std::uint32_t seed, int iterations,
+                bool like_polygraphy) {
   return make_inputs(path, {files, script, shapes, ranges, seed, iterations, like_polygraphy});
 }
 
-auto time_runs(const Engine& engine, const TensorMap& inputs, int iterations, double seconds, bool profiles_layers) {
+auto time_runs(const Engine& engine, const TensorMap& inputs, int iterations, double seconds,
+               bool profiles_layers) {
   const Benchmark found = benchmark(engine, inputs, {iterations, seconds, profiles_layers});
   std::vector<std::tuple<std::string, std::vector<std::string>, std::string, double>> layers;
-  for (const Benchmark::Layer& one : found.layers) layers.emplace_back(one.summary, one.nodes, one.tactic, one.seconds);
+  for (const Benchmark::Layer& one : found.layers)
+    layers.emplace_back(one.summary, one.nodes, one.tactic, one.seconds);
   return std::tuple(found.latencies, found.runs_per_second, layers);
 }
 

@@ -11,6 +11,7 @@
 #include "cli/verbs.hpp"
 #include "engine/streaming.hpp"
 #include "formats/json.hpp"
+#include "toolkit/report/page.hpp"
 #include "toolkit/trace.hpp"
 
 namespace tinforge {
@@ -22,6 +23,7 @@ struct BenchFlags : ModelFlags {
   bool has_iterations = false;
   bool skips_graphs = false;
   std::string trace;
+  std::string report;
 };
 
 constexpr std::array kParts{std::pair("enqueue", &Query::enqueue), std::pair("h2d", &Query::upload),
@@ -141,16 +143,26 @@ int run_bench(BenchFlags& flags) {
     fail<UsageError>("--iterations and --duration exclude each other");
   }
   flags.bench.allows_replays = !flags.skips_graphs;
-  flags.bench.profiles_layers = flags.bench.measures_limits || !flags.trace.empty();
+  flags.bench.profiles_layers =
+      flags.bench.measures_limits || !flags.trace.empty() || !flags.report.empty();
   if (!flags.trace.empty()) require_writable(flags.trace);
+  if (!flags.report.empty()) require_writable(flags.report);
   const Stopwatch clock;
   const Session session = flags.open();
   const double open_seconds = clock.seconds();
   if (!flags.trace.empty()) refuse_overwriting(flags.trace, session.source_paths());
+  refuse_overwriting(flags.report, session.source_paths());
   const std::vector<TensorMap> inputs = session.inputs();
   if (inputs.size() > 1) print_message("notice", "only the first set of inputs is timed");
   const BenchResult result = bench(session.engine(), inputs[0], flags.bench);
   if (!flags.trace.empty()) save_trace(flags.trace, result);
+  if (!flags.report.empty()) {
+    ReportPage page("tinforge bench " + flags.session.path);
+    page.add_engine(*session.engine());
+    page.add_fact("Throughput", fmt::format("{:.1f} runs/s", result.runs_per_second()));
+    page.add_timing(result);
+    page.save(flags.report);
+  }
   if (flags.prints_json) {
     print_json(result, *session.engine(), inputs[0], open_seconds);
   } else {
@@ -181,6 +193,8 @@ void add_bench(Command root) {
                "Also time each layer, and measure the device's limits");
   command.option("--trace", "FILE", "Save runs and layers for Perfetto or chrome://tracing",
                  flags->trace);
+  command.option("--report", "FILE.html", "A page with the latency, and times and fusions by layer",
+                 flags->report);
   command.option("--duration", "SECONDS", "How long to measure [2]",
                  [flags](const std::string& text) {
                    flags->bench.seconds = parse_amount(text);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "cli/polygraphy.hpp"
 #include "tinforge/engine.hpp"
 
 namespace tinforge {
@@ -29,6 +30,14 @@ CLI::App* find_verb(CLI::App& parent, const std::string& name) {
   const auto found =
       parent.get_subcommands([&](const CLI::App* verb) { return verb->get_name() == name; });
   return found.empty() ? nullptr : found[0];
+}
+
+Words chosen_verbs(const CLI::App& root) {
+  Words names;
+  for (auto verbs = root.get_subcommands(); !verbs.empty(); verbs = verbs[0]->get_subcommands()) {
+    names.push_back(verbs[0]->get_name());
+  }
+  return names;
 }
 
 // `word` with the one flag's whole name that it is the start of.
@@ -113,7 +122,9 @@ int Command::run(Words words, const std::function<void(Command)>& define, bool i
     }
     fail<UsageError>("{}", message);
   }
-  if (shared.chosen) return shared.chosen();
+  if (shared.chosen) {
+    return is_like_argparse ? run_with_summary(chosen_verbs(app), shared.chosen) : shared.chosen();
+  }
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }

@@ -16,14 +16,16 @@ void add_control_flags(Command command, SessionOptions& session) {
                    }
                  }
                });
-  command.option("--save-tactics", "FILE", "Save each layer's tactic, in Polygraphy's JSON",
-                 controls.save_tactics);
-  command.option("--load-tactics", "FILE", "Build with those tactics, and time nothing",
-                 controls.load_tactics);
+  command.option("--save-tactics,--save-tactic-replay", "FILE",
+                 "Save each layer's tactic, in Polygraphy's JSON", controls.save_tactics);
+  command.option("--load-tactics,--load-tactic-replay", "FILE",
+                 "Build with those tactics, and time nothing", controls.load_tactics);
   command.option("--save-timing-cache", "FILE", "Add the build's choices and kernels to a file",
                  controls.save_timing_cache);
   command.option("--load-timing-cache", "FILE", "Time and compile nothing that the file holds",
                  controls.load_timing_cache);
+  command.flag("--error-on-timing-cache-miss", session.controls.fails_on_timing_cache_miss,
+               "Fail if a layer would have to be timed");
   command.list("--refit-from", "FILE", "Take the weights from an ONNX model or safetensors files",
                [&](const Words& paths) {
                  Words& weights = session.engine.weights;

@@ -30,27 +30,33 @@ struct InspectFlags {
 
 std::string position_text(std::int64_t flat, const Ints& shape) {
   Ints position(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) position[axis] = flat % shape[axis];
+  for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis])
+    position[axis] = flat % shape[axis];
   return tuple_text(position);
 }
 
 std::string describe_statistics(const Tensor& tensor, const Statistics& found) {
-  const std::string ends = fmt::format("min={:.5g} at {}, max={:.5g} at {}", found.min, position_text(found.min_at, tensor.shape()),
-                                       found.max, position_text(found.max_at, tensor.shape()));
+  const std::string ends = fmt::format("min={:.5g} at {}, max={:.5g} at {}", found.min,
+                                       position_text(found.min_at, tensor.shape()), found.max,
+                                       position_text(found.max_at, tensor.shape()));
   if (found.nans + found.infinities > 0) {
     return fmt::format("{} NaN(s), {} infinite value(s), {}", found.nans, found.infinities, ends);
   }
   const auto [variance, median, p90, p95, p99] = spread_of(tensor, found.mean);
-  return fmt::format("mean={:.5g}, std-dev={:.5g}, var={:.5g}, median={:.5g}, {}, avg-magnitude={:.5g}, p90={:.5g}, p95={:.5g}, p99={:.5g}",
-                     found.mean, std::sqrt(variance), variance, median, ends, found.mean_magnitude, p90, p95, p99);
+  return fmt::format(
+      "mean={:.5g}, std-dev={:.5g}, var={:.5g}, median={:.5g}, {}, avg-magnitude={:.5g}, "
+      "p90={:.5g}, p95={:.5g}, p99={:.5g}",
+      found.mean, std::sqrt(variance), variance, median, ends, found.mean_magnitude, p90, p95, p99);
 }
 
 std::string describe_histogram(const Tensor& tensor) {
   const auto [low, step, counts] = value_histogram(tensor, kBins);
   const std::int64_t most = std::max<std::int64_t>(1, std::ranges::max(counts));
-  std::string text = fmt::format("\n    ---- Histogram ----\n    {:22} |  Num Elems | Visualization", "Bin Range");
+  std::string text =
+      fmt::format("\n    ---- Histogram ----\n    {:22} |  Num Elems | Visualization", "Bin Range");
   for (int bin = 0; bin < kBins; ++bin) {
-    text += fmt::format("\n    ({:<9.3g}, {:<9.3g}) | {:10} | {}", low + bin * step, low + (bin + 1) * step, counts[bin],
+    text += fmt::format("\n    ({:<9.3g}, {:<9.3g}) | {:10} | {}", low + bin * step,
+                        low + (bin + 1) * step, counts[bin],
                         std::string(counts[bin] * kLongestBar / most, '#'));
   }
   return text;
@@ -75,12 +81,17 @@ std::string describe_iteration(const Iteration& iteration, const InspectFlags& f
 
 int inspect_data(const InspectFlags& flags) {
   const SavedData data = load_data(flags.path);
-  std::string text = data.has_runners ? fmt::format("==== Run Results ({} runners) ====", data.runners.size())
-                                      : fmt::format("==== Data ({} iterations) ====", data.runners[0].iterations.size());
+  std::string text =
+      data.has_runners
+          ? fmt::format("==== Run Results ({} runners) ====", data.runners.size())
+          : fmt::format("==== Data ({} iterations) ====", data.runners[0].iterations.size());
   for (const auto& [runner, iterations] : data.runners) {
-    if (data.has_runners) text += fmt::format("\n\n---- {} ({} iterations) ----", runner, iterations.size());
+    if (data.has_runners)
+      text += fmt::format("\n\n---- {} ({} iterations) ----", runner, iterations.size());
     for (std::size_t i = 0; i < iterations.size() && (i == 0 || flags.shows_all_iterations); ++i) {
-      text += flags.shows_all_iterations && iterations.size() > 1 ? fmt::format("\n\n-- Iteration: {}", i) : "\n";
+      text += flags.shows_all_iterations && iterations.size() > 1
+                  ? fmt::format("\n\n-- Iteration: {}", i)
+                  : "\n";
       text += describe_iteration(iterations[i], flags);
     }
   }
@@ -98,10 +109,12 @@ int merge_to_inputs(const MergeFlags& flags) {
   std::vector<Iteration> merged;
   for (const std::string& path : flags.paths) {
     const SavedData data = load_data(path);
-    if (data.runners.size() > 1) log(LogLevel::warning, "'{}' has several runners; the last with each output counts", path);
+    if (data.runners.size() > 1)
+      log(LogLevel::warning, "'{}' has several runners; the last with each output counts", path);
     for (const auto& [runner, iterations] : data.runners) {
       if (!merged.empty() && merged.size() != iterations.size()) {
-        log(LogLevel::warning, "'{}' has {} iterations, and those before it {}", path, iterations.size(), merged.size());
+        log(LogLevel::warning, "'{}' has {} iterations, and those before it {}", path,
+            iterations.size(), merged.size());
       }
       merged.resize(std::max(merged.size(), iterations.size()));
       for (std::size_t i = 0; i < iterations.size(); ++i) {
@@ -121,22 +134,28 @@ int merge_to_inputs(const MergeFlags& flags) {
 
 void add_data(Command root) {
   const auto inspecting = std::make_shared<InspectFlags>();
-  Command inspect = inspect_verbs(root).verb("data", "Show saved inputs or outputs", [inspecting] { return inspect_data(*inspecting); });
+  Command inspect = inspect_verbs(root).verb("data", "Show saved inputs or outputs",
+                                             [inspecting] { return inspect_data(*inspecting); });
   inspect.positional("FILE", inspecting->path, "Polygraphy's JSON, .npz, .npy or .safetensors");
   inspect.flag("-a,--all", inspecting->shows_all_iterations, "Every iteration, not only the first");
-  inspect.flag("-s,--show-values", inspecting->shows_values, "The values; of a large array, its ends");
+  inspect.flag("-s,--show-values", inspecting->shows_values,
+               "The values; of a large array, its ends");
   inspect.flag("--histogram", inspecting->shows_histogram, "How the finite values are spread");
-  inspect.option("-n,--num-items", "N", "-1 shows every value", [inspecting](const std::string& text) {
-    const int count = parse_integer(text, -1);
-    inspecting->shows_every_value = count == -1 || count > 3;
-  });
+  inspect.option("-n,--num-items", "N", "-1 shows every value",
+                 [inspecting](const std::string& text) {
+                   const int count = parse_integer(text, -1);
+                   inspecting->shows_every_value = count == -1 || count > 3;
+                 });
   add_needless_flag(inspect, "--line-width", "each row of values is one line", true);
 
   const auto merging = std::make_shared<MergeFlags>();
-  Command merge = root.family("data", "Turn saved data into other data")
-                      .verb("to-input", "Merge saved inputs and outputs into inputs, iteration by iteration", [merging] { return merge_to_inputs(*merging); });
+  Command merge =
+      root.family("data", "Turn saved data into other data")
+          .verb("to-input", "Merge saved inputs and outputs into inputs, iteration by iteration",
+                [merging] { return merge_to_inputs(*merging); });
   merge.positionals("FILE", merging->paths, "Later files replace arrays of the same name");
-  merge.option("-o,--output", "FILE", "The file to write, which may be one of those", merging->output);
+  merge.option("-o,--output", "FILE", "The file to write, which may be one of those",
+               merging->output);
 }
 
 }  // namespace tinforge

@@ -24,7 +24,9 @@ void add_verbs(Command root) {
   add_tune(root);
   add_cache(root);
   add_convert(root);
+  add_locate(root);
   add_model_tools(root);
+  add_data(root);
   root.for_each_verb(add_logging_flags);
   root.verb("trtexec", "trtexec's command line; also through a link named trtexec");
   root.verb("polygraphy", "Polygraphy's command line; also through a link named polygraphy");

@@ -3,8 +3,10 @@
 #include "base/error.hpp"
 #include "cli/control_flags.hpp"
 #include "cli/named_values.hpp"
+#include "cli/polygraphy.hpp"
 #include "cli/shapes.hpp"
 #include "cli/terminal.hpp"
+#include "toolkit/external/hooks.hpp"
 
 namespace tinforge {
 namespace {
@@ -76,6 +78,10 @@ void ModelFlags::add_build_flags(Command command) {
   command.option("--workspace-limit", "SIZE",
                  "The most scratch memory for one layer, such as 64MiB",
                  [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });
+  command.option("--trt-config-script", "FILE.py[:FUNCTION]",
+                 "A function, load_config, that edits a dictionary of build options",
+                 config_script_);
+  add_polygraphy_build_flags(command, engine);
 }
 
 void ModelFlags::add_input_flags(Command command) {
@@ -146,6 +152,7 @@ SessionOptions ModelFlags::options() const {
   if (forces_rebuild_) options.engine.cache.mode = CacheMode::force_rebuild;
   if (never_builds_) options.engine.cache.mode = CacheMode::never_build;
   check_saved_choices(options);
+  if (!config_script_.empty()) configure_by_script(config_script_, options);
   options.engine.progress = show_progress;
   return options;
 }

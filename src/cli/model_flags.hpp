@@ -30,6 +30,7 @@ class ModelFlags {
   void add_cache_flags(Command command);
 
   PrecisionFlags precision_;
+  std::string config_script_;
   bool skips_cache_ = false;
   bool forces_rebuild_ = false;
   bool never_builds_ = false;

@@ -12,7 +12,8 @@ std::string profiles_text(const std::vector<Profile>& profiles) {
   parts.reserve(profiles.size());
   for (const Profile& profile : profiles) {
     parts.push_back(python_dictionary(profile, [](const ShapeRange& range) {
-      return fmt::format("tinforge.ShapeRange({}, {}, {})", python_literal(range.min), python_literal(range.opt), python_literal(range.max));
+      return fmt::format("tinforge.ShapeRange({}, {}, {})", python_literal(range.min),
+                         python_literal(range.opt), python_literal(range.max));
     }));
   }
   return fmt::format("[{}]", fmt::join(parts, ", "));
@@ -33,7 +34,8 @@ Keywords engine_keywords(const EngineOptions& options) {
   const auto add = [&](bool is_given, const char* name, const std::string& source) {
     if (is_given) keywords.emplace_back(name, source);
   };
-  const auto add_text = [&](const char* name, std::string_view text, std::string_view otherwise = "") {
+  const auto add_text = [&](const char* name, std::string_view text,
+                            std::string_view otherwise = "") {
     add(text != otherwise, name, python_literal(std::string(text)));
   };
   const auto named = [](const auto& choice, const std::vector<std::string_view>& names) {
@@ -44,32 +46,40 @@ Keywords engine_keywords(const EngineOptions& options) {
   add_text("precision", name_of(options.precision), name_of(usual.precision));
   add(options.tf32, "tf32", "True");
   add(options.threads != 0, "threads", std::to_string(options.threads));
-  add(options.optimization_level != usual.optimization_level, "optimization_level", std::to_string(options.optimization_level));
+  add(options.optimization_level != usual.optimization_level, "optimization_level",
+      std::to_string(options.optimization_level));
   add(!options.input_shapes.empty(), "input_shapes", python_literal(options.input_shapes));
   add(!options.profiles.empty(), "profiles", profiles_text(options.profiles));
-  add(options.workspace_limit.has_value(), "workspace_limit", std::to_string(options.workspace_limit.value_or(0)));
+  add(options.workspace_limit.has_value(), "workspace_limit",
+      std::to_string(options.workspace_limit.value_or(0)));
   add(!options.weights.empty(), "weights", python_literal(options.weights));
   add_text("cache_dir", options.cache.directory);
   add_text("cache_mode", named(options.cache.mode, {"use", "off", "force_rebuild", "never_build"}));
   add_text("quantization", name_of(options.quantization), name_of(usual.quantization));
   add_text("calibration_method", named(calibration.method, {"min_max", "entropy", "percentile"}));
-  add(calibration.percentile != usual.calibration.percentile, "calibration_percentile", python_literal(calibration.percentile));
+  add(calibration.percentile != usual.calibration.percentile, "calibration_percentile",
+      python_literal(calibration.percentile));
   add_text("calibration_cache", calibration.cache);
   add(!options.layer_precisions.empty(), "layer_precisions",
-      python_dictionary(options.layer_precisions, [](DataType type) { return python_literal(std::string(name_of(type))); }));
+      python_dictionary(options.layer_precisions,
+                        [](DataType type) { return python_literal(std::string(name_of(type))); }));
   add(options.obeys_layer_precisions, "obey_layer_precisions", "True");
   add(!options.guard.enabled, "guard", "False");
-  add(options.guard.max_error.has_value(), "max_error", python_literal(options.guard.max_error.value_or(0)));
+  add(options.guard.max_error.has_value(), "max_error",
+      python_literal(options.guard.max_error.value_or(0)));
   add(!options.knobs.empty(), "knobs", python_literal(options.knobs));
   return keywords;
 }
 
-std::string python_call(const std::string& start, std::vector<std::string> arguments, const Keywords& keywords) {
-  for (const auto& [name, source] : keywords) arguments.push_back(fmt::format("{}={}", name, source));
+std::string python_call(const std::string& start, std::vector<std::string> arguments,
+                        const Keywords& keywords) {
+  for (const auto& [name, source] : keywords)
+    arguments.push_back(fmt::format("{}={}", name, source));
   std::string line = fmt::format("{}({})\n", start, fmt::join(arguments, ", "));
   if (line.size() <= kLongestLine) return line;
   const std::string indent(start.find_first_not_of(' '), ' ');
-  return fmt::format("{0}(\n{1}    {2},\n{1})\n", start, indent, fmt::join(arguments, ",\n    " + indent));
+  return fmt::format("{0}(\n{1}    {2},\n{1})\n", start, indent,
+                     fmt::join(arguments, ",\n    " + indent));
 }
 
 }  // namespace tinforge

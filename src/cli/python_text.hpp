@@ -27,7 +27,8 @@ std::string python_literal(const std::vector<Item>& items) {
 template <class Entries, class Write>
 std::string python_dictionary(const Entries& entries, Write text_of) {
   std::vector<std::string> parts;
-  for (const auto& [name, value] : entries) parts.push_back(python_literal(name) + ": " + text_of(value));
+  for (const auto& [name, value] : entries)
+    parts.push_back(python_literal(name) + ": " + text_of(value));
   return fmt::format("{{{}}}", fmt::join(parts, ", "));
 }
 
@@ -43,6 +44,7 @@ using Keywords = std::vector<std::pair<std::string, std::string>>;
 Keywords engine_keywords(const EngineOptions& options);
 
 /// `start` and the arguments in brackets: on one line if that is short, or else one on each.
-std::string python_call(const std::string& start, std::vector<std::string> arguments, const Keywords& keywords);
+std::string python_call(const std::string& start, std::vector<std::string> arguments,
+                        const Keywords& keywords);
 
 }  // namespace tinforge

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/onnx_flags.hpp"
 #include "cli/polygraphy.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
+#include "engine/open.hpp"
 #include "engine/save.hpp"
 #include "toolkit/locate/locate.hpp"
 #include "toolkit/report/page.hpp"
@@ -22,7 +22,8 @@ namespace {
 constexpr double kFloat32ErrorLimit = 1e-4;
 
 Words paths_written(const RunFlags& flags) {
-  Words paths{flags.inputs_path, flags.outputs_path, flags.engine_path, flags.onnx_path, flags.report_path};
+  Words paths{flags.inputs_path, flags.outputs_path, flags.engine_path, flags.onnx_path,
+              flags.report_path};
   std::erase(paths, "");
   return paths;
 }
@@ -41,15 +42,21 @@ void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
        "--atol, --rtol and other rules need two runners to compare, such as --trt --reference");
   need(!session.engine.device.empty() && session.engine.device != "reference", has_engine,
        fmt::format("--device {} needs --trt", session.engine.device));
-  need(!flags.engine_path.empty() || !runners.network_scripts.empty(), has_engine, "--save-engine and --trt-network-postprocess-script need --trt");
+  need(!flags.engine_path.empty() || !runners.network_scripts.empty(), has_engine,
+       "--save-engine and --trt-network-postprocess-script need --trt");
   need(flags.strips_engine, !flags.engine_path.empty(), "--strip-plan needs --save-engine");
-  need(!runners.engine_outputs.is_default() || runners.profile, has_engine || has_reference, "--trt-outputs and --optimization-profile need --trt");
-  need(!runners.model.outputs.is_default(), has_onnx_runtime || has_reference || !flags.onnx_path.empty(), "--onnx-outputs needs --onnxrt; the engine takes --trt-outputs");
+  need(!runners.engine_outputs.is_default() || runners.profile, has_engine || has_reference,
+       "--trt-outputs and --optimization-profile need --trt");
+  need(!runners.model.outputs.is_default(),
+       has_onnx_runtime || has_reference || !flags.onnx_path.empty(),
+       "--onnx-outputs needs --onnxrt; the engine takes --trt-outputs");
   need(!runners.providers.empty(), has_onnx_runtime, "--providers needs --onnxrt");
-  need(!flags.inputs_path.empty() || !flags.onnx_path.empty() || !flags.outputs_path.empty(), !runners.kinds.empty(), "saving needs a runner, such as --trt");
+  need(!flags.inputs_path.empty() || !flags.onnx_path.empty() || !flags.outputs_path.empty(),
+       !runners.kinds.empty(), "saving needs a runner, such as --trt");
   BuildSettings built = overridden({}, session.engine);
   built.profiles.clear();
-  if (!has_engine && built != BuildSettings()) log(LogLevel::warning, "flags for building have no effect without --trt");
+  if (!has_engine && built != BuildSettings())
+    log(LogLevel::warning, "flags for building have no effect without --trt");
 }
 
 void settle_runners(RunFlags& flags) {
@@ -76,7 +83,8 @@ void check_paths(const RunFlags& flags) {
 }
 
 std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
-  for (const std::string& path : paths_written(flags)) refuse_overwriting(path, runners.source_paths());
+  const Words sources = runners.source_paths();
+  for (const std::string& path : paths_written(flags)) refuse_overwriting(path, sources);
   if (!flags.onnx_path.empty()) {
     save_model(runners.onnx_model(flags.runners.model.outputs), flags.onnx_path, flags.onnx_saving);
   }
@@ -90,7 +98,8 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   for (const RunnerKind kind : flags.runners.kinds) {
     RunnerResults& results = all.emplace_back(runners.run(kind));
     if (!speaks_polygraphy()) continue;
-    results.runner += fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", uses[kind]++, *std::localtime(&now));
+    results.runner +=
+        fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", uses[kind]++, *std::localtime(&now));
     log_results(results, {runners.inputs()[0]});
   }
   if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, all);
@@ -102,9 +111,12 @@ void add_layer_errors(ReportPage& page, const RunnerOptions& options, const Runn
   if (!has_onnx_runtime && !options.has(RunnerKind::reference)) return;
   try {
     Case subject{runners.engine(), model_of(*runners.engine()), runners.inputs()[0]};
-    subject.reference = reference_values(subject.model, subject.inputs, has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
+    subject.reference =
+        reference_values(subject.model, subject.inputs,
+                         has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
     Diagnosis diagnosis = diagnose(subject);
-    page.add_errors(std::move(diagnosis.layers), diagnosis.culprit ? std::optional(diagnosis.culprit->layer) : std::nullopt);
+    page.add_errors(std::move(diagnosis.layers),
+                    diagnosis.culprit ? std::optional(diagnosis.culprit->layer) : std::nullopt);
   } catch (const Error& error) {
     log(LogLevel::warning, "the report has no error by layer: {}", error.what());
   }
@@ -113,7 +125,9 @@ void add_layer_errors(ReportPage& page, const RunnerOptions& options, const Runn
 void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners* runners) {
   ReportPage page("tinforge run " + flags.session.path);
   const bool has_checked = !outcome.report.comparisons.empty() || outcome.options.validates;
-  page.add_fact("Result", !has_checked ? "nothing was compared" : outcome.report.passed() ? "PASSED" : "FAILED");
+  page.add_fact("Result", !has_checked              ? "nothing was compared"
+                          : outcome.report.passed() ? "PASSED"
+                                                    : "FAILED");
   if (runners != nullptr && flags.runners.has(RunnerKind::engine)) {
     page.add_engine(*runners->engine());
     page.measure_timing(runners->engine(), runners->inputs()[0], flags.runners.profile);
@@ -123,7 +137,8 @@ void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners
     const RunnerResults& a = outcome.results[comparison.first];
     const RunnerResults& b = outcome.results[comparison.first + 1];
     for (std::size_t i = 0; i < comparison.verdicts.size(); ++i) {
-      page.add_verdicts(fmt::format("{} vs. {}{}", a.runner, b.runner, a.iterations.size() > 1 ? fmt::format(" #{}", i) : ""),
+      page.add_verdicts(fmt::format("{} vs. {}{}", a.runner, b.runner,
+                                    a.iterations.size() > 1 ? fmt::format(" #{}", i) : ""),
                         comparison.verdicts[i], a.iterations[i].outputs, b.iterations[i].outputs);
     }
   }
@@ -133,15 +148,18 @@ void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners
 int write_script(const RunFlags& flags, const SessionOptions& session) {
   const std::string script = script_for(flags, session);
   if (flags.script_path == "-") return std::fputs(script.c_str(), stdout) < 0 ? 1 : 0;
-  for (const Words& read : {Words{session.path, session.data_loader_script}, session.input_files, flags.result_files}) {
+  for (const Words& read :
+       {Words{session.path, session.data_loader_script}, session.input_files, flags.result_files}) {
     refuse_overwriting(flags.script_path, read);
   }
-  AtomicFile file(flags.script_path);
-  file.write(script);
-  file.commit();
+  if (!session.path.empty() && !is_engine_file(session.path)) {
+    refuse_overwriting(flags.script_path, load_onnx_files(session.path, {}).data_files);
+  }
+  write_file(flags.script_path, script);
   std::error_code ignored;
   if (std::filesystem::is_regular_file(flags.script_path, ignored)) {
-    std::filesystem::permissions(flags.script_path, std::filesystem::perms::owner_exec, std::filesystem::perm_options::add, ignored);
+    std::filesystem::permissions(flags.script_path, std::filesystem::perms::owner_exec,
+                                 std::filesystem::perm_options::add, ignored);
   }
   return 0;
 }
@@ -166,9 +184,11 @@ int run(RunFlags& flags) {
     outcome.results = run_all(flags, *runners);
   }
   outcome.results.insert(outcome.results.end(), loaded.begin(), loaded.end());
-  if (outcome.results.size() == 1 && !loaded.empty()) log(LogLevel::warning, "there is only one result, so nothing is compared");
+  if (outcome.results.size() == 1 && !loaded.empty())
+    log(LogLevel::warning, "there is only one result, so nothing is compared");
   const EngineCore* engine = runners ? runners->engine().get() : nullptr;
-  outcome.options = flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
+  outcome.options =
+      flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
   outcome.report = check_results(outcome.results, outcome.options);
   if (flags.prints_json) {
     print_json(outcome, engine);
@@ -189,11 +209,15 @@ void add_runner_flags(Command command, RunnerOptions& runners) {
   add("--reference,--pluginref", RunnerKind::reference, "The plain reference back end");
   add("--onnxrt", RunnerKind::onnx_runtime, "ONNX Runtime, in Python");
   add("--tf", RunnerKind::tensorflow, "TensorFlow, in Python");
-  command.list("--providers,--execution-providers", "NAME", "For ONNX Runtime [cpu]", [&](const Words& names) { runners.providers = names; });
-  command.option("--warm-up", "N", "Runs before those that count [0]", [&](const std::string& text) { runners.warm_up = parse_integer(text, 0); });
-  command.option("--optimization-profile", "N", "The engine's profile [the one that fits best]", [&](const std::string& text) { runners.profile = parse_integer(text, 0); });
+  command.list("--providers,--execution-providers", "NAME", "For ONNX Runtime [cpu]",
+               [&](const Words& names) { runners.providers = names; });
+  command.option("--warm-up", "N", "Runs before those that count [0]",
+                 [&](const std::string& text) { runners.warm_up = parse_integer(text, 0); });
+  command.option("--optimization-profile", "N", "The engine's profile [the one that fits best]",
+                 [&](const std::string& text) { runners.profile = parse_integer(text, 0); });
   add_needless_flag(command, "--use-subprocess", "other runtimes always run in one");
-  add_needless_flag(command, "--allocation-strategy", "memory is planned for the shapes of each run", true);
+  add_needless_flag(command, "--allocation-strategy",
+                    "memory is planned for the shapes of each run", true);
   command.refuse("--tftrt,--use-tftrt,--minimum-segment-size,--dynamic-op", "use --trt");
   command.refuse("--int-min,--int-max,--float-min,--float-max", "use --val-range");
   command.refuse("--data-loader-backend-module", "generated inputs are always NumPy's");
@@ -204,25 +228,31 @@ void add_model_flags(Command command, RunnerOptions& runners) {
   add_shape_inference_flags(command, runners.model);
   add_output_flags(command, "onnx-", runners.model.outputs);
   add_output_flags(command, "trt-", runners.engine_outputs);
-  command.list("--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
-               "Functions, postprocess, that edit the engine's ONNX model", [&](const Words& specs) {
-                 runners.network_scripts.insert(runners.network_scripts.end(), specs.begin(), specs.end());
-               });
+  command.list(
+      "--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
+      "Functions, postprocess, that edit the engine's ONNX model", [&](const Words& specs) {
+        runners.network_scripts.insert(runners.network_scripts.end(), specs.begin(), specs.end());
+      });
   add_tensorflow_runner_flags(command, runners.model.tensorflow);
 }
 
 void add_file_flags(Command command, RunFlags& flags) {
-  command.list("--load-outputs,--load-results", "FILE", "Saved results, as further runners", [&](const Words& paths) {
-    flags.result_files.insert(flags.result_files.end(), paths.begin(), paths.end());
-  });
-  command.option("--save-inputs,--save-input-data", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON", flags.inputs_path);
-  command.option("--save-outputs,--save-results", "FILE", "The same formats; JSON holds all runners", flags.outputs_path);
+  command.list("--load-outputs,--load-results", "FILE", "Saved results, as further runners",
+               [&](const Words& paths) {
+                 flags.result_files.insert(flags.result_files.end(), paths.begin(), paths.end());
+               });
+  command.option("--save-inputs,--save-input-data", "FILE",
+                 ".npz, .npy, .safetensors or Polygraphy's JSON", flags.inputs_path);
+  command.option("--save-outputs,--save-results", "FILE",
+                 "The same formats; JSON holds all runners", flags.outputs_path);
   command.option("--save-engine", "FILE", "The engine", flags.engine_path);
   command.flag("--strip-plan", flags.strips_engine, "Leave the weights out of it");
   command.option("--save-onnx", "FILE", "The model as ONNX Runtime gets it", flags.onnx_path);
   add_saving_flags(command, flags.onnx_saving);
-  command.option("--report", "FILE.html", "A page with errors, times and fusions by layer", flags.report_path);
-  command.option("--gen-script,--gen", "FILE", "Only write a Python script that does all this", flags.script_path);
+  command.option("--report", "FILE.html", "A page with errors, times and fusions by layer",
+                 flags.report_path);
+  command.option("--gen-script,--gen", "FILE", "Only write a Python script that does all this",
+                 flags.script_path);
 }
 
 }  // namespace
@@ -231,7 +261,9 @@ void add_run(Command root) {
   const auto flags = std::make_shared<RunFlags>();
   Command command = root.verb("run", "Run a model or an engine; with several runners, compare them",
                               [flags] { return run(*flags); });
-  command.optional_positional("MODEL", flags->session.path, "An ONNX model, an engine file, a TensorFlow model or a network script");
+  command.optional_positional(
+      "MODEL", flags->session.path,
+      "An ONNX model, an engine file, a TensorFlow model or a network script");
   add_runner_flags(command.group("RUNNERS (each is compared with the next)"), flags->runners);
   flags->comparing.add_to(command.group("COMPARING"));
   add_file_flags(command.group("FILES"), *flags);

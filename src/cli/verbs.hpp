@@ -9,6 +9,8 @@ void add_run(Command root);
 void add_bench(Command root);
 void add_cache(Command root);
 void add_convert(Command root);
+void add_data(Command root);
+void add_locate(Command root);
 
 /// Verbs that only hold others. Any file may add its own to them.
 inline Command inspect_verbs(Command root) {

@@ -16,7 +16,8 @@ bool all_passed(const std::vector<OutputVerdict>& verdicts) {
   return std::ranges::all_of(verdicts, &OutputVerdict::passed);
 }
 
-void warn_of_unknown_names(const std::vector<RunnerResults>& results, const CompareOptions& options) {
+void warn_of_unknown_names(const std::vector<RunnerResults>& results,
+                           const CompareOptions& options) {
   std::set<std::string> names{""};
   for (const RunnerResults& runner : results) {
     if (runner.iterations.empty()) continue;
@@ -47,8 +48,8 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
   }
   Comparison comparison{first};
   for (std::size_t i = 0; i < count; ++i) {
-    auto& verdicts =
-        comparison.verdicts.emplace_back(judge_pair(candidate.iterations[i], reference.iterations[i]));
+    auto& verdicts = comparison.verdicts.emplace_back(
+        judge_pair(candidate.iterations[i], reference.iterations[i]));
     if (!fails_fast || all_passed(verdicts)) continue;
     verdicts.erase(std::ranges::find(verdicts, false, &OutputVerdict::passed) + 1, verdicts.end());
     break;
@@ -56,7 +57,8 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
   return comparison;
 }
 
-std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& results, bool fails_fast) {
+std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& results,
+                                        bool fails_fast) {
   std::vector<InvalidOutput> invalid;
   for (std::size_t runner = 0; runner < results.size(); ++runner) {
     for (int i = 0; i < std::ssize(results[runner].iterations); ++i) {

@@ -120,9 +120,10 @@ std::vector<std::int64_t> error_histogram(const Tensor& candidate, const Tensor&
   std::vector<std::int64_t> counts(kLimits.size() + 3);
   for_each_pair<double>(candidate, reference, [&](double c, double r) {
     const double error = std::abs(c - r);
-    ++counts[c == r                  ? 0
-             : !std::isfinite(error) ? counts.size() - 1
-                                     : 1 + (std::ranges::upper_bound(kLimits, error) - kLimits.begin())];
+    ++counts[c == r ? 0
+             : !std::isfinite(error)
+                 ? counts.size() - 1
+                 : 1 + (std::ranges::upper_bound(kLimits, error) - kLimits.begin())];
   });
   return counts;
 }

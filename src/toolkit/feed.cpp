@@ -35,6 +35,12 @@ std::vector<std::string> files_at(const std::vector<std::string>& paths) {
   return files;
 }
 
+// Inputs are read several times in one command: for their shapes, to calibrate and to run.
+void say_once(LogLevel level, const std::string& message) {
+  thread_local std::set<std::string> said;
+  if (said.insert(message).second) write_log(level, message);
+}
+
 // Makes each set of tensors from one file or script suit the model.
 class Fitter {
  public:
@@ -57,10 +63,6 @@ class Fitter {
   }
 
  private:
-  void say_once(LogLevel level, const std::string& message) {
-    if (said_.insert(message).second) write_log(level, message);
-  }
-
   void fit_names(TensorMap& tensors) {
     if (tensors.size() == 1 && tensors.contains("")) {
       if (model_.inputs.size() != 1) {
@@ -119,7 +121,6 @@ class Fitter {
   const ShapeMap& shapes_;
   std::string origin_;
   bool converts_;
-  std::set<std::string> said_;
 };
 
 }  // namespace

@@ -157,7 +157,8 @@ Finding judge_quality(const Tensor& a, const Difference& sums) {
   const auto noise = static_cast<double>(sums.error_squares / a.size());
   const double largest = statistics_of(a).value_or(Statistics()).max;
   const double peak = 20 * std::log10(largest) - 10 * std::log10(noise);
-  const double ratio = 10 * std::log10(static_cast<double>(sums.candidate_squares / sums.error_squares));
+  const double ratio =
+      10 * std::log10(static_cast<double>(sums.candidate_squares / sums.error_squares));
   return {peak >= kLeastPeakDecibels && ratio >= kLeastDecibels,
           fmt::format("PSNR {:.4g} dB, SNR {:.4g} dB", peak, ratio)};
 }

@@ -18,13 +18,14 @@ namespace {
 using Run = std::function<Iteration(const TensorMap&)>;
 
 Run run_of(const std::shared_ptr<EngineCore>& engine, std::optional<int> profile) {
-  return [engine, context = std::make_shared<ContextCore>(engine, profile)](const TensorMap& inputs) {
-    const Stopwatch clock;
-    Iteration iteration{context->run(inputs)};
-    iteration.seconds = clock.seconds();
-    for (const auto& port : engine->declared().outputs) iteration.order.push_back(port.name);
-    return iteration;
-  };
+  return
+      [engine, context = std::make_shared<ContextCore>(engine, profile)](const TensorMap& inputs) {
+        const Stopwatch clock;
+        Iteration iteration{context->run(inputs)};
+        iteration.seconds = clock.seconds();
+        for (const auto& port : engine->declared().outputs) iteration.order.push_back(port.name);
+        return iteration;
+      };
 }
 
 EngineOptions plain_options() { return {.device = "reference", .cache = {.mode = CacheMode::off}}; }
@@ -51,7 +52,8 @@ Runners::Runners(SessionOptions session, RunnerOptions options)
   const std::string& path = session_options_.path;
   ModelRequest unmarked = options_.model;
   unmarked.outputs = {};
-  const bool reads_onnx = options_.kinds != std::vector(options_.kinds.size(), RunnerKind::tensorflow);
+  const bool reads_onnx =
+      options_.kinds != std::vector(options_.kinds.size(), RunnerKind::tensorflow);
   if (type_ == ModelType::network_script) {
     scripted_ = source_from_script(path);
   } else if (reads_onnx && changes_model(path, unmarked)) {
@@ -62,7 +64,8 @@ Runners::Runners(SessionOptions session, RunnerOptions options)
   }
   if (options_.has(RunnerKind::engine) || options_.has(RunnerKind::reference)) {
     SessionOptions how = session_options_;
-    how.source = options_.has(RunnerKind::engine) ? engine_source() : source_with(options_.reference_outputs());
+    how.source = options_.has(RunnerKind::engine) ? engine_source()
+                                                  : source_with(options_.reference_outputs());
     if (!options_.has(RunnerKind::engine)) how.engine.device = "reference";
     session_.emplace(how);
   }
@@ -76,12 +79,14 @@ std::shared_ptr<EngineCore> Runners::engine() const {
 }
 
 std::vector<std::string> Runners::source_paths() const {
-  std::vector<std::string> paths = session_ ? session_->source_paths() : session_options_.input_files;
+  std::vector<std::string> paths =
+      session_ ? session_->source_paths() : session_options_.input_files;
   paths.push_back(session_options_.path);
   paths.push_back(session_options_.data_loader_script);
   if (loaded_) paths.insert(paths.end(), loaded_->data_files.begin(), loaded_->data_files.end());
   if (!session_ && !loaded_ && type_ == ModelType::onnx) {
-    for (const std::string& data : load_onnx_files(session_options_.path, {}).data_files) paths.push_back(data);
+    for (const std::string& data : load_onnx_files(session_options_.path, {}).data_files)
+      paths.push_back(data);
   }
   return paths;
 }
@@ -115,7 +120,8 @@ std::optional<Source> Runners::engine_source() const {
   }
   if (options_.network_scripts.empty()) return source_with(options_.engine_outputs);
   OnnxModel model = edit::to_onnx(onnx_model({}).model);
-  for (const std::string& script : options_.network_scripts) model = edited_by_script(script, model);
+  for (const std::string& script : options_.network_scripts)
+    model = edited_by_script(script, model);
   edit::Model edited = edit::from_onnx(model);
   choose_outputs(edited, options_.engine_outputs);
   return Source{SourceKind::onnx, edit::to_onnx(edited)};
@@ -129,7 +135,8 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
   }
   const OnnxSignature model = tensorflow_ ? tensorflow_->signature() : signature_of(*how.source);
   if (const SampleSource given = given_inputs(how, model)) return all_of(given);
-  if (!tensorflow_ && !wants_polygraphy_inputs(how, model.inputs) && !are_fixed_floats(model.inputs)) {
+  if (!tensorflow_ && !wants_polygraphy_inputs(how, model.inputs) &&
+      !are_fixed_floats(model.inputs)) {
     // The same inputs as the engine would get, so that saved outputs can be compared with its own.
     try {
       how.engine = plain_options();
@@ -163,7 +170,8 @@ Run Runners::start(RunnerKind kind) {
     return run_of(engine(), options_.profile);
   }
   const bool is_same = options_.network_scripts.empty() && options_.model.outputs.is_default();
-  const std::optional<Source> own = is_same ? std::nullopt : source_with(options_.reference_outputs());
+  const std::optional<Source> own =
+      is_same ? std::nullopt : source_with(options_.reference_outputs());
   if (is_same || own) return run_of(open_reference(own.value_or(engine()->source())), std::nullopt);
   return run_of(open_core(session_options_.path, plain_options()), std::nullopt);
 }
@@ -183,7 +191,8 @@ std::shared_ptr<EngineCore> open_reference(const Source& source) {
 void follow_saved_results(const std::vector<RunnerResults>& loaded, SessionOptions& session) {
   const bool generates = session.input_files.empty() && session.data_loader_script.empty();
   for (const RunnerResults& results : loaded) {
-    session.follows_polygraphy |= generates && results.runner.find("-runner-N") != std::string::npos;
+    session.follows_polygraphy |=
+        generates && results.runner.find("-runner-N") != std::string::npos;
   }
 }
 
@@ -192,7 +201,8 @@ double error_limit(const EngineCore& engine) {
 }
 
 double error_limit(const BuildSettings& settings, bool is_on_gpu) {
-  if (settings.precision == Precision::bf16 || settings.quantization != Quantization::none) return 1e-1;
+  if (settings.precision == Precision::bf16 || settings.quantization != Quantization::none)
+    return 1e-1;
   return settings.precision == Precision::fp16 || (settings.tf32 && is_on_gpu) ? 3e-2 : 1e-4;
 }
 

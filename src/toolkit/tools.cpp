@@ -13,7 +13,8 @@ namespace {
 
 // An object of standard layout is at the address of its first member.
 const std::shared_ptr<EngineCore>& core_of(const Engine& engine) {
-  static_assert(std::is_standard_layout_v<Engine> && sizeof(Engine) == sizeof(std::shared_ptr<EngineCore>));
+  static_assert(std::is_standard_layout_v<Engine> &&
+                sizeof(Engine) == sizeof(std::shared_ptr<EngineCore>));
   return reinterpret_cast<const std::shared_ptr<EngineCore>&>(engine);
 }
 
@@ -22,7 +23,8 @@ const std::shared_ptr<EngineCore>& core_of(const Engine& engine) {
 std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& options) {
   const bool generates = !options.ranges.empty() || options.iterations != 1;
   if (generates + !options.files.empty() + !options.script.empty() > 1 || options.iterations < 1) {
-    fail<InputError>("inputs come from files, from a script, or from one or more generated iterations");
+    fail<InputError>(
+        "inputs come from files, from a script, or from one or more generated iterations");
   }
   SessionOptions session{.path = path,
                          .input_files = options.files,
@@ -32,7 +34,8 @@ std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& 
                          .data_loader_script = options.script,
                          .follows_polygraphy = options.like_polygraphy};
   for (const auto& [name, range] : options.ranges) {
-    if (!(range.first <= range.second)) fail<InputError>("the range [{}, {}] is empty", range.first, range.second);
+    if (!(range.first <= range.second))
+      fail<InputError>("the range [{}, {}] is empty", range.first, range.second);
     session.value_ranges[name] = {range.first, range.second};
   }
   // No runner is started. An engine file's shapes are those that it was tuned for.
@@ -40,12 +43,15 @@ std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& 
   return Runners(session, {.kinds = {kind}}).inputs();
 }
 
-Benchmark benchmark(const Engine& engine, const TensorMap& inputs, const BenchmarkOptions& options) {
+Benchmark benchmark(const Engine& engine, const TensorMap& inputs,
+                    const BenchmarkOptions& options) {
   if (options.iterations < 1 || !(options.seconds >= 0) || std::isinf(options.seconds)) {
     fail<InputError>("a benchmark needs 1 or more iterations, and 0 or more seconds");
   }
   const BenchResult result = bench(core_of(engine), inputs,
-      {.iterations = options.iterations, .seconds = options.seconds, .profiles_layers = options.profiles_layers});
+                                   {.iterations = options.iterations,
+                                    .seconds = options.seconds,
+                                    .profiles_layers = options.profiles_layers});
   Benchmark found{result.seconds, result.runs_per_second()};
   for (const LayerTime& layer : result.layers) {
     found.layers.push_back({layer.summary, layer.sources, layer.tactic, layer.seconds});

@@ -22,7 +22,7 @@ def native(*arguments, **options):
 
 def real(*arguments):
     """Whether its command passes. It runs in this process, which spares half a second a call."""
-    command = pytest.importorskip("polygraphy.tools._main")
+    command = pytest.importorskip("polygraphy.tools")
     words = [os.fspath(word) if isinstance(word, Path) else str(word) for word in arguments]
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         try:

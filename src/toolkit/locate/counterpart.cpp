@@ -34,7 +34,8 @@ bool are_alike(Ints a, Ints b) {
 }
 
 // From 0 to 1, over a sample. A wrong scale or offset does not lower it.
-double correlation(const Tensor& found, const Tensor& other, const Ints& shape, const Ints& strides) {
+double correlation(const Tensor& found, const Tensor& other, const Ints& shape,
+                   const Ints& strides) {
   std::minstd_rand random;
   double count = 0, a = 0, b = 0, aa = 0, bb = 0, ab = 0;
   for (int sample = 0; sample < kSamples; ++sample) {
@@ -48,7 +49,8 @@ double correlation(const Tensor& found, const Tensor& other, const Ints& shape, 
     if (!std::isfinite(x) || !std::isfinite(y)) continue;
     count += 1, a += x, b += y, aa += x * x, bb += y * y, ab += x * y;
   }
-  const double result = (count * ab - a * b) / std::sqrt((count * aa - a * a) * (count * bb - b * b));
+  const double result =
+      (count * ab - a * b) / std::sqrt((count * aa - a * a) * (count * bb - b * b));
   return std::isfinite(result) ? std::abs(result) : 0;
 }
 
@@ -77,7 +79,8 @@ bool are_of_a_kind(DataType a, DataType b) { return is_float(a) ? is_float(b) : 
 
 }  // namespace
 
-std::optional<Counterpart> nearest_tensor(const Tensor& found, const std::vector<std::string>& names,
+std::optional<Counterpart> nearest_tensor(const Tensor& found,
+                                          const std::vector<std::string>& names,
                                           const TensorMap& reference) {
   std::optional<Counterpart> best;
   for (const std::string& name : names) {
@@ -110,7 +113,8 @@ std::optional<Counterpart> nearest_columns(const Tensor& found, std::vector<std:
     const std::vector<double> values = to_vector<double>(best->expected);
     const std::int64_t width = best->expected.shape()[1];
     for (std::int64_t row = 0; row < rows; ++row) {
-      std::copy_n(&values[row * width], width, &joined.expected.values<double>()[row * columns + filled]);
+      std::copy_n(&values[row * width], width,
+                  &joined.expected.values<double>()[row * columns + filled]);
     }
     filled += width;
     std::erase(names, best->tensors[0]);

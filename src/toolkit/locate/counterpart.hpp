@@ -18,7 +18,8 @@ struct Counterpart {
 
 /// Of the `names` in `reference`, the one nearest to `found` in any order of its axes. Nothing if
 /// none has its size and kind.
-std::optional<Counterpart> nearest_tensor(const Tensor& found, const std::vector<std::string>& names,
+std::optional<Counterpart> nearest_tensor(const Tensor& found,
+                                          const std::vector<std::string>& names,
                                           const TensorMap& reference);
 
 /// The same for several side by side along the last axis, as merged products store them.

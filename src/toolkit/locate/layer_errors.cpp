@@ -91,7 +91,8 @@ class Measurer {
       queue.synchronize();
       const Tensor* right = visit(layer, found);
       if (right == nullptr) return;
-      const Tensor stored = right->type() == found.type() ? *right : converted(*right, found.type());
+      const Tensor stored =
+          right->type() == found.type() ? *right : converted(*right, found.type());
       queue.copy(output.data, stored.data(), stored.bytes());
       queue.synchronize();
     });
@@ -147,7 +148,8 @@ class Measurer {
     for (int i = static_cast<int>(sightings.size()) - 1; i >= 0; --i) {
       const Sighting& sighting = sightings[i];
       if (sighting.guess && feeds_trouble[i] && !tried.contains(i)) suspect = i;
-      const bool is_troubled = sighting.match ? sighting.error() > map_.layers[i].limit : feeds_trouble[i];
+      const bool is_troubled =
+          sighting.match ? sighting.error() > map_.layers[i].limit : feeds_trouble[i];
       if (!is_troubled) continue;
       for (const int feeder : map_.layers[i].feeders) feeds_trouble[feeder] = true;
     }

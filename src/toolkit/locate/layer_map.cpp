@@ -33,12 +33,14 @@ DataType narrowest_type(const Layer& layer) {
 }
 
 void add_results(const edit::Graph& graph, const std::set<std::size_t>& nodes,
-                 const Positions& readers, const TensorMap& reference, LayerCandidates& candidates) {
+                 const Positions& readers, const TensorMap& reference,
+                 LayerCandidates& candidates) {
   const auto is_outside = [&](std::size_t reader) { return !nodes.contains(reader); };
   for (const std::size_t node : nodes | std::views::reverse) {
     for (const std::string& name : graph.nodes[node].outputs) {
       if (!reference.contains(name)) continue;
-      const bool leaves = !readers.contains(name) || std::ranges::any_of(readers.at(name), is_outside);
+      const bool leaves =
+          !readers.contains(name) || std::ranges::any_of(readers.at(name), is_outside);
       (leaves ? candidates.leaving : candidates.inner).push_back(name);
     }
   }

@@ -72,18 +72,23 @@ TensorMap reference_values(const edit::Model& model, const TensorMap& inputs,
   choose_outputs(marked, {.all = true});
   std::erase_if(marked.graph.outputs, [](const edit::Declaration& one) { return !one.is_tensor; });
   if (!providers) {
-    return ContextCore(open_reference({SourceKind::onnx, edit::to_onnx(marked)}), std::nullopt).run(inputs);
+    return ContextCore(open_reference({SourceKind::onnx, edit::to_onnx(marked)}), std::nullopt)
+        .run(inputs);
   }
   OnnxRuntime runtime(*providers);
   runtime.load(edit::to_onnx(marked));
   return runtime.run(inputs).outputs;
 }
 
-bool Diagnosis::outputs_pass() const { return std::ranges::all_of(verdicts, &OutputVerdict::passed); }
+bool Diagnosis::outputs_pass() const {
+  return std::ranges::all_of(verdicts, &OutputVerdict::passed);
+}
 
 Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
-  Diagnosis diagnosis{measure_layers(subject.engine, subject.model, subject.inputs, subject.reference, limit)};
-  if (!diagnosis.layers.empty() && std::ranges::none_of(diagnosis.layers, &LayerError::is_measured)) {
+  Diagnosis diagnosis{
+      measure_layers(subject.engine, subject.model, subject.inputs, subject.reference, limit)};
+  if (!diagnosis.layers.empty() &&
+      std::ranges::none_of(diagnosis.layers, &LayerError::is_measured)) {
     fail<InputError>("the reference has no tensor of the name and size of any layer's output");
   }
   try {
@@ -95,7 +100,8 @@ Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
                             .max_error = limit.value_or(error_limit(*subject.engine))};
   for (const auto& [name, found] : diagnosis.outputs.outputs) {
     if (!subject.reference.contains(name)) continue;
-    diagnosis.verdicts.push_back(compare({{{name, found}}}, {{{name, subject.reference.at(name)}}}, rule)[0]);
+    diagnosis.verdicts.push_back(
+        compare({{{name, found}}}, {{{name, subject.reference.at(name)}}}, rule)[0]);
   }
   diagnosis.culprit = find_culprit(diagnosis);
   return diagnosis;

@@ -43,8 +43,8 @@ TensorMap run_built(const Case& subject, const Attempt& attempt, const Reproduce
 }
 
 // Nothing if it cannot be built or run.
-std::optional<bool> is_right(const Case& subject, const Diagnosis& diagnosis, const Attempt& attempt,
-                             const Reproducer* part) {
+std::optional<bool> is_right(const Case& subject, const Diagnosis& diagnosis,
+                             const Attempt& attempt, const Reproducer* part) {
   const Culprit& culprit = *diagnosis.culprit;
   try {
     return std::ranges::all_of(run_built(subject, attempt, part), [&](const auto& output) {
@@ -63,15 +63,18 @@ std::optional<bool> is_right(const Case& subject, const Diagnosis& diagnosis, co
 
 std::optional<Reproducer> cut_out(const Case& subject, const std::set<std::size_t>& nodes) {
   edit::Graph graph = edit::subgraph_of(subject.model.graph, nodes);
-  std::erase_if(graph.outputs, [&](const auto& one) { return !subject.reference.contains(one.name); });
+  std::erase_if(graph.outputs,
+                [&](const auto& one) { return !subject.reference.contains(one.name); });
   if (graph.outputs.empty()) return std::nullopt;
   Reproducer part;
   for (const edit::Declaration& input : edit::true_inputs(graph)) {
-    const TensorMap& values = subject.inputs.contains(input.name) ? subject.inputs : subject.reference;
+    const TensorMap& values =
+        subject.inputs.contains(input.name) ? subject.inputs : subject.reference;
     if (!values.contains(input.name)) return std::nullopt;
     part.inputs[input.name] = values.at(input.name);
   }
-  for (const auto& output : graph.outputs) part.outputs[output.name] = subject.reference.at(output.name);
+  for (const auto& output : graph.outputs)
+    part.outputs[output.name] = subject.reference.at(output.name);
   edit::declare_like(graph, part.inputs);
   edit::declare_like(graph, part.outputs);
   part.nodes = graph.nodes.size();
@@ -104,15 +107,19 @@ std::vector<Attempt> attempts_for(const Case& subject, const Diagnosis& diagnosi
     return attempts.emplace_back(std::move(remedy), settings, base.device);
   };
   const bool is_quantized = settings.quantization != Quantization::none;
-  if (settings.precision != Precision::fp32 || is_quantized) attempts.push_back(in_float32(subject, diagnosis));
+  if (settings.precision != Precision::fp32 || is_quantized)
+    attempts.push_back(in_float32(subject, diagnosis));
   if (is_quantized) {
-    add({{}, fmt::format("--{}", name_of(settings.quantization))}).settings.quantization = Quantization::none;
+    add({{}, fmt::format("--{}", name_of(settings.quantization))}).settings.quantization =
+        Quantization::none;
   }
   if (settings.precision != Precision::fp32) {
-    add({{}, fmt::format("--{}", name_of(settings.precision))}).settings.precision = Precision::fp32;
+    add({{}, fmt::format("--{}", name_of(settings.precision))}).settings.precision =
+        Precision::fp32;
   }
   if (settings.tf32) add({{}, "--tf32"}).settings.tf32 = false;
-  if (settings.optimization_level > 0) add({{"--optimization-level", "0"}}).settings.optimization_level = 0;
+  if (settings.optimization_level > 0)
+    add({{"--optimization-level", "0"}}).settings.optimization_level = 0;
   for (const Knob& knob : all_knobs()) {
     for (const std::string& value : knob.values) {
       if (value == knob.default_value) continue;
@@ -128,7 +135,8 @@ std::vector<Attempt> attempts_for(const Case& subject, const Diagnosis& diagnosi
 
 std::optional<Reproducer> make_reproducer(const Case& subject, const Diagnosis& diagnosis) {
   const std::vector<LayerError>& layers = diagnosis.layers;
-  std::set<int> included(diagnosis.culprit->unmeasured.begin(), diagnosis.culprit->unmeasured.end());
+  std::set<int> included(diagnosis.culprit->unmeasured.begin(),
+                         diagnosis.culprit->unmeasured.end());
   std::set<int> newest{diagnosis.culprit->layer};
   std::optional<Reproducer> smallest;
   for (int growth = 0; growth <= kMostGrowth && !newest.empty(); ++growth) {
@@ -142,7 +150,8 @@ std::optional<Reproducer> make_reproducer(const Case& subject, const Diagnosis& 
     if (!smallest) smallest = std::move(part);
     const std::set<int> read = std::exchange(newest, {});
     for (int i = 0; i < std::ssize(layers); ++i) {
-      if (std::ranges::find_first_of(layers[i].feeders, read) != layers[i].feeders.end()) newest.insert(i);
+      if (std::ranges::find_first_of(layers[i].feeders, read) != layers[i].feeders.end())
+        newest.insert(i);
     }
   }
   return smallest;
@@ -152,13 +161,16 @@ std::optional<Remedy> find_remedy(const Case& subject, const Diagnosis& diagnosi
                                   const std::optional<Reproducer>& reproducer) {
   const Reproducer* part = reproducer && reproducer->reproduces ? &*reproducer : nullptr;
   const bool tries_whole = !diagnosis.outputs_pass();
-  if (diagnosis.culprit->fault == Fault::not_finite || (part == nullptr && !tries_whole)) return std::nullopt;
+  if (diagnosis.culprit->fault == Fault::not_finite || (part == nullptr && !tries_whole))
+    return std::nullopt;
   for (const Attempt& attempt : attempts_for(subject, diagnosis)) {
     // The small model spares most builds of the whole, but lacks some nodes that precisions name.
-    const bool names_nodes = attempt.settings.layer_precisions != subject.engine->settings().layer_precisions;
+    const bool names_nodes =
+        attempt.settings.layer_precisions != subject.engine->settings().layer_precisions;
     const bool tries_part = part != nullptr && !(names_nodes && tries_whole);
     if (tries_part && is_right(subject, diagnosis, attempt, part) != true) continue;
-    if (!tries_whole || is_right(subject, diagnosis, attempt, nullptr) == true) return attempt.remedy;
+    if (!tries_whole || is_right(subject, diagnosis, attempt, nullptr) == true)
+      return attempt.remedy;
   }
   return std::nullopt;
 }

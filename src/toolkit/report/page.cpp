@@ -50,7 +50,8 @@ Json describe_layers(const std::vector<LayerError>& errors, const std::vector<La
 Json describe_latencies(const BenchResult& timing) {
   const int count = static_cast<int>(std::min<std::size_t>(kMostLatencies, timing.seconds.size()));
   Json latencies = Json::array();
-  for (int i = 0; i < count; ++i) latencies.push_back(timing.percentile(i / std::max(count - 1.0, 1.0)));
+  for (int i = 0; i < count; ++i)
+    latencies.push_back(timing.percentile(i / std::max(count - 1.0, 1.0)));
   return latencies;
 }
 
@@ -64,15 +65,22 @@ void ReportPage::add_engine(const EngineCore& engine) {
   const EngineInfo info = engine.info();
   const Quantization quantization = engine.settings().quantization;
   add_fact("Device", fmt::format("{} ({})", info.device, info.device_description));
-  add_fact("Engine", fmt::format("{} nodes in {} layers, {}{}", info.nodes, info.layers, name_of(info.precision),
-                                 quantization == Quantization::none ? "" : fmt::format(" and {}", name_of(quantization))));
+  add_fact(
+      "Engine",
+      fmt::format(
+          "{} nodes in {} layers, {}{}", info.nodes, info.layers, name_of(info.precision),
+          quantization == Quantization::none ? "" : fmt::format(" and {}", name_of(quantization))));
 }
 
 void ReportPage::add_timing(BenchResult timing) { timing_ = std::move(timing); }
 
 void ReportPage::measure_timing(const std::shared_ptr<EngineCore>& engine, const TensorMap& inputs,
                                 std::optional<int> profile) {
-  add_timing(bench(engine, inputs, {.warm_up_seconds = 0, .seconds = kBriefSeconds, .profile = profile, .profiles_layers = true}));
+  add_timing(bench(engine, inputs,
+                   {.warm_up_seconds = 0,
+                    .seconds = kBriefSeconds,
+                    .profile = profile,
+                    .profiles_layers = true}));
 }
 
 void ReportPage::add_errors(std::vector<LayerError> layers, std::optional<int> culprit) {
@@ -110,7 +118,8 @@ void ReportPage::save(const std::string& path) const {
   }
   // With no '<' in it, no name can end the element that holds the data.
   std::string text;
-  for (const char letter : to_text(data)) text += letter == '<' ? "\\u003c" : std::string(1, letter);
+  for (const char letter : to_text(data))
+    text += letter == '<' ? "\\u003c" : std::string(1, letter);
   const std::size_t mark = kTemplate.find(kDataMark);
   AtomicFile file(path);
   file.write(kTemplate.substr(0, mark));

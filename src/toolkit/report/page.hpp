@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "toolkit/bench.hpp"
 #include "tinforge/results.hpp"
+#include "toolkit/bench.hpp"
 #include "toolkit/locate/layer_errors.hpp"
 
 namespace tinforge {

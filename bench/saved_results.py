@@ -1,0 +1,55 @@
+"""Times comparing 500 MB of saved results beside Polygraphy, as whole processes.
+
+    python bench/saved_results.py build/models/legacy/bert_base.onnx
+
+The results are the model's inner tensors, from the engine and from ONNX Runtime.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from common import HERE, output_of
+from model_tools import measure
+
+import onnx
+
+OPS = {"Gemm", "LayerNormalization", "MatMul", "Softmax"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--shape", default="2x128", help="of each input")
+    parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
+    parser.add_argument("--polygraphy", default="polygraphy")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    os.environ.setdefault("TINFORGE_PYTHON", sys.executable)
+    graph = onnx.load(options.model, load_external_data=False).graph
+    names = [node.output[0] for node in graph.node if node.op_type in OPS]
+    shapes = [f"{port.name}:{options.shape}" for port in graph.input]
+    tools = {"polygraphy": [options.polygraphy], "tinforge": [options.tinforge, "polygraphy"]}
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, "trt.json"), Path(scratch, "onnxrt.json")]
+        for file, marks in zip(files, ["--trt-outputs", "--onnx-outputs"], strict=True):
+            flags = [f"--{file.stem}", marks, *names, "--input-shapes", *shapes]
+            output_of(*tools["tinforge"], "run", options.model, *flags, "--save-outputs", file)
+        print(f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB, {len(names)} pairs\n")
+        print("| Tool | Seconds | CPU seconds | Peak MiB |\n|---|---|---|---|")
+        for tool, program in tools.items():
+            # Both must pass, or `measure` fails.
+            command = [*program, "run", "--load-outputs", *files, "--atol", "1e-2"]
+            runs = [measure(*command) for _ in range(options.runs)]
+            wall, cpu, peak = (
+                statistics.median(run[key] for run in runs)
+                for key in ("process_s", "cpu_s", "peak_mib")
+            )
+            print(f"| {tool} | {wall:.2f} | {cpu:.2f} | {peak:.0f} |")
+
+
+if __name__ == "__main__":
+    main()
