@@ -33,6 +33,7 @@ int lint(const LintFlags& flags) {
   print_result(
       fmt::format("LINT | {} node(s) pass, {} fail", report.passing.size(), report.failing.size()));
   if (!flags.output.empty()) {
+    refuse_overwriting(flags.output, report.data_files);
     AtomicFile file(flags.output);
     file.write(to_json(report));
     file.commit();

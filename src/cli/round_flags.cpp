@@ -70,14 +70,14 @@ void RoundFlags::add_to(Command command, const std::string& artifact, bool has_r
                options.replay_to_load);
 }
 
-Rounds RoundFlags::start() const {
+Rounds RoundFlags::start(const std::function<bool()>& judge) const {
   const CheckCommand& check = options.check;
   if (check.words.empty() &&
       check.fail_codes.size() + check.ignored_codes.size() + check.fail_patterns.size() > 0) {
     fail<UsageError>("the flags about exit codes and output need --check");
   }
   RoundOptions all = options;
-  all.ask = [artifact = options.artifact] { return ask_user(artifact); };
+  all.ask = judge ? judge : [artifact = options.artifact] { return ask_user(artifact); };
   all.on_start = [](int number, const Round& round) {
     print_result(fmt::format("RUNNING | Iteration {}{}{}", number,
                              round.subject.empty() ? "" : " | ", round.subject),

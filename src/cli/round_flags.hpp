@@ -11,8 +11,8 @@ class RoundFlags {
   /// `artifact` is the default name of what each round writes; empty if it writes nothing.
   void add_to(Command command, const std::string& artifact, bool has_replay = true);
 
-  /// Rounds that print their progress, and without a check ask the user.
-  Rounds start() const;
+  /// Rounds that print their progress. With neither a check nor a `judge`, they ask the user.
+  Rounds start(const std::function<bool()>& judge = {}) const;
 
   RoundOptions options;
 

@@ -9,6 +9,7 @@
 #include "onnx/edit/extract.hpp"
 #include "onnx/edit/half.hpp"
 #include "onnx/edit/standard.hpp"
+#include "toolkit/external/hooks.hpp"
 
 namespace tinforge {
 namespace {
@@ -16,23 +17,31 @@ namespace {
 // A GraphDef starts with a node, which is field 1. An ONNX model starts with a number there.
 bool is_graph_def(const std::string& path) { return !bytes_of(map_file(path)).starts_with('\x08'); }
 
+bool are_given(const TensorFlowOptions& options) {
+  return !options.checkpoint.empty() || !options.outputs.empty() || options.opset ||
+         !options.graph_path.empty() || !options.tensorboard_path.empty();
+}
+
 OnnxFiles read_model(const std::string& path, const ModelRequest& request) {
   const ModelType type = type_of_model(path, request);
   if (is_tensorflow(type)) return {convert_tensorflow(path, tensorflow_options(path, request))};
-  const TensorFlowOptions& unused = request.tensorflow;
-  if (!unused.checkpoint.empty() || !unused.outputs.empty() || unused.opset) {
-    fail<InputError>("--ckpt, --tf-outputs and --opset are only for TensorFlow's models");
+  if (are_given(request.tensorflow)) {
+    fail<InputError>("'{}' is not a TensorFlow model, so the flags for those do not apply", path);
   }
   if (type == ModelType::onnx) {
     LoadOptions options = request.load;
     options.keeps_notes = true;
     return load_onnx_files(path, options);
   }
-  if (type != ModelType::engine) fail<FileError>("'{}' is not an ONNX or TensorFlow model", path);
+  if (type != ModelType::engine && type != ModelType::network_script) {
+    fail<FileError>("'{}' is not an ONNX or TensorFlow model", path);
+  }
   Source source =
-      read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path)).source;
+      type == ModelType::network_script
+          ? source_from_script(path)
+          : read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path)).source;
   if (source.kind != SourceKind::onnx) {
-    fail<UnsupportedError>("the engine '{}' was built from a graph in code, not from ONNX", path);
+    fail<UnsupportedError>("'{}' holds a graph in code, not an ONNX model", path);
   }
   return {std::move(source.model)};
 }
@@ -66,7 +75,7 @@ TensorFlowOptions tensorflow_options(const std::string& path, const ModelRequest
 }
 
 bool changes_model(const std::string& path, const ModelRequest& request) {
-  return is_tensorflow(type_of_model(path, request)) ||
+  return is_tensorflow(type_of_model(path, request)) || are_given(request.tensorflow) ||
          !request.load.external_data_folder.empty() || request.load.ignores_external_data ||
          request.infers_shapes || request.converts_to_float16 || !request.outputs.is_default();
 }
@@ -81,10 +90,12 @@ LoadedModel load_model(const std::string& path, const ModelRequest& request) {
 }
 
 Source load_source(const std::string& path, const ModelRequest& request) {
-  const bool is_plain =
-      type_of_model(path, request) == ModelType::onnx && !changes_model(path, request);
-  return {SourceKind::onnx,
-          is_plain ? load_onnx(path) : edit::to_onnx(load_model(path, request).model)};
+  if (!changes_model(path, request)) {
+    const ModelType type = type_of_model(path, request);
+    if (type == ModelType::network_script) return source_from_script(path);
+    if (type == ModelType::onnx) return {SourceKind::onnx, load_onnx(path)};
+  }
+  return {SourceKind::onnx, edit::to_onnx(load_model(path, request).model)};
 }
 
 void choose_outputs(edit::Model& model, const OutputChoice& choice) {

@@ -55,21 +55,24 @@ def test_reduce_finds_one_node_of_500(fault):
     residual_model(fault)
     small, _ = reduce(*bad_with("Erf"))
     assert ops(small) == ["Erf"]
+    assert shape(small.graph.input[0]) == ["n", 8]
     assert len(Path("checks").read_text()) <= 20
     assert not Path("polygraphy_debug.onnx").exists()
 
 
-def test_reduce_finds_a_wrong_result():
+def test_reduce_finds_the_node_whose_result_is_wrong():
     residual_model(166)
+    marks = ["--onnx-outputs", "mark", "all", "--input-shapes", "x0:[3,8]"]
+    saves = ["--save-inputs", "inputs.json", "--save-outputs", "golden.json"]
+    tinforge("polygraphy", "run", "model.onnx", "--onnxrt", *marks, *saves, env=PYTHON)
+    tinforge("data", "to-input", "inputs.json", "golden.json", "-o", "all.json")
     model = onnx.load("model.onnx")
-    model.graph.node[166].op_type = "Log"
-    model.graph.node[166].input[0] = "minus"
-    model.graph.node.insert(166, onnx.helper.make_node("Sub", ["x33", "far"], ["minus"]))
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(1e6, "f"), "far"))
+    model.graph.node[166].op_type = "Tanh"
     onnx.save(model, "model.onnx")
-    check = [TINFORGE, "run", "polygraphy_debug.onnx", "--reference"]
-    small, _ = reduce("--fail-regex", r"\bnan\b", "--check", *check)
-    assert ops(small) == ["Sub", "Log"]
+    check = [TINFORGE, "polygraphy", "run", "polygraphy_debug.onnx", "--reference"]
+    check += ["--load-inputs", "all.json", "--load-outputs", "golden.json", "--atol", "1e-3"]
+    small, _ = reduce("--load-inputs", "inputs.json", "--check", *check)
+    assert list(small.graph.node) == [model.graph.node[166]]
 
 
 @pytest.mark.parametrize("python", [PYTHON, NO_PYTHON])

@@ -49,9 +49,8 @@ SessionOptions with_widened(SessionOptions options, const edit::Names& nodes, Da
   return options;
 }
 
-std::optional<edit::Names> find_shortest_prefix(const edit::Names& nodes, bool is_linear,
+std::optional<edit::Names> find_shortest_prefix(const edit::Names& nodes,
                                                 const PrecisionTrial& is_good) {
-  if (is_linear) return widen_in_steps(nodes, 1, is_good);
   if (!is_good(nodes)) return std::nullopt;
   return first(nodes, bisect(0, nodes.size(),
                              [&](std::size_t count) { return is_good(first(nodes, count)); }));

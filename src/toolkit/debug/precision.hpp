@@ -19,7 +19,7 @@ edit::Names computing_nodes(edit::Graph graph);
 SessionOptions with_widened(SessionOptions options, const edit::Names& nodes, DataType type);
 
 /// The fewest nodes from the start of `nodes` that are enough. Nothing if not even all are.
-std::optional<edit::Names> find_shortest_prefix(const edit::Names& nodes, bool is_linear,
+std::optional<edit::Names> find_shortest_prefix(const edit::Names& nodes,
                                                 const PrecisionTrial& is_good);
 /// Takes `step` more nodes from the start of `nodes` in each round.
 std::optional<edit::Names> widen_in_steps(const edit::Names& nodes, std::size_t step,

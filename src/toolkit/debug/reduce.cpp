@@ -94,6 +94,9 @@ class Reducer {
     for (const edit::Declaration& input : edit::true_inputs(model.graph)) {
       model_inputs_.insert(input.name);
       tensors_.insert(input.name);
+      for (const Dimension& size : input.type.shape.value_or(edit::Dimensions())) {
+        if (!size.name.empty()) input_symbols_.insert(size.name);
+      }
     }
   }
 
@@ -227,6 +230,13 @@ class Reducer {
     return live;
   }
 
+  // The check can give a size that the model's own inputs name, but would have to guess any other.
+  bool has_known_sizes(const edit::Type& type) const {
+    return type.shape && std::ranges::all_of(*type.shape, [&](const Dimension& size) {
+             return size.size >= 0 || input_symbols_.contains(size.name);
+           });
+  }
+
   std::optional<Graph> keep_last(const Graph& graph, std::size_t kept) {
     const std::vector<std::size_t> live = live_nodes(graph);
     const std::span nodes = std::span(live).last(kept);
@@ -236,7 +246,7 @@ class Reducer {
     const bool needs_run =
         options_.always_runs ||
         std::ranges::any_of(edit::true_inputs(part), [&](const edit::Declaration& input) {
-          return !chosen.contains(input.name) || !edit::fixed_shape(input.type);
+          return !chosen.contains(input.name) || !has_known_sizes(input.type);
         });
     if (std::ranges::any_of(names, [&](const auto& name) { return !tensors_.contains(name); }))
       return std::nullopt;
@@ -264,6 +274,7 @@ class Reducer {
   ReferenceRun reference_;
   NameSet tensors_;  ///< Those that can be inputs and outputs.
   NameSet model_inputs_;
+  NameSet input_symbols_;
   Graph bad_;
   bool has_failed_ = false;
   std::optional<Graph> nearest_good_;

@@ -206,13 +206,15 @@ bool LintReport::passed() const { return std::ranges::none_of(entries, &LintEntr
 
 LintReport lint_model(const std::string& path, const ModelRequest& request,
                       const SessionOptions& data) {
-  std::optional<edit::Model> model;
+  LoadedModel loaded;
   try {
-    model = load_model(path, request).model;
+    loaded = load_model(path, request);
   } catch (const Error& error) {
     return {.entries = {{true, "onnx_loader", error.what()}}};
   }
-  return Linter(std::move(*model)).run(data);
+  LintReport report = Linter(std::move(loaded.model)).run(data);
+  report.data_files = loaded.data_files;
+  return report;
 }
 
 std::string to_json(const LintReport& report) {

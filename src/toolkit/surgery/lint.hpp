@@ -21,6 +21,7 @@ struct LintReport {
   edit::Names passing;
   edit::Names failing;
   std::vector<LintEntry> entries;
+  edit::Names data_files;
 
   bool passed() const;
 };

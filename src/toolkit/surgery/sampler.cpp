@@ -19,6 +19,15 @@ OnnxModel smallest_model() {
                         .rest = std::string(kVersion8)});
 }
 
+bool has_crashed(OnnxRuntime& runtime) {
+  try {
+    runtime.load(smallest_model());
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 bool is_beyond_onnx_runtime(std::string_view message) {
   return message.find("NOT_IMPLEMENTED") != std::string_view::npos ||
          message.find("Unsupported model IR version") != std::string_view::npos ||
@@ -27,7 +36,10 @@ bool is_beyond_onnx_runtime(std::string_view message) {
 
 }  // namespace
 
-Sampler::Sampler() {
+Sampler::Sampler() { start(); }
+
+void Sampler::start() {
+  onnx_runtime_.reset();
   try {
     auto started = std::make_unique<OnnxRuntime>();
     started->load(smallest_model());
@@ -45,6 +57,7 @@ TensorMap Sampler::run(const edit::Model& model, const TensorMap& inputs) {
       onnx_runtime_->load(edit::to_onnx(model));
       return onnx_runtime_->run(inputs).outputs;
     } catch (const Error& error) {
+      if (has_crashed(*onnx_runtime_)) start();
       if (!is_beyond_onnx_runtime(error.what())) throw;
     }
   }

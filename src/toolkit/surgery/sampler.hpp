@@ -22,6 +22,8 @@ class Sampler {
   TensorMap run(const edit::Model& model, const TensorMap& inputs);
 
  private:
+  void start();
+
   std::unique_ptr<OnnxRuntime> onnx_runtime_;
 };
 

@@ -122,7 +122,7 @@ std::vector<std::int64_t> sanitize_model(edit::Model& model, const SanitizeOptio
   const std::vector<edit::Declaration> outputs = model.graph.outputs;
   edit::override_input_shapes(model.graph, options.data.input_shapes);
   if (options.sorts) edit::for_each_graph(model.graph, edit::sort_nodes);
-  if (options.cleans_up) edit::remove_unused(model.graph);
+  if (options.cleans_up || !options.data.input_shapes.empty()) edit::remove_unused(model.graph);
   if (options.runs_for_shapes) declare_from_run(model, options.data);
   std::vector<std::int64_t> counts;
   if (std::optional<edit::FoldOptions> folding = options.folding) {
