@@ -38,7 +38,8 @@ SHOWN = """\
 
 
 def test_an_onnx_model_shows_as_in_polygraphy():
-    text = "g (float[batch,2] x) => (float[?,2] y) { [mm] p = MatMul(x, w) [t] y = Transpose<perm=[0,1]>(p) }"
+    text = """g (float[batch,2] x) => (float[?,2] y) {
+        [mm] p = MatMul(x, w) [t] y = Transpose<perm=[0,1]>(p) }"""
     save_model(text, weights={"w": np.arange(4, dtype="f").reshape(2, 2)})
     shown = tinforge(
         "polygraphy", "inspect", "model", "model.onnx", "--show", "layers", "attrs", "weights"
@@ -154,8 +155,9 @@ def lint(*flags, code=1, env=PYTHON):
 
 @pytest.mark.parametrize("python", [PYTHON, NO_PYTHON])
 def test_lint_finds_each_independent_fault(python):
-    text = """g (float[2,4] x, float[3] u, float[1] spare) => (float[2,4] y, float[2,4] z, float[2,4] v,
-        float[1,4] k) { [ok] a = Relu(x) [product] p = MatMul(a, x) y = Neg(p) [sum] z = Add(a, u)
+    text = """g (float[2,4] x, float[3] u, float[1] spare)
+        => (float[2,4] y, float[2,4] z, float[2,4] v, float[1,4] k) {
+        [ok] a = Relu(x) [product] p = MatMul(a, x) y = Neg(p) [sum] z = Add(a, u)
         [dead] d = Abs(x) [custom] v = my.Foo(x) [list] s = SequenceConstruct(a, x)
         [pick] t = SequenceAt(s, one) [far] k = Gather(t, nine) }"""
     save_model(text, weights={"one": np.array(1), "nine": np.array([9])})

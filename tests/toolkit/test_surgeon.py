@@ -70,7 +70,7 @@ def test_extract_names_a_missing_tensor():
 
 
 def test_insert_replaces_the_producers():
-    v, w = layers_model()
+    v, _ = layers_model()
     flags = ["--op", "LeakyRelu", "--name", "leak", "--attrs", "alpha=0.5"]
     model = edited("insert", *flags, "--inputs", "p", "--outputs", "q")
     assert names(model.graph.node) == ["first", "leak", "tanh", "add"]
