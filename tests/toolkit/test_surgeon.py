@@ -256,3 +256,11 @@ def test_operate_names_the_place_of_a_mistake(old, new, cause):
     assert cause in failure(
         "surgeon", "operate", "model.onnx", "-c", "graph.json", "-o", "new.onnx"
     )
+
+
+def test_sanitize_keeps_a_very_old_model_valid():
+    model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 7]>
+        g (float[1] x, bool[2] b = {1, 0}) => (float[1] y, bool[2] n) { y = Neg(x) n = Not(b) }""")
+    onnx.save(model, "model.onnx")
+    assert ops(edited("sanitize", "--fold-constants")) == ["Neg"]
+    assert run_onnx("new.onnx", x=np.ones(1, "f"))["n"].tolist() == [False, True]

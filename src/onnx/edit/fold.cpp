@@ -12,6 +12,8 @@
 namespace tinforge::edit {
 namespace {
 
+constexpr std::int64_t kFirstOpsetWithAnyConstant = 9;
+
 using Types = std::unordered_map<std::string, Type>;
 using Constants = std::vector<Constant>;
 
@@ -107,10 +109,13 @@ class Pass {
     }
   }
 
-  // Not every runtime takes an initializer as an output.
+  // Not every runtime takes an initializer as an output, but an old Constant holds only floats.
   void add_constant(Graph& graph, const Constant& constant) {
     has_changed_ = true;
-    if (!is_output(graph, constant.name)) return graph.initializers.push_back(constant);
+    const bool is_old = std::ranges::any_of(model_.opsets, [](const Opset& opset) {
+      return opset.domain.empty() && opset.version < kFirstOpsetWithAnyConstant;
+    });
+    if (is_old || !is_output(graph, constant.name)) return graph.initializers.push_back(constant);
     graph.nodes.push_back({.op = "Constant",
                            .outputs = {constant.name},
                            .attributes = {{.name = "value", .tensors = {constant}}}});

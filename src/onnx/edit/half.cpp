@@ -61,6 +61,8 @@ class Converter {
   HalfForm plan(const Node& node) const {
     const HalfForm none{std::vector<bool>(node.inputs.size()),
                         std::vector<bool>(node.outputs.size())};
+    // The standard defines it with a float32 constant inside.
+    if (node.is("MeanVarianceNormalization")) return none;
     HalfForm form = half_form_of(model_, node).value_or(none);
     for (const Attribute& attribute : node.attributes) {
       if (!attribute.graphs.empty() || attribute.name.ends_with("type") ||
