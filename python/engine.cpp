@@ -139,6 +139,7 @@ EngineOptions to_options(const nb::dict& given) {
   read(given, "cache_cleaning_factor", options.cache.cleaning_factor);
   read_accuracy(given, options);
   read(given, "knobs", options.knobs);
+  read(given, "plugins", options.plugins);
   options.progress = [&given](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();

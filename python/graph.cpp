@@ -190,6 +190,8 @@ void bind_layers(nb::class_<G>& builder) {
           },
           "codes"_a, "scale"_a, nb::kw_only(), "zero_point"_a = nb::none(), "axis"_a = 1,
           "block_size"_a = 0)
+      .def("plugin", &G::plugin, "op"_a, "inputs"_a,
+           "attributes"_a = std::map<std::string, PluginAttribute>())
       .def("softmax", &G::softmax, "x"_a, "axis"_a = -1)
       .def("layer_norm", &G::layer_norm, "x"_a, "scale"_a, "bias"_a = nb::none(),
            "epsilon"_a = 1e-5)

@@ -102,6 +102,9 @@ struct QuantizeOptions {
   std::int64_t block_size = 0;
 };
 
+using PluginAttribute =
+    std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>>;
+
 /// Defines a model in code. The tensors' own types set the precision.
 class GraphBuilder {
  public:
@@ -181,6 +184,10 @@ class GraphBuilder {
   /// Padding counts as zeros.
   GraphValue average_pool(const GraphValue& x, const std::vector<std::int64_t>& kernel,
                           const WindowOptions& window = {});
+
+  /// The results of an op from one of EngineOptions::plugins.
+  std::vector<GraphValue> plugin(const std::string& op, const std::vector<GraphValue>& inputs,
+                                 const std::map<std::string, PluginAttribute>& attributes = {});
 
  private:
   std::shared_ptr<GraphRecorder> graph_;

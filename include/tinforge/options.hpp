@@ -97,6 +97,8 @@ struct EngineOptions {
   Guard guard;
   /// Values of the compiler's knobs by name, in place of the defaults or of those that were tuned.
   std::map<std::string, std::string> knobs;
+  /// Paths of plugin libraries. No other is ever loaded, so an engine file needs them again.
+  std::vector<std::string> plugins;
 };
 
 }  // namespace tinforge

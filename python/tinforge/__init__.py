@@ -63,6 +63,10 @@ def _position(name: str, value: str | None, choices: Any) -> int | None:
     return None if value is None else get_args(choices).index(value)
 
 
+def _paths(given: _Path | Sequence[_Path]) -> list[str]:
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
 def _on_host(samples: Iterable[_Arrays]) -> Iterator[dict[str, Any]]:
     for sample in samples:
         if not isinstance(sample, Mapping):
@@ -113,6 +117,7 @@ def open_engine(
     max_error: float | None = None,
     error_metric: _Metric | None = None,
     knobs: Mapping[str, str] | None = None,
+    plugins: _Path | Sequence[_Path] = (),
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
     that a function builds. The options are those of docs/api.md.
@@ -121,7 +126,6 @@ def open_engine(
         model = os.fspath(model)
     if not (isinstance(model, str | bytes) or callable(model)):
         raise InputError(f"a model is a path, bytes or a function, not {type(model).__name__}")
-    files = [weights] if isinstance(weights, str | os.PathLike) else weights
     options = {
         "device": device,
         "precision": _position("precision", precision, _Precision),
@@ -134,7 +138,7 @@ def open_engine(
         "signature": signature,
         "name": name,
         "graph_version": str(graph_version),
-        "weights": [os.fspath(path) for path in files],
+        "weights": _paths(weights),
         "cache_dir": cache_dir and os.fspath(cache_dir),
         "cache_mode": _position("cache_mode", cache_mode, _CacheMode),
         "cache_policy": _position("cache_policy", cache_policy, _CachePolicy),
@@ -158,6 +162,7 @@ def open_engine(
         "max_error": max_error,
         "error_metric": error_metric and _on_arrays(error_metric),
         "knobs": dict(knobs or {}),
+        "plugins": _paths(plugins),
     }
     return Engine(_core.open(model, {key: one for key, one in options.items() if one is not None}))
 

@@ -43,6 +43,8 @@ class Queue {
   /// Sends later work to the caller's own stream; with no value, to the queue's again. A null
   /// stream is CUDA's default one.
   virtual void use_stream(std::optional<void*> /*stream*/) {}
+  /// The CUDA stream that work goes to now.
+  virtual void* stream() const { return nullptr; }
   /// Whether the caller is capturing the stream, so that nothing may wait for it.
   virtual bool is_capturing() const { return false; }
   /// A word that kernels can write and the host can read after `synchronize`. It starts as 0.

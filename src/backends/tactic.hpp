@@ -47,6 +47,8 @@ struct LaunchArgs {
   /// A failed checked_index writes `fault_code` here.
   std::int32_t* fault;
   std::int32_t fault_code;
+  /// The outputs after the first, which only an External has.
+  std::span<void* const> more_outputs;
 };
 
 /// A tactic prepared for concrete sizes. It belongs to one context, and serves all its equal

@@ -82,7 +82,7 @@ void add_polygraphy_build_flags(Command command, EngineOptions& engine) {
   needless({"--tactic-sources", "--preview-features", "--max-aux-streams", "--onnx-flags",
             "--tiling-optimization-level", "--quantization-flags", "--profiling-verbosity"},
            "it is TensorRT's own", true);
-  command.refuse("--plugins,--load-runtime", "Tinforge cannot load TensorRT's libraries");
+  command.refuse("--load-runtime", "Tinforge cannot load TensorRT's libraries");
   command.refuse("--use-dla,--trt-safety-restricted,--runtime-platform",
                  "Tinforge has no such target");
   command.refuse("--tensor-dtypes,--tensor-datatypes,--tensor-formats,--direct-io",

@@ -67,6 +67,7 @@ Keywords engine_keywords(const EngineOptions& options) {
   add(!options.guard.enabled, "guard", "False");
   add(options.guard.max_error.has_value(), "max_error",
       python_literal(options.guard.max_error.value_or(0)));
+  add(!options.plugins.empty(), "plugins", python_literal(options.plugins));
   add(!options.knobs.empty(), "knobs", python_literal(options.knobs));
   return keywords;
 }

@@ -78,6 +78,10 @@ Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes si
     wants_cold_weights_ |= bed.cache_filler && weights_[i].bytes() >= kFewestColdBytes;
   }
   output_ = bed.backend.allocate(output_bytes_);
+  for (const Operand& output : std::span(layer.outputs).subspan(1)) {
+    more_outputs_.push_back(
+        bed.backend.allocate(byte_count(graph.buffers[output.buffer].type, sizes_)));
+  }
 }
 
 std::shared_ptr<const void> Trial::made_up(DataType type, std::int64_t count, int seed) {
@@ -144,8 +148,10 @@ void Trial::launch(Entry& entry, int turn) {
   }
   std::byte* output =
       static_cast<std::byte*>(output_.get()) + byte_offset(layer_.outputs[0], sizes_);
-  entry.launcher->launch(
-      {addresses, output, scratch_.back().get(), *bed_.queue, bed_.queue->fault(), 1});
+  std::vector<void*> more_outputs;
+  for (const auto& memory : more_outputs_) more_outputs.push_back(memory.get());
+  entry.launcher->launch({addresses, output, scratch_.back().get(), *bed_.queue,
+                          bed_.queue->fault(), 1, more_outputs});
 }
 
 double Trial::sample(Entry& entry) {

@@ -57,6 +57,7 @@ class Trial {
   std::vector<Copies> inputs_;
   std::shared_ptr<void> output_;
   std::int64_t output_bytes_;
+  std::vector<std::shared_ptr<void>> more_outputs_;
   /// The last is the largest. Recordings may refer to the others.
   std::vector<std::shared_ptr<void>> scratch_;
   std::size_t scratch_bytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/external.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
@@ -117,8 +118,8 @@ class Tuner {
 
   std::vector<TacticConfig> list_tactics(const Problem& problem, int level) const {
     Draft listing(memo_);
-    return backend_.candidates(*problem.layer,
-                               {problem.typical, options_.allows_tf32, level, listing});
+    return candidates_for(backend_, *problem.layer,
+                          {problem.typical, options_.allows_tf32, level, listing});
   }
 
   // Knobs are part of the key only where they matter, so that builds with others share the rest.
@@ -191,8 +192,8 @@ class Tuner {
     candidate.draft = std::make_unique<Draft>(memo_);
     try {
       candidate.tactic =
-          within_limit(problem, backend_.make_tactic(*problem.layer, candidate.config,
-                                                     context(problem, *candidate.draft)));
+          within_limit(problem, make_tactic_for(backend_, *problem.layer, candidate.config,
+                                                context(problem, *candidate.draft)));
     } catch (const UnsupportedError& error) {
       candidate.refusal = error.what();
       log(LogLevel::debug, "skipping {}: {}", to_string(candidate.config), error.what());
@@ -233,6 +234,10 @@ class Tuner {
         runners.push_back({&candidate, trial.enter(*candidate.tactic)});
       } catch (const UnsupportedError& error) {
         log(LogLevel::debug, "skipping {}: {}", to_string(candidate.config), error.what());
+        continue;
+      } catch (const ExternalFailure& error) {
+        // It may only dislike the made-up data.
+        log(LogLevel::notice, "not timing {}: {}", to_string(candidate.config), error.what());
         continue;
       }
       Runner& runner = runners.back();

@@ -21,6 +21,7 @@ Json describe_source(const Source& source, const BuildSettings& settings) {
   description["version"] = kSourceVersion;
   description["kind"] = kKindNames.at(static_cast<std::size_t>(source.kind));
   description["weights"] = weights;
+  if (!source.plugin_names.empty()) description["plugins"] = source.plugin_names;
   return description;
 }
 
@@ -37,6 +38,7 @@ Source parse_source(const Json& description, const std::vector<Section>& section
   }
   Source source{static_cast<SourceKind>(kind - kKindNames.begin()),
                 {std::string(section_named(sections, "structure"))}};
+  source.plugin_names = description.value("plugins", std::vector<std::string>());
   std::vector<OnnxModel::Weight>& weights = source.model.weights;
   for (const Section& section : sections) {
     if (section.name != "weight") continue;

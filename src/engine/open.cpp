@@ -11,6 +11,7 @@
 #include "engine/accuracy/accuracy.hpp"
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/graph/recorder.hpp"
 #include "engine/refit.hpp"
 #include "engine/signature.hpp"
@@ -53,7 +54,8 @@ class Opener {
   // A build that fails has stored kernels and timings too.
   ~Opener() { cache_->tidy(); }
 
-  std::shared_ptr<EngineCore> open(const Source& source, const std::string& origin) {
+  std::shared_ptr<EngineCore> open(const Source& model, const std::string& origin) {
+    const Source source = with_plugins(model, options_.plugins);
     if (!controls_.ignores_tuned_knobs) use_tuned_knobs(source);
     Accuracy accuracy(source, options_, backend_, cache_, settings_);
     std::shared_ptr<EngineCore> core;
@@ -76,6 +78,7 @@ class Opener {
     if (cache_->mode() == CacheMode::off) return record(define);
     Conditions conditions = conditions_of(settings_, *backend_, options_.name);
     conditions["graph_version"] = options_.graph_version;
+    conditions["plugins"] = digest_of(load_plugins(options_.plugins).get());
     for (const std::string& path : options_.weights) {
       for (const std::string& shard : safetensors_files(path)) {
         conditions["weights"] += cache_->digest_of(*MappedFile::open(shard));
@@ -93,7 +96,7 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
-    file.source = refitted(file.source, options_.weights);
+    file.source = with_plugins(refitted(file.source, options_.weights), options_.plugins);
     require_weights(file.source);
     if (!options_.weights.empty() && !settings_.findings.ranges.empty()) {
       log(LogLevel::notice,
@@ -201,6 +204,7 @@ class Opener {
     label.workspace_limit = settings_.workspace_limit;
     if (!options_.graph_version.empty()) label.conditions["graph_version"] = options_.graph_version;
     label.conditions["graph"] = digest(source.model.structure);
+    label.conditions["plugins"] = digest_of(source.plugins.get());
     label.conditions["weights"] = digest_of_weights(source, *cache_);
     for (const MappedFile* file : files_of(source))
       label.weight_paths.push_back(file->stamp().path);

@@ -1,14 +1,35 @@
 #include "engine/source.hpp"
 
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
 #include "compiler/knobs.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/graph/calls.hpp"
 
 namespace tinforge {
+namespace {
+
+template <class Import>
+auto with_external_ops(const Source& source, ImportOptions options, const Import& import) {
+  const SourceOps ops(source.plugins);
+  options.external_ops = &ops;
+  try {
+    return import(source.model, options);
+  } catch (const NeedsInputs&) {
+    throw;
+  } catch (const ModelError& error) {
+    if (source.plugins || source.plugin_names.empty()) throw;
+    fail<UnsupportedError>(
+        "the engine was built with the plugin '{}', which must be named again: {}",
+        fmt::join(source.plugin_names, "' and '"), error.what());
+  }
+}
+
+}  // namespace
 
 BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
   const BuildSettings defaults;
@@ -49,11 +70,12 @@ PrecisionPolicy policy_of(const BuildSettings& settings) {
 
 OnnxSignature signature_of(const Source& source) {
   return source.kind == SourceKind::onnx ? signature_of(source.model)
-                                         : signature_of_calls(source.model);
+                                         : with_external_ops(source, {}, signature_of_calls);
 }
 
 Graph import_source(const Source& source, const ImportOptions& options) {
-  return (source.kind == SourceKind::onnx ? import_onnx : import_calls)(source.model, options);
+  return with_external_ops(source, options,
+                           source.kind == SourceKind::onnx ? import_onnx : import_calls);
 }
 
 std::vector<const MappedFile*> files_of(const Source& source) {

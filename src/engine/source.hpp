@@ -11,12 +11,18 @@
 
 namespace tinforge {
 
+class Plugins;
+
 enum class SourceKind : std::uint8_t { onnx, calls };
 
 /// A model as the user gave it, before any pass. The structure of a graph in code is its calls.
 struct Source {
   SourceKind kind;
   OnnxModel model;
+  /// The ops of the plugin libraries that the caller named, or null.
+  std::shared_ptr<const Plugins> plugins;
+  /// The file names of those that it was built with, which only errors use.
+  std::vector<std::string> plugin_names;
 };
 
 /// What calibration and the guard found by running the model.

@@ -60,6 +60,11 @@ std::vector<TensorType> result_types(const Op& operation, const Values& inputs) 
   return types;
 }
 
+// Such a node is neither folded nor shared, and may have several results.
+bool is_opaque_step(const Op& operation) {
+  return is_host_step(operation) || is_any<op::External>(operation);
+}
+
 int complexity(const Dim& dim) { return dim.is_constant() ? 0 : dim.as_symbol() ? 1 : 2; }
 
 }  // namespace
@@ -87,7 +92,7 @@ Graph Builder::finish() { return std::move(graph_); }
 
 Value Builder::emit(Op operation, Values inputs) {
   const TensorType type = result_types(operation, inputs).at(0);
-  if (is_host_step(operation))
+  if (is_opaque_step(operation))
     return append(std::move(operation), std::move(inputs), {type}).output();
   if (const auto folded = fold(*this, operation, inputs, type)) {
     if (folded->as<op::Constant>() == nullptr) return *folded;
@@ -108,7 +113,7 @@ Value Builder::emit(Op operation, Values inputs) {
 }
 
 Values Builder::emit_all(Op operation, Values inputs) {
-  if (!is_host_step(operation)) return {emit(std::move(operation), std::move(inputs))};
+  if (!is_opaque_step(operation)) return {emit(std::move(operation), std::move(inputs))};
   std::vector<TensorType> types = result_types(operation, inputs);
   const Node& node = append(std::move(operation), std::move(inputs), std::move(types));
   Values results;

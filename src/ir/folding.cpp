@@ -285,7 +285,7 @@ Tensor evaluate_constants(Value value) {
 
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result) {
   if (is_any<op::Constant>(operation)) return true;
-  if (is_any<op::Input, op::SizeValues>(operation) || is_host_step(operation) ||
+  if (is_any<op::Input, op::SizeValues, op::External>(operation) || is_host_step(operation) ||
       is_composite(operation) || !is_static(result.shape) || has_symbolic_attribute(operation)) {
     return false;
   }

@@ -71,6 +71,7 @@ std::pair<Layer, Layer> split_epilogue(const Layer& layer) {
 std::string summary_of(const Layer& layer) {
   constexpr std::size_t kMostShown = 6;
   std::vector<std::string> words;
+  if (const auto* external = layer.as<op::External>()) return external->op;
   if (layer.anchor) words.emplace_back(name_of(*layer.anchor));
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
     std::string word;
@@ -132,7 +133,10 @@ void collect_symbols(const Layer& layer, SymbolSet& symbols) {
 }
 
 bool has_work(const Layer& layer, const Sizes& sizes) {
-  if (element_count(evaluate(layer.outputs.at(0).shape, sizes)) == 0) return false;
+  const auto is_empty = [&](const Operand& output) {
+    return element_count(evaluate(output.shape, sizes)) == 0;
+  };
+  if (std::ranges::all_of(layer.outputs, is_empty)) return false;
   if (!layer.program) return true;
   Ints extents = evaluate(layer.program->extents, sizes);
   if (layer.program->stores_per_row) extents.resize(extents.size() - layer.program->row_axes);

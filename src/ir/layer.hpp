@@ -53,7 +53,7 @@ struct Layer {
   int anchor_inputs = 0;
   std::optional<Program> program;
   std::vector<Operand> inputs;
-  /// One, but for host steps. It overlaps no input. A program may fill only a part of it.
+  /// One, but for host steps and External. It overlaps no input. A program may fill only a part.
   std::vector<Operand> outputs;
   Sources sources;
   /// The branches of an If, or the body of a Loop.

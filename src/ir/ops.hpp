@@ -12,6 +12,7 @@
 
 namespace tinforge {
 
+class ExternalCall;
 struct Graph;
 
 struct TensorType {
@@ -206,6 +207,20 @@ struct Pool {
   }
 };
 
+/// Work that code from outside does: a plugin's op, or a collective. It is never folded.
+struct External {
+  static constexpr std::string_view kName = "external";
+  std::string op;
+  /// Equal only for calls that compute the same.
+  std::string identity;
+  std::shared_ptr<const ExternalCall> call;
+  std::vector<TensorType> results;
+  void fields(auto&& field) const {
+    field("op", op);
+    field("identity", identity);
+  }
+};
+
 // Composites: a back end claims them, or they are replaced by their decomposition.
 
 struct Softmax {
@@ -278,8 +293,8 @@ struct Loop {
 using Op = std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy,
                         op::Pointwise, op::Reduce, op::Cumulative, op::Reshape, op::Transpose,
                         op::Broadcast, op::Slice, op::Concat, op::Pad, op::Gather, op::Scatter,
-                        op::TopK, op::MatMul, op::Conv, op::Pool, op::Softmax, op::Normalize,
-                        op::Attention, op::ReadSizes, op::If, op::Loop>;
+                        op::TopK, op::MatMul, op::Conv, op::Pool, op::External, op::Softmax,
+                        op::Normalize, op::Attention, op::ReadSizes, op::If, op::Loop>;
 
 template <class... Kinds>
 bool is_any(const Op& operation) {

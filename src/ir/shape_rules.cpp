@@ -173,6 +173,8 @@ class ShapeRules {
     return {};
   }
 
+  Types operator()(const op::External& external) const { return external.results; }
+
   Types operator()(const op::If& branch) const {
     expect(in_.at(0) == TensorType{DataType::boolean, {}}, "the condition must be one boolean");
     return branch.results;

@@ -70,7 +70,7 @@ void import_graph(const syntax::Model& model, const ImportOptions& options,
   Blocked blocked;
   blocked.refusals = port_refusals(model.graph);
   const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
-  importer::Session session(model);
+  importer::Session session(model, options.external_ops);
   const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;

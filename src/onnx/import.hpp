@@ -11,6 +11,8 @@
 
 namespace tinforge {
 
+class ExternalOps;
+
 /// An ONNX model with its large tensors apart from the protobuf, which stays out of this header.
 struct OnnxModel {
   /// A serialised ModelProto. Each large tensor in it is external data whose location is its
@@ -50,6 +52,8 @@ struct ImportOptions {
   std::map<std::string, Shape> input_shapes;
   /// Inputs to treat as these constants. They stay inputs of the graph, unused.
   std::map<std::string, Tensor> input_values;
+  /// Ops beside the built-in ones, or null.
+  const ExternalOps* external_ops = nullptr;
 };
 
 /// The graph's structure depends on some inputs, so it can be imported only once a run shows them.

@@ -123,6 +123,9 @@ Frame::Prepared Frame::prepare(const Segment& segment, const Sizes& sizes) {
           {&weights_[launch.layer][i], is_derived ? 0 : byte_offset(input, sizes)});
     }
     launch.output = place_of(layer.outputs[0]);
+    for (const Operand& output : std::span(layer.outputs).subspan(1)) {
+      launch.more_outputs.push_back(place_of(output));
+    }
     launch.scratch = {&workspace_, memory.offsets[scratch_block++]};
   }
   return prepared;
@@ -197,9 +200,11 @@ void Frame::launch(const Launch& launch) {
   if (plan_.spool) fetch_weights(launch.layer);
   arguments_.clear();
   for (const Place& input : launch.inputs) arguments_.push_back(input.get());
+  more_outputs_.clear();
+  for (const Place& output : launch.more_outputs) more_outputs_.push_back(output.get());
   Queue& queue = state_.queue();
   launch.launcher->launch({arguments_, launch.output.get(), launch.scratch.get(), queue,
-                           queue.fault(), first_fault_code_ + launch.layer});
+                           queue.fault(), first_fault_code_ + launch.layer, more_outputs_});
 }
 
 }  // namespace tinforge

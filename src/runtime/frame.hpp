@@ -32,6 +32,7 @@ class Frame {
     Launcher* launcher;
     std::vector<Place> inputs;
     Place output;
+    std::vector<Place> more_outputs;
     Place scratch;
   };
   struct Replay {
@@ -83,6 +84,7 @@ class Frame {
   Ints key_;
   std::vector<std::byte*> replay_key_;
   std::vector<const void*> arguments_;
+  std::vector<void*> more_outputs_;
 };
 
 }  // namespace tinforge

@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/generate.hpp"
 #include "engine/open.hpp"
 #include "toolkit/external/python.hpp"
@@ -37,14 +38,14 @@ void drop_values(EngineOptions& options, const Ports& inputs) {
 
 Session::Session(const SessionOptions& options) : options_(options) {
   if (!options.source && is_engine_file(options.path)) {
+    EngineFile file = read_engine_file(map_file(options.path),
+                                       fmt::format("cannot load engine '{}'", options.path));
     const bool takes_samples = calibrates(options) || !options.guard_files.empty();
-    const std::string subject = fmt::format("cannot load engine '{}'", options.path);
-    engine_ = open_core(
-        options.path,
+    const EngineOptions how =
         takes_samples
-            ? engine_options(signature_of(read_engine_file(map_file(options.path), subject).source))
-            : options.engine,
-        options.controls);
+            ? engine_options(signature_of(with_plugins(file.source, options.engine.plugins)))
+            : options.engine;
+    engine_ = open_core(std::move(file), how, options.controls);
     load_inputs_for(engine_->declared());
     return;
   }
@@ -94,6 +95,7 @@ std::vector<std::string> Session::source_paths() const {
   paths.insert(paths.end(), options_.guard_files.begin(), options_.guard_files.end());
   paths.push_back(options_.path);
   paths.insert(paths.end(), options_.engine.weights.begin(), options_.engine.weights.end());
+  paths.insert(paths.end(), options_.engine.plugins.begin(), options_.engine.plugins.end());
   if (const std::string& script = options_.data_loader_script; !script.empty()) {
     paths.push_back(parse_hook(script, "").path);
   }

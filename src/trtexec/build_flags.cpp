@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "engine/external_ops.hpp"
 #include "store/settings.hpp"
 #include "trtexec/flags.hpp"
 #include "trtexec/values.hpp"
@@ -69,8 +70,9 @@ void take_layer_types(Options& o, Text text) {
 }
 
 void take_plugin(Options& o, Text text) {
-  if (std::filesystem::path(text).filename().string().find("nvinfer_plugin") == std::string::npos) {
-    fail<InputError>("'{}' cannot be loaded: TensorRT's plugins need TensorRT", text);
+  if (!is_tensorrt_plugin_library(std::string(text))) {
+    o.engine.plugins.emplace_back(text);
+    return;
   }
   o.notices.push_back(fmt::format("'{}' is not loaded: Tinforge uses its own operators", text));
 }
@@ -136,11 +138,13 @@ FlagGroup model_flags() {
            "The GPU; 0 is TINFORGE_DEVICE, or the CPU if there is none. Also cpu, cuda:N",
            take_device},
           {"staticPlugins,plugins=FILE",
-           "libnvinfer_plugin gives a notice; other libraries are refused", take_plugin, repeats},
+           "A library of Tinforge plugins. libnvinfer_plugin gives a notice", take_plugin, repeats},
           {"dynamicPlugins=FILE", "As --staticPlugins", take_plugin, repeats},
-          {"setPluginsToSerialize=FILE", "As --staticPlugins", take_plugin, repeats},
+          {"setPluginsToSerialize=FILE", "As --staticPlugins. Engines hold no library", take_plugin,
+           repeats},
           {"ignoreParsedPluginLibs", "Models name no plugin libraries", nullptr, hint},
-          {"enablePluginOverride", "No plugin is loaded", nullptr, hint},
+          {"enablePluginOverride", "A plugin always takes the place of an operator of its name",
+           nullptr, hint},
           {"pluginInstanceNorm,pi", "InstanceNormalization is built in", nullptr, hint},
       }};
 }

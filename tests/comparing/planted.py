@@ -1,9 +1,9 @@
 """Long models in which one layer can be made wrong."""
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
 import onnx
+from onnx import TensorProto, helper, numpy_helper
 
 WIDTH = 16
 

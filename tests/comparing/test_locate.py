@@ -67,7 +67,10 @@ def test_other_layouts_and_merged_products_are_matched():
         d = Relu(c) e = Reshape(d, flat) t = Transpose<perm=[0,2,1]>(e)
         [q] q = MatMul(t, wq) [k] k = MatMul(t, wk) [v] v = MatMul(t, wv)
         u = Transpose<perm=[0,2,1]>(k) s = MatMul(q, u) p = Softmax(s) y = MatMul(p, v) }"""
-    weights = {name: random_floats(8, 8, 3, 3, seed=len(name) + i) / 8 for i, name in enumerate(["k1", "k2"])}
+    weights = {
+        name: random_floats(8, 8, 3, 3, seed=len(name) + i) / 8
+        for i, name in enumerate(["k1", "k2"])
+    }
     weights |= {f"w{name}": random_floats(8, 8, seed=ord(name)) / 3 for name in "qkv"}
     weights["flat"] = np.int64([1, 8, 36])
     native("run", save_model(text, weights=weights), *MARK_ALL)
@@ -85,4 +88,6 @@ def test_the_models_own_nans_are_traced_to_their_layer():
     text = native("debug", "locate", "model.onnx", "-o", "small.onnx").stdout
     assert "root" in text.split("Nodes")[1].splitlines()[0] and "the model itself" in text
     assert "Sqrt" in [node.op_type for node in onnx.load("small.onnx").graph.node]
-    assert "reads that" in native("debug", "locate", "small.onnx", "-o", "small.onnx", code=1).stderr
+    assert (
+        "reads that" in native("debug", "locate", "small.onnx", "-o", "small.onnx", code=1).stderr
+    )

@@ -28,7 +28,9 @@ def shown(page, script="null"):
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--user-data-dir=profile", "--dump-dom"]
     flags += ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
     address = Path("probe.html").resolve().as_uri()
-    markup = subprocess.run([CHROMIUM, *flags, address], capture_output=True, text=True, timeout=120)
+    markup = subprocess.run(
+        [CHROMIUM, *flags, address], capture_output=True, text=True, timeout=120
+    )
     found = json.loads(html.unescape(re.search(r'data-found="(.*?)"', markup.stdout)[1]))
     return re.sub(r"<script.*?</script>", "", markup.stdout, flags=re.DOTALL), found
 
@@ -65,11 +67,16 @@ def test_bench_stays_usable_at_5000_layers():
     native("bench", save_chain("model.onnx", 4), "--iterations", 20, "--report", "small.html")
     data = data_of("small.html")
     assert data["runs"] == 20 and data["latencies"] == sorted(data["latencies"])
-    layers = [data["layers"][0] | {"sources": [f"node{i}"], "seconds": i % 4321} for i in range(5000)]
+    layers = [
+        data["layers"][0] | {"sources": [f"node{i}"], "seconds": i % 4321} for i in range(5000)
+    ]
     text = json.dumps(data | {"layers": layers})
-    page = re.sub(r'(?<=id="data">).*?(?=</script>)', lambda _: text, Path("small.html").read_text())
+    page = re.sub(
+        r'(?<=id="data">).*?(?=</script>)', lambda _: text, Path("small.html").read_text()
+    )
     Path("large.html").write_text(page)
-    script = """const first = () => document.querySelector('#layers tbody tr').children[2].textContent;
+    script = """const first = () =>
+        document.querySelector('#layers tbody tr').children[2].textContent;
         const found = [document.querySelectorAll('*').length];
         document.querySelector('#layers th:last-child').click(); found.push(first());
         const filter = document.querySelector('#layers input');

@@ -91,7 +91,8 @@ def test_outputs_are_marked_and_excluded():
 
 def test_profiles_carry_shapes_over():
     save_model(TWO_STEPS)
-    profiles = "--trt-min-shapes x:[2,3] --trt-max-shapes x:[4,3] --trt-min-shapes x:[8,3]".split()
+    profiles = ["--trt-min-shapes", "x:[2,3]", "--trt-max-shapes", "x:[4,3]"]
+    profiles += ["--trt-min-shapes", "x:[8,3]"]
     assert "shape=(2, 3)" in ours("run", "model.onnx", "--trt", *profiles).stdout
     command = ["run", "model.onnx", "--trt", *profiles, "--optimization-profile"]
     assert "shape=(8, 3)" in ours(*command, 1, "--inputs", "x,8x3").stdout
@@ -111,7 +112,10 @@ def test_the_dialect_takes_prefixes_and_logs_as_asked():
     Path("polygraphy").symlink_to(TINFORGE)
     command = ["./polygraphy", "run", "model.onnx", "--trt", "--iterat", "2", "--workspace=1G"]
     text = subprocess.check_output([*command, "-qq", "--log-file", "log"], text=True)
-    assert [line.split("|")[1].split()[0] for line in text.splitlines()] == ["Completed", "Runtime:"]
+    assert [line.split("|")[1].split()[0] for line in text.splitlines()] == [
+        "Completed",
+        "Runtime:",
+    ]
     assert Path("log").read_text() == text
     assert subprocess.check_output([*command, "--silent"]) == b""
     assert "--bogus" in ours("run", "model.onnx", "--trt", "--bogus", code=1).stderr

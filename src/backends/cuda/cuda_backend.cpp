@@ -8,6 +8,7 @@
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/vendor/vendor.hpp"
 #include "backends/cuda_module.hpp"
+#include "backends/external.hpp"
 #include "base/error.hpp"
 
 namespace tinforge::cuda {
@@ -38,7 +39,7 @@ class TacticWithFallback final : public Tactic {
   std::unique_ptr<Tactic> fallback_;
 };
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public ExternalHost {
  public:
   explicit CudaBackend(int ordinal) : device_(Device::open(ordinal)) {
     const Target& target = device_.target();
@@ -66,6 +67,11 @@ class CudaBackend final : public Backend {
           "copying weights");
     check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copying weights");
     return memory;
+  }
+
+  void in_context(const std::function<void()>& work) const override {
+    const Device::Scope scope(device_);
+    work();
   }
 
   Configs candidates(const Layer& layer, const TacticContext& context) override {

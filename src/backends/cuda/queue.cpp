@@ -51,8 +51,6 @@ class CudaQueue final : public Queue, public TimelineSource {
     api_.cuStreamDestroy(own_);
   }
 
-  CUstream stream() const { return stream_; }
-
   void copy(void* target, const void* source, std::size_t bytes) override {
     if (bytes == 0) return;
     const Device::Scope scope(device_);
@@ -114,6 +112,8 @@ class CudaQueue final : public Queue, public TimelineSource {
     stream_ = stream ? static_cast<CUstream>(*stream) : own_;
   }
 
+  void* stream() const override { return stream_; }
+
   bool is_capturing() const override {
     if (stream_ == own_) return false;
     const Device::Scope scope(device_);
@@ -164,7 +164,7 @@ std::unique_ptr<Queue> make_queue(const Device& device) {
   return std::make_unique<CudaQueue>(device);
 }
 
-CUstream stream_of(Queue& queue) { return static_cast<CudaQueue&>(queue).stream(); }
+CUstream stream_of(Queue& queue) { return static_cast<CUstream>(queue.stream()); }
 
 std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights) {
   return static_cast<CudaQueue&>(queue).exchange_weights(weights);

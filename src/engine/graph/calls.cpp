@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "engine/graph/operations.hpp"
+#include "engine/graph/plugin_call.hpp"
 #include "formats/json.hpp"
 
 namespace tinforge {
@@ -60,6 +61,14 @@ void CallPlayer::play(const GraphCall& call) {
 importer::Expr CallPlayer::evaluate_call(const GraphCall& call) {
   if (call.op == "input") return add_input(call);
   if (call.op == "constant") return add_constant(call);
+  if (call.op == "plugin") return add_plugin(call);
+  if (call.op == "result") {
+    const Node& node = result(call.inputs.at(0)).value().node();
+    const std::int64_t index = call.integers.at(0);
+    if (index < 0 || index >= std::ssize(node.outputs))
+      fail<ModelError>("there is none at {}", index);
+    return region_.wrap(node.output(static_cast<int>(index)));
+  }
   OperationArguments arguments{region_, call};
   for (const int input : call.inputs) arguments.inputs.push_back(result(input));
   for (const SizeRef& size : call.sizes) {
@@ -96,6 +105,17 @@ importer::Expr CallPlayer::add_constant(const GraphCall& call) {
   return region_.tensor(typed_view(bytes, type, shape));
 }
 
+// It gives the op's first result, from which a call of "result" takes each other one.
+importer::Expr CallPlayer::add_plugin(const GraphCall& call) {
+  const std::string& op = call.texts.at(0);
+  if (options_.external_ops == nullptr || !options_.external_ops->has(op)) {
+    fail<ModelError>("none of the plugins that were named has the op '{}'", op);
+  }
+  Values inputs;
+  for (const int input : call.inputs) inputs.push_back(result(input));
+  return region_.wrap(options_.external_ops->add(region_, op, inputs, attributes_of(call)).at(0));
+}
+
 std::string serialize_calls(const std::vector<GraphCall>& calls) {
   Json all = Json::array();
   for (const GraphCall& call : calls) {
@@ -123,9 +143,9 @@ Graph import_calls(const OnnxModel& model, const ImportOptions& options) {
   return play_all(parse_calls(model.structure), model, options);
 }
 
-OnnxSignature signature_of_calls(const OnnxModel& model) {
+OnnxSignature signature_of_calls(const OnnxModel& model, const ImportOptions& options) {
   const std::vector<GraphCall> calls = parse_calls(model.structure);
-  const Graph graph = play_all(calls, model, {});
+  const Graph graph = play_all(calls, model, options);
   OnnxSignature signature;
   for (const Port& port : graph.inputs) {
     signature.inputs.push_back({port.name, port.value.dtype(), port.value.shape()});

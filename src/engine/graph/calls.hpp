@@ -42,6 +42,7 @@ class CallPlayer {
   importer::Expr evaluate_call(const GraphCall& call);
   importer::Expr add_input(const GraphCall& call);
   importer::Expr add_constant(const GraphCall& call);
+  importer::Expr add_plugin(const GraphCall& call);
 
   const std::vector<OnnxModel::Weight>& weights_;
   ImportOptions options_;
@@ -54,6 +55,6 @@ std::vector<GraphCall> parse_calls(const std::string& structure);
 
 /// For a model whose structure is serialised calls. They throw as their ONNX counterparts do.
 Graph import_calls(const OnnxModel& model, const ImportOptions& options);
-OnnxSignature signature_of_calls(const OnnxModel& model);
+OnnxSignature signature_of_calls(const OnnxModel& model, const ImportOptions& options);
 
 }  // namespace tinforge

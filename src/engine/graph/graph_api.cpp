@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "engine/graph/plugin_call.hpp"
 #include "engine/graph/recorder.hpp"
 #include "engine/signature.hpp"
 #include "formats/safetensors.hpp"
@@ -282,6 +283,17 @@ GraphValue GraphBuilder::max_pool(const GraphValue& x, const Ints& kernel,
 GraphValue GraphBuilder::average_pool(const GraphValue& x, const Ints& kernel,
                                       const WindowOptions& window) {
   return graph_->add(window_call("average_pool", x, kernel, window), {x});
+}
+
+std::vector<GraphValue> GraphBuilder::plugin(
+    const std::string& op, const std::vector<GraphValue>& inputs,
+    const std::map<std::string, PluginAttribute>& attributes) {
+  const GraphValue first = graph_->add(plugin_call(op, attributes), inputs);
+  std::vector results{first};
+  while (results.size() < graph_->value_of(first).node().outputs.size()) {
+    results.push_back(graph_->add({.op = "result", .integers = {std::ssize(results)}}, {first}));
+  }
+  return results;
 }
 
 }  // namespace tinforge

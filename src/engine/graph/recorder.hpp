@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/external_ops.hpp"
 #include "engine/graph/calls.hpp"
 #include "engine/source.hpp"
 #include "tinforge/graph.hpp"
@@ -16,7 +17,9 @@ namespace tinforge {
 class GraphRecorder : public std::enable_shared_from_this<GraphRecorder> {
  public:
   explicit GraphRecorder(const EngineOptions& options)
-      : declared_files_(options.weights), is_versioned_(!options.graph_version.empty()) {}
+      : declared_files_(options.weights),
+        is_versioned_(!options.graph_version.empty()),
+        external_ops_(load_plugins(options.plugins)) {}
 
   static GraphRecorder& of(const GraphValue& value) { return *value.graph_; }
 
@@ -36,9 +39,10 @@ class GraphRecorder : public std::enable_shared_from_this<GraphRecorder> {
  private:
   std::vector<std::string> declared_files_;
   bool is_versioned_;
+  SourceOps external_ops_;
   std::vector<GraphCall> calls_;
   std::vector<OnnxModel::Weight> weights_;
-  CallPlayer player_{weights_, {}};
+  CallPlayer player_{weights_, {.external_ops = &external_ops_}};
   std::map<std::string, SizeRef> size_by_name_;
   std::map<std::pair<std::string, const void*>, int> call_by_weight_;
   std::set<std::string> port_names_;

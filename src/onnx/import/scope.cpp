@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "onnx/import/external.hpp"
+
 namespace tinforge::importer {
 namespace {
 
@@ -21,8 +23,14 @@ void merge(Blocked& all, const Blocked& more, const syntax::Node& node, const st
 
 }  // namespace
 
-Session::Session(const syntax::Model& imported)
-    : model(imported), steps_left(100'000 + 8 * syntax::expanded_size(imported)) {}
+Session::Session(const syntax::Model& imported, const ExternalOps* external)
+    : model(imported),
+      external_ops(external),
+      steps_left(100'000 + 8 * syntax::expanded_size(imported)) {}
+
+bool Session::is_external(const syntax::Node& node) const {
+  return external_ops != nullptr && external_ops->has(node.op);
+}
 
 Scope::Scope(Session& session, Region& region)
     : session_(session),
@@ -113,7 +121,8 @@ Items Scope::run(const Items& inputs, Blocked blocked) {
 void Scope::import_node(const syntax::Node& node, const std::string& name) {
   const auto function = session_.model.functions.find(node.callee);
   const bool is_function = function != session_.model.functions.end();
-  const Operator* known = is_function ? nullptr : &operator_for(node);
+  const bool is_external = session_.is_external(node);
+  const Operator* known = is_external || is_function ? nullptr : &operator_for(node);
   Items inputs;
   for (const std::string& input : node.inputs) {
     region_.set_sources({input});
@@ -121,8 +130,9 @@ void Scope::import_node(const syntax::Node& node, const std::string& name) {
   }
   region_.set_sources({name});
   Call call(*this, node, std::move(inputs));
-  const Items outputs =
-      is_function ? call_function(function->second, call, name) : known->import(call);
+  const Items outputs = is_external   ? import_external(*session_.external_ops, node, call)
+                        : is_function ? call_function(function->second, call, name)
+                                      : known->import(call);
   for (int i = 0; i < call.output_count(); ++i) {
     if (!call.wants(i)) continue;
     if (i >= std::ssize(outputs)) fail<UnsupportedError>("output {} is not supported", i);
@@ -145,6 +155,7 @@ Items Scope::call_function(const syntax::Function& function, Call& call,
 
 void Scope::survey(const syntax::Node& node, const std::string& name, int depth,
                    Blocked& blocked) const {
+  if (session_.is_external(node)) return;
   const auto survey_all = [&](const syntax::Graph& graph, const std::string& prefix) {
     if (depth >= syntax::kMaxNesting) syntax::refuse_nesting();
     for (const syntax::Node* inner : syntax::schedule(graph)) {

@@ -12,9 +12,13 @@ namespace tinforge::importer {
 
 /// What all scopes of one import share.
 struct Session {
-  explicit Session(const syntax::Model& imported);
+  Session(const syntax::Model& imported, const ExternalOps* external);
+
+  /// A plugin's op takes the place of a function or an operator of its name.
+  bool is_external(const syntax::Node& node) const;
 
   const syntax::Model& model;
+  const ExternalOps* external_ops;
   /// Loops are unrolled, or imported again with looser shapes; nested, that multiplies.
   std::int64_t steps_left;
 };

@@ -1,0 +1,130 @@
+#include "plugins/library.hpp"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/mapped_file.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr int kLoadFlags = RTLD_NOW | RTLD_LOCAL;
+
+bool lies_in(std::string_view file, std::uint64_t offset, std::uint64_t bytes) {
+  return offset <= file.size() && bytes <= file.size() - offset;
+}
+
+// The system's loader crashes on a library that has been cut short.
+void check_elf(std::string_view file) {
+  Elf64_Ehdr header;
+  if (file.size() < sizeof header || !file.starts_with(ELFMAG)) {
+    fail<FileError>("it is not a shared library");
+  }
+  std::memcpy(&header, file.data(), sizeof header);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64 ||
+      header.e_type != ET_DYN) {
+    fail<FileError>("it is not a shared library for x86-64");
+  }
+  bool is_whole = lies_in(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
+  for (std::size_t i = 0; is_whole && i < header.e_phnum; ++i) {
+    Elf64_Phdr segment;
+    std::memcpy(&segment, file.data() + header.e_phoff + i * sizeof segment, sizeof segment);
+    is_whole = lies_in(file, segment.p_offset, segment.p_filesz);
+  }
+  if (!is_whole) fail<FileError>("it has been cut short");
+}
+
+// A copy is just what was digested, and survives when the file is written over.
+void* load_copy(std::string_view bytes) {
+  // The loader tells libraries apart by name, so no descriptor's number may come again.
+  static auto& kept = *new std::vector<Descriptor>;
+  Descriptor copy(memfd_create("tinforge-plugin", MFD_CLOEXEC));
+  while (copy && !bytes.empty()) {
+    const ssize_t written = write(copy.get(), bytes.data(), bytes.size());
+    if (written <= 0) return nullptr;
+    bytes.remove_prefix(written);
+  }
+  if (!copy) return nullptr;
+  void* handle = dlopen(fmt::format("/proc/{}/fd/{}", getpid(), copy.get()).c_str(), kLoadFlags);
+  if (handle != nullptr) kept.push_back(std::move(copy));
+  return handle;
+}
+
+// A library that finds its own dependencies through $ORIGIN loads only from its place.
+void* load_in_place(const std::string& path) {
+  if (dlopen(path.c_str(), kLoadFlags | RTLD_NOLOAD) != nullptr) {
+    fail<FileError>("an earlier version of it is loaded; start the program again");
+  }
+  void* handle = dlopen(path.c_str(), kLoadFlags);
+  if (handle == nullptr) fail<FileError>("{}", dlerror());
+  return handle;
+}
+
+bool is_word(const char* text) {
+  const std::string_view word = text == nullptr ? "" : text;
+  return !word.empty() && std::ranges::all_of(word, [](char c) { return c > ' ' && c <= '~'; });
+}
+
+void check_op(const TinforgeOp& op) {
+  if (!is_word(op.name)) fail<FileError>("an op's name is not one word of ASCII");
+  if (op.shape_rule == nullptr) fail<FileError>("op '{}' has no shape rule", op.name);
+  if (op.implementation_count <= 0 || op.implementations == nullptr) {
+    fail<FileError>("op '{}' has no implementation", op.name);
+  }
+  for (const TinforgeImplementation& one : std::span(op.implementations, op.implementation_count)) {
+    if (!is_word(one.name) || one.run == nullptr ||
+        (one.device != TINFORGE_CPU && one.device != TINFORGE_CUDA)) {
+      fail<FileError>("each implementation of '{}' needs a name of one word, a device and `run`",
+                      op.name);
+    }
+  }
+}
+
+const TinforgePlugin* plugin_in(void* handle) {
+  auto* entry = reinterpret_cast<decltype(&tinforge_plugin)>(dlsym(handle, "tinforge_plugin"));
+  if (entry == nullptr) {
+    fail<FileError>("it has no function tinforge_plugin; TensorRT's plugins cannot be loaded");
+  }
+  const TinforgePlugin* plugin = entry();
+  if (plugin == nullptr) fail<FileError>("its tinforge_plugin returns null");
+  if (plugin->version < 1 || plugin->version > TINFORGE_PLUGIN_VERSION) {
+    fail<FileError>("it is for version {} of the plugin interface, and this release has version {}",
+                    plugin->version, TINFORGE_PLUGIN_VERSION);
+  }
+  if (plugin->op_count <= 0 || plugin->ops == nullptr) fail<FileError>("it has no ops");
+  std::ranges::for_each(std::span(plugin->ops, plugin->op_count), check_op);
+  return plugin;
+}
+
+}  // namespace
+
+const PluginLibrary& load_plugin_library(const std::string& path) {
+  static std::mutex mutex;
+  static auto& by_digest = *new std::map<std::string, PluginLibrary>;
+  try {
+    const auto file = MappedFile::open(path);
+    const std::string bytes(file->bytes());
+    const std::string key = digest(bytes);
+    const std::scoped_lock lock(mutex);
+    if (const auto known = by_digest.find(key); known != by_digest.end()) return known->second;
+    check_elf(bytes);
+    void* handle = load_copy(bytes);
+    if (handle == nullptr) handle = load_in_place(file->stamp().path);
+    const TinforgePlugin* plugin = plugin_in(handle);
+    return by_digest[key] = {key, plugin};
+  } catch (const FileError& error) {
+    fail<FileError>("cannot load plugin '{}': {}", path, error.what());
+  }
+}
+
+}  // namespace tinforge
