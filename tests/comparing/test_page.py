@@ -19,11 +19,11 @@ def data_of(page):
     return json.loads(re.search(r'id="data">(.*?)</script>', Path(page).read_text())[1])
 
 
-def shown(page, script="null"):
-    """The page's markup once it has run, and the value of a script that uses it."""
+def shown(page, script):
+    """The page's markup once it has run, and what a script that uses it returns."""
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed")
-    probe = f"<script>document.body.dataset.found = JSON.stringify(eval({json.dumps(script)}))"
+    probe = f"<script>document.body.dataset.found = JSON.stringify((() => {{ {script} }})())"
     Path("probe.html").write_text(f"{Path(page).read_text()}{probe}</script>")
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--user-data-dir=profile", "--dump-dom"]
     flags += ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
@@ -49,7 +49,7 @@ def test_locate_shows_the_culprit_and_names_stay_text():
     name = HOSTILE.format(op="MatMul", block=70)
     assert name in culprit["sources"] and sum(culprit["histogram"]) == 64 and culprit["seconds"] > 0
     assert not re.search(r"(src|href)=.?(https?:)?//", Path("r.html").read_text())
-    markup, row = shown("r.html", "document.querySelector('#layers .chosen').textContent")
+    markup, row = shown("r.html", "return document.querySelector('#layers .chosen').textContent")
     assert name in row and "<img" not in markup and "<title>tinforge debug" in markup
     expected = ["facts", "errors", "histogram", "latency", "times", "outputs", "layers"]
     assert sections(markup) == expected
@@ -82,7 +82,7 @@ def test_bench_stays_usable_at_5000_layers():
         const filter = document.querySelector('#layers input');
         filter.value = 'node4999'; filter.dispatchEvent(new Event('input')); found.push(first());
         document.querySelectorAll('#times .hit')[100].dispatchEvent(new Event('click'));
-        [...found, document.querySelector('.chosen').children[2].textContent]"""
+        return [...found, document.querySelector('.chosen').children[2].textContent]"""
     markup, (elements, *rows) = shown("large.html", script)
     assert sections(markup) == ["facts", "latency", "times", "layers"]
     assert elements < 2000 and rows == ["node4320", "node4999", "node2019"]

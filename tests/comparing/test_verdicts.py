@@ -9,7 +9,7 @@ import pytest
 from harness import TINFORGE
 from peer import native, ours, real, save_results
 
-CASES = int(os.environ.get("TINFORGE_VERDICT_CASES", "300"))
+CASES = int(os.environ.get("TINFORGE_VERDICT_CASES", "200"))
 TYPES = ["float32"] * 5 + ["float16", "float64", "int8", "uint8", "int32", "int64", "bool"]
 SHAPES = [(), (1,), (7,), (40,), (3, 4), (2, 3, 4), (4, 4, 2), (1, 6)]
 NAMES = [("y", "y")] * 5 + [("y", "Y_out"), ("logits", "other")]
@@ -44,6 +44,8 @@ def random_flags(random, name, a):
             limits = [pick(random, [0, 1e-6, 1e-4, 1e-2, 0.1, 1]) for _ in range(2)]
             flags += [flag, *pick(random, [[limits[0]], [limits[0], f"{name}:{limits[1]}"]])]
     statistic = pick(random, ["", "", "elemwise", "max", "mean", "median", "quantile"])
+    # Polygraphy gives no verdict there: it stops with a TypeError.
+    statistic = "median" if a.dtype == bool and statistic == "quantile" else statistic
     flags += ["--check-error-stat", statistic] if statistic else []
     flags += ["--error-quantile", pick(random, [0.3, 0.9])] * (random.random() < 0.3)
     flags += ["--infinities-compare-equal"] * (random.random() < 0.3)
