@@ -41,10 +41,14 @@ std::string describe_layer_precisions(const BuildSettings& settings) {
 }
 
 std::vector<std::string> differences(const Conditions& stored, const Conditions& wanted) {
+  const bool shares_all = std::ranges::all_of(wanted, [&](const auto& one) {
+    return !stored.contains(one.first) || stored.at(one.first) == one.second;
+  });
   std::vector<std::string> found;
   for (const auto& [name, value] : wanted) {
     const std::string old = stored.contains(name) ? stored.at(name) : "";
-    if (old == value) continue;
+    // A condition that only one has, as the guard's, follows from another difference.
+    if (old == value || (!stored.contains(name) && !shares_all)) continue;
     const bool is_short = std::max(old.size(), value.size()) <= kLongestShownValue;
     found.push_back(is_short ? fmt::format("{} ('{}', not '{}')", name, old, value) : name);
   }

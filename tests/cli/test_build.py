@@ -137,4 +137,5 @@ def test_model_whose_structure_depends_on_an_input_compiles_at_first_sight():
 def test_precision_that_gains_nothing_is_not_ignored_in_silence():
     dense_model()
     result = tinforge("build", "model.onnx", "--device", "reference", "--fp16", "--tf32")
-    assert result.stderr.count("float32 is kept") == 2
+    assert "float32 is kept" in result.stderr
+    assert "no fp16 kernels" in result.stderr

@@ -60,9 +60,39 @@ void add_convolutions(CaseList& list, DataType left, DataType right) {
   }
 }
 
+// Steps of a power of two keep all exact, so that every device rounds to the same codes.
+void add_requantizing(CaseList& list, DataType codes) {
+  const Dim n = Dim::symbol("n");
+  for (const std::int64_t columns : {5, 64, 83}) {
+    const auto build = [=](CaseBuilder& b) {
+      const Range range = all_codes(codes);
+      const auto per_column = [&] { return b.cast(constant_codes(b, int8, {columns}), float32); };
+      const auto scaled = [&] {
+        const Value x = b.cast(b.in(codes, {n, 12}, range), int32);
+        const Value sums = b.matmul(x, b.cast(constant_codes(b, int8, {12, columns}), int32));
+        return b.add(b.mul(b.cast(sums, float32), b.mul(b.clip(per_column(), -1, 2), 0x1p-9)),
+                     per_column());
+      };
+      const auto encoded = [&](Value x) {
+        return b.cast(b.clip(b.unary(Opcode::round, x), range.low, range.high), codes);
+      };
+      const auto decoded = [&](Value x) { return b.mul(b.sub(b.cast(x, float32), 3), 0.5); };
+      const auto residual = [&](const Shape& shape) { return decoded(b.in(codes, shape, range)); };
+      b.out(encoded(b.relu(b.add(scaled(), residual({n, columns})))));
+      b.out(encoded(b.sub(residual({n, columns}), decoded(encoded(scaled())))));
+      b.out(encoded(b.div(b.sub(per_column(), scaled()), 4)));
+      b.out(b.binary(Opcode::min, b.mul(scaled(), b.in({n, 1})), b.in({n, columns})));
+      b.out(b.cast(b.mul(scaled(), 8), codes));
+    };
+    list.add(fmt::format("requantized_{}_{}", codes, columns), single(), build,
+             {{{"n", 19}}, {{"n", 1}}, {{"n", 70}}});
+  }
+}
+
 }  // namespace
 
 void add_quantized_cases(CaseList& list) {
+  for (const DataType codes : {uint8, int8}) add_requantizing(list, codes);
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
     add_products(list, left, right);
     add_convolutions(list, left, right);

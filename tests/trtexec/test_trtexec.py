@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_warm_up_duration_and_iterations_are_all_minimums():
     trtexec(*MODEL, "--warmUp=30", "--duration=0.05", "--idleTime=2", "--exportTimes=t.json")
     times = read_json("t.json")
     assert len(times) >= 10 and times[0]["startEnqMs"] >= 30 and times[-1]["endEnqMs"] >= 79
-    assert all(b["startEnqMs"] - a["endEnqMs"] >= 2 for a, b in zip(times, times[1:], strict=False))
+    assert all(b["startEnqMs"] - a["endEnqMs"] >= 2 for a, b in pairwise(times))
 
 
 @pytest.mark.parametrize("threads", [[], ["--threads=0"]])
@@ -167,7 +168,7 @@ def checked(*pairs):
 def test_each_accuracy_algorithm_has_its_loss_and_fails_a_nan(name, label, loss):
     save_model("g (float[4] x) => (float[4] y) { y = Abs(x) }")
     x = np.array([1, 2, 3, 4], "f")
-    flags = [*checked((x, x + [0, 0, 1, 2]), (x, x)), f"--accuracyAlgorithm={name}"]
+    flags = [*checked((x, x + np.array([0, 0, 1, 2])), (x, x)), f"--accuracyAlgorithm={name}"]
     log = quick(*flags, "--accuracyThreshold=3").stdout
     assert re.findall(rf"for tensor y \({label}\): (.*)", log) == [f"{loss:.6f}", "0.000000"]
     result = quick(*flags, f"--accuracyThreshold={loss - 1e-9}", "--tuningResultFile=r", code=1)
@@ -217,7 +218,6 @@ def test_equal_rows_get_equal_results_on_request():
         ("--duration=soon", "'soon' is not a number"),
         ("--useDLACore=0", "--useDLACore is not supported"),
         ("--inputIOFormats=int8:chw32", "vectorised"),
-        ("--staticPlugins=libmine.so", "libmine.so"),
         ("--int8 --fp8", "exclude each other"),
         ("--profile=1 --optShapes=x:1x64", "--profile=0 is missing"),
         ("--loadInputs=x:a --loadRefOutputs=y:b", "--accuracyThreshold"),

@@ -84,6 +84,7 @@ Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most) {
     return;
   }
   program_ = with_explicit_casts(layer);
+  chain_ = ChainProgram::match(program_, sizes);
   tile_size_.columns = std::min(most.columns, kTileElements);
   tile_size_.rows = std::min(most.rows, kTileElements / tile_size_.columns);
   tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});
@@ -109,6 +110,10 @@ Destination Epilogue::begin(const Block& block, const LaunchArgs& args,
 void Epilogue::end(const Block& block, const LaunchArgs& args, std::byte* workspace) const {
   if (!tiles_) return;
   const std::int64_t width = width_of(DataType::float32);
+  const Tile staged{workspace, staging_stride_ * width};
+  const std::int64_t done =
+      chain_ ? chain_->run(args, staged, block.row, block.column, block.size) : 0;
+  if (done == block.size.columns) return;
   const Ints& extents = tiles_->extents();
   const int row_axis = program_.rank() - 2;
   TileProgram::Cursor cursor{args, workspace + staging_bytes_};
@@ -120,7 +125,7 @@ void Epilogue::end(const Block& block, const LaunchArgs& args, std::byte* worksp
     position[0] = rest;
     cursor.size.rows =
         std::min({tile_size_.rows, block.size.rows - row, extents[row_axis] - position[row_axis]});
-    for (std::int64_t column = 0; column < block.size.columns; column += tile_size_.columns) {
+    for (std::int64_t column = done; column < block.size.columns; column += tile_size_.columns) {
       position[row_axis + 1] = block.column + column;
       cursor.size.columns = std::min(tile_size_.columns, block.size.columns - column);
       cursor.anchor = {workspace + (row * staging_stride_ + column) * width,

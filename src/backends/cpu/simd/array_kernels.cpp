@@ -106,15 +106,11 @@ void narrow(const void* const* operands, void* result, std::int64_t count) {
   hn::StoreN(hn::DemoteTo(halves, Part{count - i}.load(source + i)), halves, target + i, count - i);
 }
 
-// From 2^31 on a float's low byte is 0, as is that of x86's result there and for NaN. From 2^63 on,
-// a cast saturates.
 void truncate_to_bytes(const void* const* operands, void* result, std::int64_t count) {
   const hn::RebindToUnsigned<decltype(kFloats)> words;
   const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
   const auto truncated = [&](Floats x) HWY_ATTR {
-    const Floats whole = hn::IfThenElse(hn::Ge(x, splat(0x1p63F)), splat(-1), x);
-    const hn::RebindToSigned<decltype(kFloats)> integers;
-    return hn::TruncateTo(bytes, hn::BitCast(words, hn::ConvertInRangeTo(integers, whole)));
+    return hn::TruncateTo(bytes, hn::BitCast(words, with_low_byte_of(x)));
   };
   const auto* source = static_cast<const float*>(operands[0]);
   auto* target = static_cast<std::uint8_t*>(result);

@@ -55,6 +55,13 @@ HWY_INLINE Floats clamp(Floats x, float low, float high) {
   return hn::Min(splat(high), hn::Max(splat(low), x));
 }
 
+/// int32 whose low byte is the cast of `x` to a byte. From 2^31 on that is 0, as is the low byte of
+/// x86's result there and for NaN. From 2^63 on, a cast saturates.
+HWY_INLINE auto with_low_byte_of(Floats x) {
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  return hn::ConvertInRangeTo(integers, hn::IfThenElse(hn::Ge(x, splat(0x1p63F)), splat(-1), x));
+}
+
 /// Stores at (row, column) as the Destination asks.
 template <class Lanes>
 HWY_INLINE void deliver(Floats value, const Destination& to, std::int64_t row, std::int64_t column,
