@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
 #include "cli/polygraphy.hpp"
@@ -79,6 +80,7 @@ std::optional<Number> parse(const std::string& text) {
 }  // namespace
 
 struct Command::Shared {
+  std::set<std::string> words;
   Action chosen;
   std::map<const CLI::Option*, Words*> rests_of_line;
 
@@ -106,7 +108,7 @@ int Command::run(Words words, const std::function<void(Command)>& define, bool i
   app.set_version_flag(is_like_argparse ? "-v,--version" : "--version",
                        fmt::format("tinforge {}", version()));
   app.require_subcommand(0, 1);
-  Shared shared;
+  Shared shared{{words.begin(), words.end()}};
   define(Command(app, shared));
   words = shared.prepare(app, words, is_like_argparse);
   try {
@@ -146,6 +148,8 @@ void Command::for_each_verb(const std::function<void(Command)>& visit) {
   for (CLI::App* verb : verbs) Command(*verb, *shared_).for_each_verb(visit);
 }
 
+bool Command::is_idle() const { return !shared_->words.contains(app_->get_name()); }
+
 Command Command::group(std::string heading) const {
   Command same = *this;
   same.heading_ = std::move(heading);
@@ -153,32 +157,38 @@ Command Command::group(std::string heading) const {
 }
 
 void Command::positional(const std::string& name, std::string& value, const std::string& help) {
+  if (is_idle()) return;
   optional_positional(name, value, help);
   app_->get_option(name)->required();
 }
 
 void Command::optional_positional(const std::string& name, std::string& value,
                                   const std::string& help) {
+  if (is_idle()) return;
   const auto take = [&value](const std::string& word) { value = unshielded(word); };
   app_->add_option_function<std::string>(name, take, help)->type_name("");
 }
 
 void Command::positionals(const std::string& name, Words& values, const std::string& help) {
+  if (is_idle()) return;
   const auto take = [&values](const Words& words) { values = unshielded(words); };
   app_->add_option_function<Words>(name, take, help)->required()->type_name("");
 }
 
 void Command::flag(const std::string& names, const std::function<void()>& take,
                    const std::string& help) {
+  if (is_idle()) return;
   app_->add_flag_callback(names, take, help)->trigger_on_parse()->group(heading_);
 }
 
 void Command::flag(const std::string& names, bool& value, const std::string& help) {
+  if (is_idle()) return;
   app_->add_flag(names, value, help)->group(heading_);
 }
 
 void Command::option(const std::string& names, const std::string& value_name,
                      const std::string& help, const std::function<void(const std::string&)>& take) {
+  if (is_idle()) return;
   app_->add_option_function<std::string>(names, naming_flag(names, take), help)
       ->type_name(value_name)
       ->group(heading_);
@@ -194,6 +204,7 @@ void Command::option(const std::string& names, const std::string& value_name,
 
 void Command::list(const std::string& names, const std::string& value_name, const std::string& help,
                    const std::function<void(const Words&)>& take) {
+  if (is_idle()) return;
   const auto take_each = [take = naming_flag(names, take)](const std::vector<Words>& uses) {
     for (const Words& use : uses) take(use);
   };
@@ -204,6 +215,7 @@ void Command::list(const std::string& names, const std::string& value_name, cons
 
 void Command::optional_value(const std::string& names, const std::string& value_name,
                              const std::string& help, std::optional<std::string>& value) {
+  if (is_idle()) return;
   const auto take = [&value](const CLI::results_t& words) {
     value = words.empty() ? "" : unshielded(words[0]);
     return true;
@@ -213,6 +225,7 @@ void Command::optional_value(const std::string& names, const std::string& value_
 
 void Command::rest_of_line(const std::string& names, const std::string& value_name,
                            const std::string& help, Words& values) {
+  if (is_idle()) return;
   const auto refuse = [&](const CLI::results_t& /*words*/) -> bool {
     fail<UsageError>("a flag that takes the rest of the line needs a space after it, not '='");
   };
@@ -221,6 +234,7 @@ void Command::rest_of_line(const std::string& names, const std::string& value_na
 }
 
 void Command::refuse(const std::string& names, const std::string& reason) {
+  if (is_idle()) return;
   for (const std::string& name : CLI::detail::split(names, ',')) {
     const auto take = [name, reason](const CLI::results_t& /*words*/) -> bool {
       fail<UsageError>("{} is not supported: {}", name, reason);

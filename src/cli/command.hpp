@@ -70,6 +70,8 @@ class Command {
  private:
   struct Shared;
   Command(CLI::App& app, Shared& shared) : app_(&app), shared_(&shared) {}
+  /// A verb that the command line does not name gets no flags, which take most of the start-up time.
+  bool is_idle() const;
 
   CLI::App* app_;
   Shared* shared_;
