@@ -5,6 +5,7 @@
 #include "cli/model_flags.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/onnx_flags.hpp"
+#include "cli/plugin.hpp"
 #include "cli/shapes.hpp"
 #include "toolkit/surgery/lint.hpp"
 
@@ -51,6 +52,7 @@ void add_check(Command root) {
   command.positional("MODEL", flags->path, "An ONNX model");
   command.option("-o,--output", "FILE", "Also write the findings as JSON", flags->output);
   add_loading_flags(command.group("LOADING"), flags->request);
+  add_plugins_flag(command.group("LOADING"), flags->data.engine.plugins);
   Command inputs = command.group("INPUTS");
   inputs.list("--input-shapes,--inputs", "SHAPE", "Shapes to generate inputs of",
               [flags](const Words& words) { flags->data.input_shapes.merge(parse_shapes(words)); });

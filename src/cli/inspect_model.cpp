@@ -7,8 +7,10 @@
 #include "cli/model_text.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/onnx_flags.hpp"
+#include "cli/plugin.hpp"
 #include "cli/verbs.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/open.hpp"
 #include "engine/signature.hpp"
 #include "formats/safetensors.hpp"
@@ -23,6 +25,7 @@ struct InspectFlags {
   ModelRequest request;
   Shown shown;
   bool shows_as_engine = false;
+  Words plugins;
 };
 
 std::string describe_ports(const std::vector<TensorSpec>& specs, std::string_view noun) {
@@ -101,12 +104,13 @@ std::string describe_engine(const EngineCore& engine, const Shown& shown) {
 }
 
 // Layers exist only once an engine is open, and on another device that would build it again.
-std::string describe_engine_file(const std::string& path, const Shown& shown) {
-  const EngineFile file =
-      read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path));
-  if (shown.layers || shown.weights) return describe_engine(*open_core(path, {}), shown);
+std::string describe_engine_file(const std::string& path, const Shown& shown,
+                                 const Words& plugins) {
+  EngineFile file = read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path));
+  file.source = with_plugins(file.source, plugins);
+  if (shown.layers || shown.weights) return describe_engine(*open_core(file, {}), shown);
   try {
-    return describe_engine(*open_core(path, {.cache = {.mode = CacheMode::never_build}}), shown);
+    return describe_engine(*open_core(file, {.cache = {.mode = CacheMode::never_build}}), shown);
   } catch (const Error&) {
     const Signature ports =
         tinforge::describe_ports(signature_of(file.source), file.settings.profiles, {nullptr});
@@ -134,14 +138,15 @@ std::string describe(const InspectFlags& flags) {
   if (type == ModelType::engine || type == ModelType::safetensors) {
     if (changes_model(flags.path, flags.request))
       fail<UsageError>("the flags that edit a model need an ONNX model");
-    return type == ModelType::engine ? describe_engine_file(flags.path, flags.shown)
+    return type == ModelType::engine ? describe_engine_file(flags.path, flags.shown, flags.plugins)
                                      : describe_safetensors(flags.path, flags.shown);
   }
   if (!flags.shows_as_engine && type != ModelType::network_script) {
     return "==== ONNX Model ====\n" +
            describe_model(load_model(flags.path, flags.request).model, flags.shown);
   }
-  const EngineOptions untimed{.optimization_level = 0, .cache = {.mode = CacheMode::off}};
+  const EngineOptions untimed{
+      .optimization_level = 0, .cache = {.mode = CacheMode::off}, .plugins = flags.plugins};
   return describe_engine(*open_core(load_source(flags.path, flags.request), flags.path, untimed),
                          flags.shown);
 }
@@ -173,6 +178,7 @@ void add_inspect_model(Command inspect) {
   add_choice<bool>(command, "--display-as,--convert-to", "Show the layers that a model compiles to",
                    {{"trt", true}}, flags->shows_as_engine);
   command.refuse("--list-unbounded-dds", "sizes that depend on data need no bound here");
+  add_plugins_flag(command, flags->plugins);
   add_loading_flags(command, flags->request);
   add_shape_inference_flags(command, flags->request);
 }

@@ -7,6 +7,7 @@
 #include "cli/messages.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/onnx_flags.hpp"
+#include "cli/plugin.hpp"
 #include "onnx/edit/standard.hpp"
 #include "onnx/edit/weights.hpp"
 #include "toolkit/surgery/capability.hpp"
@@ -22,6 +23,7 @@ struct SupportFlags {
   std::string folder = "polygraphy_capability_dumps";
   bool partitions = false;
   SaveOptions saving;
+  Words plugins;
 };
 
 std::string summarize(const edit::Graph& graph, const std::vector<Refusal>& refusals) {
@@ -39,7 +41,7 @@ std::string summarize(const edit::Graph& graph, const std::vector<Refusal>& refu
 int inspect_capability(const SupportFlags& flags) {
   LoadedModel loaded = load_model(flags.path, flags.request);
   edit::sort_nodes(loaded.model.graph);
-  const std::vector<Refusal> refusals = find_refusals(loaded.model);
+  const std::vector<Refusal> refusals = find_refusals(loaded.model, flags.plugins);
   if (refusals.empty()) {
     print_result("Graph is fully supported by Tinforge; Will not report errors.");
     return 0;
@@ -87,6 +89,7 @@ void add_inspect_support(Command inspect) {
     add_loading_flags(command, flags->request);
     add_shape_inference_flags(command, flags->request);
   }
+  add_plugins_flag(capability, flags->plugins);
   capability.flag("--with-partitioning", flags->partitions,
                   "Also save each run of supported or unsupported nodes as a model");
   capability.option("-o,--output", "DIR", "For the results [polygraphy_capability_dumps]",

@@ -206,9 +206,9 @@ Located examine(const LocateFlags& flags, const Session& session,
     show_progress("running the reference", 0, 1);
     found.subject.reference =
         !golden.empty() ? golden[i].outputs
-                        : reference_values(found.subject.model, inputs[i],
-                                           flags.uses_onnx_runtime ? std::optional(flags.providers)
-                                                                   : std::nullopt);
+                        : reference_values(found.subject, flags.uses_onnx_runtime
+                                                              ? std::optional(flags.providers)
+                                                              : std::nullopt);
     show_progress("measuring layers", 0, 1);
     found.diagnosis = diagnose(found.subject, flags.limit);
   }

@@ -1,13 +1,12 @@
 #include "cli/model_flags.hpp"
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "cli/control_flags.hpp"
 #include "cli/named_values.hpp"
+#include "cli/plugin.hpp"
 #include "cli/polygraphy.hpp"
 #include "cli/shapes.hpp"
 #include "cli/terminal.hpp"
-#include "engine/external_ops.hpp"
 #include "toolkit/external/hooks.hpp"
 
 namespace tinforge {
@@ -20,14 +19,6 @@ void check_device_name(const std::string& name) {
     parse_integer(name.substr(5), 0);
   } else if (name != "auto" && name != "cpu" && name != "cuda" && name != "reference") {
     fail("'{}' is not one of auto, cpu, cuda, cuda:N, reference", name);
-  }
-}
-
-void add_plugin(EngineOptions& engine, const std::string& path) {
-  if (is_tensorrt_plugin_library(path)) {
-    log(LogLevel::notice, "'{}' is not loaded: Tinforge has its operators built in", path);
-  } else {
-    engine.plugins.push_back(path);
   }
 }
 
@@ -88,10 +79,7 @@ void ModelFlags::add_build_flags(Command command) {
   command.option("--workspace-limit", "SIZE",
                  "The most scratch memory for one layer, such as 64MiB",
                  [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });
-  command.list("--plugins", "LIBRARY", "Plugin libraries whose ops the model uses",
-               [&](const Words& paths) {
-                 for (const std::string& path : paths) add_plugin(engine, path);
-               });
+  add_plugins_flag(command, engine.plugins);
   command.option("--trt-config-script", "FILE.py[:FUNCTION]",
                  "A function, load_config, that edits a dictionary of build options",
                  config_script_);

@@ -111,9 +111,8 @@ void add_layer_errors(ReportPage& page, const RunnerOptions& options, const Runn
   if (!has_onnx_runtime && !options.has(RunnerKind::reference)) return;
   try {
     Case subject{runners.engine(), model_of(*runners.engine()), runners.inputs()[0]};
-    subject.reference =
-        reference_values(subject.model, subject.inputs,
-                         has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
+    subject.reference = reference_values(
+        subject, has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
     Diagnosis diagnosis = diagnose(subject);
     page.add_errors(std::move(diagnosis.layers),
                     diagnosis.culprit ? std::optional(diagnosis.culprit->layer) : std::nullopt);

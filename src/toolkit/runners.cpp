@@ -28,7 +28,9 @@ Run run_of(const std::shared_ptr<EngineCore>& engine, std::optional<int> profile
       };
 }
 
-EngineOptions plain_options() { return {.device = "reference", .cache = {.mode = CacheMode::off}}; }
+EngineOptions plain_options(const std::vector<std::string>& plugins) {
+  return {.device = "reference", .cache = {.mode = CacheMode::off}, .plugins = plugins};
+}
 
 // Both generators give the same for these.
 bool are_fixed_floats(const Ports& inputs) {
@@ -139,7 +141,7 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
       !are_fixed_floats(model.inputs)) {
     // The same inputs as the engine would get, so that saved outputs can be compared with its own.
     try {
-      how.engine = plain_options();
+      how.engine = plain_options(session_options_.engine.plugins);
       how.engine.profiles = session_options_.engine.profiles;
       return Session(how).inputs();
     } catch (const ModelError&) {
@@ -172,8 +174,10 @@ Run Runners::start(RunnerKind kind) {
   const bool is_same = options_.network_scripts.empty() && options_.model.outputs.is_default();
   const std::optional<Source> own =
       is_same ? std::nullopt : source_with(options_.reference_outputs());
-  if (is_same || own) return run_of(open_reference(own.value_or(engine()->source())), std::nullopt);
-  return run_of(open_core(session_options_.path, plain_options()), std::nullopt);
+  const EngineOptions plain = plain_options(session_options_.engine.plugins);
+  return run_of(is_same || own ? open_core(own.value_or(engine()->source()), "", plain)
+                               : open_core(session_options_.path, plain),
+                std::nullopt);
 }
 
 RunnerResults Runners::run(RunnerKind kind) {
@@ -185,7 +189,7 @@ RunnerResults Runners::run(RunnerKind kind) {
 }
 
 std::shared_ptr<EngineCore> open_reference(const Source& source) {
-  return open_core(source, "", plain_options());
+  return open_core(source, "", plain_options({}));
 }
 
 void follow_saved_results(const std::vector<RunnerResults>& loaded, SessionOptions& session) {

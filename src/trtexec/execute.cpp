@@ -30,7 +30,10 @@ EngineFile read_engine(const Tensor& bytes, const std::string& path) {
 // The file has the build's options; these are the ones that it does not hold.
 EnginePointer reopen(const Options& options, EngineFile file, const std::string& weights = "") {
   const EngineOptions& given = options.engine;
-  EngineOptions how{.device = given.device, .threads = given.threads, .cache = given.cache};
+  EngineOptions how{.device = given.device,
+                    .threads = given.threads,
+                    .cache = given.cache,
+                    .plugins = given.plugins};
   if (!weights.empty()) how.weights = {weights};
   return open_core(std::move(file), how, {.weight_budget = options.controls.weight_budget});
 }

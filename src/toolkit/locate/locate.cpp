@@ -66,18 +66,18 @@ edit::Model model_of(const EngineCore& engine) {
   return edit::from_onnx(engine.source().model);
 }
 
-TensorMap reference_values(const edit::Model& model, const TensorMap& inputs,
+TensorMap reference_values(const Case& subject,
                            const std::optional<std::vector<std::string>>& providers) {
-  edit::Model marked = model;
+  edit::Model marked = subject.model;
   choose_outputs(marked, {.all = true});
   std::erase_if(marked.graph.outputs, [](const edit::Declaration& one) { return !one.is_tensor; });
   if (!providers) {
-    return ContextCore(open_reference({SourceKind::onnx, edit::to_onnx(marked)}), std::nullopt)
-        .run(inputs);
+    const Source source{SourceKind::onnx, edit::to_onnx(marked), subject.engine->source().plugins};
+    return ContextCore(open_reference(source), std::nullopt).run(subject.inputs);
   }
   OnnxRuntime runtime(*providers);
   runtime.load(edit::to_onnx(marked));
-  return runtime.run(inputs).outputs;
+  return runtime.run(subject.inputs).outputs;
 }
 
 bool Diagnosis::outputs_pass() const {

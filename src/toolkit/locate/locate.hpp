@@ -20,11 +20,12 @@ struct Case {
   TensorMap reference;
 };
 
+/// Every tensor of the model, from the reference back end or, with providers, from ONNX Runtime.
+TensorMap reference_values(const Case& subject,
+                           const std::optional<std::vector<std::string>>& providers);
+
 /// Throws UnsupportedError if the engine was not built from ONNX.
 edit::Model model_of(const EngineCore& engine);
-/// Every tensor of the model, from the reference back end or, with providers, from ONNX Runtime.
-TensorMap reference_values(const edit::Model& model, const TensorMap& inputs,
-                           const std::optional<std::vector<std::string>>& providers);
 
 enum class Fault : std::uint8_t {
   own_error,    ///< The layer exceeds its limit when its inputs are right.

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "engine/external_ops.hpp"
 #include "onnx/edit/extract.hpp"
 
 namespace tinforge {
@@ -36,12 +37,15 @@ Refusal parse_refusal(const std::string& line, std::size_t node_count) {
 
 }  // namespace
 
-std::vector<Refusal> find_refusals(edit::Model model) {
+std::vector<Refusal> find_refusals(edit::Model model, const edit::Names& plugins) {
+  const auto try_import = [loaded = load_plugins(plugins)](const edit::Model& one) {
+    import_source({SourceKind::onnx, edit::to_onnx(one), loaded}, {});
+  };
   const edit::Model named = model;
   name_by_position(model.graph);
   std::vector<Refusal> refusals;
   try {
-    import_onnx(edit::to_onnx(model));
+    try_import(model);
   } catch (const NeedsInputs&) {
     // Such a model is compiled at its first run.
   } catch (const UnsupportedError& error) {
@@ -53,7 +57,7 @@ std::vector<Refusal> find_refusals(edit::Model model) {
     if (refusals.size() > 1) refusals.erase(refusals.begin());
   } catch (const ModelError&) {
     // The same error again, with the user's names in it.
-    import_onnx(edit::to_onnx(named));
+    try_import(named);
     throw;
   }
   return refusals;

@@ -15,7 +15,7 @@ struct Refusal {
 };
 
 /// What the importer refuses in a model whose nodes are sorted.
-std::vector<Refusal> find_refusals(edit::Model model);
+std::vector<Refusal> find_refusals(edit::Model model, const edit::Names& plugins);
 
 /// Nodes in a row that are all supported, or all not.
 struct Partition {

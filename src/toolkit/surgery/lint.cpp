@@ -9,6 +9,7 @@
 #include "onnx/edit/constants.hpp"
 #include "onnx/edit/extract.hpp"
 #include "onnx/edit/standard.hpp"
+#include "toolkit/plugins/nodes.hpp"
 #include "toolkit/surgery/sampler.hpp"
 
 namespace tinforge {
@@ -32,7 +33,10 @@ std::optional<Tensor> stand_in(const edit::Type& type) {
 
 class Linter {
  public:
-  explicit Linter(edit::Model model) : model_(std::move(model)), graph_(model_.graph) {}
+  Linter(edit::Model model, const edit::Names& plugins)
+      : model_(std::move(model)), graph_(model_.graph), sampler_(plugins) {
+    set_plugin_nodes_apart(model_, plugins);
+  }
 
   LintReport run(const SessionOptions& data) {
     check_names();
@@ -212,7 +216,7 @@ LintReport lint_model(const std::string& path, const ModelRequest& request,
   } catch (const Error& error) {
     return {.entries = {{true, "onnx_loader", error.what()}}};
   }
-  LintReport report = Linter(std::move(loaded.model)).run(data);
+  LintReport report = Linter(std::move(loaded.model), data.engine.plugins).run(data);
   report.data_files = loaded.data_files;
   return report;
 }

@@ -36,7 +36,9 @@ bool is_beyond_onnx_runtime(std::string_view message) {
 
 }  // namespace
 
-Sampler::Sampler() { start(); }
+Sampler::Sampler(edit::Names plugins) : plugins_(std::move(plugins)) {
+  if (plugins_.empty()) start();
+}
 
 void Sampler::start() {
   onnx_runtime_.reset();
@@ -61,13 +63,15 @@ TensorMap Sampler::run(const edit::Model& model, const TensorMap& inputs) {
       if (!is_beyond_onnx_runtime(error.what())) throw;
     }
   }
-  return run_plainly(model, inputs, "cpu");
+  return run_plainly(model, inputs, "cpu", plugins_);
 }
 
-TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs,
-                      const std::string& device) {
-  const EngineOptions plain{
-      .device = device, .optimization_level = 0, .cache = {.mode = CacheMode::off}};
+TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device,
+                      const edit::Names& plugins) {
+  const EngineOptions plain{.device = device,
+                            .optimization_level = 0,
+                            .cache = {.mode = CacheMode::off},
+                            .plugins = plugins};
   return ContextCore(open_core({SourceKind::onnx, edit::to_onnx(model)}, "", plain), std::nullopt)
       .run(inputs);
 }

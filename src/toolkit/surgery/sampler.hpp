@@ -14,7 +14,8 @@ class OnnxRuntime;
 /// cannot crash this process, or without it in Tinforge.
 class Sampler {
  public:
-  Sampler();
+  /// With plugin libraries, it is always Tinforge.
+  explicit Sampler(edit::Names plugins = {});
   ~Sampler();
 
   /// "onnxruntime" or "tinforge".
@@ -24,11 +25,13 @@ class Sampler {
  private:
   void start();
 
+  edit::Names plugins_;
   std::unique_ptr<OnnxRuntime> onnx_runtime_;
 };
 
 /// On a back end of the host, with nothing timed or cached.
-TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device);
+TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device,
+                      const edit::Names& plugins = {});
 
 /// The first set of inputs that `data` gives, or else Polygraphy's generated ones.
 TensorMap sample_inputs(const edit::Model& model, const SessionOptions& data);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.hpp"
+
+namespace tinforge {
+
+/// --plugins.
+void add_plugins_flag(Command command, Words& paths);
+
+}  // namespace tinforge
