@@ -48,7 +48,8 @@ def compare_timings() -> None:
     for _ in range(ROUNDS):
         pattern = r"GPU Compute Time: min.*median = (\S+) ms"
         reported.append(figure(pattern, "--loadEngine=model.plan", "--duration=1"))
-        times, end = [], time.perf_counter() + 1.2
+        times: list[float] = []
+        end = time.perf_counter() + 1.2
         while (start := time.perf_counter()) < end or len(times) < 10:
             engine.run(inputs)
             times.append(1e3 * (time.perf_counter() - start))

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "ir/coded_product.hpp"
 #include "ir/ops.hpp"
 #include "ir/printer.hpp"
 
@@ -119,6 +120,7 @@ class ShapeRules {
     expect(rank() >= 2 && right.size() == rank(), "it needs matrices of one rank");
     expect(left.back() == right[rank() - 2], "the inner sizes differ");
     left.back() = right[rank() - 2] = 1;
+    if (in_.size() == coded_product::kInputs) return like_input(merged(left, right));
     return contraction(merged(left, right));
   }
 

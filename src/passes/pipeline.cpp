@@ -5,6 +5,7 @@
 #include "passes/fusion/fusion.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/patterns.hpp"
+#include "passes/precision/coded_weights.hpp"
 #include "passes/precision/integer_product.hpp"
 #include "passes/precision/quantize.hpp"
 #include "passes/storage.hpp"
@@ -53,6 +54,7 @@ Graph canonicalize(const Graph& source, const PassOptions& options) {
        {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
        {flatten_product, is_kind<op::MatMul>, "flatten_products"},
        {recover_integer_product, gives_bytes},
+       {keep_weights_coded, gives_bytes},
        {fold_into_weights, is_kind<op::MatMul, op::Conv>, "fold_scales"},
        {merge_products, is_kind<op::MatMul>, "merge_products"}},
       graph, options);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/convert.hpp"
+#include "ir/coded_product.hpp"
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
 
@@ -16,7 +17,8 @@ constexpr std::int64_t kMergedColumnMultiple = 8;
 bool has_constant_weights(const Node& node) {
   const bool is_weighted =
       is_any<op::Conv>(node.op) || (is_any<op::MatMul>(node.op) && node.inputs[1].rank() == 2);
-  return is_weighted && is_float(node.outputs[0].dtype) && node.inputs[1].node().is_foldable;
+  return is_weighted && !coded_product::is(node) && is_float(node.outputs[0].dtype) &&
+         node.inputs[1].node().is_foldable;
 }
 
 // Whether a constant operand of `user` varies only along the last axis of an [..., channels] tensor

@@ -89,9 +89,30 @@ void add_requantizing(CaseList& list, DataType codes) {
   }
 }
 
+void add_coded_weights(CaseList& list, DataType type, Range range) {
+  for (const auto& [blocks, block, columns] : {std::tuple(1, 37, 21), {9, 48, 130}}) {
+    const auto build = [=](CaseBuilder& b) {
+      const auto codes = [&](const Ints& shape) {
+        return b.cast(b.clip(constant_codes(b, type, shape), range.low, range.high), type);
+      };
+      const Value steps =
+          centered(b, codes({columns, blocks, block}), codes({columns, 1, 1}), float32);
+      const Value weights = b.mul(steps, b.weights(float32, {columns, blocks, 1}, 100000));
+      const Value matrix = b.transpose(b.reshape(weights, {columns, blocks * block}), {1, 0});
+      const Value x = b.in({2, Dim::symbol("n"), blocks * block});
+      b.out(b.relu(b.add(b.matmul(x, b.cast(matrix, b.type())), b.weights({columns}))));
+    };
+    list.add(fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
+             single_and_half(), build, {{{"n", 1}}, {{"n", 7}}, {{"n", 70}}});
+  }
+}
+
 }  // namespace
 
 void add_quantized_cases(CaseList& list) {
+  add_coded_weights(list, int8, all_codes(int8));
+  add_coded_weights(list, uint8, all_codes(uint8));
+  add_coded_weights(list, int8, {-8, 7});
   for (const DataType codes : {uint8, int8}) add_requantizing(list, codes);
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
     add_products(list, left, right);

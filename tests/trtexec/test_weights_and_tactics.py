@@ -98,7 +98,8 @@ def test_streamed_weights_stay_in_their_budget_and_change_no_output():
 
 def test_weights_inside_a_loop_are_streamed_too():
     text = """g (float[2,64] x) => (float[2,64] y) <int64 trips = {3}, bool on = {1}> {
-        y = Loop(trips, on, x) <body = b (int64 i, bool c, float[2,64] v) => (bool d, float[2,64] u) {
+        y = Loop(trips, on, x)
+        <body = b (int64 i, bool c, float[2,64] v) => (bool d, float[2,64] u) {
             d = Identity(c)
             u = MatMul(v, w)
         }>

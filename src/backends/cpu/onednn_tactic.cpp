@@ -6,6 +6,7 @@
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "base/error.hpp"
+#include "ir/coded_product.hpp"
 
 namespace tinforge::cpu {
 namespace {
@@ -215,7 +216,8 @@ bool suits_onednn(const Layer& layer) {
            element_count(slice_shape(shape)) <= kMostElements;
   };
   if (!input.is_dense() || !is_fixed(input.shape) || !is_fixed(result)) return false;
-  if (!is_fixed_weight(layer.inputs[1]) || result.size() > 5) return false;
+  if (!is_fixed_weight(layer.inputs[1]) || coded_product::is(layer) || result.size() > 5)
+    return false;
   if (const auto* conv = layer.as<op::Conv>()) return is_static(conv->window.pads_before);
   // A product is sliced only into whole matrices: one row at a time would be slow at larger sizes.
   return result.size() == 2 ? !is_sliced(layer) : input.shape[0] == result[0];

@@ -1,7 +1,9 @@
+#include <array>
 #include <numeric>
 
 #include "base/convert.hpp"
 #include "base/parallel.hpp"
+#include "ir/coded_product.hpp"
 #include "ir/reference/kernels.hpp"
 
 namespace tinforge::reference {
@@ -25,6 +27,21 @@ Wide dot(const Wide* a, const Wide* b, std::int64_t count) {
 template <class Wide>
 std::vector<Wide> bias_of(Inputs inputs, std::int64_t count) {
   return inputs.size() > 2 ? to_vector<Wide>(inputs[2]) : std::vector<Wide>(count);
+}
+
+Tensor decoded_weights(Inputs inputs) {
+  Tensor weights = uninitialised_tensor(DataType::float32, inputs[1].shape());
+  const std::int64_t columns = weights.shape()[1];
+  const auto parameter = [&](int input, std::int64_t i) {
+    const std::int64_t block = weights.shape()[0] / inputs[input].shape()[0];
+    return inputs[input].values<float>()[i / columns / block * columns + i % columns];
+  };
+  for (std::int64_t i = 0; i < weights.size(); ++i) {
+    const float code = static_cast<const std::uint8_t*>(inputs[1].data())[i];
+    weights.values<float>()[i] =
+        (code - parameter(coded_product::kZeros, i)) * parameter(coded_product::kScales, i);
+  }
+  return weights;
 }
 
 // Calls `visit(tap, input pixel)` for each tap of an output pixel's window that is not padding.
@@ -70,7 +87,10 @@ class WindowWalk {
 
 }  // namespace
 
-void run(const op::MatMul& /*matmul*/, Inputs inputs, Tensor& result, const Sizes& /*sizes*/) {
+void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes) {
+  if (inputs.size() == coded_product::kInputs) {
+    return run(matmul, std::array{inputs[0], decoded_weights(inputs), inputs[2]}, result, sizes);
+  }
   const std::size_t rank = result.shape().size();
   const std::int64_t depth = inputs[0].shape().back();
   const std::int64_t columns = result.shape().back();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/convert.hpp"
+#include "ir/coded_product.hpp"
 #include "ir/folding.hpp"
 
 namespace tinforge {
@@ -189,8 +190,9 @@ bool has_byte_form(const Node& node) {
   }
   const DataType type = compute_type(node.outputs[0].dtype);
   const Shape& weights = node.inputs[1].shape();
-  return !node.is_foldable && is_static(weights) && product(weights) != 0 &&
-         !is_byte(node.inputs[0].dtype()) && (type == float32 || type == int32);
+  return !node.is_foldable && !coded_product::is(node) && is_static(weights) &&
+         product(weights) != 0 && !is_byte(node.inputs[0].dtype()) &&
+         (type == float32 || type == int32);
 }
 
 int channel_axis_of_weights(const Node& node) { return is_any<op::Conv>(node.op) ? 0 : 1; }

@@ -5,6 +5,7 @@
 
 #include "base/convert.hpp"
 #include "base/mapped_file.hpp"
+#include "ir/coded_product.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/precision/value_ranges.hpp"
 #include "passes/storage.hpp"
@@ -69,7 +70,8 @@ class Narrower {
  private:
   bool can_narrow(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
-    if (count == 0 || layer.anchor_type.dtype != DataType::float32) return false;
+    if (count == 0 || coded_product::is(layer) || layer.anchor_type.dtype != DataType::float32)
+      return false;
     const std::optional<DataType> request = policy_.request_for(layer.sources);
     if (policy_.obeys_requests && request == half_) return true;
     if (layer.as<op::Pool>())

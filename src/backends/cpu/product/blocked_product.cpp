@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
 constexpr std::int64_t kMostPanelElements = 24 << 10;
+// Few rows use a decoded panel only briefly, so it must stay in the first-level cache.
+constexpr std::int64_t kMostDecodedElements = 4 << 10;
 
 // The size, a multiple of `unit`, of the fewest equal blocks of about `most` that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t most, std::int64_t unit) {
@@ -30,6 +32,7 @@ BlockedProduct::BlockedProduct(const Layer& layer, const Sizes& sizes, ProductPr
     : kernels_(product_kernels()),
       problem_(std::move(problem)),
       panels_(problem_.right.depth(), problem_.right.columns()),
+      coded_(coded_product::is(layer) ? std::optional(CodedPanels(layer)) : std::nullopt),
       right_batch_strides_(problem_.right.strides),
       has_bias_(layer.anchor_inputs > 2),
       team_(team.sized_for(work_of(problem_))),
@@ -59,9 +62,10 @@ BlockedProduct::Blocking BlockedProduct::choose_blocking(const TacticConfig& con
   Blocking blocking{};
   // A single strip reads each panel once, and is fastest if it reads straight through.
   const bool is_one_strip = rows <= kStripRows && problem_.is_right_packed;
+  const bool decodes_for_few = coded_ && rows <= 4 * kStripRows;
+  const std::int64_t elements = decodes_for_few ? kMostDecodedElements : kMostPanelElements;
   const std::int64_t most_depth =
-      is_one_strip ? 8192
-                   : std::min<std::int64_t>(768, kMostPanelElements / kernels_.panel_columns);
+      is_one_strip ? 8192 : std::min<std::int64_t>(768, elements / kernels_.panel_columns);
   blocking.depth = even_block(problem_.right.depth(), config.get("depth", most_depth), 16);
   // Panels stream past a block of the left operand. It fits half of the core's cache, unless it
   // would then have too few rows to pay for fetching each panel. Copies are best made a few rows at
@@ -74,7 +78,9 @@ BlockedProduct::Blocking BlockedProduct::choose_blocking(const TacticConfig& con
   blocking.rows = even_block(rows, config.get("rows", most_rows), kStripRows);
   blocking.row_blocks = ceil_div(rows, blocking.rows);
 
-  const std::int64_t most_panels = config.get("columns", 512) / kernels_.panel_columns;
+  // One panel at a time, its codes are read straight through.
+  const std::int64_t most_panels =
+      decodes_for_few ? 1 : config.get("columns", 512) / kernels_.panel_columns;
   blocking.column_blocks = ceil_div(panels, std::max<std::int64_t>(most_panels, 1));
   // More blocks of columns, until the threads get equal shares or so many that it hardly matters.
   const std::int64_t strips = element_count(problem_.batch_shape) * blocking.row_blocks;
@@ -97,6 +103,13 @@ void BlockedProduct::launch(const LaunchArgs& args) {
   team_.run(element_count(problem_.batch_shape) * blocking_.row_blocks * blocking_.column_blocks,
             args.scratch, workspace_.bytes(),
             [&](std::int64_t task, std::byte* workspace) { run_task(task, args, workspace); });
+}
+
+Rows BlockedProduct::decoded_right(const LaunchArgs& args, std::int64_t column,
+                                   const LeftPart& part, std::byte* workspace) const {
+  auto* buffer = part_of<float>(workspace, right_offset_);
+  coded_.value().decode(args, column, part.first_depth, part.depth, buffer);
+  return {buffer, kernels_.panel_columns};
 }
 
 void BlockedProduct::set_right(PanelProduct& product, const float* right, std::int64_t column,
@@ -158,7 +171,11 @@ void BlockedProduct::run_task(std::int64_t task, const LaunchArgs& args,
       } else if (bias != nullptr) {
         product.start = {bias + (column - first), 0};
       }
-      set_right(product, right, column, part, workspace);
+      if (coded_) {
+        product.right = decoded_right(args, column, part, workspace);
+      } else {
+        set_right(product, right, column, part, workspace);
+      }
       if (problem_.is_right_packed) {
         const bool wraps = column + width >= last && !is_last;
         product.upcoming = wraps ? panels_.panel(right, first, part.first_depth + part.depth).data

@@ -1,8 +1,10 @@
 #pragma once
 
+#include "backends/cpu/product/coded_panels.hpp"
 #include "backends/cpu/product/panels.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
+#include "ir/coded_product.hpp"
 
 namespace tinforge::cpu {
 
@@ -51,12 +53,16 @@ class BlockedProduct : public Launcher {
 
   Blocking choose_blocking(const TacticConfig& config) const;
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const;
+  Rows decoded_right(const LaunchArgs& args, std::int64_t column, const LeftPart& part,
+                     std::byte* workspace) const;
   void set_right(PanelProduct& product, const float* right, std::int64_t column,
                  const LeftPart& part, std::byte* workspace) const;
 
   const ProductKernels& kernels_;
   ProductProblem problem_;
   Panels panels_;
+  /// Coded weights are decoded a panel at a time, where others that are not packed are copied.
+  std::optional<CodedPanels> coded_;
   Ints right_batch_strides_;
   bool has_bias_;
   Team team_;
@@ -76,6 +82,7 @@ class ProductTactic final : public Tactic {
       : layer_(std::move(layer)), config_(std::move(config)), team_(team) {}
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
+    if (coded_product::is(layer_)) return CodedPanels(layer_).pack(layer_, input, buffer);
     const Operand& right = layer_.inputs[1];
     if (input != 1 || !is_fixed_weight(right)) return std::nullopt;
     return pack_panels(Product::right_operand(layer_, {}),

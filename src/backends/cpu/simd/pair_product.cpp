@@ -20,7 +20,6 @@ constexpr hn::ScalableTag<std::int32_t> kSums;
 constexpr hn::ScalableTag<std::int16_t> kPairs;
 using Sums = hn::Vec<decltype(kSums)>;
 using Pairs = hn::Vec<decltype(kPairs)>;
-constexpr int kVectors = kLanes == 16 ? 4 : 2;
 
 // Left to itself, GCC does all of a turn's multiplications first, and spills the sums.
 HWY_INLINE void accumulate(Sums& sum, Pairs a, Pairs b) {
@@ -42,28 +41,31 @@ HWY_INLINE Pairs splat_pair(const std::int16_t* pair) {
 
 template <int kRows>
 void multiply_strip(const PairProduct& product, std::int64_t first_row) {
-  std::array<Sums, std::size_t{kRows} * kVectors> sums;
+  std::array<Sums, std::size_t{kRows} * kPanelVectors> sums;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(kSums);
+  for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = hn::Zero(kSums);
   const std::int64_t stride = product.left_stride;
   const std::int16_t* left = product.left + first_row * stride;
   const std::int16_t* right = product.right;
 #pragma GCC unroll 2
   for (const std::int16_t* end = left + 2 * product.pairs; left != end; left += 2) {
-    std::array<Pairs, kVectors> columns;
+    std::array<Pairs, kPanelVectors> columns;
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
-    right += 2 * kLanes * kVectors;
+    for (int v = 0; v < kPanelVectors; ++v)
+      columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
+    right += 2 * kLanes * kPanelVectors;
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      accumulate(sums[i], splat_pair(left + i / kVectors * stride), columns[i % kVectors]);
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      accumulate(sums[i], splat_pair(left + i / kPanelVectors * stride),
+                 columns[i % kPanelVectors]);
     }
   }
   const std::int64_t result_stride = product.result_stride;
   std::int32_t* result = product.result + first_row * result_stride;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    hn::StoreU(sums[i], kSums, result + i / kVectors * result_stride + i % kVectors * kLanes);
+  for (int i = 0; i < kRows * kPanelVectors; ++i) {
+    hn::StoreU(sums[i], kSums,
+               result + i / kPanelVectors * result_stride + i % kPanelVectors * kLanes);
   }
 }
 
@@ -85,7 +87,7 @@ void widen_bytes(const void* source, std::int64_t count, void* target) {
 }
 
 const PairKernels* pair_table() {
-  static const PairKernels table{kVectors * kLanes, multiply_pairs, widen_bytes<std::int8_t>,
+  static const PairKernels table{kPanelVectors * kLanes, multiply_pairs, widen_bytes<std::int8_t>,
                                  widen_bytes<std::uint8_t>};
   return &table;
 }

@@ -16,8 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tinforge::cpu::HWY_NAMESPACE {
 namespace {
 
-// A strip's sums, one row of the right operand and one element of the left fill the registers.
-constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
 constexpr std::int64_t kUnroll = 4;
 

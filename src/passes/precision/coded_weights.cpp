@@ -1,0 +1,162 @@
+#include "passes/precision/coded_weights.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "base/convert.hpp"
+#include "ir/folding.hpp"
+#include "passes/precision/integer_product.hpp"
+#include "passes/view.hpp"
+
+namespace tinforge {
+namespace {
+
+using enum DataType;
+
+// With shorter blocks, scales and zero points would take about as much memory as floats do.
+constexpr std::int64_t kShortestBlock = 4;
+
+bool depends_on_constants_alone(Value x, int& budget) {
+  const Node& node = x.node();
+  if (node.is_foldable) return true;
+  const bool is_plain = is_view(node.op) || is_any<op::Pointwise, op::Concat>(node.op);
+  return --budget > 0 && is_plain && is_static(x.shape()) &&
+         std::ranges::all_of(node.inputs,
+                             [&](Value one) { return depends_on_constants_alone(one, budget); });
+}
+
+// A term of (codes - zero) * scale, which `views` turn into the shape of the weights.
+struct Term {
+  Value value;
+  Shape shape;
+  std::vector<const Node*> views;
+
+  Value spread(Rewriter& r) const {
+    Value x = r.broadcast_to(r.mapped(value), shape);
+    for (const Node* view : std::views::reverse(views)) x = r.emit(view->op, {x});
+    return x;
+  }
+};
+
+struct CodedWeights {
+  Term codes;
+  Term scale;
+  std::optional<Term> zero;
+};
+
+std::optional<CodedWeights> match_coded(Value x, int scale_side) {
+  CodedWeights found;
+  std::vector<const Node*> views;
+  const auto skip_views = [&] {
+    for (; is_view(x.node().op); x = x.input(0)) views.push_back(&x.node());
+  };
+  const auto take = [&](int side) {
+    const Term term{x.input(side), x.shape(), views};
+    x = x.input(1 - side);
+    return x.shape() == term.shape ? std::optional(term) : std::nullopt;
+  };
+  skip_views();
+  if (is_pointwise(x, Opcode::cast) && is_half(x.dtype()) && x.input(0).dtype() == float32) {
+    x = x.input(0);
+    skip_views();
+  }
+  if (!is_pointwise(x, Opcode::mul)) return std::nullopt;
+  const std::optional<Term> scale = take(scale_side);
+  if (!scale) return std::nullopt;
+  found.scale = *scale;
+  skip_views();
+  if (is_pointwise(x, Opcode::sub)) {
+    found.zero = take(1);
+    if (!found.zero) return std::nullopt;
+    skip_views();
+  }
+  const bool is_repeated =
+      std::ranges::any_of(views, [](const Node* view) { return is_any<op::Broadcast>(view->op); });
+  if (is_repeated || !is_pointwise(x, Opcode::cast) || !is_byte(x.input(0).dtype()))
+    return std::nullopt;
+  found.codes = {x.input(0), x.shape(), views};
+  return found;
+}
+
+Ints offsets_along(const std::vector<View::Factor>& factors) {
+  Ints offsets{0};
+  for (const View::Factor& factor : factors) {
+    Ints finer;
+    for (const std::int64_t outer : offsets) {
+      for (std::int64_t i = 0; i < factor.size.value(); ++i)
+        finer.push_back(outer + i * factor.stride.value());
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+// One row of a matrix for each of the longest equal blocks in which its rows repeat. The matrix is
+// a broadcast, so it is read through its views and never made.
+std::optional<Tensor> distinct_rows(Value matrix, float shift) {
+  const View view = view_of(matrix);
+  const Tensor base = converted(evaluate_constants(view.base), float32);
+  const float* values = base.values<float>().data() + view.offset.value();
+  const Ints rows = offsets_along(view.axes[0]);
+  const Ints columns = offsets_along(view.axes[1]);
+  std::int64_t block = std::ssize(rows);
+  for (std::int64_t k = 1; k < std::ssize(rows); ++k) {
+    const auto differs = [&](std::int64_t n) {
+      return values[rows[k] + n] != values[rows[k - 1] + n];
+    };
+    if (rows[k] != rows[k - 1] && std::ranges::any_of(columns, differs)) block = std::gcd(block, k);
+  }
+  if (block < kShortestBlock) return std::nullopt;
+  Tensor result = uninitialised_tensor(float32, {std::ssize(rows) / block, std::ssize(columns)});
+  float* target = result.values<float>().data();
+  for (std::int64_t k = 0; k < std::ssize(rows); k += block) {
+    for (const std::int64_t n : columns) *target++ = values[rows[k] + n] + shift;
+  }
+  return result;
+}
+
+// The codes made unsigned, in 4 bits if they fit, and what was added to them.
+std::pair<Tensor, int> unsigned_codes(const Tensor& stored) {
+  const std::span bytes(static_cast<const std::uint8_t*>(stored.data()), stored.size());
+  const auto fit_in_four_bits = [&](int shift) {
+    return std::ranges::all_of(
+        bytes, [&](std::uint8_t code) { return static_cast<std::uint8_t>(code + shift) < 16; });
+  };
+  const bool is_signed = stored.type() == int8;
+  const int small_shift = is_signed && !fit_in_four_bits(0) ? 8 : 0;
+  const bool is_small = fit_in_four_bits(small_shift);
+  const int shift = is_small ? small_shift : is_signed ? 128 : 0;
+  Tensor codes = uninitialised_tensor(is_small ? uint4 : uint8, stored.shape());
+  std::ranges::transform(bytes, static_cast<std::uint8_t*>(codes.data()), [&](std::uint8_t code) {
+    return static_cast<std::uint8_t>(code + shift);
+  });
+  return {codes, shift};
+}
+
+}  // namespace
+
+std::optional<Value> keep_weights_coded(Rewriter& r, const Node& node) {
+  if (!r.capabilities().multiplies_bytes || !is_any<op::MatMul>(node.op) ||
+      node.inputs.size() != 2 || !has_byte_form(node) || !is_float(node.outputs[0].dtype)) {
+    return std::nullopt;
+  }
+  auto coded = match_coded(node.inputs[1], 1);
+  if (!coded) coded = match_coded(node.inputs[1], 0);
+  int budget = 64;
+  if (!coded || !depends_on_constants_alone(node.inputs[1], budget)) return std::nullopt;
+  const std::optional<Tensor> scales = distinct_rows(coded->scale.spread(r), 0);
+  if (!scales) return std::nullopt;
+  const auto [codes, shift] = unsigned_codes(evaluate_constants(coded->codes.spread(r)));
+  const Value zero = coded->zero ? coded->zero->spread(r)
+                                 : r.broadcast_to(r.scalar(float32, 0), node.inputs[1].shape());
+  const std::optional<Tensor> zeros = distinct_rows(zero, static_cast<float>(shift));
+  if (!zeros) return std::nullopt;
+  const Value bias = r.constant(Tensor(float32, {codes.shape()[1]}));
+  const Value sums =
+      r.emit(op::MatMul{}, {r.cast(r.mapped(node.inputs[0]), float32), r.constant(codes), bias,
+                            r.constant(*scales), r.constant(*zeros)});
+  return r.cast(sums, node.outputs[0].dtype);
+}
+
+}  // namespace tinforge
