@@ -148,9 +148,8 @@ TEST_P(HardCases, IndicesOutOfRangeAreErrors) {
         node));
     const Tensor x = floats({3}, {1, 2, 3});
     for (const std::int64_t index : {std::int64_t{3}, std::int64_t{-4}, std::int64_t{1} << 40}) {
-      EXPECT_THAT(
-          [&] { model.run({x, integers_of({1}, {index})}); },
-          throws<InputError>("out of range", GetParam() == "reference" ? "index" : "culprit"))
+      EXPECT_THAT([&] { model.run({x, integers_of({1}, {index})}); },
+                  throws<InputError>("out of range", "culprit"))
           << node;
     }
     EXPECT_EQ(model.run({x, integers_of({1}, {-1})}).size(), 1);

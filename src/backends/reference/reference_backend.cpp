@@ -49,7 +49,11 @@ class ReferenceLauncher final : public Launcher {
     }
     Tensor result = dense_tensor(layer_.outputs[0], args.output, sizes_);
     if (is_composite(*layer_.anchor)) return run_composite(*layer_.anchor, inputs, result);
-    run_reference(*layer_.anchor, inputs, result, sizes_);
+    try {
+      run_reference(*layer_.anchor, inputs, result, sizes_);
+    } catch (const InputError& error) {
+      fail<InputError>("{}: {}", describe_sources(layer_.sources), error.what());
+    }
   }
 
  private:

@@ -110,6 +110,41 @@ def norms(w):
     )
 
 
+def quantized_fusions(w):
+    def codes(*shape):
+        return Fixed(w.integers(0, 255, *shape, dtype=np.uint8))
+
+    def scales(*shape):
+        return Fixed(w.floats(*shape, low=0.002, high=0.004))
+
+    def zeros(*shape):
+        return Fixed(np.full(shape, 120, np.uint8))
+
+    operands = [codes(2, 4, 6).array, codes(6, 48), Fixed(w.floats(48))]
+    mask = padding_mask(w, 4, 4)
+    ranges = [scales(1), scales(w.pick(1, 48)), mask, zeros(1), zeros(1)]
+    w.op(DOMAIN + "QAttention", *operands, *ranges, num_heads=2)
+
+    ids = [w.integers(0, high, 2, 3, dtype=np.int32) for high in (9, 1)]
+    tables = [codes(10, 8), codes(5, 8), codes(2, 8), codes(8), codes(8)]
+    ranges = [scales() for _ in tables] + [zeros() for _ in tables]
+    mask = np.array([[1, 1, 0], [1, 1, 1]], np.int32)
+    w.op(DOMAIN + "QEmbedLayerNormalization", *ids, *tables, mask, *ranges, outputs=2)
+
+    each = w.pick((2,), (2, 20))
+    weights = [codes(2, 6, 20), codes(2, 5, 20), Fixed(w.floats(2, 40)), None, None, None, None]
+    w.op(
+        DOMAIN + "DynamicQuantizeLSTM",
+        w.floats(4, 3, 6),
+        *weights,
+        *[make(*each) for make in (scales, zeros, scales, zeros)],
+        outputs=3,
+        tolerance=(0, 1e-2),
+        direction="bidirectional",
+        hidden_size=5,
+    )
+
+
 def activations(w):
     x, bias = w.floats(2, 3, 8, low=-4, high=4), Fixed(w.floats(8))
     name, *inputs = w.pick(
@@ -159,4 +194,13 @@ def quantized(w):
     )
 
 
-FAMILIES = (attention, multi_head, grouped, rotary, norms, activations, quantized)
+FAMILIES = (
+    attention,
+    multi_head,
+    grouped,
+    rotary,
+    norms,
+    activations,
+    quantized,
+    quantized_fusions,
+)

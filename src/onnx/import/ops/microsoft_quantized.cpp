@@ -17,14 +17,18 @@ Expr quantized_result(const Call& n, Expr y, int scale, DataType type) {
   return quantize_linear(y, {n[scale], n.optional(scale + 1)}, type, DataType::float32);
 }
 
-// The standard operator on other inputs, with the node's attributes.
-Expr call_standard(Call n, std::string_view name, const Exprs& inputs) {
+// Another operator on other inputs, with the node's attributes.
+Items call_other(Call n, std::string_view name, const Exprs& inputs) {
   n.items() = {inputs.begin(), inputs.end()};
   for (const Family& family : families()) {
     const auto found = std::ranges::find(family.operators, name, &Operator::name);
-    if (found != family.operators.end()) return found->import(n).at(0).tensor;
+    if (found != family.operators.end()) return found->import(n);
   }
   fail("internal error: there is no operator {}", name);
+}
+
+Expr call_standard(const Call& n, std::string_view name, const Exprs& inputs) {
+  return call_other(n, name, inputs).at(0).tensor;
 }
 
 Items unary(Call& n, std::string_view name) {
@@ -70,10 +74,51 @@ Items gemm(Call& n) {
   return {n.has(7) ? quantized_result(n, y, 7, n[8].dtype()) : y};
 }
 
+// ONNX Runtime also rounds the input and the state at each step. Here they stay floats.
+Items dynamic_lstm(Call& n) {
+  const auto weights = [&](int input, int scale) {
+    const Expr codes = n[input].of_rank(3);
+    const auto by_column = [&](Expr x) {
+      return x.cast(DataType::float32).reshape({codes.dim(0), 1, x.rank() == 2 ? codes.dim(2) : 1});
+    };
+    return ((codes.cast(DataType::float32) - by_column(n[scale + 1])) * by_column(n[scale]))
+        .transpose({0, 2, 1});
+  };
+  Exprs inputs{n[0], weights(1, 8), weights(2, 10)};
+  for (int i = 3; i < 8; ++i) inputs.push_back(n.optional(i));
+  return call_other(n, "LSTM", inputs);
+}
+
+Items attention(Call& n) {
+  const DataType type = n[2].dtype();
+  return call_other(
+      n, "com.microsoft.Attention",
+      {dequantize_linear(n[0], {n[3], n.optional(6)}, type),
+       dequantize_linear(n[1], {n[4], n.optional(7)}, type), n[2], n.optional(5), n.optional(8)});
+}
+
+Items embed_layer_normalization(Call& n) {
+  Exprs inputs{n[0], n.optional(1)};
+  for (int i = 2; i < 7; ++i) {
+    inputs.push_back(
+        n.has(i) ? dequantize_linear(n[i], {n[i + 6], n.optional(i + 11)}, DataType::float32)
+                 : Expr());
+  }
+  inputs.push_back(n.optional(7));
+  return call_other(n, "com.microsoft.EmbedLayerNormalization", inputs);
+}
+
 }  // namespace
 
 Operators microsoft_quantized_operators() {
   return {
+      {"com.microsoft.DynamicQuantizeLSTM", 12, dynamic_lstm,
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+       "Only the weights are quantised."},
+      {"com.microsoft.QAttention", 9, attention,
+       "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+       "As Attention."},
+      {"com.microsoft.QEmbedLayerNormalization", 18, embed_layer_normalization, "epsilon"},
       {"com.microsoft.QGemm", 9, gemm, "alpha transA transB"},
       {"com.microsoft.QLinearAdd", 8, [](Call& n) { return binary(n, "Add"); }},
       {"com.microsoft.QLinearAveragePool", 5, [](Call& n) { return unary(n, "AveragePool"); },
