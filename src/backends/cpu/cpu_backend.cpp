@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/product/byte_product.hpp"
+#include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/cpu/window_walk.hpp"
@@ -64,7 +64,7 @@ bool needs_widening(const Layer& layer) {
 std::string first_family(const Layer& layer) {
   if (!layer.anchor) return "tiles";
   if (is_sequential(layer)) return "sequence";
-  if (cpu::byte_problem(layer)) return "pairs";
+  if (cpu::narrow_problem(layer)) return "pairs";
   if (layer.anchor_type.dtype != DataType::float32) return "reference";
   if (layer.as<op::MatMul>() != nullptr) return "matmul";
   if (layer.as<op::Attention>() != nullptr) {
@@ -112,7 +112,15 @@ class CpuBackend final : public HostBackend {
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {
-    if (needs_widening(layer)) return candidates(cpu::widened_anchor(layer), context);
+    if (needs_widening(layer)) {
+      std::vector<TacticConfig> configs = candidates(cpu::widened_anchor(layer), context);
+      // At the highest level oneDNN may emulate the instructions, which is how they are tested.
+      if (cpu::narrow_problem(layer) &&
+          (context.optimization_level == 5 || cpu::multiplies_natively(layer.inputs[0].dtype))) {
+        configs.push_back({"onednn_half"});
+      }
+      return configs;
+    }
     const std::string family = first_family(layer);
     std::vector<TacticConfig> configs{{family}};
     if (family == "pairs" && cpu::has_vnni()) return {{"onednn"}, {family}};
@@ -148,6 +156,10 @@ class CpuBackend final : public HostBackend {
       return std::make_unique<cpu::PlainTactic<FallbackLauncher>>(layer, team_);
     }
     if (needs_widening(layer)) {
+      if (const auto halves = cpu::narrow_problem(layer); halves && family == "onednn_half") {
+        return cpu::make_narrow_product_tactic(layer, cpu::make_onednn_narrow_kernel(*halves),
+                                               team_);
+      }
       return cpu::make_widened_tactic(
           layer, make_tactic(cpu::widened_anchor(layer), config, context), team_);
     }
@@ -155,11 +167,11 @@ class CpuBackend final : public HostBackend {
     if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
       return cpu::make_onednn_tactic(layer, team_);
     }
-    if (const auto bytes = cpu::byte_problem(layer);
+    if (const auto bytes = cpu::narrow_problem(layer);
         bytes && (family == first || (family == "onednn" && cpu::has_vnni()))) {
       const auto make_kernel =
-          family == first ? cpu::make_pair_kernel : cpu::make_onednn_byte_kernel;
-      return cpu::make_byte_product_tactic(layer, make_kernel(*bytes), team_);
+          family == first ? cpu::make_pair_kernel : cpu::make_onednn_narrow_kernel;
+      return cpu::make_narrow_product_tactic(layer, make_kernel(*bytes), team_);
     }
     const std::int64_t side = config.get("side");
     if (family == "winograd" && first == "conv" && cpu::suits_winograd(layer) &&

@@ -140,7 +140,14 @@ Expr quantized(Expr scaled, Expr zero, DataType type, Rounding rounding) {
   if (zero) scaled = scaled + decoded(zero).cast(scaled.dtype());
   if (is_narrow_float(type)) return convert(scaled, type, rounding);
   const auto [low, high] = integer_range(type);
-  return convert(clamp(scaled, low, high), type);
+  scaled = clamp(scaled, low, high);
+  // A cast turns NaN into 0, and ONNX Runtime into the lowest code. Its quantiser's models rely on
+  // that, where the mask of an attention has an infinite scale.
+  if (low < 0) {
+    const DataType wide = scaled.dtype();
+    scaled = (scaled - low).cast(size_of(type) == 1 ? uint8 : uint32).cast(wide) + low;
+  }
+  return convert(scaled, type);
 }
 
 Expr quantize_linear(Expr x, const LinearScale& how, DataType type, DataType precision,

@@ -202,6 +202,15 @@ def test_onnx_runtimes_quantised_models_run_in_integers(form, codes):
     assert error_of("q.onnx", model) <= 1.25 * relative_error(theirs, exact)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16"])
+def test_quantising_a_nan_gives_the_lowest_code(kind):
+    text = f"g (float[4] x) => ({kind}[4] y) {{ y = QuantizeLinear(x, step, zero) }}"
+    save_model(text, weights={"step": np.array(0.5, "f"), "zero": np.array(3, kind)})
+    found = outputs("model.onnx", {"x": np.array([np.nan, -np.inf, np.inf, 1], "f")})["y"]
+    limits = np.iinfo(kind)
+    assert found.tolist() == [limits.min, limits.min, limits.max, 5]
+
+
 def test_the_builder_quantises_and_a_lone_pair_is_counted():
     codes = np.random.default_rng(0).integers(-127, 128, (16, 8), dtype=np.int8)
     scales = np.linspace(0.01, 0.02, 8, dtype=np.float32)

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backends/cpu/product/byte_product.hpp"
+#include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/simd/pair_product.hpp"
 
@@ -9,9 +9,9 @@ namespace {
 
 constexpr std::int64_t kPairBytes = 2 * sizeof(std::int16_t);
 
-class PairKernel final : public ByteKernel {
+class PairKernel final : public NarrowKernel {
  public:
-  explicit PairKernel(const ByteProblem& problem)
+  explicit PairKernel(const NarrowProblem& problem)
       : kernels_(pair_kernels()), depth_(problem.depth), pairs_(ceil_div(depth_, 2)) {
     // An odd number of cache lines, so that a strip's rows fall in different sets.
     const std::int64_t stride = round_up(pairs_ * kPairBytes, 128) + 64;
@@ -30,13 +30,13 @@ class PairKernel final : public ByteKernel {
 
   const Layout& layout() const override { return layout_; }
 
-  void pack(const std::int8_t* weights, std::byte* packed) const override {
+  void pack(const void* weights, std::byte* packed) const override {
     const std::int64_t width = kernels_.panel_columns;
     auto* target = part_of<std::int16_t>(packed, 0);
     for (std::int64_t first = 0; first < layout_.columns; first += width) {
       for (std::int64_t k = 0; k < depth_; k += 2) {
         for (std::int64_t column = first; column < first + width; ++column) {
-          const std::int8_t* pair = weights + column * depth_ + k;
+          const std::int8_t* pair = static_cast<const std::int8_t*>(weights) + column * depth_ + k;
           *target++ = static_cast<std::int16_t>(pair[0]);
           *target++ = static_cast<std::int16_t>(k + 1 < depth_ ? pair[1] : 0);
         }
@@ -45,13 +45,13 @@ class PairKernel final : public ByteKernel {
   }
 
   void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
-                std::int32_t* result, std::byte* /*workspace*/) const override {
+                const float* /*bias*/, void* result, std::byte* /*workspace*/) const override {
     for (std::int64_t column = 0; column < layout_.columns; column += kernels_.panel_columns) {
       kernels_.multiply(
           {.left = reinterpret_cast<const std::int16_t*>(left),
            .left_stride = layout_.left_stride / layout_.left_width,
            .right = reinterpret_cast<const std::int16_t*>(packed + column * pairs_ * kPairBytes),
-           .result = result + column,
+           .result = static_cast<std::int32_t*>(result) + column,
            .result_stride = Epilogue::staging_stride(layout_.columns),
            .rows = rows,
            .pairs = pairs_});
@@ -67,7 +67,7 @@ class PairKernel final : public ByteKernel {
 
 }  // namespace
 
-std::unique_ptr<ByteKernel> make_pair_kernel(const ByteProblem& problem) {
+std::unique_ptr<NarrowKernel> make_pair_kernel(const NarrowProblem& problem) {
   return std::make_unique<PairKernel>(problem);
 }
 

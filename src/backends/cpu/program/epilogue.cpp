@@ -72,8 +72,8 @@ std::optional<SimpleEpilogue> simple_epilogue(const Layer& layer) {
   return SimpleMatcher(layer).match();
 }
 
-Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most) {
-  if (const auto simple = simple_epilogue(layer)) {
+Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most, Staging staging) {
+  if (const auto simple = simple_epilogue(layer); simple && staging == Staging::if_needed) {
     simple_ = {.stride = simple->output.stride.evaluate(sizes),
                .residual_stride = simple->residual.stride.evaluate(sizes),
                .low = simple->low,

@@ -33,8 +33,12 @@ struct Block {
 /// Takes a float32 or int32 anchor's result to the output, a block at a time, while it is in cache.
 class Epilogue {
  public:
+  /// Whether a block waits in the workspace even if its epilogue is a simple one.
+  enum class Staging : std::uint8_t { if_needed, always };
+
   /// No block has more than `most` rows and columns.
-  Epilogue(const Layer& layer, const Sizes& sizes, TileSize most);
+  Epilogue(const Layer& layer, const Sizes& sizes, TileSize most,
+           Staging staging = Staging::if_needed);
   Epilogue(const Epilogue&) = delete;
   Epilogue& operator=(const Epilogue&) = delete;
 

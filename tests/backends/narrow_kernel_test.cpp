@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "backends/cpu/product/byte_product.hpp"
+#include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "base/convert.hpp"
@@ -19,23 +19,22 @@ Tensor random_codes(DataType type, const Ints& shape, std::int64_t least, std::i
 }
 
 // The back end offers it only with VNNI, but with weights of 7 bits it is exact anywhere.
-TEST(ByteKernel, OnednnMultipliesBlocksOfEveryHeight) {
+TEST(NarrowKernel, OnednnMultipliesBlocksOfEveryHeight) {
   constexpr std::int64_t kDepth = 75;
-  const auto kernel = cpu::make_onednn_byte_kernel({kDepth, 100, DataType::uint8});
-  const cpu::ByteKernel::Layout& layout = kernel->layout();
+  const auto kernel = cpu::make_onednn_narrow_kernel({kDepth, 100, DataType::uint8});
+  const cpu::NarrowKernel::Layout& layout = kernel->layout();
   const Tensor weights = random_codes(DataType::int8, {layout.columns, kDepth}, -64, 128);
   const Tensor left = random_codes(DataType::uint8, {layout.rows, layout.left_stride}, 0, 256);
   Tensor packed(DataType::uint8, {layout.packed_bytes});
   Tensor workspace(DataType::uint8, {layout.workspace_bytes + 1});
-  kernel->pack(static_cast<const std::int8_t*>(weights.data()),
-               static_cast<std::byte*>(packed.data()));
+  kernel->pack(weights.data(), static_cast<std::byte*>(packed.data()));
   const Ints a = to_vector<std::int64_t>(left);
   const Ints b = to_vector<std::int64_t>(weights);
   const std::int64_t stride = cpu::Epilogue::staging_stride(layout.columns);
   for (const std::int64_t rows : {1, 5, 17, 40, 64}) {
     std::vector<std::int32_t> sums(layout.rows * stride, -1);
     kernel->multiply(static_cast<const std::byte*>(left.data()), rows,
-                     static_cast<std::byte*>(packed.data()), sums.data(),
+                     static_cast<std::byte*>(packed.data()), nullptr, sums.data(),
                      static_cast<std::byte*>(workspace.data()));
     for (std::int64_t i = 0; i < rows * layout.columns; ++i) {
       const auto row = a.begin() + i / layout.columns * layout.left_stride;
@@ -45,7 +44,7 @@ TEST(ByteKernel, OnednnMultipliesBlocksOfEveryHeight) {
   }
 }
 
-TEST(ByteKernel, CastsOfFloatsMatchThePlainOnes) {
+TEST(NarrowKernel, CastsOfFloatsMatchThePlainOnes) {
   const Tensor floats = float_tensor(
       DataType::float32, {15},
       {0, -0.9, 127.5, -128, 255, 256, -300, 3e9, -3e9, 1e19, -1e19, HUGE_VAL, -HUGE_VAL, NAN, 7});

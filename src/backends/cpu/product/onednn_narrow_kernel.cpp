@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "backends/cpu/product/byte_product.hpp"
+#include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "base/error.hpp"
 
@@ -20,20 +20,33 @@ constexpr std::array<std::int64_t, 5> kRowCounts{4, 16, 32, 48, 64};
 // oneDNN's layouts for VNNI and AMX are this wide.
 constexpr std::int64_t kPanelColumns = 64;
 
-void copy_bytes(const void* source, std::int64_t count, void* target) {
-  std::memcpy(target, source, count);
+template <int kWidth>
+void copy_elements(const void* source, std::int64_t count, void* target) {
+  std::memcpy(target, source, count * kWidth);
 }
 
-class OnednnByteKernel final : public ByteKernel {
+Type onednn_type(DataType type) {
+  if (is_half(type)) return type == DataType::float16 ? Type::f16 : Type::bf16;
+  return type == DataType::int8 ? Type::s8 : Type::u8;
+}
+
+// Each instruction set's number has the bits of all those that it includes.
+bool has_instructions(dnnl_cpu_isa_t wanted) {
+  return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+}
+
+class OnednnNarrowKernel final : public NarrowKernel {
  public:
-  explicit OnednnByteKernel(const ByteProblem& problem)
+  explicit OnednnNarrowKernel(const NarrowProblem& problem)
       : depth_(problem.depth),
+        weight_type_(onednn_type(problem.weight_type())),
         layout_{.rows = kRowCounts.back(),
                 .columns = block_columns(problem, kPanelColumns),
-                .left_width = 1,
-                .left_stride = depth_,
-                .copy_left = copy_bytes},
-        weights_({depth_, layout_.columns}, Type::s8, dnnl::memory::format_tag::any) {
+                .left_width = width_of(problem.left_type),
+                .left_stride = depth_ * width_of(problem.left_type),
+                .copy_left = is_half(problem.left_type) ? copy_elements<2> : copy_elements<1>},
+        weights_({depth_, layout_.columns}, weight_type_, dnnl::memory::format_tag::any) {
+    if (problem.has_bias) bias_ = {{1, layout_.columns}, Type::f32, dnnl::memory::format_tag::ab};
     const TeamScope alone(Team(1));
     // The largest block chooses the weights' layout for all.
     for (std::size_t i = kRowCounts.size(); i-- > 0;) {
@@ -48,9 +61,9 @@ class OnednnByteKernel final : public ByteKernel {
 
   const Layout& layout() const override { return layout_; }
 
-  void pack(const std::int8_t* weights, std::byte* packed) const override {
+  void pack(const void* weights, std::byte* packed) const override {
     const TeamScope alone(Team(1));
-    dnnl::memory source = over({{depth_, layout_.columns}, Type::s8, Ints{1, depth_}}, weights);
+    dnnl::memory source = over({{depth_, layout_.columns}, weight_type_, Ints{1, depth_}}, weights);
     dnnl::memory target = over(weights_, packed);
     dnnl::stream stream(engine_);
     dnnl::reorder(source, target).execute(stream, source, target);
@@ -58,15 +71,17 @@ class OnednnByteKernel final : public ByteKernel {
   }
 
   void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
-                std::int32_t* result, std::byte* workspace) const override {
+                const float* bias, void* result, std::byte* workspace) const override {
     const TeamScope alone(Team(1));
     const Variant& variant =
         variants_[std::ranges::lower_bound(kRowCounts, rows) - kRowCounts.begin()];
     dnnl::stream stream(engine_);
-    variant.primitive.execute(stream, {{DNNL_ARG_SRC, over(variant.left, left)},
-                                       {DNNL_ARG_WEIGHTS, over(weights_, packed)},
-                                       {DNNL_ARG_DST, over(variant.result, result)},
-                                       {DNNL_ARG_SCRATCHPAD, over(variant.scratch, workspace)}});
+    variant.primitive.execute(
+        stream, {{DNNL_ARG_SRC, over(variant.left, left)},
+                 {DNNL_ARG_WEIGHTS, over(weights_, packed)},
+                 {DNNL_ARG_BIAS, bias == nullptr ? dnnl::memory() : over(bias_, bias)},
+                 {DNNL_ARG_DST, over(variant.result, result)},
+                 {DNNL_ARG_SCRATCHPAD, over(variant.scratch, workspace)}});
     stream.wait();
   }
 
@@ -89,36 +104,39 @@ class OnednnByteKernel final : public ByteKernel {
   dnnl::matmul::primitive_desc describe(std::int64_t rows, DataType left_type) const {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    const Description left({rows, depth_}, left_type == DataType::int8 ? Type::s8 : Type::u8,
-                           Ints{layout_.left_stride, 1});
-    const Description result({rows, layout_.columns}, Type::s32,
+    const Description left({rows, depth_}, onednn_type(left_type), Ints{depth_, 1});
+    const Description result({rows, layout_.columns}, is_half(left_type) ? Type::f32 : Type::s32,
                              Ints{Epilogue::staging_stride(layout_.columns), 1});
-    return {engine_, left, weights_, result, attributes};
+    return {engine_, left, weights_, bias_, result, attributes};
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   std::int64_t depth_;
+  Type weight_type_;
   Layout layout_;
   Description weights_;
+  Description bias_;
   std::array<Variant, kRowCounts.size()> variants_;
 };
 
 }  // namespace
 
-std::unique_ptr<ByteKernel> make_onednn_byte_kernel(const ByteProblem& problem) {
+std::unique_ptr<NarrowKernel> make_onednn_narrow_kernel(const NarrowProblem& problem) {
   try {
-    return std::make_unique<OnednnByteKernel>(problem);
+    return std::make_unique<OnednnNarrowKernel>(problem);
   } catch (const dnnl::error& error) {
     fail<UnsupportedError>("oneDNN: {}", error.what());
   }
 }
 
 bool has_vnni() {
-  // Each instruction set's number has the bits of all those that it includes.
-  const auto includes = [](dnnl_cpu_isa_t wanted) {
-    return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
-  };
-  return includes(dnnl_cpu_isa_avx2_vnni) || includes(dnnl_cpu_isa_avx512_core_vnni);
+  return has_instructions(dnnl_cpu_isa_avx2_vnni) ||
+         has_instructions(dnnl_cpu_isa_avx512_core_vnni);
+}
+
+bool multiplies_natively(DataType type) {
+  return has_instructions(type == DataType::bfloat16 ? dnnl_cpu_isa_avx512_core_bf16
+                                                     : dnnl_cpu_isa_avx512_core_fp16);
 }
 
 }  // namespace tinforge::cpu

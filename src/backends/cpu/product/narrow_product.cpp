@@ -1,4 +1,4 @@
-#include "backends/cpu/product/byte_product.hpp"
+#include "backends/cpu/product/narrow_product.hpp"
 
 #include <algorithm>
 #include <array>
@@ -11,21 +11,22 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kMostBlockColumns = 256;
-// A multiply-add of bytes is far less work than touching an element elsewhere.
+// A narrow multiply-add is far less work than touching an element elsewhere.
 constexpr double kMultiplyAddsPerElement = 16;
 
 // A task copies a block of left rows once, and multiplies it by a run of blocks of columns.
-class ByteLauncher final : public Launcher {
+class NarrowLauncher final : public Launcher {
  public:
-  ByteLauncher(const Layer& layer, const Sizes& sizes, const ByteKernel& kernel, Team team)
+  NarrowLauncher(const Layer& layer, const Sizes& sizes, const NarrowKernel& kernel, Team team)
       : kernel_(kernel),
         layout_(kernel.layout()),
-        problem_(byte_problem(layer).value()),
+        problem_(narrow_problem(layer).value()),
         rows_(product(layer.anchor_type.shape).evaluate(sizes) / problem_.columns),
-        row_stride_(layer.inputs[0].strides[0].evaluate(sizes)),
+        width_(width_of(problem_.left_type)),
+        row_bytes_(layer.inputs[0].strides[0].evaluate(sizes) * width_),
         channels_(layer.inputs[0].shape.back().evaluate(sizes)),
         team_(team.sized_for(multiply_adds(layer, sizes) / kMultiplyAddsPerElement)),
-        epilogue_(layer, sizes, {layout_.rows, layout_.columns}),
+        epilogue_(layer, sizes, {layout_.rows, layout_.columns}, Epilogue::Staging::always),
         row_blocks_(ceil_div(rows_, layout_.rows)),
         column_blocks_(ceil_div(problem_.columns, layout_.columns)) {
     if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
@@ -62,7 +63,8 @@ class ByteLauncher final : public Launcher {
       void* sums = epilogue_.begin(block, args, workspace).data;
       kernel_.multiply(left, block.size.rows,
                        static_cast<const std::byte*>(args.inputs[1]) + index * layout_.packed_bytes,
-                       static_cast<std::int32_t*>(sums), workspace + kernel_offset_);
+                       problem_.has_bias ? floats_of(args, 2) + block.column : nullptr, sums,
+                       workspace + kernel_offset_);
       epilogue_.end(block, args, workspace);
     }
   }
@@ -75,7 +77,7 @@ class ByteLauncher final : public Launcher {
         copy_windows(*walk_, input, run, target);
         done += run.length;
       } else {
-        layout_.copy_left(input + (block.row + done++) * row_stride_, problem_.depth, target);
+        layout_.copy_left(input + (block.row + done++) * row_bytes_, problem_.depth, target);
       }
     }
   }
@@ -94,7 +96,7 @@ class ByteLauncher final : public Launcher {
         std::byte* target = left + i * layout_.left_stride + tap * channels_ * layout_.left_width;
         const std::int64_t pixel = run.pixel + i * walk.pixel_step() + walk.tap_pixel(tap);
         if (is_inside) {
-          layout_.copy_left(input + pixel * channels_, count, target);
+          layout_.copy_left(input + pixel * channels_ * width_, count, target);
         } else {
           std::memset(target, 0, count * layout_.left_width);
         }
@@ -102,11 +104,12 @@ class ByteLauncher final : public Launcher {
     }
   }
 
-  const ByteKernel& kernel_;
-  ByteKernel::Layout layout_;
-  ByteProblem problem_;
+  const NarrowKernel& kernel_;
+  NarrowKernel::Layout layout_;
+  NarrowProblem problem_;
   std::int64_t rows_;
-  std::int64_t row_stride_;
+  std::int64_t width_;
+  std::int64_t row_bytes_;
   std::int64_t channels_;
   Team team_;
   Epilogue epilogue_;
@@ -119,54 +122,64 @@ class ByteLauncher final : public Launcher {
   std::int64_t kernel_offset_;
 };
 
-class ByteTactic final : public Tactic {
+class NarrowTactic final : public Tactic {
  public:
-  ByteTactic(Layer layer, std::unique_ptr<ByteKernel> kernel, Team team)
+  NarrowTactic(Layer layer, std::unique_ptr<NarrowKernel> kernel, Team team)
       : layer_(std::move(layer)), kernel_(std::move(kernel)), team_(team) {
     // A kernel computes whole blocks, so its sums are always staged.
     if (!layer_.program) layer_.program = identity_epilogue(layer_.anchor_type);
   }
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
+    const NarrowProblem problem = narrow_problem(layer_).value();
+    const NarrowKernel::Layout& layout = kernel_->layout();
+    const std::int64_t blocks = ceil_div(problem.columns, layout.columns);
+    if (input == 2 && problem.has_bias) {
+      Tensor padded(DataType::float32, {blocks * layout.columns});
+      const Tensor bias = dense_weight(layer_.inputs[2], buffer);
+      std::memcpy(padded.data(), bias.data(), bias.bytes());
+      return padded;
+    }
     if (input != 1) return std::nullopt;
-    const auto [depth, columns, left_type] = byte_problem(layer_).value();
-    const ByteKernel::Layout& layout = kernel_->layout();
     Tensor by_column = dense_weight(layer_.inputs[1], buffer);
     if (layer_.as<op::MatMul>() != nullptr) by_column = transposed(by_column, std::array{1, 0});
-    const std::int64_t blocks = ceil_div(columns, layout.columns);
+    const std::int64_t column_bytes = problem.depth * width_of(problem.weight_type());
     Tensor packed(DataType::uint8, {blocks, layout.packed_bytes});
     for (std::int64_t index = 0; index < blocks; ++index) {
       const std::int64_t first = index * layout.columns;
-      std::vector<std::int8_t> block(layout.columns * depth);
-      std::copy_n(static_cast<const std::int8_t*>(by_column.data()) + first * depth,
-                  std::min(layout.columns, columns - first) * depth, block.begin());
+      std::vector<std::byte> block(layout.columns * column_bytes);
+      std::copy_n(static_cast<const std::byte*>(by_column.data()) + first * column_bytes,
+                  std::min(layout.columns, problem.columns - first) * column_bytes, block.begin());
       kernel_->pack(block.data(), part_of<std::byte>(packed.data(), index * layout.packed_bytes));
     }
     return packed;
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
-    return std::make_unique<ByteLauncher>(layer_, sizes, *kernel_, team_);
+    return std::make_unique<NarrowLauncher>(layer_, sizes, *kernel_, team_);
   }
 
  private:
   Layer layer_;
-  std::unique_ptr<ByteKernel> kernel_;
+  std::unique_ptr<NarrowKernel> kernel_;
   Team team_;
 };
 
 }  // namespace
 
-std::int64_t block_columns(const ByteProblem& problem, std::int64_t unit) {
+std::int64_t block_columns(const NarrowProblem& problem, std::int64_t unit) {
   return round_up(ceil_div(problem.columns, ceil_div(problem.columns, kMostBlockColumns)), unit);
 }
 
-std::optional<ByteProblem> byte_problem(const Layer& layer) {
+std::optional<NarrowProblem> narrow_problem(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
   if (conv == nullptr && layer.as<op::MatMul>() == nullptr) return std::nullopt;
   const Operand& left = layer.inputs[0];
   const Operand& right = layer.inputs[1];
-  if (right.dtype != DataType::int8 || !is_fixed_weight(right) || product(right.shape) == 0) {
+  const bool has_bias = layer.anchor_inputs > 2;
+  if ((right.dtype != DataType::int8 && !is_half(right.dtype)) || !is_fixed_weight(right) ||
+      (has_bias &&
+       (layer.inputs[2].dtype != DataType::float32 || !is_fixed_weight(layer.inputs[2])))) {
     return std::nullopt;
   }
   const bool suits = conv != nullptr
@@ -174,12 +187,13 @@ std::optional<ByteProblem> byte_problem(const Layer& layer) {
                          : right.shape.size() == 2 && (left.strides[1] == 1 || left.shape[1] == 1);
   if (!suits) return std::nullopt;
   const std::int64_t columns = right.shape[conv != nullptr ? 0 : 1].value();
-  return ByteProblem{product(right.shape).value() / columns, columns, left.dtype};
+  return NarrowProblem{product(right.shape).value() / columns, columns, left.dtype, has_bias};
 }
 
-std::unique_ptr<Tactic> make_byte_product_tactic(const Layer& layer,
-                                                 std::unique_ptr<ByteKernel> kernel, Team team) {
-  return std::make_unique<ByteTactic>(layer, std::move(kernel), team);
+std::unique_ptr<Tactic> make_narrow_product_tactic(const Layer& layer,
+                                                   std::unique_ptr<NarrowKernel> kernel,
+                                                   Team team) {
+  return std::make_unique<NarrowTactic>(layer, std::move(kernel), team);
 }
 
 }  // namespace tinforge::cpu

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/tactics.hpp"
+
+namespace tinforge::cpu {
+
+/// The weights [depth,columns] of a product of 8-bit integers or 16-bit floats.
+struct NarrowProblem {
+  std::int64_t depth;
+  std::int64_t columns;
+  DataType left_type;
+  bool has_bias = false;
+
+  DataType weight_type() const { return is_half(left_type) ? left_type : DataType::int8; }
+};
+
+/// Multiplies a block of left rows by a block of columns of weights, on one thread.
+class NarrowKernel {
+ public:
+  /// How it wants its operands. It may compute a whole block where only a part is used.
+  struct Layout {
+    std::int64_t rows;
+    std::int64_t columns;
+    std::int64_t left_width;   ///< The bytes of an element in a block of left rows.
+    std::int64_t left_stride;  ///< In bytes. What follows a row's elements may be anything.
+    std::int64_t packed_bytes;
+    std::int64_t workspace_bytes;
+    /// Puts elements of the left operand into such a block.
+    void (*copy_left)(const void* source, std::int64_t count, void* target);
+  };
+
+  virtual ~NarrowKernel() = default;
+  virtual const Layout& layout() const = 0;
+  /// `weights` is dense [layout().columns,depth].
+  virtual void pack(const void* weights, std::byte* packed) const = 0;
+  /// `result` is int32 or float32, with rows as far apart as an Epilogue stages a whole block's.
+  virtual void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
+                        const float* bias, void* result, std::byte* workspace) const = 0;
+};
+
+/// The width, a multiple of `unit`, of the fewest equal blocks that cover the columns.
+std::int64_t block_columns(const NarrowProblem& problem, std::int64_t unit);
+
+/// For integers. It is exact on every processor.
+std::unique_ptr<NarrowKernel> make_pair_kernel(const NarrowProblem& problem);
+/// For integers it is exact only where `has_vnni`, or for weights of 7 bits.
+std::unique_ptr<NarrowKernel> make_onednn_narrow_kernel(const NarrowProblem& problem);
+bool has_vnni();
+/// Whether the processor has instructions for products of this 16-bit type.
+bool multiplies_natively(DataType type);
+
+/// Nothing unless the layer is a MatMul of one matrix, or a Conv of one group, with constant
+/// weights: of 8-bit integers by int8, or of 16-bit floats.
+std::optional<NarrowProblem> narrow_problem(const Layer& layer);
+std::unique_ptr<Tactic> make_narrow_product_tactic(const Layer& layer,
+                                                   std::unique_ptr<NarrowKernel> kernel, Team team);
+
+}  // namespace tinforge::cpu
