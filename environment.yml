@@ -29,6 +29,7 @@ dependencies:
   - libcudnn-dev 9.*
   # Tests and lint
   - gtest 1.*
+  - openmpi 4.1.*
   - clang-tools 22.*
   - clang-22 22.*
   - python 3.12.*

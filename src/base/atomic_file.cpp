@@ -8,9 +8,12 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <random>
+#include <set>
 
 #include "base/error.hpp"
+#include "base/shared_targets.hpp"
 
 namespace tinforge {
 namespace {
@@ -24,9 +27,29 @@ std::string temporary_name(const std::filesystem::path& target) {
                                             kTemporaryMark, random(), random());
 }
 
+struct LeftFiles {
+  std::mutex mutex;
+  std::set<std::string> paths;
+};
+
+LeftFiles& left_files() {
+  static LeftFiles files;
+  return files;
+}
+
+bool is_left(const std::string& path) {
+  const std::scoped_lock lock(left_files().mutex);
+  return left_files().paths.contains(path);
+}
+
 }  // namespace
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+void leave_to_another_process(const std::vector<std::string>& paths) {
+  const std::scoped_lock lock(left_files().mutex);
+  left_files().paths.insert(paths.begin(), paths.end());
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(is_left(path) ? "/dev/null" : std::move(path)) {
   struct stat existing{};
   const bool exists = stat(path_.c_str(), &existing) == 0;
   if (path_.empty() || (exists && !S_ISREG(existing.st_mode))) {

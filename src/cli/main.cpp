@@ -6,6 +6,7 @@
 #include <new>
 
 #include "cli/model_tools.hpp"
+#include "cli/ranks.hpp"
 #include "cli/terminal.hpp"
 #include "cli/tune.hpp"
 #include "cli/verbs.hpp"
@@ -33,6 +34,7 @@ void add_verbs(Command root) {
 }
 
 int run_verb(const std::string& program, Words words) {
+  leave_results_to_first_rank(words);
   if (std::filesystem::path(program).filename() == "trtexec") {
     words.insert(words.begin(), program);
     return run_trtexec(words);

@@ -2,6 +2,7 @@
 #include "base/atomic_file.hpp"
 #include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/ranks.hpp"
 #include "engine/refit.hpp"
 #include "engine/save.hpp"
 
@@ -11,7 +12,7 @@ EngineFile file_of(const EngineCore& engine) {
   require_unchanged(engine.source());
   const DeviceInfo& device = engine.backend().info();
   const Target target{device.description, device.fingerprint, build_of(engine.backend()),
-                      engine.choices()};
+                      engine.choices(), ranks_of(engine.source())};
   return {engine.source(), engine.settings(), target};
 }
 

@@ -62,9 +62,11 @@ std::string_view take_field(std::string_view& bytes) {
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   const std::string source = to_text(describe_source(engine.source, engine.settings));
-  const std::string target = to_text({{"device", engine.target.device},
-                                      {"fingerprint", engine.target.fingerprint},
-                                      {"build", engine.target.build}});
+  Json description = {{"device", engine.target.device},
+                      {"fingerprint", engine.target.fingerprint},
+                      {"build", engine.target.build}};
+  if (engine.target.ranks > 0) description["ranks"] = engine.target.ranks;
+  const std::string target = to_text(description);
   const std::string choices = serialize_choices(engine.target.choices);
   std::vector<Section> sections{{"source", byte_tensor(source, {})},
                                 {"structure", byte_tensor(engine.source.model.structure, {})},
@@ -85,6 +87,7 @@ EngineFile read_engine_file(const Tensor& file, std::string_view subject) {
     engine.target.device = target.at("device");
     engine.target.fingerprint = target.at("fingerprint");
     engine.target.build = target.at("build");
+    engine.target.ranks = target.value("ranks", 0);
     engine.target.choices = parse_choices(section_named(sections, "choices"));
     return engine;
   });

@@ -14,6 +14,8 @@ struct Target {
   std::string fingerprint;
   std::string build;
   MemoEntries choices;
+  /// 0 for a model without collectives.
+  int ranks = 0;
 };
 
 struct EngineFile {

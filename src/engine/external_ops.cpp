@@ -24,10 +24,13 @@ Source with_plugins(Source source, const std::vector<std::string>& paths) {
 
 std::string digest_of(const Plugins* plugins) { return plugins ? plugins->digest() : ""; }
 
-bool SourceOps::has(std::string_view op) const { return plugins_ && plugins_->has(op); }
+bool SourceOps::has(std::string_view op) const {
+  return collectives_.has(op) || (plugins_ && plugins_->has(op));
+}
 
 Values SourceOps::add(Builder& builder, std::string_view op, const Values& inputs,
                       const ExternalAttributes& attributes) const {
+  if (collectives_.has(op)) return collectives_.add(builder, op, inputs, attributes);
   return plugins_->add(builder, op, inputs, attributes);
 }
 

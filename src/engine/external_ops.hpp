@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "collectives/ops.hpp"
 #include "engine/source.hpp"
 #include "ir/external.hpp"
 
@@ -31,6 +32,7 @@ class SourceOps final : public ExternalOps {
 
  private:
   std::shared_ptr<const Plugins> plugins_;
+  CollectiveOps collectives_;
 };
 
 }  // namespace tinforge

@@ -6,6 +6,7 @@
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
+#include "collectives/launch.hpp"
 
 namespace tinforge {
 namespace {
@@ -153,6 +154,7 @@ std::optional<Graph> graph_at(const EngineCore& engine, const ShapeMap& shapes) 
   ImportOptions options;
   for (const auto& [name, shape] : shapes) options.input_shapes[name] = to_shape(shape);
   try {
+    const AsOneRank alone;  // Indices are not followed through collectives.
     return import_source(engine.source(), options);
   } catch (const ModelError&) {
     return std::nullopt;

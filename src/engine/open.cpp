@@ -8,11 +8,13 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "collectives/launch.hpp"
 #include "engine/accuracy/accuracy.hpp"
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/graph/recorder.hpp"
+#include "engine/ranks.hpp"
 #include "engine/refit.hpp"
 #include "engine/signature.hpp"
 #include "engine/stored_settings.hpp"
@@ -57,7 +59,7 @@ class Opener {
   std::shared_ptr<EngineCore> open(const Source& model, const std::string& origin) {
     const Source source = with_plugins(model, options_.plugins);
     if (!controls_.ignores_tuned_knobs) use_tuned_knobs(source);
-    Accuracy accuracy(source, options_, backend_, cache_, settings_);
+    Accuracy accuracy = accuracy_of(source);
     std::shared_ptr<EngineCore> core;
     if (cache_->mode() == CacheMode::off || options_.guard.metric) {
       const char* reason =
@@ -104,9 +106,12 @@ class Opener {
     }
     const DeviceInfo& device = backend_->info();
     const bool is_same_device = file.target.fingerprint == device.fingerprint;
-    if (!is_same_device || file.target.build != build_of(*backend_)) {
+    const int ranks = ranks_of(file.source);
+    const bool has_other_ranks = file.target.ranks > 0 && file.target.ranks != ranks;
+    if (!is_same_device || has_other_ranks || file.target.build != build_of(*backend_)) {
       const std::string difference =
-          file.target.device != device.description
+          has_other_ranks ? fmt::format("for {} ranks, not {}", file.target.ranks, ranks)
+          : file.target.device != device.description
               ? fmt::format("for {}, not {}", file.target.device, device.description)
           : is_same_device ? "by another build of Tinforge"
                            : "for another number of threads or other library versions";
@@ -121,7 +126,7 @@ class Opener {
     const CacheReport report{CacheStatus::off, "an engine file needs no entry"};
     std::shared_ptr<EngineCore> core;
     if (needs_guard(file)) {
-      Accuracy accuracy(file.source, options_, backend_, cache_, settings_);
+      Accuracy accuracy = accuracy_of(file.source);
       core = guarded(accuracy, file.source, file.target.choices, report);
     } else {
       core = build(file.source, settings_, std::move(file.target.choices), report, steering_);
@@ -148,10 +153,40 @@ class Opener {
     return !findings.errors.empty() && was_for_gpu == backend_->info().uses_host_memory;
   }
 
-  // Dictated tactics need to fit only the guard's last build, whose layers may differ from the
-  // others'.
+  // Calibration and the guard run the model as one rank, with no collectives. So one rank can build
+  // while the others wait for the cache's lock, or have found the entry.
+  Accuracy accuracy_of(const Source& source) {
+    const AsOneRank alone;
+    return {source, options_, backend_, cache_, settings_};
+  }
+
   std::shared_ptr<EngineCore> guarded(Accuracy& accuracy, const Source& source,
                                       const MemoEntries& choices, const CacheReport& report) {
+    if (!has_collectives(source)) return guarded_as_is(accuracy, source, choices, report);
+    BuildSettings settings = settings_;
+    const Guard& guard = options_.guard;
+    if (guard.enabled &&
+        (settings.precision != Precision::fp32 || settings.quantization != Quantization::none)) {
+      try {
+        const AsOneRank alone;
+        settings = accuracy
+                       .build(settings_,
+                              [&](const BuildSettings& tried) {
+                                return build(source, tried, {}, report, {});
+                              })
+                       ->settings();
+      } catch (const ModelError& error) {
+        if (guard.max_error || guard.samples || guard.metric) throw;
+        log(LogLevel::warning, "the guard cannot check this model: {}", error.what());
+      }
+    }
+    return build(source, settings, choices, report, steering_);
+  }
+
+  // Dictated tactics need to fit only the guard's last build, whose layers may differ from the
+  // others'.
+  std::shared_ptr<EngineCore> guarded_as_is(Accuracy& accuracy, const Source& source,
+                                            const MemoEntries& choices, const CacheReport& report) {
     std::exception_ptr misfit;
     auto core = accuracy.build(settings_, [&](const BuildSettings& settings) {
       misfit = nullptr;
@@ -205,6 +240,7 @@ class Opener {
     if (!options_.graph_version.empty()) label.conditions["graph_version"] = options_.graph_version;
     label.conditions["graph"] = digest(source.model.structure);
     label.conditions["plugins"] = digest_of(source.plugins.get());
+    if (const int ranks = ranks_of(source)) label.conditions["ranks"] = std::to_string(ranks);
     label.conditions["weights"] = digest_of_weights(source, *cache_);
     for (const MappedFile* file : files_of(source))
       label.weight_paths.push_back(file->stamp().path);
@@ -297,13 +333,14 @@ bool is_engine_file(const std::string& path) {
 
 std::shared_ptr<EngineCore> open_core(EngineFile file, const EngineOptions& options,
                                       const BuildControls& controls) {
-  Opener opener(options, file.settings, controls);
+  const EngineOptions own = options_for_rank(file.source, options);
+  Opener opener(own, file.settings, controls);
   return opener.open(std::move(file));
 }
 
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
                                       const EngineOptions& options, const BuildControls& controls) {
-  return Opener(options, {}, controls)
+  return Opener(options_for_rank(source, options), {}, controls)
       .open(refitted(source, options.weights),
             path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());
 }
@@ -324,7 +361,9 @@ Engine open_engine(const std::string& path, const EngineOptions& options) {
 
 Engine open_engine(const GraphFunction& define, const EngineOptions& options) {
   Opener opener(options, {});
-  return Engine(opener.open(opener.source_of(define), ""));
+  const Source source = opener.source_of(define);
+  if (!has_collectives(source)) return Engine(opener.open(source, ""));
+  return Engine(Opener(options_for_rank(source, options), {}).open(source, ""));
 }
 
 Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options) {

@@ -9,6 +9,7 @@
 
 #include "backends/timeline.hpp"
 #include "base/stopwatch.hpp"
+#include "collectives/job.hpp"
 #include "engine/context_core.hpp"
 
 namespace tinforge {
@@ -114,7 +115,7 @@ void drive(Streams streams, const BenchOptions& options) {
   while (true) {
     for (const auto& stream : streams) stream->start_run();
     for (const auto& stream : streams) stream->wait_until(ahead);
-    if (std::ranges::all_of(streams, &Stream::is_done)) break;
+    if (holds_on_all_ranks(std::ranges::all_of(streams, &Stream::is_done))) break;
     pause(options.idle_seconds);
   }
   for (const auto& stream : streams) {

@@ -8,6 +8,7 @@
 
 #include "base/convert.hpp"
 #include "base/stopwatch.hpp"
+#include "collectives/job.hpp"
 #include "ir/builder.hpp"
 
 namespace tinforge {
@@ -133,7 +134,8 @@ LayerProfile profile_layers(Workload& workload, double seconds) {
     samples[row].back() += time_launch(executor.queue(), launch, can_record);
   });
   const Stopwatch clock;
-  while (profile.runs < kFewestRuns || (profile.runs < kMostRuns && clock.seconds() < seconds)) {
+  while (profile.runs < kFewestRuns ||
+         (profile.runs < kMostRuns && holds_on_all_ranks(clock.seconds() < seconds))) {
     workload.enqueue();
     ++profile.runs;
   }

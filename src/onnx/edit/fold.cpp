@@ -32,7 +32,7 @@ bool may_fold(const Node& node) {
       node.attributes, [](const Attribute& attribute) { return !attribute.graphs.empty(); });
   return node.is_standard() && !has_graphs && !node.op.starts_with("Random") &&
          !node.op.ends_with("uantizeLinear") && node.op != "Bernoulli" &&
-         node.op != "Multinomial" && node.op != "Dropout";
+         node.op != "Multinomial" && node.op != "Dropout" && node.op != "DistCollective";
 }
 
 // Leaves out loop bodies, whose shapes may change with each trip.

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tinforge {
+
+/// Another process writes these files, so what an AtomicFile of this one gets for them is dropped.
+void leave_to_another_process(const std::vector<std::string>& paths);
+
+}  // namespace tinforge

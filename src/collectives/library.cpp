@@ -1,0 +1,45 @@
+#include "collectives/library.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+
+namespace tinforge {
+namespace {
+
+// Open MPI's own modules look for its symbols in the global scope.
+constexpr int kMode = RTLD_NOW | RTLD_GLOBAL;
+
+std::string choose_path(const std::string& file, const char* variable,
+                        const std::vector<std::filesystem::path>& folders) {
+  if (const char* named = std::getenv(variable); named != nullptr && *named != '\0') return named;
+  // A second copy beside the one that mpi4py or PyTorch has loaded would share none of its state.
+  if (dlopen(file.c_str(), kMode | RTLD_NOLOAD) != nullptr) return file;
+  const auto folder = std::ranges::find_if(folders, [&](const std::filesystem::path& one) {
+    std::error_code missing;
+    return std::filesystem::exists(one / file, missing);
+  });
+  return folder == folders.end() ? file : (*folder / file).string();
+}
+
+}  // namespace
+
+TransportLibrary::TransportLibrary(const std::string& file, const char* variable,
+                                   const std::vector<std::filesystem::path>& folders)
+    : path_(choose_path(file, variable, folders)), handle_(dlopen(path_.c_str(), kMode)) {
+  if (handle_ == nullptr) {
+    fail<DeviceError>("{} cannot be loaded ({}); {} may give its path", file, dlerror(), variable);
+  }
+}
+
+void* TransportLibrary::address_of(const char* symbol) const {
+  // A program that links the library has its own copies of the variables, which are the live ones.
+  void* own = dlsym(handle_, symbol);
+  if (own == nullptr) fail<DeviceError>("'{}' is another library: it lacks {}", path_, symbol);
+  return dlsym(RTLD_DEFAULT, symbol);
+}
+
+}  // namespace tinforge
