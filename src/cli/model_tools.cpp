@@ -11,6 +11,7 @@ void add_model_tools(Command root) {
   add_check(root);
   add_surgeon(root);
   add_template(root);
+  add_sharding(root);
   add_debug_reduce(debug_verbs(root));
   add_debug_precision(root, debug_verbs(root));
   add_debug_repeat(debug_verbs(root));

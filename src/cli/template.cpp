@@ -137,7 +137,7 @@ std::string editor_script(const TemplateFlags& flags) {
 }  // namespace
 
 void add_template(Command root) {
-  Command templates = root.verb("template", "Write a Python script to start from");
+  Command templates = template_verbs(root);
   const auto flags = std::make_shared<TemplateFlags>();
   const auto add = [&](const std::string& name, const std::string& help,
                        std::string (*script_for)(const TemplateFlags&)) {
