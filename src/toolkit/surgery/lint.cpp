@@ -5,6 +5,9 @@
 #include <algorithm>
 
 #include "base/convert.hpp"
+#include "base/log.hpp"
+#include "collectives/collective.hpp"
+#include "engine/external_ops.hpp"
 #include "formats/json.hpp"
 #include "onnx/edit/constants.hpp"
 #include "onnx/edit/extract.hpp"
@@ -31,6 +34,21 @@ std::optional<Tensor> stand_in(const edit::Type& type) {
   return integer_tensor(*element, *shape, Ints(element_count(*shape), 1));
 }
 
+// ONNX's checker refuses them in the standard domain. Returns whether there are any.
+bool set_collectives_apart(edit::Model& model) {
+  constexpr const char* kDomain = "tinforge.collective";
+  bool has_any = false;
+  edit::for_each_graph(model.graph, [&](edit::Graph& graph) {
+    for (edit::Node& node : graph.nodes) {
+      if (!node.is(kCollectiveOp)) continue;
+      node.domain = kDomain;
+      has_any = true;
+    }
+  });
+  if (has_any) model.opsets.push_back({kDomain, 1});
+  return has_any;
+}
+
 class Linter {
  public:
   Linter(edit::Model model, const edit::Names& plugins)
@@ -40,14 +58,20 @@ class Linter {
 
   LintReport run(const SessionOptions& data) {
     check_names();
-    const std::optional<std::string> violation = edit::find_model_violation(model_);
+    edit::Model checked = model_;
+    const bool needs_ranks = set_collectives_apart(checked);
+    const std::optional<std::string> violation = edit::find_model_violation(checked);
     // The nodes' own faults are found one by one.
-    if (violation && violation->find("Bad node spec") == std::string::npos) {
+    if (violation && (needs_ranks || violation->find("Bad node spec") == std::string::npos)) {
       add(true, kChecker, *violation);
     }
     try {
       edit::sort_nodes(graph_);
-      check_runs(data, violation);
+      if (needs_ranks) {
+        check_import(data.engine.plugins);
+      } else {
+        check_runs(data, violation);
+      }
     } catch (const ModelError& error) {
       add(!dynamic_cast<const UnsupportedError*>(&error), kStructure, error.what());
     }
@@ -98,6 +122,18 @@ class Linter {
     for (const std::string& name : unused) {
       add(false, kStructure, "Does not affect outputs, can be removed.", {name});
     }
+  }
+
+  void check_import(const edit::Names& plugins) {
+    log(LogLevel::notice, "a model with collectives needs its ranks, so it is checked but not run");
+    try {
+      import_source({SourceKind::onnx, edit::to_onnx(model_), load_plugins(plugins)}, {});
+    } catch (const NeedsInputs& need) {
+      return add(false, "tinforge", need.what());
+    } catch (const ModelError& error) {
+      return add(true, "tinforge", error.what());
+    }
+    for (const edit::Node& node : graph_.nodes) report_.passing.push_back(node.name);
   }
 
   void check_runs(const SessionOptions& data, const std::optional<std::string>& violation) {
