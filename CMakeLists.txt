@@ -57,8 +57,11 @@ set_target_properties(tinforge_cli PROPERTIES OUTPUT_NAME tinforge)
 target_link_libraries(tinforge_cli PRIVATE
   tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-add_custom_command(TARGET tinforge_cli POST_BUILD
-  COMMAND ${CMAKE_COMMAND} -E create_symlink tinforge ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/trtexec)
+# Installs, bundles and wheels have no such links, which would hide the real commands.
+foreach(dialect polygraphy trtexec)
+  add_custom_command(TARGET tinforge_cli POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink tinforge ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${dialect})
+endforeach()
 
 include(cmake/cuda.cmake)
 # It is loaded at run time, so linking does not bring it along.

@@ -19,6 +19,9 @@ from common import HERE, BenchError, Record, output_of
 
 import onnx
 
+# On the path, build/bin comes first, and its link of that name is Tinforge.
+POLYGRAPHY = Path(sys.executable).with_name("polygraphy")
+
 
 def measure(*command: object) -> Record:
     def cpu_seconds() -> float:
@@ -43,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", type=Path)
     parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
-    parser.add_argument("--polygraphy", default="polygraphy")
+    parser.add_argument("--polygraphy", default=POLYGRAPHY)
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     tools = {"polygraphy": [options.polygraphy], "tinforge": [options.tinforge, "polygraphy"]}

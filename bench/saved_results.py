@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from common import HERE, output_of
-from model_tools import measure
+from model_tools import POLYGRAPHY, measure
 
 import onnx
 
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--shape", default="2x128", help="of each input")
     parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
-    parser.add_argument("--polygraphy", default="polygraphy")
+    parser.add_argument("--polygraphy", default=POLYGRAPHY)
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     os.environ.setdefault("TINFORGE_PYTHON", sys.executable)
