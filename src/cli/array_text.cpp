@@ -8,7 +8,6 @@ namespace tinforge {
 namespace {
 
 constexpr std::int64_t kMostShown = 1000;
-constexpr std::int64_t kShownAtEachEnd = 3;
 
 template <class Wide>
 Wide element(const Tensor& tensor, std::int64_t place) {
@@ -32,7 +31,7 @@ std::string element_text(const Tensor& tensor, std::int64_t place) {
 }
 
 void append(std::string& text, const Tensor& tensor, std::size_t axis, std::int64_t place,
-            bool elides) {
+            std::int64_t at_each_end) {
   const Ints& shape = tensor.shape();
   if (axis == shape.size()) return void(text += element_text(tensor, place));
   const std::size_t inner = shape.size() - 1 - axis;
@@ -40,21 +39,21 @@ void append(std::string& text, const Tensor& tensor, std::size_t axis, std::int6
   text += '[';
   for (std::int64_t i = 0; i < shape[axis]; ++i) {
     if (i > 0) text += gap;
-    if (elides && i == kShownAtEachEnd && shape[axis] > 2 * kShownAtEachEnd) {
+    if (i == at_each_end && shape[axis] > 2 * at_each_end) {
       text += "..." + gap;
-      i = shape[axis] - kShownAtEachEnd;
+      i = shape[axis] - at_each_end;
     }
-    append(text, tensor, axis + 1, place * shape[axis] + i, elides);
+    append(text, tensor, axis + 1, place * shape[axis] + i, at_each_end);
   }
   text += ']';
 }
 
 }  // namespace
 
-std::string array_text(const Tensor& tensor, bool shows_all) {
+std::string array_text(const Tensor& tensor, int at_each_end) {
   if (tensor.size() == 0) return "[]";
   std::string text;
-  append(text, tensor, 0, 0, !shows_all && tensor.size() > kMostShown);
+  append(text, tensor, 0, 0, tensor.size() > kMostShown ? at_each_end : -1);
   return text;
 }
 

@@ -6,7 +6,10 @@
 
 namespace tinforge {
 
-/// In nested brackets, as NumPy prints. Of a large tensor, only the ends of each axis show.
-std::string array_text(const Tensor& tensor, bool shows_all = false);
+inline constexpr int kShownAtEachEnd = 3;
+
+/// In nested brackets, as NumPy prints. Of a large tensor, only so many elements at each end of
+/// each axis show; -1 is for all.
+std::string array_text(const Tensor& tensor, int at_each_end = kShownAtEachEnd);
 
 }  // namespace tinforge

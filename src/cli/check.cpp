@@ -56,10 +56,11 @@ void add_check(Command root) {
   Command inputs = command.group("INPUTS");
   inputs.list("--input-shapes,--inputs", "SHAPE", "Shapes to generate inputs of",
               [flags](const Words& words) { flags->data.input_shapes.merge(parse_shapes(words)); });
-  add_data_flags(inputs, flags->data);
-  command.list("--providers", "cpu", "Nodes are always tried on the CPU", [](const Words& names) {
-    if (names != Words{"cpu"}) throw Error("only cpu is supported");
-  });
+  add_sample_flags(inputs, flags->data);
+  command.list("--providers,--execution-providers", "cpu", "Nodes are always tried on the CPU",
+               [](const Words& names) {
+                 if (names != Words{"cpu"}) throw Error("only cpu is supported");
+               });
 }
 
 }  // namespace tinforge

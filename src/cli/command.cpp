@@ -1,10 +1,10 @@
 #include "cli/command.hpp"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "base/error.hpp"
 #include "cli/polygraphy.hpp"
@@ -80,7 +80,7 @@ std::optional<Number> parse(const std::string& text) {
 }  // namespace
 
 struct Command::Shared {
-  std::set<std::string> words;
+  Words words;
   Action chosen;
   std::map<const CLI::Option*, Words*> rests_of_line;
 
@@ -108,7 +108,7 @@ int Command::run(Words words, const std::function<void(Command)>& define, bool i
   app.set_version_flag(is_like_argparse ? "-v,--version" : "--version",
                        fmt::format("tinforge {}", version()));
   app.require_subcommand(0, 1);
-  Shared shared{{words.begin(), words.end()}};
+  Shared shared{words};
   define(Command(app, shared));
   words = shared.prepare(app, words, is_like_argparse);
   try {
@@ -148,7 +148,9 @@ void Command::for_each_verb(const std::function<void(Command)>& visit) {
   for (CLI::App* verb : verbs) Command(*verb, *shared_).for_each_verb(visit);
 }
 
-bool Command::is_idle() const { return !shared_->words.contains(app_->get_name()); }
+const Words& Command::words() const { return shared_->words; }
+
+bool Command::is_idle() const { return std::ranges::count(words(), app_->get_name()) == 0; }
 
 Command Command::group(std::string heading) const {
   Command same = *this;

@@ -42,6 +42,8 @@ class Command {
   void for_each_verb(const std::function<void(Command)>& visit);
   /// The same verb, with later flags under another heading of its help, or hidden under "".
   Command group(std::string heading) const;
+  /// The whole command line.
+  const Words& words() const;
 
   void positional(const std::string& name, std::string& value, const std::string& help);
   void optional_positional(const std::string& name, std::string& value, const std::string& help);
@@ -70,7 +72,8 @@ class Command {
  private:
   struct Shared;
   Command(CLI::App& app, Shared& shared) : app_(&app), shared_(&shared) {}
-  /// A verb that the command line does not name gets no flags, which take most of the start-up time.
+  /// A verb that the command line does not name gets no flags, which take most of the start-up
+  /// time.
   bool is_idle() const;
 
   CLI::App* app_;

@@ -16,6 +16,7 @@ class CompareFlags {
   bool are_given() const;
   /// With no flag that names a rule, Tinforge's own dialect allows this relative L2 error.
   CheckOptions options(double error_limit) const;
+  const std::string& script() const { return options_.compare_script; }
 
  private:
   bool tunes_simple_rule() const;

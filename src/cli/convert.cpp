@@ -31,7 +31,8 @@ ModelType target_of(const ConvertFlags& flags) {
 void warn_of_build_flags(const ConvertFlags& flags) {
   const SessionOptions options = flags.options();
   if (overridden({}, options.engine) != BuildSettings() || !options.input_shapes.empty() ||
-      !flags.engine_outputs.is_default() || flags.strips_weights || flags.prints_json) {
+      !flags.engine_outputs.is_default() || !flags.network_scripts.empty() ||
+      flags.strips_weights || flags.prints_json) {
     print_message("warning", "no engine is built, so the flags for that have no effect");
   }
 }

@@ -24,7 +24,7 @@ struct InspectFlags {
   std::string path;
   bool shows_all_iterations = false;
   bool shows_values = false;
-  bool shows_every_value = false;
+  int values_at_each_end = kShownAtEachEnd;
   bool shows_histogram = false;
 };
 
@@ -72,7 +72,7 @@ std::string describe_iteration(const Iteration& iteration, const InspectFlags& f
       if (flags.shows_histogram) text += describe_histogram(tensor);
     }
     if (!flags.shows_values) continue;
-    for (const char letter : "\n" + array_text(tensor, flags.shows_every_value)) {
+    for (const char letter : "\n" + array_text(tensor, flags.values_at_each_end)) {
       text += letter == '\n' ? "\n    " : std::string(1, letter);
     }
   }
@@ -141,10 +141,9 @@ void add_data(Command root) {
   inspect.flag("-s,--show-values", inspecting->shows_values,
                "The values; of a large array, its ends");
   inspect.flag("--histogram", inspecting->shows_histogram, "How the finite values are spread");
-  inspect.option("-n,--num-items", "N", "-1 shows every value",
+  inspect.option("-n,--num-items", "N", "How many values at each end; -1 shows all [3]",
                  [inspecting](const std::string& text) {
-                   const int count = parse_integer(text, -1);
-                   inspecting->shows_every_value = count == -1 || count > 3;
+                   inspecting->values_at_each_end = text == "-1" ? -1 : parse_integer(text, 1);
                  });
   add_needless_flag(inspect, "--line-width", "each row of values is one line", true);
 

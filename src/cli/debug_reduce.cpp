@@ -84,7 +84,7 @@ void add_debug_reduce(Command debug) {
   inputs.flag("--force-fallback-shape-inference", options.always_runs,
               "Take all shapes from that run");
   add_shape_inference_flags(inputs, flags->inference);
-  add_data_flags(inputs, options.data);
+  add_sample_flags(inputs, options.data);
   add_loading_flags(command.group("LOADING"), flags->request);
   add_saving_flags(command.group("SAVING"), options.saving);
 }

@@ -13,6 +13,7 @@ void EngineFlags::add_to(Command command) {
   add_shape_inference_flags(loading, request);
   add_output_flags(loading, "onnx-", request.outputs);
   add_output_flags(loading, "trt-", engine_outputs);
+  add_network_scripts_flag(loading, network_scripts);
 }
 
 SessionOptions EngineFlags::load() const {
@@ -21,7 +22,12 @@ SessionOptions EngineFlags::load() const {
   loaded.engine.input_shapes = loaded.input_shapes;
   ModelRequest how = request;
   if (!engine_outputs.is_default()) how.outputs = engine_outputs;
-  if (type_of_model(loaded.path, how) != ModelType::engine || changes_model(loaded.path, how)) {
+  if (!network_scripts.empty()) {
+    const OutputChoice outputs = std::exchange(how.outputs, {});
+    loaded.source =
+        source_after_scripts(load_model(loaded.path, how).model, network_scripts, outputs);
+  } else if (type_of_model(loaded.path, how) != ModelType::engine ||
+             changes_model(loaded.path, how)) {
     loaded.source = load_source(loaded.path, how);
   }
   return loaded;

@@ -13,6 +13,7 @@ struct EngineFlags : ModelFlags {
 
   ModelRequest request;
   OutputChoice engine_outputs;
+  Words network_scripts;
 };
 
 }  // namespace tinforge

@@ -8,6 +8,7 @@
 #include "cli/model_tools.hpp"
 #include "cli/onnx_flags.hpp"
 #include "cli/plugin.hpp"
+#include "cli/polygraphy.hpp"
 #include "cli/verbs.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
@@ -93,6 +94,7 @@ std::string describe_engine(const EngineCore& engine, const Shown& shown) {
                       describe_bytes(info.weight_bytes), describe_bytes(info.activation_bytes));
   for (int profile = 0; profile < engine.profile_count(); ++profile) {
     const Plan* plan = engine.plan_of_profile(profile).get();
+    if (engine.profile_count() > 1) text += fmt::format("\n\n- Profile: {}", profile);
     text += plan != nullptr ? describe_layers(*plan, shown)
                             : "\n\nIts layers depend on the inputs' values.";
   }
@@ -178,6 +180,8 @@ void add_inspect_model(Command inspect) {
   add_choice<bool>(command, "--display-as,--convert-to", "Show the layers that a model compiles to",
                    {{"trt", true}}, flags->shows_as_engine);
   command.refuse("--list-unbounded-dds", "sizes that depend on data need no bound here");
+  add_needless_flag(command, "--strongly-typed,--plugin-instancenorm", "it is TensorRT's own");
+  add_needless_flag(command, "--onnx-flags", "it is TensorRT's own", true);
   add_plugins_flag(command, flags->plugins);
   add_loading_flags(command, flags->request);
   add_shape_inference_flags(command, flags->request);

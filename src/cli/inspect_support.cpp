@@ -95,8 +95,9 @@ void add_inspect_support(Command inspect) {
   capability.option("-o,--output", "DIR", "For the results [polygraphy_capability_dumps]",
                     flags->folder);
   capability.flag(
-      "--save-external-data", [flags] { flags->saving.external_data = ""; },
+      "--save-external-data,--external-data-path", [flags] { flags->saving.external_data = ""; },
       "Write each model's weights to a file beside it");
+  add_external_data_flags(capability, flags->saving);
 }
 
 }  // namespace tinforge

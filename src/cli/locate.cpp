@@ -91,6 +91,9 @@ Table describe_culprit(const LocateFlags& flags, const Located& found) {
       {"Layers", fmt::format("{} of {} measured, {} over their limit", measured, layers.size(),
                              std::ranges::count_if(layers, &LayerError::is_bad))}};
   if (found.iteration > 0) rows.push_back({"Iteration", std::to_string(found.iteration)});
+  if (const int count = found.diagnosis.random_layers; count > 0) {
+    rows.push_back({"Not judged", fmt::format("{} layer(s) that follow random numbers", count)});
+  }
   if (!found.diagnosis.culprit) {
     rows.push_back({"Result", "no layer is wrong"});
     return rows;
@@ -103,9 +106,10 @@ Table describe_culprit(const LocateFlags& flags, const Located& found) {
   rows.push_back({"Tactic", fmt::format("{}, in {}", layer.tactic, layer.precision)});
   rows.push_back({"Error", describe_error(found.diagnosis)});
   if (!culprit.unmeasured.empty()) {
-    rows.push_back({"Includes",
-                    fmt::format("{} layers before it, from {} on, whose values the reference lacks",
-                                culprit.unmeasured.size(), culprit.unmeasured[0])});
+    rows.push_back(
+        {"Includes",
+         fmt::format("{} layer(s) before it, from {} on, whose values the reference lacks",
+                     culprit.unmeasured.size(), culprit.unmeasured[0])});
   }
   rows.push_back(
       {"Reproducer",
@@ -143,6 +147,7 @@ void print_json(const LocateFlags& flags, const Located& found) {
   const Diagnosis& diagnosis = found.diagnosis;
   Json summary = {{"passed", diagnosis.outputs_pass()},
                   {"iteration", found.iteration},
+                  {"random_layers", diagnosis.random_layers},
                   {"layers", Json::array()},
                   {"culprit", nullptr},
                   {"reproducer", nullptr},
@@ -237,6 +242,7 @@ int locate(LocateFlags& flags) {
     refuse_overwriting(path, session.source_paths());
     refuse_overwriting(path, {flags.golden});
   }
+  if (golden.empty()) fail<FileError>("'{}' holds no results", flags.golden);
   const Located found = examine(flags, session, golden.back().iterations);
   if (found.reproducer) {
     save_onnx(found.reproducer->model, flags.output, {.files_in_use = session.source_paths()});

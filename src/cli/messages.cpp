@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -37,7 +39,6 @@ std::string tagged(std::string_view text, Severity severity) {
   return line;
 }
 
-// The log is added to, never replaced, so a mistaken name loses nothing.
 void write_line(std::FILE* stream, std::string_view line) {
   clear_progress();
   if (stream == stderr) std::fflush(stdout);
@@ -47,7 +48,38 @@ void write_line(std::FILE* stream, std::string_view line) {
   std::fflush(style().log);
 }
 
-void open_log(const std::string& path) {
+// Whether another flag names it, as FILE, --flag=FILE or FILE:FUNCTION.
+bool is_named_elsewhere(const std::string& path, const Words& words) {
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const bool is_its_value =
+        words[i - 1].starts_with("--log") && words[i - 1].find('=') == word.npos;
+    if (word.starts_with("--log") || is_its_value) continue;
+    const std::string value = word.starts_with("--") ? word.substr(word.find('=') + 1) : word;
+    for (const std::string& other : {value, value.substr(0, value.rfind(':'))}) {
+      std::error_code missing;
+      if (std::filesystem::equivalent(path, other, missing)) return true;
+    }
+  }
+  return false;
+}
+
+// Such as a model's external data, which no flag names.
+bool is_binary(const std::string& path) {
+  std::array<char, 4096> start{};
+  const auto count =
+      std::ifstream(path, std::ios::binary).read(start.data(), start.size()).gcount();
+  return std::any_of(start.begin(), start.begin() + count,
+                     [](unsigned char letter) { return letter < '\a'; });
+}
+
+// The log is added to, never replaced, so a mistaken name loses nothing.
+void open_log(const std::string& path, const Words& words) {
+  std::error_code missing;
+  if (std::filesystem::is_regular_file(path, missing)) {
+    if (is_named_elsewhere(path, words)) fail("the command also uses '{}'", path);
+    if (is_binary(path)) fail("'{}' exists, and is not text", path);
+  }
   style().log = std::fopen(path.c_str(), "ae");
   if (style().log == nullptr) fail("cannot write '{}': {}", path, std::strerror(errno));
 }
@@ -80,7 +112,8 @@ void add_logging_flags(Command command) {
   flags.flag(
       "--silent", [] { style().is_silent = std::freopen("/dev/null", "w", stdout) != nullptr; },
       "Print nothing");
-  flags.option("--log-file", "FILE", "Also append what is printed to this file", open_log);
+  flags.option("--log-file", "FILE", "Also append what is printed to this file",
+               [command](const std::string& path) { open_log(path, command.words()); });
   Command hidden = command.group("");
   hidden.list("--verbosity", "LEVEL", "", [](const Words& levels) {
     for (const std::string& level : levels) style().named_threshold = severity_named(level);

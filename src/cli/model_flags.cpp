@@ -1,6 +1,9 @@
 #include "cli/model_flags.hpp"
 
+#include <limits>
+
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "cli/control_flags.hpp"
 #include "cli/named_values.hpp"
 #include "cli/plugin.hpp"
@@ -28,10 +31,24 @@ ValueRange parse_range(const std::string& text) {
       comma == std::string::npos) {
     fail("'{}' is not a range such as [0,1]", text);
   }
-  const ValueRange range{parse_number(text.substr(1, comma - 1)),
-                         parse_number(text.substr(comma + 1, text.size() - comma - 2))};
+  const auto parse_end = [](const std::string& end) {
+    return end == "nan" ? std::numeric_limits<double>::quiet_NaN() : parse_number(end);
+  };
+  const ValueRange range{parse_end(text.substr(1, comma - 1)),
+                         parse_end(text.substr(comma + 1, text.size() - comma - 2))};
   if (range.least > range.greatest) fail("the range {} is empty", text);
   return range;
+}
+
+// Polygraphy's older flags. An end that is left out is that of `usual`.
+void add_range_flags(Command command, const std::string& kind, std::optional<ValueRange>& range,
+                     ValueRange usual) {
+  for (const auto end : {&ValueRange::least, &ValueRange::greatest}) {
+    command.option(fmt::format("--{}-{}", kind, end == &ValueRange::least ? "min" : "max"), "X", "",
+                   [&range, usual, end](const std::string& text) {
+                     range.emplace(range.value_or(usual)).*end = parse_number(text);
+                   });
+  }
 }
 
 // In Polygraphy a shape that is left out is the one before it: input, min, opt, max, next min.
@@ -121,6 +138,15 @@ void add_data_flags(Command command, SessionOptions& session) {
   command.option("--data-loader-script", "FILE.py[:FUNCTION]",
                  "Inputs from a function, load_data, that yields dictionaries of arrays",
                  session.data_loader_script);
+  add_range_flags(command.group(""), "int", session.integer_range, {1, 25});
+  add_range_flags(command.group(""), "float", session.float_range, {-1, 1});
+  command.refuse("--data-loader-backend-module", "generated inputs are always NumPy's");
+  command.refuse("--data-loader-func-name", "name the function as FILE.py:FUNCTION");
+}
+
+void add_sample_flags(Command command, SessionOptions& session) {
+  add_data_flags(command, session);
+  add_needless_flag(command, "--iterations,--iters", "only the first set of inputs is used", true);
 }
 
 void add_iterations_flag(Command command, SessionOptions& session) {
@@ -140,8 +166,13 @@ SessionOptions ModelFlags::options() const {
   SessionOptions options = session;
   options.follows_polygraphy = speaks_polygraphy();
   if (speaks_polygraphy()) carry_shapes_over(options.input_shapes, options.engine.profiles);
-  const bool generates = !options.value_ranges.empty() || options.iterations > 1;
-  if (generates + !options.input_files.empty() + !options.data_loader_script.empty() > 1) {
+  const bool generates = options.has_ranges() || options.iterations > 1;
+  const int given = !options.input_files.empty() + !options.data_loader_script.empty();
+  if (generates && given == 1 && speaks_polygraphy()) {
+    log(LogLevel::warning, "the inputs are given, so the flags that generate some have no effect");
+    options.value_ranges.clear();
+    options.iterations = 1;
+  } else if (generates + given > 1) {
     fail<UsageError>(
         "inputs come from one of --load-inputs, --data-loader-script and the generator "
         "(--val-range, --iterations)");

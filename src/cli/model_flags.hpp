@@ -20,6 +20,7 @@ class ModelFlags {
   /// What the flags ask for, with progress shown on a terminal. Throws UsageError.
   SessionOptions options() const;
   Session open() const;
+  const std::string& config_script() const { return config_script_; }
 
   SessionOptions session;
   bool prints_json = false;
@@ -39,6 +40,8 @@ class ModelFlags {
 
 /// --load-inputs, --data-loader-script, --seed and --val-range, which ModelFlags has too.
 void add_data_flags(Command command, SessionOptions& session);
+/// Those, for a verb that runs the model on one set of inputs.
+void add_sample_flags(Command command, SessionOptions& session);
 void add_iterations_flag(Command command, SessionOptions& session);
 
 }  // namespace tinforge

@@ -64,10 +64,21 @@ void add_output_flags(Command command, const std::string& prefix, OutputChoice& 
                });
 }
 
+void add_network_scripts_flag(Command command, Words& scripts) {
+  command.list(
+      "--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
+      "Functions, postprocess, that edit the engine's ONNX model",
+      [&](const Words& specs) { scripts.insert(scripts.end(), specs.begin(), specs.end()); });
+}
+
 void add_saving_flags(Command command, SaveOptions& options) {
   command.optional_value("--save-external-data,--external-data-path", "FILE",
                          "Write weights to a file beside the model [MODEL.data]",
                          options.external_data);
+  add_external_data_flags(command, options);
+}
+
+void add_external_data_flags(Command command, SaveOptions& options) {
   command.option(
       "--external-data-size-threshold", "SIZE", "Smaller tensors stay in the model [1K]",
       [&](const std::string& text) { options.external_threshold = parse_byte_count(text); });

@@ -92,7 +92,7 @@ void add_polygraphy_build_flags(Command command, EngineOptions& engine) {
   command.refuse("--quantile,--regression-cutoff", "use --calibration-percentile");
   command.refuse("--disable-compilation-cache", "use --no-cache");
   command.refuse("--trt-config-postprocess-script,--trt-cpps", "use --trt-config-script");
-  command.refuse("--trt-config-func-name,--trt-network-func-name,--data-loader-func-name",
+  command.refuse("--trt-config-func-name,--trt-network-func-name",
                  "name the function as FILE.py:FUNCTION");
 }
 

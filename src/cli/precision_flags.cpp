@@ -64,9 +64,10 @@ void PrecisionFlags::add_to(Command command, SessionOptions& session) {
 }
 
 void PrecisionFlags::add_calibration_flags(Command command, Calibration& calibration) {
-  command.option("--calibration-method,--calibration-base-class,--calibration-base-cls", "NAME",
-                 "min-max, entropy or percentile [min-max]",
-                 [&](const std::string& name) { calibration.method = parse_method(name); });
+  command.option(
+      "--calibration-method,--calibration-base-class,--calibration-base-cls,--calib-base-cls",
+      "NAME", "min-max, entropy or percentile [min-max]",
+      [&](const std::string& name) { calibration.method = parse_method(name); });
   command.option("--calibration-percentile", "P", "For the method percentile [99.999]",
                  [&](const std::string& text) {
                    calibration.percentile = parse_amount(text);

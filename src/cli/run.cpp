@@ -71,11 +71,27 @@ void settle_runners(RunFlags& flags) {
   }
 }
 
+// Those that the runners do not know of, or that a generated script will read.
+Words paths_read(const RunFlags& flags) {
+  const SessionOptions& session = flags.session;
+  Words paths = flags.runners.network_scripts;
+  paths.insert(paths.end(), {session.path, session.data_loader_script, flags.config_script(),
+                             flags.comparing.script()});
+  for (std::string& path : paths) {
+    if (const auto end = path.rfind(".py:"); end != std::string::npos) path.resize(end + 3);
+  }
+  paths.insert(paths.end(), {session.controls.load_tactics, session.controls.load_timing_cache,
+                             session.engine.calibration.cache});
+  paths.insert(paths.end(), session.input_files.begin(), session.input_files.end());
+  paths.insert(paths.end(), flags.result_files.begin(), flags.result_files.end());
+  return paths;
+}
+
 void check_paths(const RunFlags& flags) {
   std::set<std::filesystem::path> seen;
   for (const std::string& path : paths_written(flags)) {
     require_writable(path);
-    refuse_overwriting(path, flags.result_files);
+    refuse_overwriting(path, paths_read(flags));
     if (!seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
       fail<UsageError>("two flags would write '{}'", path);
     }
@@ -147,10 +163,7 @@ void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners
 int write_script(const RunFlags& flags, const SessionOptions& session) {
   const std::string script = script_for(flags, session);
   if (flags.script_path == "-") return std::fputs(script.c_str(), stdout) < 0 ? 1 : 0;
-  for (const Words& read :
-       {Words{session.path, session.data_loader_script}, session.input_files, flags.result_files}) {
-    refuse_overwriting(flags.script_path, read);
-  }
+  refuse_overwriting(flags.script_path, paths_read(flags));
   if (!session.path.empty() && !is_engine_file(session.path)) {
     refuse_overwriting(flags.script_path, load_onnx_files(session.path, {}).data_files);
   }
@@ -218,8 +231,6 @@ void add_runner_flags(Command command, RunnerOptions& runners) {
   add_needless_flag(command, "--allocation-strategy",
                     "memory is planned for the shapes of each run", true);
   command.refuse("--tftrt,--use-tftrt,--minimum-segment-size,--dynamic-op", "use --trt");
-  command.refuse("--int-min,--int-max,--float-min,--float-max", "use --val-range");
-  command.refuse("--data-loader-backend-module", "generated inputs are always NumPy's");
 }
 
 void add_model_flags(Command command, RunnerOptions& runners) {
@@ -227,11 +238,7 @@ void add_model_flags(Command command, RunnerOptions& runners) {
   add_shape_inference_flags(command, runners.model);
   add_output_flags(command, "onnx-", runners.model.outputs);
   add_output_flags(command, "trt-", runners.engine_outputs);
-  command.list(
-      "--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
-      "Functions, postprocess, that edit the engine's ONNX model", [&](const Words& specs) {
-        runners.network_scripts.insert(runners.network_scripts.end(), specs.begin(), specs.end());
-      });
+  add_network_scripts_flag(command, runners.network_scripts);
   add_tensorflow_runner_flags(command, runners.model.tensorflow);
 }
 

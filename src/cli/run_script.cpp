@@ -6,6 +6,7 @@
 #include "cli/run.hpp"
 #include "engine/open.hpp"
 #include "toolkit/external/python.hpp"
+#include "toolkit/feed.hpp"
 
 namespace tinforge {
 namespace {
@@ -16,8 +17,10 @@ def with_outputs(names, excluded):
     """The model with other outputs. With no names, it keeps its own."""
     proto = onnx.load(model)
     if names == "all":
+        values = onnx.shape_inference.infer_shapes(proto).graph.value_info
+        lists = {value.name for value in values if not value.type.HasField("tensor_type")}
         nodes = [node for node in proto.graph.node if node.op_type != "Constant"]
-        names = [name for node in nodes for name in node.output if name]
+        names = [name for node in nodes for name in node.output if name and name not in lists]
     names = names or [output.name for output in proto.graph.output]
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in excluded)
@@ -40,6 +43,7 @@ void refuse_inexpressible(const RunFlags& flags, const SessionOptions& session) 
   };
   const BuildControls& controls = session.controls;
   refuse(runners.has(RunnerKind::tensorflow), "--tf");
+  refuse(session.integer_range || session.float_range, "--int-min and its like; use --val-range");
   refuse(!runners.network_scripts.empty(), "--trt-network-postprocess-script");
   refuse(!flags.report_path.empty() || flags.prints_json, "--report or --json");
   refuse(!flags.onnx_path.empty() || flags.strips_engine, "--save-onnx or --strip-plan");
@@ -71,15 +75,11 @@ std::string model_with(const OutputChoice& outputs) {
 std::string inputs_text(const RunFlags& flags, const SessionOptions& session) {
   Keywords keywords;
   ShapeMap shapes = session.input_shapes;
-  for (const auto& [name, range] :
-       session.engine.profiles.empty() ? Profile() : session.engine.profiles[0]) {
-    const bool takes_least = session.follows_polygraphy || !session.value_ranges.empty();
-    const Ints& shape = takes_least          ? range.min
-                        : !range.opt.empty() ? range.opt
-                        : !range.max.empty() ? range.max
-                                             : range.min;
-    if (!shape.empty() && session.input_files.empty() && session.data_loader_script.empty())
-      shapes.try_emplace(name, shape);
+  const std::size_t profile = flags.runners.profile.value_or(0);
+  if (profile < session.engine.profiles.size() && session.input_files.empty() &&
+      session.data_loader_script.empty()) {
+    shapes.merge(shapes_to_generate(session.engine.profiles[profile],
+                                    session.follows_polygraphy || session.has_ranges()));
   }
   if (!session.input_files.empty())
     keywords.emplace_back("files", python_literal(session.input_files));

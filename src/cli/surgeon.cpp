@@ -65,13 +65,10 @@ struct Surgery {
   Command command;
 };
 
-void add_run_flags(Command command, const std::string& shapes_flag, const std::string& help,
-                   SessionOptions& data, bool& always_runs) {
-  command.list(shapes_flag, "SHAPE", help,
-               [&](const Words& words) { data.input_shapes.merge(parse_shapes(words)); });
+void add_run_flags(Command command, SessionOptions& data, bool& always_runs) {
   Command flags = command.group("RUNNING THE MODEL FOR ITS SHAPES");
   flags.flag("--force-fallback-shape-inference", always_runs, "Take all shapes from a run");
-  add_data_flags(flags, data);
+  add_sample_flags(flags, data);
 }
 
 void add_extract(Command surgeon) {
@@ -89,8 +86,10 @@ void add_extract(Command surgeon) {
       options->outputs.push_back(parse_declaration(word, false));
   });
   add_shape_inference_flags(surgery.command, surgery.flags->request);
-  add_run_flags(surgery.command, "--model-input-shapes,--model-inputs",
-                "Input shapes, if the model must run", options->data, options->always_runs);
+  surgery.command.list(
+      "--model-input-shapes,--model-inputs", "SHAPE", "Input shapes, if the model must run",
+      [options](const Words& words) { options->data.input_shapes.merge(parse_shapes(words)); });
+  add_run_flags(surgery.command, options->data, options->always_runs);
 }
 
 void add_insert(Command surgeon) {
@@ -128,6 +127,16 @@ struct SanitizeFlags : SanitizeOptions {
   ModelRequest inference{.infers_shapes = true};
 
   edit::FoldOptions& fold_options() { return folding ? *folding : folding.emplace(); }
+
+  void override_shapes(const Words& words) {
+    for (const std::string& word : words) {
+      if (const auto open = parse_open_shape(word)) {
+        open_shapes.insert(*open);
+      } else {
+        data.input_shapes.merge(parse_shapes({word}));
+      }
+    }
+  }
 };
 
 void sanitize(edit::Model& model, SanitizeFlags& flags) {
@@ -174,8 +183,10 @@ void add_sanitize(Command surgeon) {
   command.flag("--toposort", flags->sorts, "Put each node after those that it reads");
   add_output_flags(command, "", surgery.flags->request.outputs);
   add_shape_inference_flags(command, flags->inference);
-  add_run_flags(command, "--override-input-shapes,--override-inputs", "New shapes for inputs",
-                flags->data, flags->runs_for_shapes);
+  command.list("--override-input-shapes,--override-inputs", "SHAPE",
+               "New shapes for inputs, such as x:[1,3] or x:[batch,3]",
+               [flags](const Words& words) { flags->override_shapes(words); });
+  add_run_flags(command, flags->data, flags->runs_for_shapes);
   add_folding_flags(command.group("FOLDING"), *flags);
   command.refuse("--set-unbounded-dds-upper-bound", "sizes that depend on data need no bound here");
 }

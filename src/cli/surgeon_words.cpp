@@ -77,6 +77,14 @@ edit::Declaration parse_declaration(const std::string& word, bool has_shape) {
           {*code, shape == "auto" ? std::nullopt : std::optional(parse_dimensions(shape))}};
 }
 
+std::optional<std::pair<std::string, edit::Dimensions>> parse_open_shape(const std::string& word) {
+  const std::size_t colon = word.rfind(":[");
+  if (colon == std::string::npos || !word.ends_with(']')) return std::nullopt;
+  const edit::Dimensions sizes = parse_dimensions(word.substr(colon + 1));
+  if (edit::fixed_shape({.shape = sizes})) return std::nullopt;
+  return std::pair(unquoted(word.substr(0, colon)), sizes);
+}
+
 edit::Attribute parse_attribute(const std::string& word) {
   const std::size_t equals = word.find('=');
   if (equals == 0 || equals == std::string::npos) fail("'{}' is not NAME=VALUE", word);

@@ -114,7 +114,7 @@ std::string profiles_text(const std::vector<Profile>& profiles) {
 std::string config_script(const TemplateFlags& flags) {
   SessionOptions options = flags.options();
   if (flags.prints_json || !options.input_files.empty() || !options.data_loader_script.empty() ||
-      !options.value_ranges.empty()) {
+      options.has_ranges()) {
     fail<UsageError>("a configuration holds no inputs; give them to the command that uses it");
   }
   options.engine.input_shapes = options.input_shapes;

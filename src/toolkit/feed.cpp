@@ -161,6 +161,17 @@ std::vector<TensorMap> all_of(const SampleSource& samples) {
   return all;
 }
 
+ShapeMap shapes_to_generate(const Profile& profile, bool takes_least) {
+  ShapeMap shapes;
+  for (const auto& [name, range] : profile) {
+    for (const Ints* shape : {&range.opt, &range.max, &range.min}) {
+      const bool counts = !takes_least || shape == &range.min;
+      if (counts && !shape->empty()) shapes.try_emplace(name, *shape);
+    }
+  }
+  return shapes;
+}
+
 bool gives_values(const OnnxSignature::Port& input, const Ints& shape) {
   return is_integer(*input.dtype) && input.shape &&
          evaluate_if_known(*input.shape, {}) == Ints{std::ssize(shape)};

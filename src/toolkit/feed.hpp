@@ -17,6 +17,9 @@ bool wants_polygraphy_inputs(const SessionOptions& options, const Ports& inputs)
 TensorMap polygraphy_inputs(const SessionOptions& options, const Ports& inputs,
                             const std::vector<Profile>& profiles, int iteration);
 
+/// The shapes that a profile is tuned for, or as in Polygraphy its least.
+ShapeMap shapes_to_generate(const Profile& profile, bool takes_least);
+
 /// Whether `shape` stands for the input's values: n numbers for a list of n integers.
 bool gives_values(const OnnxSignature::Port& input, const Ints& shape);
 

@@ -98,6 +98,15 @@ Source load_source(const std::string& path, const ModelRequest& request) {
   return {SourceKind::onnx, edit::to_onnx(load_model(path, request).model)};
 }
 
+Source source_after_scripts(const edit::Model& model, const std::vector<std::string>& scripts,
+                            const OutputChoice& outputs) {
+  OnnxModel current = edit::to_onnx(model);
+  for (const std::string& script : scripts) current = edited_by_script(script, current);
+  edit::Model edited = edit::from_onnx(current);
+  choose_outputs(edited, outputs);
+  return {SourceKind::onnx, edit::to_onnx(edited)};
+}
+
 void choose_outputs(edit::Model& model, const OutputChoice& choice) {
   if (choice.is_default()) return;
   // The outputs then have types, which most readers of a model want.

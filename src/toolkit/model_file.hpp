@@ -63,5 +63,8 @@ Source load_source(const std::string& path, const ModelRequest& request);
 
 /// Throws InputError for a name that the model lacks.
 void choose_outputs(edit::Model& model, const OutputChoice& choice);
+/// The model once each `postprocess` hook has edited it, with those outputs.
+Source source_after_scripts(const edit::Model& model, const std::vector<std::string>& scripts,
+                            const OutputChoice& outputs);
 
 }  // namespace tinforge

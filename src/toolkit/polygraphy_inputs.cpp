@@ -23,6 +23,7 @@ class RandomState {
       const double unit = (high * 0x1p26 + static_cast<double>(random_() >> 6)) * 0x1p-53;
       // Volatile, so that the product is rounded before the sum on every processor.
       const volatile double scaled = unit * span;
+      if (std::isinf(range.greatest)) return range.greatest;
       return std::isinf(range.least) ? range.least : scaled + range.least;
     });
   }
@@ -74,6 +75,10 @@ class RandomState {
 Tensor draw_input(RandomState& random, const OnnxSignature::Port& port, const Ints& shape,
                   ValueRange range) {
   const DataType type = *port.dtype;
+  if (range.least > range.greatest) {
+    fail<InputError>("the range [{}, {}] of input '{}' is empty", range.least, range.greatest,
+                     port.name);
+  }
   if (is_float(type)) return random.uniform(type, shape, range);
   if (type == DataType::boolean) {
     const bool least = range.least != 0;
@@ -82,12 +87,19 @@ Tensor draw_input(RandomState& random, const OnnxSignature::Port& port, const In
   }
   const int bits = 8 * static_cast<int>(size_of(type));
   const double limit = std::ldexp(1, is_signed_integer(type) || bits == 64 ? bits - 1 : bits);
-  if (std::trunc(range.least) < (is_signed_integer(type) ? -limit : 0) || range.greatest >= limit) {
+  const double least = is_signed_integer(type) ? -limit : 0;
+  if (!(std::trunc(range.least) >= least) || !(range.greatest < limit)) {
     fail<InputError>("the range [{}, {}] does not fit input '{}', which is {}", range.least,
                      range.greatest, port.name, type);
   }
   return random.integers(type, shape, static_cast<std::int64_t>(range.least),
                          static_cast<std::int64_t>(range.greatest));
+}
+
+ValueRange range_for(const OnnxSignature::Port& port, const SessionOptions& options) {
+  if (options.integer_range && is_integer(*port.dtype)) return *options.integer_range;
+  if (options.float_range && is_float(*port.dtype)) return *options.float_range;
+  return setting_for(options.value_ranges, port.name).value_or(ValueRange());
 }
 
 Ints shape_for(const OnnxSignature::Port& port, const ShapeMap& given,
@@ -115,7 +127,7 @@ bool wants_polygraphy_inputs(const SessionOptions& options, const Ports& inputs)
     return given != options.input_shapes.end() && gives_values(port, given->second) &&
            given->second != Ints{1};
   };
-  return options.follows_polygraphy || !options.value_ranges.empty() ||
+  return options.follows_polygraphy || options.has_ranges() ||
          std::ranges::any_of(inputs, is_given_values);
 }
 
@@ -134,8 +146,7 @@ TensorMap polygraphy_inputs(const SessionOptions& options, const Ports& inputs,
       continue;
     }
     check_shape(port, shape);
-    const ValueRange range = setting_for(options.value_ranges, port.name).value_or(ValueRange());
-    tensors[port.name] = draw_input(random, port, shape, range);
+    tensors[port.name] = draw_input(random, port, shape, range_for(port, options));
   }
   return tensors;
 }

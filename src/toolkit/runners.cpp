@@ -71,7 +71,7 @@ Runners::Runners(SessionOptions session, RunnerOptions options)
     if (!options_.has(RunnerKind::engine)) how.engine.device = "reference";
     session_.emplace(how);
   }
-  inputs_ = session_ ? session_->inputs() : inputs_without_engine();
+  inputs_ = session_ ? session_->inputs(options_.profile) : inputs_without_engine();
 }
 
 Runners::~Runners() = default;
@@ -84,7 +84,6 @@ std::vector<std::string> Runners::source_paths() const {
   std::vector<std::string> paths =
       session_ ? session_->source_paths() : session_options_.input_files;
   paths.push_back(session_options_.path);
-  paths.push_back(session_options_.data_loader_script);
   if (loaded_) paths.insert(paths.end(), loaded_->data_files.begin(), loaded_->data_files.end());
   if (!session_ && !loaded_ && type_ == ModelType::onnx) {
     for (const std::string& data : load_onnx_files(session_options_.path, {}).data_files)
@@ -121,12 +120,8 @@ std::optional<Source> Runners::engine_source() const {
                      session_options_.path);
   }
   if (options_.network_scripts.empty()) return source_with(options_.engine_outputs);
-  OnnxModel model = edit::to_onnx(onnx_model({}).model);
-  for (const std::string& script : options_.network_scripts)
-    model = edited_by_script(script, model);
-  edit::Model edited = edit::from_onnx(model);
-  choose_outputs(edited, options_.engine_outputs);
-  return Source{SourceKind::onnx, edit::to_onnx(edited)};
+  return source_after_scripts(onnx_model({}).model, options_.network_scripts,
+                              options_.engine_outputs);
 }
 
 std::vector<TensorMap> Runners::inputs_without_engine() {

@@ -77,15 +77,21 @@ TensorMap Session::load_inputs_for(const OnnxSignature& model) {
   return loaded_[0];
 }
 
-std::vector<TensorMap> Session::inputs() const {
+std::vector<TensorMap> Session::inputs(std::optional<int> profile) const {
   if (has_loaded_inputs()) return loaded_;
   const OnnxSignature& model = engine_->declared();
   if (const SampleSource script = given_inputs(options_, model)) return all_of(script);
+  std::vector<Profile> profiles = engine_->settings().profiles;
+  ShapeMap shapes = options_.input_shapes;
+  if (profile && *profile < std::ssize(profiles)) {
+    profiles = {profiles[*profile]};
+    shapes.merge(shapes_to_generate(profiles[0], false));
+  }
   std::vector<TensorMap> all;
   for (int i = 0; i < options_.iterations; ++i) {
     all.push_back(wants_polygraphy_inputs(options_, model.inputs)
-                      ? polygraphy_inputs(options_, model.inputs, engine_->settings().profiles, i)
-                      : generate_inputs(*engine_, options_.input_shapes, options_.seed + i));
+                      ? polygraphy_inputs(options_, model.inputs, profiles, i)
+                      : generate_inputs(*engine_, shapes, options_.seed + i));
   }
   return all;
 }

@@ -30,6 +30,9 @@ struct SessionOptions {
   std::uint32_t seed = 1;
   int iterations = 1;
   ByName<ValueRange> value_ranges;
+  /// For all inputs of that kind, whatever `value_ranges` says.
+  std::optional<ValueRange> integer_range;
+  std::optional<ValueRange> float_range;
   /// "FILE.py" or "FILE.py:FUNCTION", in place of `input_files`.
   std::string data_loader_script;
   /// Generates Polygraphy's inputs, and casts and reshapes those of files as it does.
@@ -37,6 +40,8 @@ struct SessionOptions {
   /// A model that was edited, in place of the file's.
   std::optional<Source> source;
   BuildControls controls;
+
+  bool has_ranges() const { return !value_ranges.empty() || integer_range || float_range; }
 };
 
 /// An open engine with inputs for it.
@@ -47,8 +52,9 @@ class Session {
 
   const std::shared_ptr<EngineCore>& engine() const { return engine_; }
   bool has_loaded_inputs() const { return !loaded_.empty(); }
-  /// One set for each iteration: those of the files or the script, or else generated ones.
-  std::vector<TensorMap> inputs() const;
+  /// One set for each iteration: those of the files or the script, or else generated ones,
+  /// which fit the `profile` or the first.
+  std::vector<TensorMap> inputs(std::optional<int> profile = std::nullopt) const;
   /// The files that it reads, which must not be written over.
   std::vector<std::string> source_paths() const;
 

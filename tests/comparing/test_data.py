@@ -54,3 +54,9 @@ def test_python_benchmarks_an_engine():
     found = tools.benchmark(engine, inputs, iterations=5, seconds=0, profile_layers=True)
     assert len(found.latencies) == 5 and 0 < found.latencies[0] <= found.median
     assert "matmul" in found.layers[0].summary and found.layers[0].seconds > 0
+
+
+def test_inspect_data_shows_as_many_values_as_asked():
+    np.savez("o.npz", y=np.arange(2000))
+    assert "[0 1 ... 1998 1999]" in ours("inspect", "data", "o.npz", "-s", "-n", 2).stdout
+    assert " 999 1000 " in ours("inspect", "data", "o.npz", "-s", "-n", -1).stdout

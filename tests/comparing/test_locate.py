@@ -91,3 +91,14 @@ def test_the_models_own_nans_are_traced_to_their_layer():
     assert (
         "reads that" in native("debug", "locate", "small.onnx", "-o", "small.onnx", code=1).stderr
     )
+
+
+def test_random_numbers_are_no_fault_but_hide_none_beside_them():
+    text = """g (float[4,16] x) => (float[4,16] y, float[4,16] z) {
+        r = RandomNormalLike(x) a = Add(x, r) y = MatMul(a, w) [beside] z = MatMul(x, v) }"""
+    w = random_floats(16, 16)
+    native("run", save_model(text, weights={"w": w, "v": w.T}), *MARK_ALL)
+    found = locate("model.onnx", "--load-outputs", "golden.json")
+    assert found["culprit"] is None and found["random_layers"] > 0
+    save_model(text, weights={"w": w, "v": 2 * w.T})
+    assert bad_layers(locate("model.onnx", "--load-outputs", "golden.json")) == [["beside"]]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, TINFORGE, dense_model, random_floats, save_model
+from harness import ROOT, dense_model, random_floats, save_model
 from peer import load_json, load_results, native, ours, real, save_results
 
 import onnx
@@ -27,6 +27,8 @@ def model_of_all_types():
         "",
         "--seed 9 --iterations 3 --input-shapes size:[4,6]",
         "--val-range [2,100] xfloat:[-1e3,0.5] xint64:[-5,1099511627776] xbool:[0,1] xint8:[7,7]",
+        "--val-range xfloat:[-inf,inf] xfloat16:[-inf,0] xdouble:[nan,nan]",
+        "--int-max 7 --float-min -5 --val-range xint64:[100,101] --input-shapes size:[4,6]",
     ],
 )
 def test_default_inputs_are_polygraphys(flags):
@@ -109,8 +111,8 @@ def test_validate_names_what_is_not_finite():
 
 def test_the_dialect_takes_prefixes_and_logs_as_asked():
     save_model(TWO_STEPS)
-    Path("polygraphy").symlink_to(TINFORGE)
-    command = ["./polygraphy", "run", "model.onnx", "--trt", "--iterat", "2", "--workspace=1G"]
+    link = ROOT / "build/bin/polygraphy"
+    command = [link, "run", "model.onnx", "--trt", "--iterat", "2", "--workspace=1G"]
     text = subprocess.check_output([*command, "-qq", "--log-file", "log"], text=True)
     assert [line.split("|")[1].split()[0] for line in text.splitlines()] == [
         "Completed",
@@ -185,8 +187,10 @@ def test_files_that_are_read_are_not_written_over(flag):
     dense_model(external="weights")
     save_results("o.json", {"y": np.zeros((1, 64), np.float32)})
     np.savez("i.npz", x=random_floats(1, 64))
-    command = ["run", "model.onnx", "--reference", "--load-inputs", "i.npz", "--load-outputs"]
-    for path in map(Path, ["model.onnx", "weights", "i.npz", "o.json"]):
+    Path("rule.py").write_text("def judge(a, b): return {}")
+    command = ["run", "model.onnx", "--reference", "--load-inputs", "i.npz"]
+    command += ["--compare-func-script", "rule.py:judge", "--load-outputs"]
+    for path in map(Path, ["model.onnx", "weights", "i.npz", "o.json", "rule.py"]):
         before = path.read_bytes()
         assert "reads that file" in ours(*command, "o.json", flag, path, code=1).stderr
         assert path.read_bytes() == before
@@ -208,3 +212,52 @@ def test_a_generated_script_does_what_the_command_does(monkeypatch):
     np.testing.assert_equal(load_results("script.json"), load_results("direct.json"))
     ours("run", "it's.onnx", "--trt", "--load-outputs", "direct.json", "--gen", "other.py")
     assert subprocess.run([sys.executable, "other.py"], capture_output=True).returncode == 1
+
+
+def test_a_generated_script_marks_no_sequence(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "build/python"))
+    save_model("""g (float[2,3] x) => (float[3] y) {
+        h = Neg(x) s = SplitToSequence<keepdims=0>(h) k = Constant<value_int=1>()
+        y = SequenceAt(s, k) }""")
+    flags = ["--trt-outputs", "mark", "all", "--save-outputs", "o.json", "--gen-script", "s.py"]
+    ours("run", "model.onnx", "--trt", *flags)
+    subprocess.run([sys.executable, "s.py"], check=True)
+    [[found]] = load_results("o.json")
+    assert list(found) == ["h", "y"]
+    np.testing.assert_array_equal(found["y"], found["h"][1])
+
+
+@pytest.mark.parametrize("command, rows", [(ours, 5), (native, 7)])
+def test_generated_inputs_fit_the_chosen_profile(command, rows):
+    flags = []
+    for sizes in [(1, 2, 4), (5, 7, 9)]:
+        for end, size in zip(["min", "opt", "max"], sizes, strict=True):
+            flags += [f"--trt-{end}-shapes", f"x:[{size},3]"]
+    command("convert", save_model(TWO_STEPS), "-o", "two.engine", *flags)
+    command("run", "two.engine", "--trt", "--optimization-profile", 1, "--save-outputs", "o.npz")
+    assert np.load("o.npz")["y"].shape == (rows, 3)
+
+
+def test_loaded_inputs_outrank_the_generators_flags_only_in_the_dialect():
+    np.savez("i.npz", x=np.zeros((1, 3), "f4"))
+    command = ["run", save_model(TWO_STEPS), "--trt", "--load-inputs", "i.npz", "--iterations", 3]
+    assert "have no effect" in ours(*command, "--save-outputs", "o.json").stdout
+    np.testing.assert_equal(load_results("o.json"), [[{"y": np.full((1, 3), -1)}]])
+    assert "inputs come from one of" in native(*command, code=2).stderr
+
+
+def test_convert_takes_a_postprocessing_hook():
+    Path("edit.py").write_text("def postprocess(model):\n  model.graph.node[1].op_type = 'Abs'")
+    ours("convert", save_model(TWO_STEPS), "-o", "a.engine", "--trt-npps", "edit.py")
+    ours("run", "a.engine", "--trt", "--val-range", "[0,0]", "--save-outputs", "o.npz")
+    assert np.load("o.npz")["y"].tolist() == [[1, 1, 1]]
+
+
+def test_the_log_is_not_added_to_a_file_that_is_read():
+    dense_model(external="weights")
+    Path("load.py").write_text("def load(): return []")
+    command = ["run", "model.onnx", "--trt", "--data-loader-script=load.py:load", "--log-file"]
+    for path in map(Path, ["model.onnx", "weights", "load.py"]):
+        before = path.read_bytes()
+        assert f"'{path}'" in ours(*command, path, code=2).stderr
+        assert path.read_bytes() == before

@@ -161,7 +161,10 @@ def test_lint_finds_each_independent_fault(python):
         [dead] d = Abs(x) [custom] v = my.Foo(x) [list] s = SequenceConstruct(a, x)
         [pick] t = SequenceAt(s, one) [far] k = Gather(t, nine) }"""
     save_model(text, weights={"one": np.array(1), "nine": np.array([9])})
-    summary, entries, _ = lint(env=python)
+    summary, entries, report = lint(env=python)
+    runner = "onnxruntime" if python is PYTHON else "tinforge"
+    assert [one["source"] for one in report["lint_entries"][:4]] == [runner] * 4
+    assert "model.onnx" not in str(report)
     assert summary == {
         "passing": ["ok", "dead", "custom", "list", "pick"],
         "failing": ["product", "sum", "far"],

@@ -264,3 +264,12 @@ def test_sanitize_keeps_a_very_old_model_valid():
     onnx.save(model, "model.onnx")
     assert ops(edited("sanitize", "--fold-constants")) == ["Neg"]
     assert run_onnx("new.onnx", x=np.ones(1, "f"))["n"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("size, declared", [("'rows'", "rows"), ("rows", "rows"), ("-1", 0)])
+def test_sanitize_opens_a_fixed_size(size, declared):
+    save_model("g (float[1,2] x) => (float[1,2] y) { h = Abs(x) y = Neg(h) }")
+    model = edited("sanitize", "--override-input-shapes", f"x:[{size},2]", "--fold-constants")
+    assert shape(model.graph.input[0]) == [declared, 2]
+    x = random_floats(5, 2)
+    np.testing.assert_array_equal(run_onnx("new.onnx", x=x)["y"], -abs(x))

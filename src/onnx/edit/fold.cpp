@@ -30,9 +30,8 @@ bool is_output(const Graph& graph, const std::string& name) {
 bool may_fold(const Node& node) {
   const bool has_graphs = std::ranges::any_of(
       node.attributes, [](const Attribute& attribute) { return !attribute.graphs.empty(); });
-  return node.is_standard() && !has_graphs && !node.op.starts_with("Random") &&
-         !node.op.ends_with("uantizeLinear") && node.op != "Bernoulli" &&
-         node.op != "Multinomial" && node.op != "Dropout" && node.op != "DistCollective";
+  return node.is_standard() && !has_graphs && !node.op.ends_with("uantizeLinear") &&
+         !draws_random_numbers(node) && node.op != "Dropout" && node.op != "DistCollective";
 }
 
 // Leaves out loop bodies, whose shapes may change with each trip.
@@ -254,6 +253,17 @@ class Pass {
 };
 
 }  // namespace
+
+bool draws_random_numbers(const Node& node) {
+  for (const Attribute& attribute : node.attributes) {
+    for (const Graph& inner : attribute.graphs) {
+      if (std::ranges::any_of(inner.nodes, draws_random_numbers)) return true;
+    }
+  }
+  const bool may_train = node.is("Dropout") && node.inputs.size() > 2;
+  return may_train || node.op.starts_with("Random") || node.is("Bernoulli") ||
+         node.is("Multinomial");
+}
 
 void lift_constant_nodes(Graph& graph) {
   for (Node& node : std::exchange(graph.nodes, {})) {

@@ -27,4 +27,7 @@ std::vector<std::int64_t> fold_constants(Model& model, const FoldOptions& option
 /// Turns the Constant nodes that hold a tensor into initializers, unless they are outputs.
 void lift_constant_nodes(Graph& graph);
 
+/// Whether it may, or a node in its subgraphs.
+bool draws_random_numbers(const Node& node);
+
 }  // namespace tinforge::edit

@@ -90,7 +90,7 @@ void insert_node(Model& model, Node node) {
   correct_declarations(model);
 }
 
-void override_input_shapes(Graph& graph, const ShapeMap& shapes) {
+void override_input_shapes(Graph& graph, const std::map<std::string, Dimensions>& shapes) {
   const Names inputs = names_of(true_inputs(graph));
   for (const auto& [name, shape] : shapes) {
     if (std::ranges::count(inputs, name) == 0) {
@@ -99,7 +99,7 @@ void override_input_shapes(Graph& graph, const ShapeMap& shapes) {
     }
     for (auto* list : {&graph.inputs, &graph.values, &graph.outputs}) {
       for (Declaration& declared : *list) {
-        if (declared.name == name) declared.type.shape = Dimensions(shape.begin(), shape.end());
+        if (declared.name == name) declared.type.shape = shape;
       }
     }
   }

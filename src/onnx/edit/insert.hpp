@@ -11,8 +11,8 @@ void insert_node(Model& model, Node node);
 /// After an edit, replaces the declared types and shapes that inference contradicts.
 void correct_declarations(Model& model);
 
-/// Gives inputs fixed shapes, and drops the declared shapes that may no longer hold.
-void override_input_shapes(Graph& graph, const ShapeMap& shapes);
+/// Gives inputs other shapes, and drops the declared shapes that may no longer hold.
+void override_input_shapes(Graph& graph, const std::map<std::string, Dimensions>& shapes);
 /// Gives each output that has no shape the rank that it has in `before`.
 void restore_output_ranks(Graph& graph, const std::vector<Declaration>& before);
 

@@ -4,6 +4,8 @@
 
 #include "base/error.hpp"
 #include "engine/context_core.hpp"
+#include "onnx/edit/fold.hpp"
+#include "onnx/edit/graph.hpp"
 #include "toolkit/external/onnx_runtime.hpp"
 #include "toolkit/runners.hpp"
 
@@ -42,6 +44,35 @@ std::optional<int> source_of_nonfinite(const Diagnosis& diagnosis) {
   }
 }
 
+// The tensors that random numbers reach, up to where they have had no effect.
+edit::NameSet random_tensors(edit::Graph graph, const std::vector<LayerError>& layers) {
+  edit::NameSet agreeing;
+  for (const LayerError& layer : layers) {
+    if (layer.total <= layer.limit) agreeing.insert(layer.tensors.begin(), layer.tensors.end());
+  }
+  edit::NameSet random;
+  edit::sort_nodes(graph);
+  for (const edit::Node& node : graph.nodes) {
+    const auto is_random = [&](const std::string& name) { return random.contains(name); };
+    if (!edit::draws_random_numbers(node) &&
+        std::ranges::none_of(edit::names_read(node), is_random))
+      continue;
+    for (const std::string& name : node.outputs) {
+      if (!agreeing.contains(name)) random.insert(name);
+    }
+  }
+  return random;
+}
+
+void excuse_random_layers(const edit::Graph& graph, Diagnosis& diagnosis) {
+  const edit::NameSet random = random_tensors(graph, diagnosis.layers);
+  for (LayerError& layer : diagnosis.layers) {
+    if (!layer.is_bad() || !random.contains(layer.tensors[0])) continue;
+    layer.tensors.clear();
+    ++diagnosis.random_layers;
+  }
+}
+
 std::optional<Culprit> find_culprit(const Diagnosis& diagnosis) {
   const std::vector<LayerError>& layers = diagnosis.layers;
   const auto blame = [&](auto layer, Fault fault) {
@@ -50,7 +81,7 @@ std::optional<Culprit> find_culprit(const Diagnosis& diagnosis) {
   };
   const auto bad = std::ranges::find_if(layers, &LayerError::is_bad);
   if (bad != layers.end()) return blame(bad, Fault::own_error);
-  if (!diagnosis.outputs_pass() && !layers.empty()) {
+  if (!diagnosis.outputs_pass() && !layers.empty() && diagnosis.random_layers == 0) {
     return blame(std::ranges::max_element(layers, {}, &LayerError::own), Fault::accumulated);
   }
   const std::optional<int> source = source_of_nonfinite(diagnosis);
@@ -103,6 +134,7 @@ Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
     diagnosis.verdicts.push_back(
         compare({{{name, found}}}, {{{name, subject.reference.at(name)}}}, rule)[0]);
   }
+  excuse_random_layers(subject.model.graph, diagnosis);
   diagnosis.culprit = find_culprit(diagnosis);
   return diagnosis;
 }

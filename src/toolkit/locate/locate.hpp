@@ -46,6 +46,8 @@ struct Diagnosis {
   Iteration outputs;
   std::vector<OutputVerdict> verdicts;
   std::optional<Culprit> culprit;
+  /// How many layers differ after random numbers, and so count as not measured.
+  int random_layers = 0;
 
   bool outputs_pass() const;
 };

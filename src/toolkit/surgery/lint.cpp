@@ -206,8 +206,11 @@ class Linter {
     edit::Model part = edit::with_graph(model_, {.name = graph_.name});
     TensorMap inputs;
     include(node, part.graph, inputs);
-    if (const auto violation = edit::find_violation(part))
-      return fail_node(node, kChecker, *violation);
+    if (const auto violation = edit::find_violation(part)) {
+      // In Polygraphy, it is the run that finds unfit shapes and types.
+      const bool is_unfit = violation->find("InferenceError") != std::string::npos;
+      return fail_node(node, is_unfit ? sampler_.runner() : kChecker, *violation);
+    }
     for (const std::string& name : node.outputs) {
       if (numeric_.contains(name)) part.graph.outputs.push_back({name});
       if (!numeric_.contains(name) && !name.empty()) deferred_[name] = &node;

@@ -120,9 +120,12 @@ void extract_model(edit::Model& model, const ExtractOptions& options) {
 
 std::vector<std::int64_t> sanitize_model(edit::Model& model, const SanitizeOptions& options) {
   const std::vector<edit::Declaration> outputs = model.graph.outputs;
-  edit::override_input_shapes(model.graph, options.data.input_shapes);
+  std::map<std::string, edit::Dimensions> shapes = options.open_shapes;
+  for (const auto& [name, shape] : options.data.input_shapes)
+    shapes[name] = {shape.begin(), shape.end()};
+  edit::override_input_shapes(model.graph, shapes);
   if (options.sorts) edit::for_each_graph(model.graph, edit::sort_nodes);
-  if (options.cleans_up || !options.data.input_shapes.empty()) edit::remove_unused(model.graph);
+  if (options.cleans_up || !shapes.empty()) edit::remove_unused(model.graph);
   if (options.runs_for_shapes) declare_from_run(model, options.data);
   std::vector<std::int64_t> counts;
   if (std::optional<edit::FoldOptions> folding = options.folding) {

@@ -26,8 +26,9 @@ struct SanitizeOptions {
   bool cleans_up = false;
   bool sorts = false;
   std::optional<edit::FoldOptions> folding;
-  /// Its `input_shapes` become the model's.
+  /// Its `input_shapes` become the model's, as do these, which have open sizes.
   SessionOptions data;
+  std::map<std::string, edit::Dimensions> open_shapes;
 };
 
 /// Returns what `fold_constants` does, if it folds.

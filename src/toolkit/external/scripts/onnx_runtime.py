@@ -24,7 +24,11 @@ def _load(path: str, providers: list[str]) -> Any:
     # Its idle threads would take the cores from the runner that comes next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     chosen = [_provider(name, onnxruntime.get_available_providers()) for name in providers]
-    return onnxruntime.InferenceSession(path, options, providers=chosen, enable_fallback=False)
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=chosen, enable_fallback=False)
+    except Exception as error:
+        # The path is often that of a scratch file.
+        raise Failure(str(error).replace(f"Load model from {path} failed:", "")) from error
 
 
 def _run(session: Any, arrays: dict[str, Any]) -> None:
