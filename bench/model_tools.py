@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from common import HERE, BenchError, Record, output_of
+from common import HERE, BenchError, output_of
 
 import onnx
 
@@ -23,14 +23,36 @@ import onnx
 POLYGRAPHY = Path(sys.executable).with_name("polygraphy")
 
 
-def measure(*command: object) -> Record:
+def parser_for(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
+    parser.add_argument("--polygraphy", default=POLYGRAPHY)
+    parser.add_argument("--runs", type=int, default=3)
+    return parser
+
+
+def programs(options: argparse.Namespace) -> dict[str, list[object]]:
+    return {"polygraphy": [options.polygraphy], "tinforge": [options.tinforge, "polygraphy"]}
+
+
+def measure(command: list[object], runs: int, output: Path | None = None) -> str:
+    """The median seconds, CPU seconds and peak MiB, as cells of a table."""
+
     def cpu_seconds() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    before = cpu_seconds()
-    lines = output_of(sys.executable, "-S", HERE / "measure.py", *command).splitlines()
-    return {**json.loads(lines[-1]), "cpu_s": cpu_seconds() - before}
+    figures = []
+    for _ in range(runs):
+        if output:
+            output.unlink(missing_ok=True)
+        before = cpu_seconds()
+        lines = output_of(sys.executable, "-S", HERE / "measure.py", *command).splitlines()
+        found = json.loads(lines[-1])
+        figures.append((found["process_s"], cpu_seconds() - before, found["peak_mib"]))
+    wall, cpu, peak = map(statistics.median, zip(*figures, strict=True))
+    return f"{wall:.3f} | {cpu:.3f} | {peak:.0f}"
 
 
 def first_output(path: Path) -> np.ndarray:
@@ -43,35 +65,24 @@ def first_output(path: Path) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
-    parser.add_argument("--polygraphy", default=POLYGRAPHY)
-    parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
-    tools = {"polygraphy": [options.polygraphy], "tinforge": [options.tinforge, "polygraphy"]}
+    options = parser_for(__doc__).parse_args()
     expected = first_output(options.model)
     print("| Command | Tool | Seconds | CPU seconds | Peak MiB | Nodes left |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         folded = Path(scratch, "folded.onnx")
-        jobs = {
+        jobs: dict[str, list[object]] = {
             "inspect model": [],
             "surgeon sanitize --fold-constants": ["-o", folded],
         }
         for job, flags in jobs.items():
-            for tool, program in tools.items():
-                runs = []
-                for _ in range(options.runs):
-                    folded.unlink(missing_ok=True)
-                    runs.append(measure(*program, *job.split(), options.model, *flags))
+            for tool, program in programs(options).items():
+                cells = measure(
+                    [*program, *job.split(), options.model, *flags], options.runs, folded
+                )
                 if flags and not np.allclose(first_output(folded), expected, atol=1e-4):
                     raise BenchError(f"{tool}'s folded model gives another output")
                 nodes = len(onnx.load(folded).graph.node) if flags else ""
-                wall, cpu, peak = (
-                    statistics.median(run[key] for run in runs)
-                    for key in ("process_s", "cpu_s", "peak_mib")
-                )
-                print(f"| `{job}` | {tool} | {wall:.3f} | {cpu:.3f} | {peak:.0f} | {nodes} |")
+                print(f"| `{job}` | {tool} | {cells} | {nodes} |")
 
 
 if __name__ == "__main__":

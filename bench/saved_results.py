@@ -5,15 +5,13 @@
 The results are the model's inner tensors, from the engine and from ONNX Runtime.
 """
 
-import argparse
 import os
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from common import HERE, output_of
-from model_tools import POLYGRAPHY, measure
+from common import output_of
+from model_tools import measure, parser_for, programs
 
 import onnx
 
@@ -21,18 +19,14 @@ OPS = {"Gemm", "LayerNormalization", "MatMul", "Softmax"}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", type=Path)
+    parser = parser_for(__doc__)
     parser.add_argument("--shape", default="2x128", help="of each input")
-    parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
-    parser.add_argument("--polygraphy", default=POLYGRAPHY)
-    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     os.environ.setdefault("TINFORGE_PYTHON", sys.executable)
     graph = onnx.load(options.model, load_external_data=False).graph
     names = [node.output[0] for node in graph.node if node.op_type in OPS]
     shapes = [f"{port.name}:{options.shape}" for port in graph.input]
-    tools = {"polygraphy": [options.polygraphy], "tinforge": [options.tinforge, "polygraphy"]}
+    tools = programs(options)
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, "trt.json"), Path(scratch, "onnxrt.json")]
         for file, marks in zip(files, ["--trt-outputs", "--onnx-outputs"], strict=True):
@@ -43,12 +37,7 @@ def main() -> None:
         for tool, program in tools.items():
             # Both must pass, or `measure` fails.
             command = [*program, "run", "--load-outputs", *files, "--atol", "1e-2"]
-            runs = [measure(*command) for _ in range(options.runs)]
-            wall, cpu, peak = (
-                statistics.median(run[key] for run in runs)
-                for key in ("process_s", "cpu_s", "peak_mib")
-            )
-            print(f"| {tool} | {wall:.2f} | {cpu:.2f} | {peak:.0f} |")
+            print(f"| {tool} | {measure(command, options.runs)} |")
 
 
 if __name__ == "__main__":
