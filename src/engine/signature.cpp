@@ -70,6 +70,7 @@ Signature describe_ports(const OnnxSignature& declared, const std::vector<Profil
     for (const auto& by_name : narrowed) {
       shapes.push_back(by_name.contains(input.name) ? by_name.at(input.name) : input.shape);
     }
+    if (shapes.empty()) shapes.push_back(input.shape);
     signature.inputs.push_back({input.name, input.dtype, common_dimensions(shapes)});
   }
   for (std::size_t i = 0; i < declared.outputs.size(); ++i) {
