@@ -41,10 +41,30 @@ void repeat(const Tensor& source, void* target, std::size_t bytes, const auto& c
   }
 }
 
+std::size_t count_differences(const std::vector<double>& a, const std::vector<double>& b,
+                              double tolerance) {
+  double squares = 0;
+  for (const double x : a) squares += std::isfinite(x) ? x * x : 0;
+  const double typical = std::sqrt(squares / static_cast<double>(a.size()));
+  std::size_t differences = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const bool is_same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
+    if (!is_same && !(std::abs(a[i] - b[i]) <= tolerance * (std::abs(a[i]) + typical)))
+      ++differences;
+  }
+  return differences;
+}
+
 }  // namespace
 
 bool can_try(const Layer& layer) {
   if (layer.as<op::Scatter>() || layer.as<op::Gather>()) return false;
+  // Nothing says whether code from outside takes its integers as indices.
+  if (layer.as<op::External>()) {
+    return std::ranges::none_of(layer.inputs, [](const Operand& input) {
+      return is_integer(input.dtype) && size_of(input.dtype) >= 4;
+    });
+  }
   return !layer.program || std::ranges::none_of(layer.program->steps, [](const Instruction& step) {
     return step.offset != Instruction::kNone;
   });
@@ -65,8 +85,7 @@ Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes si
       graph_(graph),
       layer_(layer),
       sizes_(std::move(sizes)),
-      weights_(layer.inputs.size()),
-      output_bytes_(byte_count(graph.buffers[layer.outputs[0].buffer].type, sizes_)) {
+      weights_(layer.inputs.size()) {
   for (int i = 0; i < std::ssize(layer.inputs); ++i) {
     const TensorType& type = graph.buffers[layer.inputs[i].buffer].type;
     const Ints shape = evaluate(type.shape, sizes_);
@@ -77,11 +96,13 @@ Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes si
     repeat(pattern(type.dtype, i), weights_[i].data(), weights_[i].bytes(), std::memcpy);
     wants_cold_weights_ |= bed.cache_filler && weights_[i].bytes() >= kFewestColdBytes;
   }
-  output_ = bed.backend.allocate(output_bytes_);
-  for (const Operand& output : std::span(layer.outputs).subspan(1)) {
-    more_outputs_.push_back(
-        bed.backend.allocate(byte_count(graph.buffers[output.buffer].type, sizes_)));
+  for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
+    outputs_.push_back(bed.backend.allocate(output_bytes(i)));
   }
+}
+
+std::int64_t Trial::output_bytes(std::size_t output) const {
+  return byte_count(graph_.buffers[layer_.outputs[output].buffer].type, sizes_);
 }
 
 std::shared_ptr<const void> Trial::made_up(DataType type, std::int64_t count, int seed) {
@@ -147,9 +168,9 @@ void Trial::launch(Entry& entry, int turn) {
                         (is_derived ? 0 : byte_offset(layer_.inputs[i], sizes_)));
   }
   std::byte* output =
-      static_cast<std::byte*>(output_.get()) + byte_offset(layer_.outputs[0], sizes_);
+      static_cast<std::byte*>(outputs_[0].get()) + byte_offset(layer_.outputs[0], sizes_);
   std::vector<void*> more_outputs;
-  for (const auto& memory : more_outputs_) more_outputs.push_back(memory.get());
+  for (const auto& memory : std::span(outputs_).subspan(1)) more_outputs.push_back(memory.get());
   entry.launcher->launch({addresses, output, scratch_.back().get(), *bed_.queue,
                           bed_.queue->fault(), 1, more_outputs});
 }
@@ -164,43 +185,44 @@ double Trial::sample(Entry& entry) {
   return seconds / launches_per_sample_;
 }
 
-std::vector<double> Trial::output_of(Entry& entry) {
+Trial::Outputs Trial::outputs_of(Entry& entry) {
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    bed_.queue->fill(outputs_[i].get(), 0xFF, output_bytes(i));
+  }
+  launch(entry, 0);
+  Outputs outputs;
+  for (std::size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(parts_of(i));
+  return outputs;
+}
+
+std::vector<double> Trial::parts_of(std::size_t output) {
   constexpr std::int64_t kWindows = 4;
   constexpr std::int64_t kWindowLength = 1 << 15;
   Queue& queue = *bed_.queue;
-  queue.fill(output_.get(), 0xFF, output_bytes_);
-  launch(entry, 0);
-  const DataType stored = layer_.outputs[0].dtype;
+  const DataType stored = layer_.outputs[output].dtype;
   const DataType type = is_opaque(stored) || stored == DataType::boolean ? DataType::uint8 : stored;
   const std::int64_t width = width_of(type);
-  const std::int64_t count = output_bytes_ / width;
+  const std::int64_t count = output_bytes(output) / width;
   const std::int64_t length = std::min(kWindowLength, ceil_div(count, kWindows));
   Tensor parts = uninitialised_tensor(type, {kWindows, length});
   for (std::int64_t window = 0; window < kWindows; ++window) {
     const std::int64_t start = (count - length) * window / (kWindows - 1);
     queue.copy(static_cast<std::byte*>(parts.data()) + window * length * width,
-               static_cast<std::byte*>(output_.get()) + start * width, length * width);
+               static_cast<std::byte*>(outputs_[output].get()) + start * width, length * width);
   }
   queue.synchronize();
   return to_vector<double>(parts);
 }
 
-bool Trial::agree(const std::vector<double>& a, const std::vector<double>& b,
-                  bool allows_tf32) const {
+bool Trial::agree(const Outputs& a, const Outputs& b, bool allows_tf32) const {
   const auto is_narrow = [](const Operand& operand) { return is_half(operand.dtype); };
-  const bool rounds = std::ranges::any_of(layer_.inputs, is_narrow) || is_narrow(layer_.outputs[0]);
+  const bool rounds = std::ranges::any_of(layer_.inputs, is_narrow) ||
+                      std::ranges::any_of(layer_.outputs, is_narrow);
   const double tolerance = rounds ? 4e-2 : allows_tf32 ? 1e-2 : 1e-3;
-  double squares = 0;
-  for (const double x : a) squares += std::isfinite(x) ? x * x : 0;
-  const double typical = std::sqrt(squares / static_cast<double>(a.size()));
-  std::size_t differences = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    const bool is_same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
-    if (!is_same && !(std::abs(a[i] - b[i]) <= tolerance * (std::abs(a[i]) + typical)))
-      ++differences;
-  }
-  // A program may hold a step, such as floor, that turns a rounding into a jump.
-  return differences <= (layer_.program ? a.size() / 500 : 0);
+  return std::ranges::equal(a, b, [&](const auto& x, const auto& y) {
+    // A program may hold a step, such as floor, that turns a rounding into a jump.
+    return count_differences(x, y, tolerance) <= (layer_.program ? x.size() / 500 : 0);
+  });
 }
 
 }  // namespace tinforge

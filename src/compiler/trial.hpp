@@ -38,14 +38,17 @@ class Trial {
   Entry enter(const Tactic& tactic);
   /// The seconds that one launch takes in a row of them, as it would run in a plan.
   double sample(Entry& entry);
-  /// Parts of the output from its start to its end; what was not written is NaN or all ones.
-  std::vector<double> output_of(Entry& entry);
-  bool agree(const std::vector<double>& a, const std::vector<double>& b, bool allows_tf32) const;
+  /// Parts of each output from its start to its end; what was not written is NaN or all ones.
+  using Outputs = std::vector<std::vector<double>>;
+  Outputs outputs_of(Entry& entry);
+  bool agree(const Outputs& a, const Outputs& b, bool allows_tf32) const;
 
  private:
   using Copies = std::vector<std::shared_ptr<const void>>;
 
   void launch(Entry& entry, int turn);
+  std::int64_t output_bytes(std::size_t output) const;
+  std::vector<double> parts_of(std::size_t output);
   void add_copies(Copies& copies, std::size_t bytes);
   std::shared_ptr<const void> made_up(DataType type, std::int64_t count, int seed);
 
@@ -55,9 +58,7 @@ class Trial {
   Sizes sizes_;
   std::vector<Tensor> weights_;
   std::vector<Copies> inputs_;
-  std::shared_ptr<void> output_;
-  std::int64_t output_bytes_;
-  std::vector<std::shared_ptr<void>> more_outputs_;
+  std::vector<std::shared_ptr<void>> outputs_;
   /// The last is the largest. Recordings may refer to the others.
   std::vector<std::shared_ptr<void>> scratch_;
   std::size_t scratch_bytes_ = 0;

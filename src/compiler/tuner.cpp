@@ -59,7 +59,7 @@ struct Runner {
   Candidate* candidate;
   Trial::Entry entry;
   std::vector<double> samples;
-  std::vector<double> output;
+  Trial::Outputs outputs;
 
   double seconds() const { return samples[(samples.size() - 1) / 2]; }
   void take_sample(Trial& trial) {
@@ -253,12 +253,18 @@ class Tuner {
           to_string(evaluate(problem.layer->outputs[0].shape, problem.typical)),
           to_string(runner.candidate->config));
     }
-    for (Runner& runner : runners) {
-      if (is_confirmed(trial, runner, runners)) return runner.candidate;
-      log(LogLevel::warning, "tactic '{}' disagrees with the others on {}, and is not used",
-          to_string(runner.candidate->config), describe_sources(problem.layer->sources));
+    const std::string place = describe_sources(problem.layer->sources);
+    const auto winner = std::ranges::find_if(
+        runners, [&](Runner& runner) { return is_confirmed(trial, runner, runners); });
+    if (winner == runners.end()) {
+      log(LogLevel::warning, "no two tactics agree on {}, so the first is used", place);
+      return nullptr;
     }
-    return nullptr;
+    for (const Runner& runner : std::span(runners.begin(), winner)) {
+      log(LogLevel::warning, "tactic '{}' disagrees with the others on {}, and is not used",
+          to_string(runner.candidate->config), place);
+    }
+    return winner->candidate;
   }
 
   void run_final(Trial& trial, std::vector<Runner>& runners) const {
@@ -285,9 +291,9 @@ class Tuner {
     for (Runner& other : runners) {
       if (&other == &runner || (!are_all_kin && is_kin(other))) continue;
       for (Runner* one : {&runner, &other}) {
-        if (one->output.empty()) one->output = trial.output_of(one->entry);
+        if (one->outputs.empty()) one->outputs = trial.outputs_of(one->entry);
       }
-      if (trial.agree(runner.output, other.output, options_.allows_tf32)) return true;
+      if (trial.agree(runner.outputs, other.outputs, options_.allows_tf32)) return true;
     }
     return runners.size() == 1;
   }
