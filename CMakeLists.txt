@@ -27,6 +27,8 @@ find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
+find_library(CRYPTO_LIBRARY crypto REQUIRED)
+find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|backends/cuda)/")
@@ -39,7 +41,7 @@ target_compile_definitions(tinforge PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}
 target_compile_options(tinforge PRIVATE -fno-semantic-interposition)
 target_link_libraries(tinforge PRIVATE
   OpenMP::OpenMP_CXX fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
-  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
+  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
 
 # For the parts of this project that use the library's internal headers.
 add_library(tinforge_internal INTERFACE)

@@ -19,6 +19,8 @@ dependencies:
   - fmt 12.2.*
   - xxhash 0.8.*
   - libzip 1.*
+  - openssl 3.*
+  - yaml-cpp 0.8.*
   # NVIDIA's headers, and NVRTC for the tests. The libraries are found at run time, never linked.
   - cuda-version 13.0.*
   - cuda-cudart-dev_linux-64 13.0.*

@@ -83,8 +83,9 @@ auto judge(const Items& candidate, const Items& reference, int rule, const ByNam
 auto inputs_for(const std::string& path, const std::vector<std::string>& files,
                 const std::string& script, const ShapeMap& shapes,
                 const ByName<std::pair<double, double>>& ranges, std::uint32_t seed, int iterations,
-                bool like_polygraphy) {
-  return make_inputs(path, {files, script, shapes, ranges, seed, iterations, like_polygraphy});
+                bool like_polygraphy, const std::vector<std::string>& plugins) {
+  return make_inputs(path,
+                     {files, script, shapes, ranges, seed, iterations, like_polygraphy, plugins});
 }
 
 auto time_runs(const Engine& engine, const TensorMap& inputs, int iterations, double seconds,

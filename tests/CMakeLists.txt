@@ -1,6 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/plugins/sources/")
 add_executable(tinforge_tests ${test_sources})
 target_include_directories(tinforge_tests PRIVATE .)
 target_compile_definitions(tinforge_tests PRIVATE TINFORGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -8,6 +9,13 @@ target_compile_options(tinforge_tests PRIVATE -O0)
 target_link_libraries(tinforge_tests PRIVATE tinforge_internal hwy::hwy ONNX::onnx protobuf::libprotobuf GTest::gmock GTest::gtest_main)
 target_link_libraries(tinforge_tests PRIVATE tinforge_cuda)
 add_test(NAME unit COMMAND tinforge_tests)
+
+add_library(test_ops MODULE plugins/sources/ops.cpp)
+target_include_directories(test_ops PRIVATE ../include)
+target_compile_options(test_ops PRIVATE -O0)
+add_dependencies(tinforge_tests test_ops)
+set_property(SOURCE plugins/builder_test.cpp
+  PROPERTY COMPILE_DEFINITIONS TEST_OPS_LIBRARY="$<TARGET_FILE:test_ops>")
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   # Clang has no omp.h of its own here, and reads GCC's.

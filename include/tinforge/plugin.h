@@ -83,6 +83,27 @@ typedef struct TinforgeTensor {
   void* data;
 } TinforgeTensor;
 
+enum { TINFORGE_POINTER, TINFORGE_INTEGER, TINFORGE_REAL };
+
+/* A kernel's argument, in the member of its kind. It is narrowed to the kernel's own type. */
+typedef struct TinforgeArgument {
+  int32_t kind;
+  /* What `pointer` points to, or 0 to suit any pointer. */
+  int32_t element;
+  const void* pointer;
+  int64_t integer;
+  double real;
+} TinforgeArgument;
+
+typedef struct TinforgeLaunch {
+  const char* kernel;
+  /* Along x, y and z. Each is divided by the variant's items_per_block, rounding up, to give the
+   * grid. If one is 0, nothing is launched. */
+  int64_t items[3];
+  int32_t argument_count;
+  const TinforgeArgument* arguments;
+} TinforgeLaunch;
+
 /* What an implementation is given. Inputs must not be written. */
 typedef struct TinforgeCall {
   void* host;
@@ -97,6 +118,9 @@ typedef struct TinforgeCall {
   /* On a GPU, the CUstream for all work. It may be under capture, so nothing may wait for it. */
   void* stream;
   void (*fail)(void* host, const char* message);
+  /* Starts one of the implementation's `kernels` on the stream. Returns 0 for success; otherwise
+   * the call has failed. */
+  int32_t (*launch)(void* host, const TinforgeLaunch* launch);
 } TinforgeCall;
 
 enum { TINFORGE_CPU, TINFORGE_CUDA };
@@ -112,6 +136,8 @@ typedef struct TinforgeImplementation {
   int64_t (*scratch_bytes)(const TinforgeCall* call);
   /* Returns 0 for success. */
   int32_t (*run)(const TinforgeCall* call);
+  /* The kernels of the library's bundle that it may launch, separated by spaces. May be null. */
+  const char* kernels;
 } TinforgeImplementation;
 
 typedef struct TinforgeOp {

@@ -22,6 +22,8 @@ struct InputOptions {
   int iterations = 1;
   /// Generates Polygraphy's inputs, as any range does, and casts those of files as it does.
   bool like_polygraphy = false;
+  /// The plugin libraries that the model needs.
+  std::vector<std::string> plugins;
 };
 
 /// The inputs that `tinforge run` would give the model or the engine file, for each iteration.

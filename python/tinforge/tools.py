@@ -115,11 +115,13 @@ def make_inputs(
     seed: int = 1,
     iterations: int = 1,
     like_polygraphy: bool = False,
+    plugins: Sequence[_Path] = (),
 ) -> list[dict[str, Any]]:
     """The inputs that `tinforge run` would give a model or an engine file, for each iteration."""
     given = [os.fspath(path) for path in files], script
     generated = dict(shapes or {}), _by_name(ranges), seed, iterations, like_polygraphy
-    return [_arrays(one.items()) for one in _core.make_inputs(os.fspath(model), *given, *generated)]
+    made = _core.make_inputs(os.fspath(model), *given, *generated, list(map(os.fspath, plugins)))
+    return [_arrays(one.items()) for one in made]
 
 
 def load_inputs(path: _Path) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 #include "backends/external.hpp"
 
+#include "base/error.hpp"
 #include "base/tensor.hpp"
 
 namespace tinforge {
@@ -20,6 +21,9 @@ class StagedLauncher final : public Launcher {
   }
 
   void launch(const LaunchArgs& args) override {
+    if (args.queue.is_capturing()) {
+      fail<InputError>("a layer runs on the CPU, so the engine's work cannot be captured");
+    }
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       args.queue.copy(inputs_[i].data(), args.inputs[i], inputs_[i].bytes());
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -25,12 +26,33 @@ class ExternalCall {
                                               Backend& backend) const = 0;
 };
 
+/// A compiled kernel, and what each of its blocks needs.
+struct KernelImage {
+  const std::string& cubin;
+  const std::string& symbol;
+  std::int64_t threads;
+  std::int64_t shared_bytes;
+};
+
+/// A KernelImage on a GPU.
+class ExternalKernel {
+ public:
+  virtual ~ExternalKernel() = default;
+  /// `parameters` holds the address of each value. It does not wait, so it can be captured.
+  virtual void launch(const std::array<unsigned, 3>& blocks, void** parameters,
+                      void* stream) const = 0;
+};
+
 /// What a GPU's back end offers to code from outside.
 class ExternalHost {
  public:
   virtual ~ExternalHost() = default;
   /// Runs `work` with the GPU's context current.
   virtual void in_context(const std::function<void()>& work) const = 0;
+  /// 90 for sm_90.
+  virtual int architecture() const = 0;
+  /// Throws UnsupportedError if a block needs more than the GPU has.
+  virtual std::unique_ptr<ExternalKernel> load_kernel(const KernelImage& image) const = 0;
 };
 
 /// Backend::candidates and Backend::make_tactic, for external layers too.

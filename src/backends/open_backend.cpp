@@ -13,19 +13,10 @@
 namespace tinforge {
 namespace {
 
-OpenCudaBackend* load_cuda_module() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&load_cuda_module), &self);
-  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libtinforge_cuda.so");
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = module == nullptr ? nullptr : dlsym(module, "tinforge_open_cuda_backend");
-  if (entry == nullptr) fail<DeviceError>("the CUDA module cannot be loaded: {}", dlerror());
-  return reinterpret_cast<OpenCudaBackend*>(entry);
-}
-
 std::shared_ptr<Backend> open_cuda(int ordinal) {
   std::shared_ptr<Backend> backend;
-  load_cuda_module()(ordinal, backend);
+  reinterpret_cast<OpenCudaBackend*>(find_in_cuda_module("tinforge_open_cuda_backend"))(ordinal,
+                                                                                        backend);
   return backend;
 }
 
@@ -45,6 +36,16 @@ std::optional<int> cuda_ordinal(std::string_view device) {
 }
 
 }  // namespace
+
+void* find_in_cuda_module(const char* entry) {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&open_cuda), &self);
+  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libtinforge_cuda.so");
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* address = module == nullptr ? nullptr : dlsym(module, entry);
+  if (address == nullptr) fail<DeviceError>("the CUDA module cannot be loaded: {}", dlerror());
+  return address;
+}
 
 std::shared_ptr<Backend> open_backend(std::string_view device, int threads) {
   if (device == "reference") return make_reference_backend();

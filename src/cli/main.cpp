@@ -6,6 +6,7 @@
 #include <new>
 
 #include "cli/model_tools.hpp"
+#include "cli/plugin.hpp"
 #include "cli/ranks.hpp"
 #include "cli/terminal.hpp"
 #include "cli/tune.hpp"
@@ -28,6 +29,7 @@ void add_verbs(Command root) {
   add_locate(root);
   add_model_tools(root);
   add_data(root);
+  add_plugin(root);
   root.for_each_verb(add_logging_flags);
   root.verb("trtexec", "trtexec's command line; also through a link named trtexec");
   root.verb("polygraphy", "Polygraphy's command line; also through a link named polygraphy");

@@ -72,8 +72,14 @@ std::string model_with(const OutputChoice& outputs) {
                      python_literal(outputs.excluded));
 }
 
+Keywords with_plugins(Keywords keywords, const SessionOptions& session) {
+  const Words& plugins = session.engine.plugins;
+  if (!plugins.empty()) keywords.emplace_back("plugins", python_literal(plugins));
+  return keywords;
+}
+
 std::string inputs_text(const RunFlags& flags, const SessionOptions& session) {
-  Keywords keywords;
+  Keywords keywords = with_plugins({}, session);
   ShapeMap shapes = session.input_shapes;
   const std::size_t profile = flags.runners.profile.value_or(0);
   if (profile < session.engine.profiles.size() && session.input_files.empty() &&
@@ -146,9 +152,9 @@ std::string runner_text(RunnerKind kind, const RunFlags& flags, const SessionOpt
     text += runners.profile ? fmt::format("run = engine.create_context({}).run\n", *runners.profile)
                             : "run = engine.run\n";
   } else {
-    text +=
-        python_call("reference = tinforge.open_engine", {model_with(runners.reference_outputs())},
-                    {{"device", "\"reference\""}, {"cache_mode", "\"off\""}});
+    text += python_call(
+        "reference = tinforge.open_engine", {model_with(runners.reference_outputs())},
+        with_plugins({{"device", "\"reference\""}, {"cache_mode", "\"off\""}}, session));
     text += "run = reference.run\n";
   }
   if (runners.warm_up > 0)

@@ -1,5 +1,7 @@
 #include "engine/open.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
@@ -130,6 +132,10 @@ class Opener {
       core = guarded(accuracy, file.source, file.target.choices, report);
     } else {
       core = build(file.source, settings_, std::move(file.target.choices), report, steering_);
+    }
+    if (!file.source.plugins && !file.source.plugin_names.empty()) {
+      log(LogLevel::warning, "the engine was built with the plugin '{}', and now runs without it",
+          fmt::join(file.source.plugin_names, "' and '"));
     }
     return finished(core);
   }

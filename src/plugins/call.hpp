@@ -10,6 +10,7 @@ namespace tinforge {
 
 /// Makes each of the op's implementations a tactic.
 std::shared_ptr<const ExternalCall> make_plugin_call(
-    const TinforgeOp& op, std::shared_ptr<const PluginAttributes> attributes);
+    const PluginLibrary& library, const TinforgeOp& op,
+    std::shared_ptr<const PluginAttributes> attributes);
 
 }  // namespace tinforge

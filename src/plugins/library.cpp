@@ -1,11 +1,10 @@
 #include "plugins/library.hpp"
 
 #include <dlfcn.h>
-#include <elf.h>
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -14,35 +13,13 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/mapped_file.hpp"
+#include "base/text.hpp"
+#include "plugins/elf.hpp"
 
 namespace tinforge {
 namespace {
 
 constexpr int kLoadFlags = RTLD_NOW | RTLD_LOCAL;
-
-bool lies_in(std::string_view file, std::uint64_t offset, std::uint64_t bytes) {
-  return offset <= file.size() && bytes <= file.size() - offset;
-}
-
-// The system's loader crashes on a library that has been cut short.
-void check_elf(std::string_view file) {
-  Elf64_Ehdr header;
-  if (file.size() < sizeof header || !file.starts_with(ELFMAG)) {
-    fail<FileError>("it is not a shared library");
-  }
-  std::memcpy(&header, file.data(), sizeof header);
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64 ||
-      header.e_type != ET_DYN) {
-    fail<FileError>("it is not a shared library for x86-64");
-  }
-  bool is_whole = lies_in(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
-  for (std::size_t i = 0; is_whole && i < header.e_phnum; ++i) {
-    Elf64_Phdr segment;
-    std::memcpy(&segment, file.data() + header.e_phoff + i * sizeof segment, sizeof segment);
-    is_whole = lies_in(file, segment.p_offset, segment.p_filesz);
-  }
-  if (!is_whole) fail<FileError>("it has been cut short");
-}
 
 // A copy is just what was digested, and survives when the file is written over.
 void* load_copy(std::string_view bytes) {
@@ -54,8 +31,11 @@ void* load_copy(std::string_view bytes) {
     if (written <= 0) return nullptr;
     bytes.remove_prefix(written);
   }
-  if (!copy) return nullptr;
-  void* handle = dlopen(fmt::format("/proc/{}/fd/{}", getpid(), copy.get()).c_str(), kLoadFlags);
+  // To a debugger, "self" would be the debugger.
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::canonical("/proc/self/fd", error);
+  if (!copy || error) return nullptr;
+  void* handle = dlopen((folder / std::to_string(copy.get())).c_str(), kLoadFlags);
   if (handle != nullptr) kept.push_back(std::move(copy));
   return handle;
 }
@@ -75,7 +55,18 @@ bool is_word(const char* text) {
   return !word.empty() && std::ranges::all_of(word, [](char c) { return c > ' ' && c <= '~'; });
 }
 
-void check_op(const TinforgeOp& op) {
+void check_kernels(const TinforgeImplementation& one, const KernelBundle& bundle) {
+  for (const std::string& name : words_in(one.kernels)) {
+    if (one.device != TINFORGE_CUDA)
+      fail<FileError>("'{}' has kernels, but is for the CPU", one.name);
+    if (std::ranges::count(bundle.variants, name, &KernelVariant::name) > 0) continue;
+    fail<FileError>("the cubins of its kernel '{}' are missing: {}", name,
+                    bundle.variants.empty() ? "no bundle.cpp was compiled into it"
+                                            : "its bundle has no such kernel");
+  }
+}
+
+void check_op(const TinforgeOp& op, const KernelBundle& bundle) {
   if (!is_word(op.name)) fail<FileError>("an op's name is not one word of ASCII");
   if (op.shape_rule == nullptr) fail<FileError>("op '{}' has no shape rule", op.name);
   if (op.implementation_count <= 0 || op.implementations == nullptr) {
@@ -87,10 +78,11 @@ void check_op(const TinforgeOp& op) {
       fail<FileError>("each implementation of '{}' needs a name of one word, a device and `run`",
                       op.name);
     }
+    check_kernels(one, bundle);
   }
 }
 
-const TinforgePlugin* plugin_in(void* handle) {
+const TinforgePlugin* plugin_in(void* handle, const KernelBundle& bundle) {
   auto* entry = reinterpret_cast<decltype(&tinforge_plugin)>(dlsym(handle, "tinforge_plugin"));
   if (entry == nullptr) {
     fail<FileError>("it has no function tinforge_plugin; TensorRT's plugins cannot be loaded");
@@ -102,11 +94,19 @@ const TinforgePlugin* plugin_in(void* handle) {
                     plugin->version, TINFORGE_PLUGIN_VERSION);
   }
   if (plugin->op_count <= 0 || plugin->ops == nullptr) fail<FileError>("it has no ops");
-  std::ranges::for_each(std::span(plugin->ops, plugin->op_count), check_op);
+  for (const TinforgeOp& op : std::span(plugin->ops, plugin->op_count)) check_op(op, bundle);
   return plugin;
 }
 
 }  // namespace
+
+std::vector<std::string> words_in(const char* list) {
+  std::vector<std::string> words;
+  for (const std::string_view word : split(list == nullptr ? "" : list, ' ')) {
+    if (!word.empty()) words.emplace_back(word);
+  }
+  return words;
+}
 
 const PluginLibrary& load_plugin_library(const std::string& path) {
   static std::mutex mutex;
@@ -117,11 +117,12 @@ const PluginLibrary& load_plugin_library(const std::string& path) {
     const std::string key = digest(bytes);
     const std::scoped_lock lock(mutex);
     if (const auto known = by_digest.find(key); known != by_digest.end()) return known->second;
-    check_elf(bytes);
+    check_shared_library(bytes);
+    KernelBundle kernels = embedded_bundle(bytes).value_or(KernelBundle());
     void* handle = load_copy(bytes);
     if (handle == nullptr) handle = load_in_place(file->stamp().path);
-    const TinforgePlugin* plugin = plugin_in(handle);
-    return by_digest[key] = {key, plugin};
+    const TinforgePlugin* plugin = plugin_in(handle, kernels);
+    return by_digest[key] = {key, plugin, std::move(kernels)};
   } catch (const FileError& error) {
     fail<FileError>("cannot load plugin '{}': {}", path, error.what());
   }

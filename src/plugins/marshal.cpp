@@ -57,6 +57,10 @@ PluginAttributes::PluginAttributes(ExternalAttributes attributes)
     } else {
       std::vector<const char*>& texts = texts_.emplace_back();
       for (const std::string& text : std::get<std::vector<std::string>>(value)) {
+        if (text.find('\0') != std::string::npos) {
+          fail<UnsupportedError>("attribute '{}' has a zero byte, which a plugin's text cannot",
+                                 name);
+        }
         texts.push_back(text.c_str());
       }
       view.texts = address_of(texts);

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -14,9 +15,9 @@ namespace tinforge {
 namespace {
 
 ExternalAttributes honoured(const TinforgeOp& op, ExternalAttributes attributes) {
-  const std::string known = fmt::format(" {} ", op.attributes == nullptr ? "" : op.attributes);
+  const std::vector<std::string> known = words_in(op.attributes);
   const auto is_known = [&](const std::string& name) {
-    return name.find(' ') == std::string::npos && known.find(" " + name + " ") != std::string::npos;
+    return std::ranges::count(known, name) > 0;
   };
   // Exporters write these for TensorRT's registry of plugins.
   for (const char* name : {"plugin_version", "plugin_namespace"}) {
@@ -59,7 +60,7 @@ Values Plugins::add(Builder& builder, std::string_view op, const Values& inputs,
   return builder.emit_all(
       op::External{.op = entry.op->name,
                    .identity = tinforge::digest(entry.library->digest + given->text()),
-                   .call = make_plugin_call(*entry.op, given),
+                   .call = make_plugin_call(*entry.library, *entry.op, given),
                    .results = apply_shape_rule(*entry.op, builder, inputs, *given)},
       inputs);
 }

@@ -33,6 +33,7 @@ std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& 
                          .iterations = options.iterations,
                          .data_loader_script = options.script,
                          .follows_polygraphy = options.like_polygraphy};
+  session.engine.plugins = options.plugins;
   for (const auto& [name, range] : options.ranges) {
     if (!(range.first <= range.second))
       fail<InputError>("the range [{}, {}] is empty", range.first, range.second);

@@ -163,7 +163,7 @@ void settle(Options& options) {
   check_accuracy(options);
   check_tuning(options);
   if (options.has("loadEngine")) {
-    options.engine = {.device = options.engine.device};
+    options.engine = {.device = options.engine.device, .plugins = options.engine.plugins};
     options.controls = {.weight_budget = options.controls.weight_budget};
     return;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/external_kernel.hpp"
 #include "backends/cuda/generated_tactic.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/tactics/families.hpp"
@@ -72,6 +73,12 @@ class CudaBackend final : public Backend, public ExternalHost {
   void in_context(const std::function<void()>& work) const override {
     const Device::Scope scope(device_);
     work();
+  }
+
+  int architecture() const override { return device_.target().architecture; }
+
+  std::unique_ptr<ExternalKernel> load_kernel(const KernelImage& image) const override {
+    return load_external_kernel(device_, image);
   }
 
   Configs candidates(const Layer& layer, const TacticContext& context) override {

@@ -2,13 +2,14 @@
 
 #include <nvrtc.h>
 
-#include <array>
 #include <future>
-#include <memory>
+#include <vector>
 
 #include "backends/cuda/shared_library.hpp"
+#include "backends/cuda_module.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/text.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -32,43 +33,94 @@ struct Nvrtc {
   TINFORGE_IMPORT(nvrtcGetProgramLog);
   TINFORGE_IMPORT(nvrtcGetCUBINSize);
   TINFORGE_IMPORT(nvrtcGetCUBIN);
+  TINFORGE_IMPORT(nvrtcGetPTXSize);
+  TINFORGE_IMPORT(nvrtcGetPTX);
+  TINFORGE_IMPORT(nvrtcAddNameExpression);
+  TINFORGE_IMPORT(nvrtcGetLoweredName);
+};
+
+class Compilation {
+ public:
+  Compilation(const Nvrtc& api, const std::string& source, const std::string& name)
+      : api_(api),
+        result_(
+            api.nvrtcCreateProgram(&program_, source.c_str(), name.c_str(), 0, nullptr, nullptr)) {}
+  Compilation(const Compilation&) = delete;
+  Compilation& operator=(const Compilation&) = delete;
+  ~Compilation() { api_.nvrtcDestroyProgram(&program_); }
+
+  nvrtcProgram program() const { return program_; }
+
+  bool run(const std::vector<const char*>& options) {
+    if (result_ == NVRTC_SUCCESS) {
+      result_ =
+          api_.nvrtcCompileProgram(program_, static_cast<int>(options.size()), options.data());
+    }
+    return result_ == NVRTC_SUCCESS;
+  }
+
+  std::string messages() const {
+    return fmt::format("{}\n{}", api_.nvrtcGetErrorString(result_),
+                       trimmed(get(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog).c_str()));
+  }
+  std::string cubin() const { return get(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
+  std::string ptx() const { return get(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX); }
+
+ private:
+  std::string get(decltype(&nvrtcGetPTXSize) measure, decltype(&nvrtcGetPTX) copy) const {
+    std::size_t bytes = 0;
+    measure(program_, &bytes);
+    std::string content(bytes, '\0');
+    copy(program_, content.data());
+    return content;
+  }
+
+  const Nvrtc& api_;
+  nvrtcProgram program_ = nullptr;
+  nvrtcResult result_;
 };
 
 std::string compile_with(const Nvrtc& api, const std::string& source,
                          const std::string& architecture) {
-  nvrtcProgram program = nullptr;
-  nvrtcResult result =
-      api.nvrtcCreateProgram(&program, source.c_str(), "layer.cu", 0, nullptr, nullptr);
-  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
-      &program, api.nvrtcDestroyProgram);
+  Compilation compilation(api, source, "layer.cu");
   // NVRTC's own cache would only hold a second copy of what the memo holds.
-  const std::array options{
-      architecture.c_str(), "--std=c++20", "--device-as-default-execution-space",
-      "--minimal",          "--no-cache",  "--disable-warnings"};
-  if (result == NVRTC_SUCCESS)
-    result = api.nvrtcCompileProgram(program, options.size(), options.data());
-  std::size_t bytes = 0;
-  if (result != NVRTC_SUCCESS) {
-    api.nvrtcGetProgramLogSize(program, &bytes);
-    std::string messages(bytes, '\0');
-    api.nvrtcGetProgramLog(program, messages.data());
-    fail<DeviceError>("a generated kernel does not compile: {}\n{}",
-                      api.nvrtcGetErrorString(result), messages.c_str());
+  if (!compilation.run({architecture.c_str(), "--std=c++20", "--device-as-default-execution-space",
+                        "--minimal", "--no-cache", "--disable-warnings"})) {
+    fail<DeviceError>("a generated kernel does not compile: {}", compilation.messages());
   }
-  api.nvrtcGetCUBINSize(program, &bytes);
-  std::string cubin(bytes, '\0');
-  api.nvrtcGetCUBIN(program, cubin.data());
-  return cubin;
+  return compilation.cubin();
 }
 
 // NVRTC sets itself up in its first compile, which therefore runs alone.
-std::string run_nvrtc(const std::string& source, const std::string& architecture) {
+const Nvrtc& started_nvrtc(const char* architecture) {
   static const Nvrtc& api = [&]() -> const Nvrtc& {
     const Nvrtc& loaded = *new Nvrtc;
     compile_with(loaded, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
     return loaded;
   }();
-  return compile_with(api, source, architecture);
+  return api;
+}
+
+std::string run_nvrtc(const std::string& source, const std::string& architecture) {
+  return compile_with(started_nvrtc(architecture.c_str()), source, architecture);
+}
+
+CompiledKernel compile_source(const CudaSource& source) {
+  const Nvrtc& api = started_nvrtc("-arch=sm_80");
+  Compilation compilation(api, source.text, source.path);
+  api.nvrtcAddNameExpression(compilation.program(), source.function.c_str());
+  std::vector<const char*> options;
+  for (const std::string& option : source.options) options.push_back(option.c_str());
+  if (!compilation.run(options)) throw FileError(compilation.messages());
+  const char* symbol = nullptr;
+  if (api.nvrtcGetLoweredName(compilation.program(), source.function.c_str(), &symbol) !=
+      NVRTC_SUCCESS) {
+    fail<FileError>("'{}' is not a kernel", source.function);
+  }
+  int major = 0;
+  int minor = 0;
+  api.nvrtcVersion(&major, &minor);
+  return {compilation.cubin(), compilation.ptx(), symbol, fmt::format("NVRTC {}.{}", major, minor)};
 }
 
 // Candidates that are compiled side by side often share a kernel.
@@ -97,3 +149,10 @@ std::string compile_kernels(const std::string& source, const Target& target, Mem
 }
 
 }  // namespace tinforge::cuda
+
+extern "C" tinforge::CompileCudaSource tinforge_compile_cuda_source;
+
+void tinforge_compile_cuda_source(const tinforge::CudaSource& source,
+                                  tinforge::CompiledKernel& compiled) {
+  compiled = tinforge::cuda::compile_source(source);
+}
