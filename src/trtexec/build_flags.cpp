@@ -77,6 +77,11 @@ void take_plugin(Options& o, Text text) {
   o.notices.push_back(fmt::format("'{}' is not loaded: Tinforge uses its own operators", text));
 }
 
+void take_plugin_to_save(Options& o, Text text) {
+  take_plugin(o, text);
+  o.notices.push_back(fmt::format("engines hold no library: name '{}' again to load one", text));
+}
+
 void take_device(Options& o, Text text) {
   if (text.find_first_not_of("0123456789") != Text::npos) {
     o.engine.device = text;
@@ -140,8 +145,8 @@ FlagGroup model_flags() {
           {"staticPlugins,plugins=FILE",
            "A library of Tinforge plugins. libnvinfer_plugin gives a notice", take_plugin, repeats},
           {"dynamicPlugins=FILE", "As --staticPlugins", take_plugin, repeats},
-          {"setPluginsToSerialize=FILE", "As --staticPlugins. Engines hold no library", take_plugin,
-           repeats},
+          {"setPluginsToSerialize=FILE", "As --staticPlugins. Engines hold no library",
+           take_plugin_to_save, repeats},
           {"ignoreParsedPluginLibs", "Models name no plugin libraries", nullptr, hint},
           {"enablePluginOverride", "A plugin always takes the place of an operator of its name",
            nullptr, hint},
