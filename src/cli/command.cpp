@@ -235,18 +235,22 @@ void Command::rest_of_line(const std::string& names, const std::string& value_na
   shared_->rests_of_line[option->type_name(value_name)->group(heading_)] = &values;
 }
 
-void Command::refuse(const std::string& names, const std::string& reason) {
+void Command::unread(const std::string& names,
+                     const std::function<void(const std::string& name)>& take) {
   if (is_idle()) return;
   for (const std::string& name : CLI::detail::split(names, ',')) {
-    const auto take = [name, reason](const CLI::results_t& /*words*/) -> bool {
-      fail<UsageError>("{} is not supported: {}", name, reason);
+    const auto use = [name, take](const CLI::results_t& /*words*/) {
+      take(name);
+      return true;
     };
-    app_->add_option(name, take)
-        ->expected(0, -1)
-        ->allow_extra_args()
-        ->trigger_on_parse()
-        ->group("");
+    app_->add_option(name, use)->expected(0, -1)->allow_extra_args()->trigger_on_parse()->group("");
   }
+}
+
+void Command::refuse(const std::string& names, const std::string& reason) {
+  unread(names, [reason](const std::string& name) {
+    fail<UsageError>("{} is not supported: {}", name, reason);
+  });
 }
 
 int parse_integer(const std::string& text, int least, int greatest) {

@@ -66,7 +66,9 @@ class Command {
   /// A flag that takes all the words after it, whatever they look like.
   void rest_of_line(const std::string& names, const std::string& value_name,
                     const std::string& help, Words& values);
-  /// Another tool's flags, with any values, which are a usage error that gives the `reason`.
+  /// Another tool's flags, which are hidden and take any number of values that are not read.
+  void unread(const std::string& names, const std::function<void(const std::string& name)>& take);
+  /// Such flags, as a usage error that gives the `reason`.
   void refuse(const std::string& names, const std::string& reason);
 
  private:

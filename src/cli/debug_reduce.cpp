@@ -23,7 +23,8 @@ struct ReduceFlags {
 };
 
 int reduce(const ReduceFlags& flags) {
-  if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
+  if (flags.output.empty() && flags.good_output.empty())
+    fail<UsageError>("give a file to write with -o or --min-good");
   ReduceOptions options = flags.options;
   if (!options.reduces_inputs && !options.reduces_outputs) {
     fail<UsageError>("--no-reduce-inputs and --no-reduce-outputs leave nothing to do");
@@ -34,6 +35,11 @@ int reduce(const ReduceFlags& flags) {
     refuse_overwriting(path, {flags.path});
   }
   LoadedModel loaded = load_model(flags.path, flags.request);
+  for (const std::string& path :
+       {flags.output, flags.good_output, flags.rounds.options.replay_to_save}) {
+    refuse_overwriting(path, loaded.data_files);
+    refuse_overwriting(path, options.data.input_files);
+  }
   sanitize_model(loaded.model,
                  {.infers_shapes = flags.inference.infers_shapes, .data = options.data});
   // The rounds' data is removed with their model, so it never has the name that the user chose.
@@ -49,7 +55,9 @@ int reduce(const ReduceFlags& flags) {
     print_message("warning",
                   "every round passed, that of the whole model too, so nothing was reduced");
   }
-  save_model({reduction.bad, loaded.data_files, loaded.path}, flags.output, flags.options.saving);
+  if (!flags.output.empty()) {
+    save_model({reduction.bad, loaded.data_files, loaded.path}, flags.output, flags.options.saving);
+  }
   if (flags.good_output.empty()) return 0;
   if (reduction.good)
     save_model({*reduction.good, loaded.data_files, loaded.path}, flags.good_output,

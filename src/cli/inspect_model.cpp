@@ -180,7 +180,9 @@ void add_inspect_model(Command inspect) {
   add_choice<bool>(command, "--display-as,--convert-to", "Show the layers that a model compiles to",
                    {{"trt", true}}, flags->shows_as_engine);
   command.refuse("--list-unbounded-dds", "sizes that depend on data need no bound here");
-  add_needless_flag(command, "--strongly-typed,--plugin-instancenorm", "it is TensorRT's own");
+  for (const char* name : {"--strongly-typed", "--plugin-instancenorm"}) {
+    add_needless_flag(command, name, "it is TensorRT's own");
+  }
   add_needless_flag(command, "--onnx-flags", "it is TensorRT's own", true);
   add_plugins_flag(command, flags->plugins);
   add_loading_flags(command, flags->request);

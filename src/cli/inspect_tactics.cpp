@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <filesystem>
+
 #include "cli/messages.hpp"
 #include "cli/model_tools.hpp"
 #include "toolkit/debug/tactic_diff.hpp"
@@ -45,9 +47,13 @@ int inspect_tactics(const TacticFlags& flags) {
 }
 
 TacticsSeen gather(const std::string& named, const std::string& folder, const std::string& kind) {
-  const TacticsSeen seen = gather_tactics(!named.empty()   ? named
-                                          : folder.empty() ? kind
-                                                           : folder + "/" + kind);
+  const std::filesystem::path parent = folder;
+  // If all rounds ended alike, only one of the two folders was made.
+  const bool was_not_made = named.empty() && !exists(parent / kind) &&
+                            (exists(parent / "good") || exists(parent / "bad"));
+  const TacticsSeen seen = was_not_made
+                               ? TacticsSeen()
+                               : gather_tactics(named.empty() ? (parent / kind).string() : named);
   print_result(fmt::format("Loaded {} {} tactic replays.", seen.replays, kind));
   return seen;
 }

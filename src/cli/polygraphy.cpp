@@ -59,7 +59,7 @@ void add_needless_flag(Command command, const std::string& names, const std::str
     log(LogLevel::notice, "{} has no effect: {}", name, reason);
   };
   if (has_values) {
-    command.group("").list(names, "VALUE", "", [say](const Words& /*values*/) { say(); });
+    command.unread(names, [say](const std::string& /*name*/) { say(); });
   } else {
     command.group("").flag(names, say, "");
   }

@@ -31,6 +31,7 @@ def model_of_all_types():
         "--int-max 7 --float-min -5 --val-range xint64:[100,101] --input-shapes size:[4,6]",
     ],
 )
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_default_inputs_are_polygraphys(flags):
     command = ["run", model_of_all_types(), *flags.split(), "--save-inputs"]
     assert real(*command, "theirs.json", "--onnxrt")
@@ -41,6 +42,7 @@ def test_default_inputs_are_polygraphys(flags):
             np.testing.assert_array_equal(found[name], array, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_files_pass_both_ways():
     model = model_of_all_types()
     shapes = ["--input-shapes", *(f"x{t}:[3,5]" for t in TYPES), "--seed", 4, "--iterations", 2]
@@ -122,7 +124,8 @@ def test_the_dialect_takes_prefixes_and_logs_as_asked():
     assert subprocess.check_output([*command, "--silent"]) == b""
     assert "--bogus" in ours("run", "model.onnx", "--trt", "--bogus", code=1).stderr
     assert "--use-dla is not supported" in ours("run", "model.onnx", "--use-dla", code=2).stderr
-    assert "--refittable has no effect" in ours("run", "model.onnx", "--trt", "--refittable").stdout
+    text = ours("run", "model.onnx", "--refittable", "--tactic-sources", "--trt").stdout
+    assert "--refittable has no effect" in text and "--tactic-sources has no effect" in text
 
 
 def test_a_data_loader_is_cast_and_reshaped():

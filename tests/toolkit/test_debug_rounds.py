@@ -110,6 +110,16 @@ def test_reduce_cuts_only_where_it_may(flags, left):
     assert "second" not in names(onnx.load("good.onnx").graph.node)
 
 
+def test_reduce_may_write_only_the_good_model_but_not_over_its_weights():
+    layers_model(external="weights")
+    command, check = ["debug", "reduce", "model.onnx"], bad_with("second")
+    assert "reads that file" in failure(
+        *command, "--save-debug-replay", "weights", "-o", "a", *check
+    )
+    tinforge(*command, "--min-good", "good.onnx", *check, env=NO_PYTHON)
+    assert names(onnx.load("good.onnx").graph.node) == ["first", "relu"]
+
+
 def test_reduce_says_so_if_nothing_fails():
     layers_model()
     small, result = reduce("--check", "true")

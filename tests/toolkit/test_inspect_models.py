@@ -210,3 +210,10 @@ def test_lint_checks_the_standard(body, cause):
 def test_lint_reports_a_file_that_is_no_model():
     Path("model.onnx").write_text("hello")
     assert lint()[2]["lint_entries"][0]["source"] == "onnx_loader"
+
+
+def test_diff_tactics_takes_rounds_that_were_all_good():
+    write_tactics("runs/good/0.json", one=0)
+    text = tinforge("inspect", "diff-tactics", "--dir", "runs").stdout
+    assert "Loaded 0 bad tactic replays." in text and "Could not determine" in text
+    assert "nowhere/good" in tinforge("inspect", "diff-tactics", "--dir", "nowhere", code=1).stderr
