@@ -70,7 +70,7 @@ int shard(const ShardFlags& flags) {
   print_result(
       fmt::format("Added {} reduce-scatters and {} all-gathers", report.scatters, report.gathers));
   if (const Words& nodes = report.unsplit_nodes; !nodes.empty()) {
-    print_result(fmt::format("{} nodes need the whole sequence, so every rank runs them: '{}'{}",
+    print_result(fmt::format("Nodes that every rank runs on the whole sequence ({}): '{}'{}",
                              nodes.size(),
                              fmt::join(nodes | std::views::take(kMostNodesNamed), "', '"),
                              nodes.size() > kMostNodesNamed ? ", ..." : ""));

@@ -4,11 +4,17 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/log.hpp"
 #include "collectives/nccl.hpp"
 #include "ir/printer.hpp"
 
 namespace tinforge {
 namespace {
+
+// What an Intent's values hold: two hashes and a fault's code.
+constexpr std::size_t kOperandType = 0;
+constexpr std::size_t kSplitInput = 1;
+constexpr std::size_t kFault = 2;
 
 struct Binding {
   Collective collective;
@@ -65,13 +71,21 @@ class CollectiveLauncher final : public Launcher {
     intent_ = Intent(layer.as<op::External>()->identity + device,
                      fmt::format("the {} of {} on {} in {}", name_of(exchange_.kind), operand,
                                  device, describe_sources(layer.sources)));
-    intent_.values[0] = hash64(operand);
+    intent_.values[kOperandType] = hash64(operand);
+    if (!collective_.split_input.empty() && backend.info().uses_host_memory) {
+      compared_bytes_ = byte_count({layer.inputs[0].dtype, layer.inputs[0].shape}, sizes_);
+    }
   }
 
   void launch(const LaunchArgs& args) override {
     if (!grouping_) grouping_ = collective_.grouping();
     Job& job = Job::join();
-    require_like_operands(job.meet(intent_));
+    if (!args.queue.is_capturing()) args.queue.synchronize();
+    intent_.values[kFault] = *args.fault;
+    intent_.values[kSplitInput] = hash64(args.inputs[0], compared_bytes_);
+    const std::span<const Intent> intents = job.meet(intent_);
+    require_like_operands(intents);
+    for (const int other : grouping_->group_of(job.rank())) heed(intents[other], args);
     const NcclGroup* nccl =
         backend_.info().uses_host_memory ? nullptr : NcclGroup::open(job, *grouping_, backend_);
     if (nccl != nullptr) {
@@ -83,12 +97,26 @@ class CollectiveLauncher final : public Launcher {
   }
 
  private:
+  void heed(const Intent& other, const LaunchArgs& args) {
+    // What a rank has computed from a bad index is about to reach this one, whose run must fail
+    // too.
+    if (*args.fault == 0 && other.values[kFault] != 0) {
+      *args.fault = std::min(static_cast<std::int32_t>(other.values[kFault]), args.fault_code);
+    }
+    if (other.values[kSplitInput] == intent_.values[kSplitInput] || has_warned_) return;
+    has_warned_ = true;
+    log(LogLevel::warning,
+        "the ranks have unlike values of input '{}', so the model sees a mix of them; a sharded "
+        "model takes the same whole inputs on every rank",
+        collective_.split_input);
+  }
+
   // Every rank checks every group, so that all of them give up this run, or none.
   void require_like_operands(std::span<const Intent> intents) const {
     const std::vector<int>& ranks = grouping_->ranks;
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       const int first = ranks[i - i % grouping_->size];
-      if (intents[ranks[i]].values[0] == intents[first].values[0]) continue;
+      if (intents[ranks[i]].values[kOperandType] == intents[first].values[kOperandType]) continue;
       fail<InputError>("the ranks have unlike shapes: rank {} is at {}, and rank {} at {}", first,
                        intents[first].text.data(), ranks[i], intents[ranks[i]].text.data());
     }
@@ -100,6 +128,8 @@ class CollectiveLauncher final : public Launcher {
   Sizes sizes_;
   Exchange exchange_;
   Intent intent_;
+  std::size_t compared_bytes_ = 0;
+  bool has_warned_ = false;
   // These wait for the first launch, as a build without the right ranks prepares launchers too.
   std::optional<Grouping> grouping_;
   std::unique_ptr<Launcher> mpi_launcher_;

@@ -23,6 +23,8 @@ struct Collective {
   std::vector<int> listed_ranks;
   /// 0 for all ranks.
   int group_size = 0;
+  /// The model's input that it only means to split, so that all ranks should have it alike.
+  std::string split_input;
 
   bool reduces() const {
     return kind == CollectiveKind::reduce_scatter || kind == CollectiveKind::all_reduce;

@@ -25,6 +25,12 @@ DataType reduced_as(DataType type) {
   return size_of(type) < sizeof(std::int32_t) ? DataType::int32 : type;
 }
 
+// Empty unless the value is an input of the model, or a view of one.
+std::string input_behind(Value x) {
+  while (is_view(x.node().op)) x = x.input(0);
+  return x.as<op::Input>() == nullptr ? "" : x.as<op::Input>()->name;
+}
+
 void require_even(Builder& builder, const Dim& length, int ranks) {
   builder.require(length, Relation::equal, floor_div(length, ranks) * ranks,
                   fmt::format("the length must divide evenly among {} ranks; pad it", ranks));
@@ -55,7 +61,7 @@ Dim CollectiveOps::multiplied(Builder& builder, const Dim& length, int ranks) co
 
 Values CollectiveOps::add(Builder& builder, std::string_view /*op*/, const Values& inputs,
                           const ExternalAttributes& attributes) const {
-  const Collective collective = parse_collective(attributes);
+  Collective collective = parse_collective(attributes);
   if (inputs.size() != 1) fail<ModelError>("it takes one input, not {}", inputs.size());
   const Value x = inputs[0];
   const bool gathers = collective.kind == CollectiveKind::all_gather;
@@ -73,6 +79,9 @@ Values CollectiveOps::add(Builder& builder, std::string_view /*op*/, const Value
     fail<ModelError>("its root is {}, but its group has {} ranks", collective.root, ranks);
   }
   if (ranks == 1 && !launched_ranks()) return {x};
+  const bool selects =
+      collective.reduction == Reduction::max || collective.reduction == Reduction::min;
+  if (scatters && selects) collective.split_input = input_behind(x);
   if (gathers) result.shape[0] = multiplied(builder, x.dim(0), ranks);
   if (scatters) result.shape[0] = divided(builder, x.dim(0), ranks);
 

@@ -52,6 +52,10 @@ class PretendGpuBackend final : public Backend, public ExternalHost {
     return host_->make_tactic(layer, config, context);
   }
   void in_context(const std::function<void()>& work) const override { work(); }
+  int architecture() const override { return 0; }
+  std::unique_ptr<ExternalKernel> load_kernel(const KernelImage& /*image*/) const override {
+    throw UnsupportedError("a pretend GPU runs no kernels");
+  }
 
  private:
   std::shared_ptr<Backend> host_ = open_backend("reference");

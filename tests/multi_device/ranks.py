@@ -14,7 +14,6 @@ SETTINGS = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_plm": "isolated",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    "PRTE_MCA_prte_if_include": "lo",
     "OPENBLAS_NUM_THREADS": "1",
 }
 MPIRUN = shutil.which("mpirun")

@@ -98,6 +98,24 @@ for run in range(2):
     assert message in result.stdout + result.stderr
 
 
+def test_a_bad_index_on_one_rank_fails_the_run_on_all():
+    text = """g (int64[n] ids) => (float[n,3] y) {
+        own = DistCollective<collective_operation="reduce_scatter", reduce_op="max">(ids)
+        [lookup] rows = Gather(table, own)
+        y = DistCollective<collective_operation="all_gather">(rows) }"""
+    table = random_floats(4, 3)
+    model = save_model(text, weights={"table": table})
+    bad, good = run_models(2, [(model, [{"ids": np.array([1, n])}] * 2) for n in (9, 2)])
+    assert all("out of range in node 'lookup'" in error for error in bad)
+    assert all((result["y"] == table[1:3]).all() for result in good)
+
+
+def test_unlike_inputs_of_a_sharded_model_bring_a_warning():
+    run = [TINFORGE, "run", shard(save_attention("fixed"))[0], "--device", "cpu", "--seed"]
+    assert "unlike values of input 'x'" in mpirun(1, *run, 1, ":", "-n", 1, *run, 2).stderr
+    assert "unlike" not in mpirun(2, *run, 1).stderr
+
+
 def test_a_second_thread_is_refused():
     script = f"""
 import concurrent.futures, numpy, tinforge

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from attention_models import BODIES, attend, inputs_of, save_attention, shard
+from attention_models import BODIES, CAUSAL, SIZES, attend, inputs_of, save_attention, shard
 from harness import failure, random_floats, report, save_model, tinforge
 from ranks import MPIRUN, run_models
 
@@ -85,6 +85,17 @@ def test_any_hints_give_the_same_results_and_an_uneven_length_is_refused():
     assert all("must divide evenly among 2 ranks" in error and "7" in error for error in uneven)
     for name, results in zip(variants, even, strict=True):
         assert_on_all_ranks(results, expected(path, inputs_of()), name)
+
+
+@needs_mpi
+def test_a_mask_that_crosses_a_collective_stays_out_of_float16():
+    body = f"""{SIZES} {CAUSAL}
+        bias = Where(seen, two, hidden) {attend(y="h")} keys = Transpose<perm=[0,2,1]>(h)
+        all = MatMul(h, keys) masked = Add(all, bias) y = MatMul(masked, h)"""
+    path, _ = shard(save_attention("masked", body))
+    [results] = run_models(2, [(path, [inputs_of()] * 2)], precision="fp16")
+    assert np.isfinite(expected("masked.onnx", inputs_of())).all()
+    assert all(np.isfinite(outputs["y"]).all() for outputs in results)
 
 
 def test_hints_have_polygraphys_layout():

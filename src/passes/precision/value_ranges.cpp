@@ -86,6 +86,12 @@ std::vector<Range> estimate_ranges(const LayerGraph& graph, double largest) {
     if (layer.as<op::Cumulative>() || layer.as<op::Scatter>() || layer.as<op::Pool>()) {
       range = std::max(range, ranges[layer.inputs[0].buffer]);
     }
+    // A mask is still a mask after a collective.
+    if (layer.as<op::External>()) {
+      for (const Operand& input : layer.inputs) {
+        if (is_float(input.dtype)) range = std::max(range, ranges[input.buffer]);
+      }
+    }
     // A huge bias reaches the result as it is.
     if ((layer.as<op::MatMul>() || layer.as<op::Conv>()) && layer.anchor_inputs == 3) {
       range = std::max(range, ranges[layer.inputs[2].buffer]);
