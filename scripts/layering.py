@@ -31,7 +31,8 @@ def forbidden_includes(path: PurePath, text: str) -> list[str]:
     """The headers that the file at `path`, relative to the project's root, must not include."""
     headers = INCLUDE.findall(text)
     if path.parts[0] == "include":
-        return [h for h in headers if "." in h and not h.startswith("tinforge/")]
+        # The plugin interface is C.
+        return [h for h in headers if "." in h and not h.startswith(("tinforge/", "stdint.h"))]
     if path.parts[0] == "tests":
         return []
     allowed = reachable(path.parts[1]) if path.parts[0] == "src" else set()

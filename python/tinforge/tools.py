@@ -118,9 +118,17 @@ def make_inputs(
     plugins: Sequence[_Path] = (),
 ) -> list[dict[str, Any]]:
     """The inputs that `tinforge run` would give a model or an engine file, for each iteration."""
-    given = [os.fspath(path) for path in files], script
-    generated = dict(shapes or {}), _by_name(ranges), seed, iterations, like_polygraphy
-    made = _core.make_inputs(os.fspath(model), *given, *generated, list(map(os.fspath, plugins)))
+    made = _core.make_inputs(
+        os.fspath(model),
+        [os.fspath(path) for path in files],
+        script,
+        dict(shapes or {}),
+        _by_name(ranges),
+        seed,
+        iterations,
+        like_polygraphy,
+        [os.fspath(path) for path in plugins],
+    )
     return [_arrays(one.items()) for one in made]
 
 

@@ -45,7 +45,7 @@ void print_bundles(const std::vector<FoundBundle>& found, bool prints_json) {
   Json manifests = Json::object();
   for (const auto& [place, bundle, is_embedded] : found) {
     manifests[place] = parse_json(bundle.manifest);
-    if (prints_json) continue;
+    if (prints_json || !is_shown(Severity::info)) continue;
     print_result(
         fmt::format("{}: {} cubin(s), SHA-256 {}", place, bundle.variants.size(), bundle.digest));
     Table rows{{"kernel", "for", "signature", "threads", "bytes", "compiler"}};

@@ -60,8 +60,9 @@ class Compilation {
   }
 
   std::string messages() const {
+    const std::string log = get(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog);
     return fmt::format("{}\n{}", api_.nvrtcGetErrorString(result_),
-                       trimmed(get(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog).c_str()));
+                       trimmed(log.substr(0, log.find('\0'))));
   }
   std::string cubin() const { return get(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
   std::string ptx() const { return get(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX); }

@@ -21,7 +21,9 @@ def get_matching_subgraphs(graph: Any) -> list[dict[str, Any]]:
         if node.op != "Sigmoid":
             continue
         gate, silu = product_with(node.outputs[0])
-        up, result = product_with(silu) if gate is node.inputs[0] else (None, None)
+        if gate is not node.inputs[0]:
+            continue
+        up, result = product_with(silu)
         # The plugin does not broadcast.
         if up is not None and gate.shape is not None and gate.shape == up.shape:
             instances.append({"inputs": [gate.name, up.name], "outputs": [result.name]})
