@@ -49,10 +49,12 @@ class ExternalHost {
   virtual ~ExternalHost() = default;
   /// Runs `work` with the GPU's context current.
   virtual void in_context(const std::function<void()>& work) const = 0;
-  /// 90 for sm_90.
-  virtual int architecture() const = 0;
+  /// That of the cubins that it can load, such as 90 for sm_90, or 0 for none.
+  virtual int architecture() const { return 0; }
   /// Throws UnsupportedError if a block needs more than the GPU has.
-  virtual std::unique_ptr<ExternalKernel> load_kernel(const KernelImage& image) const = 0;
+  virtual std::unique_ptr<ExternalKernel> load_kernel(const KernelImage& /*image*/) const {
+    throw UnsupportedError("this device cannot load cubins");
+  }
 };
 
 /// Backend::candidates and Backend::make_tactic, for external layers too.
