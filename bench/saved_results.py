@@ -1,4 +1,4 @@
-"""Times comparing 500 MB of saved results beside Polygraphy, as whole processes.
+"""Times comparing over 500 MB of saved results beside Polygraphy, as whole processes.
 
     python bench/saved_results.py build/models/legacy/bert_base.onnx
 
@@ -20,7 +20,7 @@ OPS = {"Gemm", "LayerNormalization", "MatMul", "Softmax"}
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--shape", default="2x128", help="of each input")
+    parser.add_argument("--shape", default="3x128", help="of each input")
     options = parser.parse_args()
     os.environ.setdefault("TINFORGE_PYTHON", sys.executable)
     graph = onnx.load(options.model, load_external_data=False).graph
