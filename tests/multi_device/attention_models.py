@@ -101,6 +101,11 @@ BODIES = {
         else_branch = no () => (float[?,?,?] b) { b = Neg(h) }>"""),
         False,
     ),
+    "pooled_by_one_query": (
+        after("""query = Unsqueeze(gain, v0) keys = Transpose<perm=[0,2,1]>(h)
+        likeness = MatMul(query, keys) shares = Softmax(likeness) y = MatMul(shares, h)"""),
+        False,
+    ),
     "one_node": (
         f"{SIZES} {CAUSAL} y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x, seen)",
         True,

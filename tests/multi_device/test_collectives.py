@@ -175,6 +175,11 @@ def test_timed_loops_end_together_and_the_first_rank_reports():
     mpirun(1, *line, "--warmUp=50", ":", "-n", 1, *line, "--warmUp=0", "--iterations=33")
 
 
+def test_tune_refuses_to_run_on_ranks():
+    result = mpirun(2, TINFORGE, "tune", collective("all_gather"), fails=True)
+    assert "cannot take part in collectives" in result.stderr
+
+
 def test_only_the_first_rank_writes_a_file_that_all_name():
     x = random_floats(4, 3)
     np.savez("inputs.npz", x=x)

@@ -171,8 +171,12 @@ class Rules {
     if (product(facts_.shape(node_.inputs.at(1))) != 1) mix(axis_or(1));
   }
 
-  // Its causal mask counts from the first query, which only the first rank would have.
+  // A causal mask or a window counts from the first query, which only the first rank would have.
   void attention() {
+    const auto is_window = [](const edit::Attribute& one) {
+      return one.name.find("window") != std::string::npos;
+    };
+    if (std::ranges::any_of(node_.attributes, is_window)) return;
     const auto is_wanted = [](const std::string& name) { return !name.empty(); };
     if (node_.integer("is_causal", 0) != 0 || std::ranges::count_if(node_.outputs, is_wanted) > 1) {
       return;

@@ -132,7 +132,8 @@ class Sharder {
     }
     if (layer.hint->gathers_queries) {
       flows[0][rows] = kMixes;
-    } else if (parts_.find(found.queries) == nullptr && flows[0][rows] != kMixes) {
+    } else if (parts_.find(found.queries) == nullptr && flows[0][rows] != kMixes &&
+               facts_.shape(found.queries)[rows] != 1) {
       parts_.scatter(found.queries, rows, "max", true);
     }
   }
