@@ -36,7 +36,7 @@ void add_memory_flags(Command command, EngineOptions& engine) {
 
 int run_with_summary(const Words& verbs, const Command::Action& action) {
   if (verbs.at(0) == "inspect" && verbs.back() != "sparsity") return action();
-  const std::string command = polygraphy_command_line();
+  const std::string& command = polygraphy_command_line();
   print_result("RUNNING | Command: " + command, Severity::start);
   const Stopwatch clock;
   const auto finish = [&](int code) {

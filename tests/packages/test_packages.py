@@ -56,6 +56,7 @@ def test_cmake_package_builds_the_example():
     cosines = np.loadtxt(lines.splitlines())[:, 0]
     assert cosines[:2] == pytest.approx(1, abs=1e-4) and cosines[2] < 0.999
     dense_model()
+    assert os.listdir("installed/bin") == ["tinforge"]
     assert "y" in output_of("installed/bin/tinforge", "run", "model.onnx", env=bare_environment())
 
 
@@ -63,6 +64,7 @@ def test_bundle_runs_where_it_is_unpacked():
     output_of(sys.executable, ROOT / "scripts/bundle.py", "--fast", "-o", "bundle.tar.xz")
     assert os.path.getsize("bundle.tar.xz") <= 40e6
     output_of("tar", "-xf", "bundle.tar.xz")
+    assert os.listdir("tinforge/bin") == ["tinforge"]
     assert os.environ["CONDA_PREFIX"] not in output_of("ldd", "tinforge/bin/tinforge")
     dense_model()
     run = ["tinforge/bin/tinforge", "run", "model.onnx", "--trt", "--reference"]
@@ -91,3 +93,7 @@ except tinforge.Error:
         assert float(lines[0]) == pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4)
         assert "/site/tinforge/" in lines[1]
     assert "hit" in output_of("site/bin/tinforge", "build", "model.onnx", env=environment)
+    assert os.listdir("site/bin") == ["tinforge"]
+    Path("polygraphy").symlink_to("site/bin/tinforge")
+    compare = ["./polygraphy", "run", "model.onnx", "--trt", "--onnxrt", "--atol", "1e-3"]
+    assert "Pass Rate: 100.0%" in output_of(*compare, env=environment)

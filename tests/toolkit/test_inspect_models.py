@@ -217,3 +217,28 @@ def test_diff_tactics_takes_rounds_that_were_all_good():
     text = tinforge("inspect", "diff-tactics", "--dir", "runs").stdout
     assert "Loaded 0 bad tactic replays." in text and "Could not determine" in text
     assert "nowhere/good" in tinforge("inspect", "diff-tactics", "--dir", "nowhere", code=1).stderr
+
+
+def test_saved_tactics_have_polygraphy_s_format():
+    layers_model()
+    tinforge("polygraphy", "convert", "model.onnx", "-o", "a.engine", "--save-tactics", "t.json")
+    saved = json.loads(Path("t.json").read_text())
+    assert saved.keys() == {"replay", "polygraphy_class"} and len(saved["replay"]) == 2
+    assert saved["polygraphy_class"] == "TacticReplayData"
+    shown = tinforge("inspect", "tactics", "t.json").stdout
+    for record in saved["replay"].values():
+        assert record.pop("polygraphy_class") == "Algorithm"
+        assert f"(Implementation: {record.pop('implementation'):d}, " in shown
+        assert f"Tactic: {record.pop('tactic'):d})" in shown
+        assert record.keys() == {"inputs", "outputs"}
+        assert (
+            record["inputs"][0]
+            == record["outputs"][0]
+            == {
+                "dtype": "DataType.FLOAT",
+                "strides": [32, 1],
+                "vectorized_dim": -1,
+                "components_per_element": 1,
+                "polygraphy_class": "TensorInfo",
+            }
+        )
