@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/plugins/sources/")
+list(FILTER test_sources EXCLUDE REGEX "/(plugins/sources|simulated_gpu)/")
 add_executable(tinforge_tests ${test_sources})
 target_include_directories(tinforge_tests PRIVATE .)
 target_compile_definitions(tinforge_tests PRIVATE TINFORGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -16,6 +16,11 @@ target_compile_options(test_ops PRIVATE -O0)
 add_dependencies(tinforge_tests test_ops)
 set_property(SOURCE plugins/builder_test.cpp
   PROPERTY COMPILE_DEFINITIONS TEST_OPS_LIBRARY="$<TARGET_FILE:test_ops>")
+
+add_library(simulated_gpu MODULE simulated_gpu/module.cpp)
+target_compile_options(simulated_gpu PRIVATE -O0)
+target_link_libraries(simulated_gpu PRIVATE tinforge_internal)
+set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   # Clang has no omp.h of its own here, and reads GCC's.

@@ -1,0 +1,28 @@
+"""Runs the tests of what reads and writes a device's memory, on a GPU that is only simulated."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import ROOT
+
+SUITES = [
+    "cli/test_run.py",
+    "comparing/test_locate.py",
+    "engine/accuracy/test_guard.py",
+    "trtexec/test_weights_and_tactics.py",
+]
+
+
+def test_the_host_never_touches_device_memory():
+    for folder in ("bin", "lib"):
+        shutil.copytree(ROOT / "build" / folder, folder, ignore=shutil.ignore_patterns("*_tests"))
+    shutil.copy(ROOT / "build/tests/libsimulated_gpu.so", "lib/libtinforge_cuda.so")
+    settings = {"TINFORGE_DEVICE": "cuda", "TINFORGE_BINARY": str(Path("bin/tinforge").resolve())}
+    suites = [ROOT / "tests" / suite for suite in SUITES]
+    # The Python module loads the real back end.
+    command = [sys.executable, "-m", "pytest", *suites, "-k", "not metric and not in_code"]
+    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
