@@ -162,16 +162,18 @@ void settle(Options& options) {
   check_run(options);
   check_accuracy(options);
   check_tuning(options);
+  if (options.has("noBuilderCache") || options.has("noCompilationCache")) {
+    options.engine.cache.mode = CacheMode::off;
+  }
   if (options.has("loadEngine")) {
-    options.engine = {.device = options.engine.device, .plugins = options.engine.plugins};
+    options.engine = {.device = options.engine.device,
+                      .cache = options.engine.cache,
+                      .plugins = options.engine.plugins};
     options.controls = {.weight_budget = options.controls.weight_budget};
     return;
   }
   settle_profiles(options);
   settle_precision(options);
-  if (options.has("noBuilderCache") || options.has("noCompilationCache")) {
-    options.engine.cache.mode = CacheMode::off;
-  }
 }
 
 std::vector<std::string> data_files(const Options& options) {

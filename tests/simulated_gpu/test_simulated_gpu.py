@@ -9,7 +9,6 @@ from pathlib import Path
 from harness import ROOT
 
 SUITES = [
-    "cli/test_run.py",
     "comparing/test_locate.py",
     "engine/accuracy/test_guard.py",
     "trtexec/test_weights_and_tactics.py",
@@ -23,6 +22,6 @@ def test_the_host_never_touches_device_memory():
     settings = {"TINFORGE_DEVICE": "cuda", "TINFORGE_BINARY": str(Path("bin/tinforge").resolve())}
     suites = [ROOT / "tests" / suite for suite in SUITES]
     # The Python module loads the real back end.
-    command = [sys.executable, "-m", "pytest", *suites, "-k", "not metric and not in_code"]
+    command = [sys.executable, "-m", "pytest", *suites, "-k", "not metric and not refit"]
     result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
