@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -35,7 +36,12 @@ class FirstFailure {
 
 }  // namespace
 
-int available_cores() { return omp_get_num_procs(); }
+int available_cores() {
+  // OpenMP asks the system through one buffer for all threads.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return omp_get_num_procs();
+}
 
 void parallel_for(std::int64_t count, std::int64_t cost,
                   const std::function<void(std::int64_t)>& task) {
