@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "toolkit/by_name.hpp"
 #include "toolkit/compare.hpp"
 #include "toolkit/external/hooks.hpp"
 #include "toolkit/rules.hpp"
@@ -58,7 +59,7 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
 }
 
 std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& results,
-                                        bool fails_fast) {
+                                        const CheckOptions& options) {
   std::vector<InvalidOutput> invalid;
   for (std::size_t runner = 0; runner < results.size(); ++runner) {
     for (int i = 0; i < std::ssize(results[runner].iterations); ++i) {
@@ -66,8 +67,12 @@ std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& result
       for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
         const Statistics found = statistics_of(iteration.outputs.at(name)).value_or(Statistics());
         if (found.nans + found.infinities == 0) continue;
+        if (!options.validates_before_top && setting_for(options.compare.top, name)) {
+          log(LogLevel::warning, "--postprocess hides the NaNs or infinities of output '{}'", name);
+          continue;
+        }
         invalid.push_back({runner, i, name, found.nans, found.infinities});
-        if (fails_fast) return invalid;
+        if (options.fails_fast) return invalid;
       }
     }
   }
@@ -100,7 +105,7 @@ CheckReport check_results(const std::vector<RunnerResults>& results, const Check
     report.comparisons.push_back(compare_runners(results, first, judge_pair, options.fails_fast));
     if (options.fails_fast && !report.passed()) break;
   }
-  if (options.validates) report.invalid = find_invalid(results, options.fails_fast);
+  if (options.validates) report.invalid = find_invalid(results, options);
   return report;
 }
 

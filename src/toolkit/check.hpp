@@ -13,6 +13,8 @@ struct CheckOptions {
   std::string compare_script;
   /// Whether a NaN or an infinity in any output is a failure.
   bool validates = false;
+  /// Otherwise, as in Polygraphy, an output that is replaced by indices is always valid.
+  bool validates_before_top = true;
   bool fails_fast = false;
 };
 

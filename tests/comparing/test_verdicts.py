@@ -106,6 +106,13 @@ def test_each_result_is_compared_with_the_next_over_all_iterations():
     assert "b vs. a" not in text
 
 
+def test_only_the_dialect_lets_indices_hide_a_nan():
+    save_results("a.json", {"y": np.float32([1, np.nan])})
+    command = ["run", "--load-outputs", "a.json", "a.json", "--validate", "--postprocess", "top-1"]
+    assert real(*command) and "hides the NaNs" in ours(*command).stdout
+    assert "NaN" in native(*command, code=1).stdout
+
+
 def test_integers_are_compared_exactly():
     save_results("a.json", {"y": np.int64([2**62]), "z": np.int32([2**31 - 1])})
     save_results("b.json", {"y": np.int64([2**62 + 1]), "z": np.int32([-(2**31)])})
