@@ -79,6 +79,8 @@ TuneSubject subject_of(const TuneFlags& flags) {
     return Contender{opened.engine(), cases_of(opened, flags.reference_file)};
   };
   subject.bench = flags.bench;
+  subject.data_files.insert(subject.data_files.end(), session.guard_files.begin(),
+                            session.guard_files.end());
   if (!flags.reference_file.empty()) {
     subject.accuracy = flags.accuracy;
     subject.data_files.push_back(flags.reference_file);

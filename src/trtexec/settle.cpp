@@ -1,6 +1,7 @@
 // What follows from several flags together.
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/targets.hpp"
@@ -197,9 +198,15 @@ void check_targets(const Options& options) {
   for (const auto& [name, path] : options.debug_files) targets.push_back(path);
   if (options.tunes()) targets.push_back(options.sweep.journal);
   std::erase(targets, "");
+  std::set<std::filesystem::path> written;
   for (const std::string& target : targets) {
     refuse_overwriting(target, sources);
     require_writable(target);
+    std::error_code missing;
+    if (std::filesystem::is_other(target, missing) || target.starts_with("/dev/std")) continue;
+    if (!written.insert(std::filesystem::absolute(target).lexically_normal()).second) {
+      fail<FileError>("cannot write '{}': two flags name that file", target);
+    }
   }
 }
 

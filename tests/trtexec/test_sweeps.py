@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from dialect import QUICK, failure, layered_model, quick, read_json, refusal, run_raw, trtexec
 from harness import TINFORGE, random_floats, report, tinforge
@@ -244,3 +245,27 @@ def test_tune_needs_no_expression_and_later_builds_use_its_winner():
     assert report(*flags, "--routes", "fuse_epilogues=off")["knobs"] == {"fuse_epilogues": "off"}
     assert report(*build)["layers"] > default
     assert report(*build, "--knobs", "fuse_epilogues=on")["layers"] == default
+
+
+def test_a_sweep_goes_on_only_with_the_same_samples_and_limits():
+    Path("data").mkdir()
+    for name in ["data/0.npz", "guard.npz"]:
+        np.savez(name, x=random_floats(1, 16, 16, 16))
+    flags = ["tune", "model.onnx", "--routes", "fold_scales=on", "--duration", 0]
+    flags += ["--optimization-level", 0, "--int8", "--load-inputs", "data"]
+    flags += ["--calibration-cache", "table", "--guard-inputs", "guard.npz"]
+    tinforge(*flags)
+    flags.append("--continue")
+    tinforge(*flags)
+    assert "guard has changed" in tinforge(*flags, "--max-error", 0.5, code=1).stderr
+    assert "configuration has" in tinforge(*flags, "--workspace-limit", "1GiB", code=1).stderr
+    for name in ["data/0.npz", "guard.npz"]:
+        before = Path(name).read_bytes()
+        np.savez(name, x=random_floats(1, 16, 16, 16, seed=1))
+        assert "test data has changed" in tinforge(*flags, code=1).stderr
+        Path(name).write_bytes(before)
+
+
+def test_no_result_is_written_over_another():
+    assert "both" in tinforge("tune", "model.onnx", "--journal", "j", "-o", "./j", code=1).stderr
+    assert "two flags" in failure("--onnx=model.onnx", "--saveEngine=e", "--exportTimes=./e")

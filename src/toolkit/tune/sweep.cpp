@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <set>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -57,21 +58,25 @@ class Sweep {
   }
 
  private:
+  JournalHeader header() const {
+    return {std::string(name_of(options_.search)),
+            options_.expression,
+            to_string(space_.baseline()),
+            runner_.rule(),
+            options_.arguments,
+            std::filesystem::current_path(),
+            options_.files,
+            runner_.conditions()};
+  }
+
   void open_journal() {
-    JournalHeader header{std::string(name_of(options_.search)),
-                         options_.expression,
-                         to_string(space_.baseline()),
-                         runner_.rule(),
-                         options_.arguments,
-                         std::filesystem::current_path(),
-                         options_.files,
-                         runner_.conditions()};
     if (options_.continues) {
       journal_.read();
-      require_same(journal_.header(), header);
+      require_same(journal_.header(), header());
     }
+    // This may write the calibration cache, which is among the header's conditions.
     runner_.prepare(space_.baseline());
-    if (!options_.continues) journal_.start(std::move(header));
+    if (!options_.continues) journal_.start(header());
     result_.resumed = journal_.trials().size();
     for (std::size_t i = 0; i < result_.resumed; ++i) position_of_[journal_.trials()[i].route] = i;
   }
@@ -87,6 +92,10 @@ class Sweep {
     }
     require(old.expression == now.expression, "expression of routes");
     require(old.search == now.search, "kind of search");
+    const auto terms = [](const AccuracyRule& rule) {
+      return std::tie(rule.kind, rule.threshold, rule.atol, rule.rtol);
+    };
+    require(terms(old.accuracy) == terms(now.accuracy), "accuracy rule");
   }
 
   const TrialRecord* trial_of(const Route& route) const {
@@ -229,6 +238,12 @@ void list_routes(const SweepOptions& options, const RouteSpace::Visitor& visit) 
 SweepResult sweep(const TuneSubject& subject, const SweepOptions& options) {
   if (options.saves_all_engines && options.engine_path.empty()) {
     fail<InputError>("saving all engines needs the path of the winner's, to name them after");
+  }
+  const auto place = [](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  };
+  if (!options.engine_path.empty() && place(options.engine_path) == place(options.journal)) {
+    fail<InputError>("'{}' cannot hold both the journal and the engine", options.journal);
   }
   if (std::isinf(subject.bench.seconds)) fail<InputError>("a trial cannot be timed for ever");
   return Sweep(subject, options).run();

@@ -15,6 +15,7 @@
 #include "engine/conditions.hpp"
 #include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/open.hpp"
 #include "engine/save.hpp"
 #include "engine/tuned_knobs.hpp"
@@ -53,6 +54,31 @@ std::string digest_of_model(const OnnxModel& model) {
   std::string parts = digest(model.structure);
   for (const OnnxModel::Weight& weight : model.weights) parts += digest(bytes_of(weight.bytes));
   return digest(parts);
+}
+
+// Of a file, or of the files in a folder of samples.
+std::string digest_of_data(const std::string& path) {
+  if (!std::filesystem::is_directory(path)) return digest(bytes_of(map_file(path)));
+  std::map<std::string, std::string> digests;
+  for (const auto& entry : std::filesystem::directory_iterator(path)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with('.') && !entry.is_directory())
+      digests[name] = digest_of_data(entry.path());
+  }
+  return digest(fmt::format("{}", digests));
+}
+
+// The options that decide which layers are narrow, and by what scales.
+std::string digest_of_precision(const EngineOptions& options) {
+  const Guard& guard = options.guard;
+  const Calibration& calibration = options.calibration;
+  std::string text = fmt::format("{} {} {} {}", guard.enabled, guard.max_error.value_or(-1),
+                                 calibration.method ? static_cast<int>(*calibration.method) : -1,
+                                 calibration.percentile);
+  std::error_code missing;
+  if (std::filesystem::exists(calibration.cache, missing))
+    text += digest_of_data(calibration.cache);
+  return digest(text);
 }
 
 BenchOptions shortened(BenchOptions options) {
@@ -103,13 +129,21 @@ std::map<std::string, std::string> TrialRunner::conditions() const {
     Conditions settings = conditions_of(overridden({}, options), *backend, "");
     settings.erase("device");
     settings.erase("tinforge");
+    if (options.workspace_limit) settings["workspace"] = std::to_string(*options.workspace_limit);
+    settings["plugins"] = digest_of(load_plugins(options.plugins).get());
+    std::string weights;
+    for (const std::string& path : options.weights) {
+      for (const std::string& shard : safetensors_files(path)) weights += digest_of_data(shard);
+    }
     std::string data;
-    for (const std::string& path : subject_.data_files) data += digest(bytes_of(map_file(path)));
-    return serialize_choices({{"model", digest_of_model(load_onnx(subject_.model))},
-                              {"device", backend->info().fingerprint},
-                              {"release of Tinforge", std::string(version())},
-                              {"build configuration", entry_id(settings).key},
-                              {"test data", digest(data)}});
+    for (const std::string& path : subject_.data_files) data += digest_of_data(path);
+    return serialize_choices(
+        {{"model", digest(digest_of_model(load_onnx(subject_.model)) + weights)},
+         {"calibration or guard", digest_of_precision(options)},
+         {"device", backend->info().fingerprint},
+         {"release of Tinforge", std::string(version())},
+         {"build configuration", entry_id(settings).key},
+         {"test data", digest(data)}});
   };
   return parse_choices(run_in_child(find, HUGE_VAL));
 }
