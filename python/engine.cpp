@@ -39,7 +39,12 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 std::vector<TensorSpec> from_specs(nb::handle specs) {
   std::vector<TensorSpec> all;
-  for (const auto& [name, type, shape] : nb::cast<std::vector<Spec>>(specs)) {
+  std::vector<Spec> given;
+  if (!nb::try_cast(specs, given)) {
+    throw InputError(std::string("a signature needs TensorSpecs with their types by name, not ") +
+                     nb::repr(specs).c_str());
+  }
+  for (const auto& [name, type, shape] : given) {
     all.push_back({name, type ? std::optional(type_named(*type)) : std::nullopt,
                    shape ? std::optional(to_dimensions(*shape)) : std::nullopt});
   }

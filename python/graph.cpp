@@ -44,12 +44,10 @@ void bind_operators(nb::class_<V>& value) {
   both_ways("__gt__", nullptr, &tinforge::operator>);
   both_ways("__ge__", nullptr, &tinforge::operator>=);
   // Python's own == and truth would quietly speak of the objects, not of the tensors.
-  both_ways("__eq__", nullptr, [](const GraphOperand& a, const GraphOperand& b) {
-    return std::get<V>(a).graph().equal(a, b);
-  });
-  both_ways("__ne__", nullptr, [](const GraphOperand& a, const GraphOperand& b) {
-    return ~std::get<V>(a).graph().equal(a, b);
-  });
+  value.def("__eq__", [](const V& a, const GraphOperand& b) { return a.graph().equal(a, b); })
+      .def("__ne__", [](const V& a, const GraphOperand& b) { return ~a.graph().equal(a, b); });
+  // NumPy would apply an operator to each of an array's elements, and make an array of objects.
+  value.attr("__array_ufunc__") = nb::none();
   value
       .def("__bool__",
            [](const V&) -> bool {
@@ -57,6 +55,9 @@ void bind_operators(nb::class_<V>& value) {
            })
       .def(
           "__pow__", [](const V& a, const GraphOperand& b) { return a.graph().pow(a, b); },
+          nb::is_operator())
+      .def(
+          "__rpow__", [](const V& a, const GraphOperand& b) { return a.graph().pow(b, a); },
           nb::is_operator())
       .def(
           "__matmul__", [](const V& a, const V& b) { return a.graph().matmul(a, b); },

@@ -97,7 +97,7 @@ def open_engine(
     workspace_limit: int | None = None,
     signature: Signature | None = None,
     name: str = "",
-    graph_version: str | int = "",
+    graph_version: str | int | None = "",
     weights: _Path | Sequence[_Path] = (),
     cache_dir: _Path | None = None,
     cache_mode: _CacheMode | None = None,
@@ -116,7 +116,7 @@ def open_engine(
     guard_inputs: Iterable[_Arrays] | None = None,
     max_error: float | None = None,
     error_metric: _Metric | None = None,
-    knobs: Mapping[str, str] | None = None,
+    knobs: Mapping[str, str | int] | None = None,
     plugins: _Path | Sequence[_Path] = (),
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
@@ -126,6 +126,8 @@ def open_engine(
         model = os.fspath(model)
     if not (isinstance(model, str | bytes) or callable(model)):
         raise InputError(f"a model is a path, bytes or a function, not {type(model).__name__}")
+    if isinstance(profiles, Mapping):
+        raise InputError("profiles is a list of dictionaries, one for each profile")
     options = {
         "device": device,
         "precision": _position("precision", precision, _Precision),
@@ -137,7 +139,7 @@ def open_engine(
         "workspace_limit": workspace_limit,
         "signature": signature,
         "name": name,
-        "graph_version": str(graph_version),
+        "graph_version": None if graph_version is None else str(graph_version),
         "weights": _paths(weights),
         "cache_dir": cache_dir and os.fspath(cache_dir),
         "cache_mode": _position("cache_mode", cache_mode, _CacheMode),
@@ -161,7 +163,7 @@ def open_engine(
         "guard_inputs": None if guard_inputs is None else _on_host(guard_inputs),
         "max_error": max_error,
         "error_metric": error_metric and _on_arrays(error_metric),
-        "knobs": dict(knobs or {}),
+        "knobs": {knob: str(value) for knob, value in (knobs or {}).items()},
         "plugins": _paths(plugins),
     }
     return Engine(_core.open(model, {key: one for key, one in options.items() if one is not None}))

@@ -26,6 +26,8 @@ def to_host(value: Any, dtype: str | None = None) -> Any:
     value = without_gradient(value)
     if hasattr(value, "contiguous"):  # PyTorch has types that NumPy lacks.
         return value.contiguous()
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") and gpu_of(value) is None:
+        value = np.from_dlpack(value)
     array = np.asarray(value)
     is_untyped = dtype in np.sctypeDict and not hasattr(value, "dtype")
     if dtype and is_untyped and (array.size == 0 or np.can_cast(array.dtype, dtype, "same_kind")):
@@ -79,6 +81,10 @@ class Copier:
             raise InputError(f"an array is on {there}, but the engine is on {here}")
         if isinstance(array, DeviceArray):
             return array._memory
+        if isinstance(array, np.ndarray):
+            if not (array.flags.c_contiguous and array.dtype.isnative):
+                raise InputError("a buffer must be contiguous, and in the machine's byte order")
+            return _core.Memory.from_host(to_host(array))
         if self.gpu is None:
             return _core.Memory.from_host(without_gradient(array))
         # In DLPack, 1 names the default stream. The producer makes that stream wait for the array.

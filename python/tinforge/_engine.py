@@ -3,6 +3,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 import tinforge._core as _core
 from tinforge._arrays import Copier, DeviceArray, gpu_of, to_host, to_numpy
 from tinforge._errors import InputError
@@ -27,6 +29,8 @@ class Context:
 
         The outputs are NumPy arrays, or DeviceArrays if `on_device` is set or an input is on a GPU.
         """
+        if not hasattr(inputs, "keys"):
+            raise InputError(f"the inputs are a dictionary by name, not {type(inputs).__name__}")
         with self._lock:
             outputs = None if on_device else self._core.run(dict(inputs))
             if outputs is None:
@@ -75,6 +79,9 @@ class Context:
         their shapes are set first. Outputs with no buffer are allocated and returned; call `check`
         before reading those.
         """
+        for name in self._output_types.keys() & buffers.keys():
+            if isinstance(array := buffers[name], np.ndarray) and not array.flags.writeable:
+                raise InputError(f"the buffer of '{name}' is read-only")
         with self._lock:
             memories: dict[str, Any] = {
                 name: buffer if type(buffer) is int else self._copier.borrow(buffer, stream)

@@ -175,6 +175,16 @@ void* ContextCore::output_address(const Context::Buffers& buffers,
   const auto given = buffers.find(port.name);
   void* address =
       given != buffers.end() ? given->second : allocate(port.name, port.type.dtype, shape);
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  const std::uintptr_t end = begin + element_count(shape) * size_of(port.type.dtype);
+  for (std::size_t i = 0; i < arguments_.size(); ++i) {
+    const OnnxSignature::Port& input = engine_->declared().inputs[i];
+    const auto other = reinterpret_cast<std::uintptr_t>(arguments_[i].data);
+    const std::size_t bytes = element_count(arguments_[i].shape) * size_of(*input.dtype);
+    if (std::max(begin, other) < std::min(end, other + bytes)) {
+      fail<InputError>("the buffer of '{}' overlaps that of input '{}'", port.name, input.name);
+    }
+  }
   return checked_address(address, port.name, shape);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
@@ -15,6 +16,7 @@
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
+#include "engine/forks.hpp"
 #include "engine/graph/recorder.hpp"
 #include "engine/ranks.hpp"
 #include "engine/refit.hpp"
@@ -47,6 +49,7 @@ class Opener {
         timings_(read_timing_cache(controls.load_timing_cache)),
         settings_(overridden(std::move(stored), options)) {
     if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
+    prepare_for_forks();
     backend_ = open_backend(device_of(options), options.threads);
     cache_ = std::make_shared<Cache>(cache_settings(options, controls), build_of(*backend_));
     if (settings_.tf32 && backend_->info().uses_host_memory) {
@@ -79,6 +82,8 @@ class Opener {
   Source source_of(const GraphFunction& define) {
     if (options_.graph_version.empty()) return record(define);
     if (options_.name.empty()) fail<InputError>("a graph_version needs a name beside it");
+    // A hit finds each weight by its name alone, so names that clash fail from the first open on.
+    const auto files = std::make_shared<TensorMap>(load_safetensors(options_.weights).tensors);
     if (cache_->mode() == CacheMode::off) return record(define);
     Conditions conditions = conditions_of(settings_, *backend_, options_.name);
     conditions["graph_version"] = options_.graph_version;
@@ -89,7 +94,7 @@ class Opener {
       }
     }
     const ItemId id{ItemKind::memo, entry_id(conditions).key};
-    if (const auto item = cache_->read(id)) return with_file_weights(item->payload);
+    if (const auto item = cache_->read(id)) return with_file_weights(item->payload, files);
     const Source source = record(define);
     Source stripped = source;
     for (OnnxModel::Weight& weight : stripped.model.weights) {
@@ -102,10 +107,7 @@ class Opener {
   std::shared_ptr<EngineCore> open(EngineFile file) {
     file.source = with_plugins(refitted(file.source, options_.weights), options_.plugins);
     require_weights(file.source);
-    if (!options_.weights.empty() && !settings_.findings.ranges.empty()) {
-      log(LogLevel::notice,
-          "the refitted engine keeps the calibration ranges that it was built with");
-    }
+    mention_kept_ranges(options_, settings_);
     const DeviceInfo& device = backend_->info();
     const bool is_same_device = file.target.fingerprint == device.fingerprint;
     const int ranks = ranks_of(file.source);
@@ -148,12 +150,19 @@ class Opener {
   }
 
   // An engine file keeps its findings, unless they are for other precisions. A CPU and a GPU narrow
-  // unlike layers, so an engine that moves between them is checked again.
+  // unlike layers, and new weights may overflow, so an engine that moves between them or is
+  // refitted is checked again, with the layers that it has widened so far.
   bool needs_guard(const EngineFile& file) {
     Findings& findings = settings_.findings;
     if (policy_of(settings_) != policy_of(file.settings) || asks_for_new_findings(options_)) {
       findings = {std::move(findings.ranges)};
       return true;
+    }
+    if (!options_.weights.empty()) {
+      if (std::exchange(findings.errors, {}).empty()) return false;
+      if (cache_->mode() != CacheMode::never_build) return true;
+      log(LogLevel::notice, "the guard does not check the refit, as the cache mode is never_build");
+      return false;
     }
     const bool was_for_gpu = file.target.fingerprint.starts_with("cuda");
     return !findings.errors.empty() && was_for_gpu == backend_->info().uses_host_memory;
@@ -260,9 +269,9 @@ class Opener {
     return recorder->finish();
   }
 
-  Source with_file_weights(const std::string& stripped) const {
+  static Source with_file_weights(const std::string& stripped,
+                                  const std::shared_ptr<TensorMap>& files) {
     Source source = read_engine_file(copy_of(byte_tensor(stripped, {})), "a cached graph").source;
-    const auto files = std::make_shared<TensorMap>(load_safetensors(options_.weights).tensors);
     for (OnnxModel::Weight& weight : source.model.weights) {
       if (!weight.name.empty()) weight.bytes = byte_tensor(bytes_of(files->at(weight.name)), files);
     }

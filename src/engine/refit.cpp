@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
@@ -29,8 +30,22 @@ std::map<std::size_t, NamedWeight> weights_of_calls(const OnnxModel& model) {
   return weights;
 }
 
+// A graph in code may take one name from several checkpoints, which a refit cannot tell apart.
+void require_unambiguous(const OnnxModel& model,
+                         const std::function<bool(const std::string&)>& matters) {
+  std::map<std::string, std::string_view> seen;
+  for (const OnnxModel::Weight& weight : model.weights) {
+    if (weight.name.empty() || !matters(weight.name)) continue;
+    const auto [first, is_new] = seen.try_emplace(weight.name, bytes_of(weight.bytes));
+    if (is_new || first->second == bytes_of(weight.bytes)) continue;
+    fail<ModelError>("the graph has unlike weights named '{}', which a refit cannot tell apart",
+                     weight.name);
+  }
+}
+
 // A graph in code need not use all of a checkpoint, so names that it lacks are no error.
 OnnxModel calls_with_weights(OnnxModel model, const TensorMap& tensors) {
+  require_unambiguous(model, [&](const std::string& name) { return tensors.contains(name); });
   const std::map<std::size_t, NamedWeight> weights = weights_of_calls(model);
   std::size_t replaced = 0;
   for (const auto& [position, weight] : weights) {
@@ -82,6 +97,9 @@ Source refitted(const Source& source, const std::vector<std::string>& paths) {
 }
 
 Source stripped(Source source) {
+  if (source.kind == SourceKind::calls) {
+    require_unambiguous(source.model, [](const std::string&) { return true; });
+  }
   for (OnnxModel::Weight& weight : source.model.weights) {
     if (source.kind == SourceKind::onnx || !weight.name.empty()) weight.bytes = byte_tensor({}, {});
   }

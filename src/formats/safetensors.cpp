@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/bytes.hpp"
+#include "base/log.hpp"
 #include "formats/json.hpp"
 
 namespace tinforge {
@@ -101,6 +102,33 @@ Json read_header(std::string_view bytes, std::uint64_t& length) {
   return header;
 }
 
+bool is_index(const std::string& path) { return path.ends_with(".json"); }
+
+// The path of each tensor's shard.
+std::map<std::string, std::string> read_index(const std::string& path) {
+  const Tensor index = map_file(path);
+  return while_reading(fmt::format("cannot read the index '{}'", path), [&] {
+    std::map<std::string, std::string> shards = parse_json(bytes_of(index)).at("weight_map");
+    for (auto& [name, place] : shards) {
+      const auto shard = std::filesystem::path(place).lexically_normal();
+      if (shard.empty() || shard.is_absolute() || *shard.begin() == "..") {
+        fail<FileError>("the shard '{}' is outside its folder", shard.string());
+      }
+      place = std::filesystem::path(path).parent_path() / shard;
+    }
+    return shards;
+  });
+}
+
+// A refit would otherwise keep the old weight in silence.
+void warn_of_missing(const std::string& index, const TensorMap& tensors) {
+  for (const auto& [name, shard] : read_index(index)) {
+    if (tensors.contains(name)) continue;
+    log(LogLevel::warning, "'{}' lacks the tensor '{}', which its index lists", shard, name);
+    return;
+  }
+}
+
 }  // namespace
 
 Safetensors parse_safetensors(const Tensor& file) {
@@ -123,20 +151,10 @@ Safetensors parse_safetensors(const Tensor& file) {
 }
 
 std::vector<std::string> safetensors_files(const std::string& path) {
-  if (!path.ends_with(".json")) return {path};
-  const Tensor index = map_file(path);
-  return while_reading(fmt::format("cannot read the index '{}'", path), [&] {
-    const Json content = parse_json(bytes_of(index));
-    std::set<std::string> shards;
-    for (const Json& name : content.at("weight_map")) {
-      const auto shard = std::filesystem::path(name.get<std::string>()).lexically_normal();
-      if (shard.empty() || shard.is_absolute() || *shard.begin() == "..") {
-        fail<FileError>("the shard '{}' is outside its folder", shard.string());
-      }
-      shards.insert(std::filesystem::path(path).parent_path() / shard);
-    }
-    return std::vector(shards.begin(), shards.end());
-  });
+  if (!is_index(path)) return {path};
+  std::set<std::string> shards;
+  for (const auto& [name, shard] : read_index(path)) shards.insert(shard);
+  return {shards.begin(), shards.end()};
 }
 
 Safetensors load_safetensors(const std::vector<std::string>& paths) {
@@ -153,6 +171,7 @@ Safetensors load_safetensors(const std::vector<std::string>& paths) {
                         part.tensors.begin()->first, shard);
       }
     }
+    if (is_index(path)) warn_of_missing(path, all.tensors);
   }
   return all;
 }

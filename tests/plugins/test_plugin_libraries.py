@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import failure, outputs, report, save_model
+from harness import failure, outputs, random_floats, report, save_model
 from harness import tinforge as command
 from plugin_tools import compile_library, fake_gpu, scale
 
@@ -112,3 +112,13 @@ def test_a_gpu_runs_an_op_that_has_only_cpu_code_on_the_host():
     flags = ["--plugins", scale(2)]
     assert len(report("build", "model.onnx", *flags, env=fake_gpu())["host_layers"]) == 1
     assert outputs("model.onnx", X, *flags, env=fake_gpu())["y"].tolist() == [2, 4, 6]
+
+
+def test_a_changed_library_is_calibrated_again():
+    text = "g (float[4,16] x) => (float[4,16] y) { s = my.Scale(x) y = MatMul(s, w) }"
+    weight, x = random_floats(16, 16), random_floats(4, 16, seed=1)
+    save_model(text, weights={"w": weight})
+    options = {"device": "cpu", "quantization": "int8", "calibration_data": [{"x": x}]}
+    for factor in [1, 100]:
+        found = tinforge.open_engine("model.onnx", plugins=scale(factor), **options).run({"x": x})
+        np.testing.assert_allclose(found["y"] / factor, x @ weight, atol=0.2)

@@ -1,5 +1,6 @@
 import fcntl
 import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -224,3 +225,53 @@ def test_demo_model_reads_its_digits():
     assert engine.run(np.load(ROOT / "examples/digits/digits.npz"))["digit"].tolist() == list(
         range(10)
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_runs_the_engine_of_its_parent():
+    weight, x = dense_model(width=256), random_floats(256, 256)
+    engine = tinforge.open_engine("model.onnx", device="cpu", threads=2, optimization_level=0)
+    assert_dense(engine, weight, x)
+    child = multiprocessing.get_context("fork").Process(
+        target=assert_dense, args=(engine, weight, x), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert_dense(engine, weight, x)
+
+
+def test_enqueue_refuses_outputs_that_it_cannot_write():
+    dense_model()
+    context = tinforge.open_engine("model.onnx", device="cpu").create_context()
+    both = random_floats(4, 64)
+    frozen = np.zeros((2, 64), np.float32)
+    frozen.flags.writeable = False
+    for y, cause in [(frozen, "read-only"), (both[1:3], "overlaps"), (both[::2], "contiguous")]:
+        with pytest.raises(tinforge.InputError, match=cause):
+            context.enqueue({"x": both[:2], "y": y})
+    context.enqueue({"x": both[:2], "y": both[2:]})
+    assert both[2:].min() == 0
+
+
+def test_an_array_with_nothing_but_dlpack_is_taken_in_any_layout():
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__ = array.__dlpack__
+            self.__dlpack_device__ = array.__dlpack_device__
+
+    weight, x = dense_model(), random_floats(64, 3).T
+    found = tinforge.open_engine("model.onnx").run({"x": Foreign(x)}, on_device=True)["y"]
+    np.testing.assert_allclose(found.numpy(), np.maximum(x @ weight, 0), atol=1e-3)
+
+
+def test_arguments_of_the_wrong_form_are_named():
+    dense_model()
+    for options, cause in [
+        ({"profiles": {"x": ShapeRange.fixed((1, 64))}}, "a list of dictionaries"),
+        ({"signature": Signature([TensorSpec("x", np.float32)], [])}, "types by name"),
+    ]:
+        with pytest.raises(tinforge.InputError, match=cause):
+            tinforge.open_engine("model.onnx", **options)
+    with pytest.raises(tinforge.InputError, match="a dictionary by name, not list"):
+        tinforge.open_engine("model.onnx", knobs={"max_tactics": 1}).run([random_floats(1, 64)])

@@ -195,3 +195,47 @@ def test_versioned_hit_skips_the_function_but_sees_new_weights():
         tinforge.open_engine(define, name="adder", graph_version=1)
     with pytest.raises(tinforge.ModelError, match="already returned"):
         calls[0].input("late", "float32", [1])
+
+
+def test_an_array_is_no_operand_but_a_numpy_number_is():
+    for formula in [lambda g, x: x + X, lambda g, x: X * x, lambda g, x: x == X]:
+        with pytest.raises(TypeError, match="GraphValue"):
+            evaluate(lambda g, x, formula=formula: (formula(g, x), x)[1], X)
+    found = evaluate(lambda g, x: np.float32(3) * 2**x, X)
+    np.testing.assert_allclose(found, 3 * 2**X, rtol=1e-5)
+
+
+def two_checkpoints(g):
+    first, second = (g.weights(f"{name}.safetensors")["w"] for name in "ab")
+    g.output("y", g.input("x", "float32", (1,)) * first + second)
+
+
+@pytest.fixture
+def checkpoints():
+    for name, value in [("a", 2), ("b", 3), ("c", 5)]:
+        save_file({"w": np.float32([value])}, f"{name}.safetensors")
+
+
+def test_one_name_in_two_checkpoints_is_never_confused(checkpoints):
+    engine = tinforge.open_engine(two_checkpoints)
+    assert engine.run({"x": np.float32([10])})["y"] == 23
+    with pytest.raises(tinforge.ModelError, match="unlike weights named 'w'"):
+        tinforge.open_engine(engine.to_bytes(), weights="c.safetensors")
+    files = ["a.safetensors", "b.safetensors"]
+    with pytest.raises(tinforge.FileError, match="also in an earlier file"):
+        tinforge.open_engine(two_checkpoints, name="n", graph_version=1, weights=files)
+
+
+def test_weights_that_the_function_never_asks_for_are_refused(checkpoints):
+    with pytest.raises(tinforge.InputError, match=r"'c\.safetensors', but the graph's function"):
+        tinforge.open_engine(two_checkpoints, weights="c.safetensors")
+
+
+def test_a_version_of_none_is_no_version():
+    for step in [1, 2]:
+
+        def define(g, step=step):
+            g.output("y", g.input("x", "int32", ()) + step)
+
+        engine = tinforge.open_engine(define, name="n", graph_version=None)
+        assert engine.run({"x": 0})["y"] == step

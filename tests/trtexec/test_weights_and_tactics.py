@@ -179,3 +179,11 @@ def test_knobs_change_the_layers_and_not_the_results():
     found = report("tune", "model.onnx", "--routes", routes, "--duration", 0, "--time-limit", 100)
     assert [trial["error_message"] for trial in found["trials"][:6]] == [""] * 6
     assert len({trial["engine"] for trial in found["trials"][:6]}) == 6
+
+
+def test_a_tensor_that_only_the_index_has_is_a_warning():
+    save_file({"w": dense_model()}, "1.safetensors")
+    index = {"weight_map": {"w": "1.safetensors", "lost": "1.safetensors"}}
+    Path("m.index.json").write_text(json.dumps(index))
+    log = tinforge("build", "model.onnx", "--refit-from", "m.index.json").stderr
+    assert "'1.safetensors' lacks the tensor 'lost'" in log

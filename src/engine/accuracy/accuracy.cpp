@@ -12,6 +12,7 @@
 #include "engine/accuracy/calibrate.hpp"
 #include "engine/accuracy/judge.hpp"
 #include "engine/accuracy/requests.hpp"
+#include "engine/external_ops.hpp"
 #include "engine/stored_settings.hpp"
 
 namespace tinforge {
@@ -24,6 +25,12 @@ constexpr double kLargeErrorIn8Bits = 0.25;
 
 bool is_reduced(const BuildSettings& settings) {
   return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
+}
+
+// A percentile alone asks for its method.
+std::optional<CalibrationMethod> method_of(const Calibration& calibration) {
+  const bool has_percentile = calibration.percentile != Calibration().percentile;
+  return !calibration.method && has_percentile ? CalibrationMethod::percentile : calibration.method;
 }
 
 void check_options(const EngineOptions& options, const BuildSettings& settings) {
@@ -43,8 +50,12 @@ void check_options(const EngineOptions& options, const BuildSettings& settings) 
     log(LogLevel::notice, "no reduced precision is permitted, so the guard has nothing to check");
   }
   if (settings.quantization == Quantization::none &&
-      (calibration.samples || calibration.method || !calibration.cache.empty())) {
+      (calibration.samples || method_of(calibration) || !calibration.cache.empty())) {
     log(LogLevel::notice, "neither int8 nor fp8 is permitted, so nothing is calibrated");
+  }
+  if (calibration.percentile != Calibration().percentile &&
+      method_of(calibration) != CalibrationMethod::percentile) {
+    log(LogLevel::notice, "the percentile has no effect on this calibration method");
   }
   check_requests(settings);
 }
@@ -122,7 +133,7 @@ ActivationRanges Accuracy::find_ranges(const BuildSettings& settings) {
   }
   const std::string& path = options_.calibration.cache;
   if (const CalibrationTable table = read_table(path); !table.entries.empty()) {
-    if (calibration_samples_) {
+    if (calibration_samples_ || method_of(options_.calibration)) {
       log(LogLevel::notice, "the ranges come from '{}'; remove it to calibrate again", path);
     }
     return names.ranges_from(table, path);
@@ -144,13 +155,14 @@ ActivationRanges Accuracy::find_ranges(const BuildSettings& settings) {
 
 std::string Accuracy::calibrate_text(const BuildSettings& settings, const ModelNames& names) {
   const Calibration& calibration = options_.calibration;
-  const CalibrationMethod method = calibration.method.value_or(CalibrationMethod::min_max);
+  const CalibrationMethod method = method_of(calibration).value_or(CalibrationMethod::min_max);
   Cache& cache = *bench_.cache;
-  const std::string key = digest(fmt::format(
-      "calibration {} {} {} {} {}", digest(bench_.source.model.structure),
-      digest_of_weights(bench_.source, cache), static_cast<int>(method), calibration.percentile,
-      calibration_samples_ ? calibration_samples_->digest()
-                           : conditions_of(settings, *bench_.device, "").at("shapes")));
+  const std::string key = digest(
+      fmt::format("calibration {} {} {} {} {} {}", digest(bench_.source.model.structure),
+                  digest_of(bench_.source.plugins.get()), digest_of_weights(bench_.source, cache),
+                  static_cast<int>(method), calibration.percentile,
+                  calibration_samples_ ? calibration_samples_->digest()
+                                       : conditions_of(settings, *bench_.device, "").at("shapes")));
   if (std::optional<std::string> known = cache.find(key)) return *std::move(known);
   if (cache.mode() == CacheMode::never_build) {
     fail("the calibration is not in the cache, and the cache mode is never_build");
@@ -219,6 +231,17 @@ void review_accuracy(const EngineCore& engine, const Guard& guard) {
           "bound it",
           name, error);
     }
+  }
+}
+
+void mention_kept_ranges(const EngineOptions& options, const BuildSettings& settings) {
+  const Calibration& calibration = options.calibration;
+  if (settings.findings.ranges.empty() || calibration.samples || !calibration.cache.empty()) return;
+  if (!options.weights.empty()) {
+    log(LogLevel::notice,
+        "the refitted engine keeps the calibration ranges that it was built with");
+  } else if (method_of(calibration)) {
+    log(LogLevel::notice, "the engine keeps its ranges: a calibration method needs data beside it");
   }
 }
 

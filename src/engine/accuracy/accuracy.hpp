@@ -37,6 +37,9 @@ class Accuracy {
 /// Warns of what is wrong with an engine's precision, however the engine was come by.
 void review_accuracy(const EngineCore& engine, const Guard& guard);
 
+/// Gives a notice if an engine file keeps calibration ranges that the options might seem to change.
+void mention_kept_ranges(const EngineOptions& options, const BuildSettings& settings);
+
 /// Whether the options ask for calibration or a check that an engine file's findings cannot answer.
 bool asks_for_new_findings(const EngineOptions& options);
 

@@ -3,12 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/convert.hpp"
 #include "base/error.hpp"
 #include "engine/accuracy/error_meter.hpp"
 #include "engine/accuracy/judged_values.hpp"
 #include "engine/context_core.hpp"
 
 namespace tinforge {
+namespace {
+
+bool has_finite_value(const Tensor& tensor) {
+  return std::ranges::any_of(to_vector<double>(tensor), [](double x) { return std::isfinite(x); });
+}
+
+}  // namespace
 
 Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples)
     : bench_(bench), guard_(guard), samples_(samples) {
@@ -16,13 +24,22 @@ Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples)
     if (!guard.metric) judged_.merge(add_judged_outputs(graph));
   };
   ContextCore context(bench.in_float32(samples.shapes_of(0), expose), std::nullopt);
+  bool has_evidence = false;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     bench.report("running in float32", i, samples.size());
     try {
-      expected_.add(context.run(samples.at(i)));
+      const TensorMap outputs = context.run(samples.at(i));
+      has_evidence = has_evidence || std::ranges::any_of(outputs, [&](const auto& output) {
+                       return judged_.contains(output.first) && has_finite_value(output.second);
+                     });
+      expected_.add(outputs);
     } catch (const InputError& error) {
       fail<InputError>("the guard's inputs, sample {}: {}", i + 1, error.what());
     }
+  }
+  if (!judged_.empty() && !has_evidence) {
+    fail<InputError>(
+        "the guard's inputs give no finite output in float32, so nothing can be compared");
   }
 }
 

@@ -49,7 +49,7 @@ void GraphRecorder::claim_port_name(const std::string& name) {
   if (!port_names_.insert(name).second) fail<ModelError>("the name '{}' is already in use", name);
 }
 
-std::vector<std::string> GraphRecorder::weight_files(const std::vector<std::string>& paths) const {
+std::vector<std::string> GraphRecorder::weight_files(const std::vector<std::string>& paths) {
   if (paths.empty() && declared_files_.empty()) {
     fail<InputError>("no weight files are named, in the call or in the options");
   }
@@ -64,12 +64,20 @@ std::vector<std::string> GraphRecorder::weight_files(const std::vector<std::stri
           "does not call the function that names it",
           path);
     }
+    std::erase_if(unread_files_, is_same);
   }
+  if (paths.empty()) unread_files_.clear();
   return paths.empty() ? declared_files_ : paths;
 }
 
 Source GraphRecorder::finish() {
   is_finished_ = true;
+  // With a version they are in the key, for a function that reads them in its own way.
+  if (!is_versioned_ && !unread_files_.empty()) {
+    fail<InputError>(
+        "the options' weights have '{}', but the graph's function never asks for that file",
+        unread_files_[0]);
+  }
   return {SourceKind::calls, {serialize_calls(calls_), weights_}};
 }
 

@@ -31,13 +31,14 @@ class GraphRecorder : public std::enable_shared_from_this<GraphRecorder> {
   void claim_port_name(const std::string& name);
   Value value_of(const GraphValue& value) const { return player_.result(value.id_); }
   /// The files that `GraphBuilder::weights(paths)` stands for.
-  std::vector<std::string> weight_files(const std::vector<std::string>& paths) const;
+  std::vector<std::string> weight_files(const std::vector<std::string>& paths);
 
   /// Later calls throw.
   Source finish();
 
  private:
   std::vector<std::string> declared_files_;
+  std::vector<std::string> unread_files_ = declared_files_;
   bool is_versioned_;
   SourceOps external_ops_;
   std::vector<GraphCall> calls_;

@@ -140,3 +140,23 @@ def test_a_metric_of_the_users_own_decides():
     assert np.abs(engine.run({"t0": x})["y"] - x @ whole).max() < 0.011
     with pytest.raises(api.Error, match="no engine meets"):
         api.open_engine(model, precision="fp16", **options | {"error_metric": lambda *_: 1.0})
+
+
+def test_a_refit_is_guarded_again():
+    chain(*map(mixing, range(4)))
+    before = report("build", "model.onnx", "--fp16", "-o", "old.engine")
+    model, product = overflowing()
+    refit = ["build", "old.engine", "--refit-from", model]
+    assert report(*refit, "-o", "new.engine")["widened"] and not before["widened"]
+    x = np.abs(random_floats(3, WIDTH))
+    assert relative_error(outputs("new.engine", {"t0": x})["y"], x @ product) < 5e-3
+    assert not report(*refit, "--no-guard").get("errors")
+    log = tinforge(*refit, "--never-build", "--cache-dir", "empty").stderr
+    assert "the guard does not check the refit" in log
+
+
+@pytest.mark.parametrize("sample", [np.zeros((0, WIDTH)), np.full((1, WIDTH), np.inf)])
+def test_inputs_that_give_nothing_to_compare_meet_no_largest_error(sample):
+    options = {"guard_inputs": [{"t0": np.float32(sample)}], "max_error": 1e-9}
+    with pytest.raises(api.InputError, match="no finite output in float32"):
+        api.open_engine(chain(mixing(0)), device="cpu", precision="fp16", **options)

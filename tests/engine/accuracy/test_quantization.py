@@ -228,3 +228,18 @@ def test_the_builder_quantises_and_a_lone_pair_is_counted():
     x = random_floats(5, 16)
     expected = np.round(4 * (np.round(4 * x) / 4 @ (codes * scales))) / 4
     np.testing.assert_allclose(engine.run({"x": x})["y"], expected)
+
+
+def test_no_calibration_option_is_ignored_in_silence():
+    options = {"quantization": "int8", "calibration_data": [images(0)], "calibration_cache": "t"}
+    api.open_engine(network(), calibration_percentile=90, **options).save("int8.engine")
+    alone = Path("t").read_text()
+    Path("t").unlink()
+    api.open_engine(
+        "model.onnx", calibration_percentile=90, calibration_method="percentile", **options
+    )
+    assert Path("t").read_text() == alone
+    entropy = ["--calibration-method", "entropy"]
+    assert "keeps its ranges" in tinforge("build", "int8.engine", *entropy).stderr
+    cached = ["model.onnx", "--int8", "--calibration-cache", "t"]
+    assert "the ranges come from 't'" in tinforge("build", *cached, *entropy).stderr
