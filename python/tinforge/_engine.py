@@ -23,6 +23,7 @@ class Context:
         self._output_types = {spec.name: spec.dtype for spec in engine.signature.outputs}
         self._lock = threading.Lock()
         self._in_use: object = None
+        self._enqueue_shapes: dict[str, list[int]] | None = None
 
     def run(self, inputs: Mapping[str, Any], *, on_device: bool = False) -> dict[str, Any]:
         """Runs on NumPy or DLPack arrays, and waits.
@@ -57,14 +58,23 @@ class Context:
             for name, array in inputs.items()
         }
         self._core.set_input_shapes({name: memory.shape for name, memory in memories.items()})
-        outputs = self._enqueue(memories, 0)
-        self._core.check()
+        try:
+            outputs = self._enqueue(memories, 0)
+            self._core.check()
+        finally:
+            # The caller has sized the buffers of later enqueues by these.
+            if self._enqueue_shapes is not None:
+                self._core.set_input_shapes(self._enqueue_shapes)
         return outputs
+
+    def _set_shapes(self, shapes: dict[str, list[int]]) -> None:
+        self._core.set_input_shapes(shapes)
+        self._enqueue_shapes = shapes
 
     def set_input_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Sets the shapes for `enqueue`. Inputs of fixed shape may be left out."""
         with self._lock:
-            self._core.set_input_shapes({name: list(shape) for name, shape in shapes.items()})
+            self._set_shapes({name: list(shape) for name, shape in shapes.items()})
 
     def output_shape(self, name: str) -> tuple[int, ...] | None:
         """An output's shape at those shapes, or None if it depends on the inputs' values."""
@@ -89,7 +99,7 @@ class Context:
             }
             arrays = {name: one for name, one in memories.items() if type(one) is not int}
             if arrays.keys() >= self._types.keys():
-                self._core.set_input_shapes({name: arrays[name].shape for name in self._types})
+                self._set_shapes({name: arrays[name].shape for name in self._types})
             elif arrays.keys() & self._types.keys():
                 raise InputError("give every input as an array, or every one as an address")
             return self._enqueue(memories, stream)

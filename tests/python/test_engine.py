@@ -275,3 +275,11 @@ def test_arguments_of_the_wrong_form_are_named():
             tinforge.open_engine("model.onnx", **options)
     with pytest.raises(tinforge.InputError, match="a dictionary by name, not list"):
         tinforge.open_engine("model.onnx", knobs={"max_tactics": 1}).run([random_floats(1, 64)])
+
+
+def test_a_run_leaves_the_shapes_that_were_set_for_enqueue():
+    dense_model()
+    context = tinforge.open_engine("model.onnx").create_context()
+    context.set_input_shapes({"x": (2, 64)})
+    assert context.run({"x": random_floats(5, 64)}, on_device=True)["y"].shape == (5, 64)
+    assert context.output_shape("y") == (2, 64)
