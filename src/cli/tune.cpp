@@ -159,7 +159,7 @@ int tune(const TuneFlags& flags) {
     options.journal = std::filesystem::path(subject.model).stem().string() + ".tuning.jsonl";
   }
   Words sources = subject.data_files;
-  sources.push_back(subject.model);
+  sources.insert(sources.end(), {subject.model, flags.route_file});
   if (!options.engine_path.empty()) {
     refuse_overwriting(options.engine_path, sources);
     require_writable(options.engine_path);

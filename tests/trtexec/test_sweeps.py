@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from dialect import QUICK, failure, layered_model, quick, read_json, refusal, run_raw, trtexec
-from harness import TINFORGE, random_floats, report, tinforge
+from harness import TINFORGE, dense_model, random_floats, report, tinforge
+from safetensors.numpy import save_file
 
 THREE = "-fuse_epilogues=[on|off] -merge_products=[on|off] -fold_scales=[on|off]"
 SWEEP = ["--onnx=model.onnx", "--tuningCacheFile=j.json", "--builderOptimizationLevel=0"]
@@ -269,3 +270,18 @@ def test_a_sweep_goes_on_only_with_the_same_samples_and_limits():
 def test_no_result_is_written_over_another():
     assert "both" in tinforge("tune", "model.onnx", "--journal", "j", "-o", "./j", code=1).stderr
     assert "two flags" in failure("--onnx=model.onnx", "--saveEngine=e", "--exportTimes=./e")
+
+
+def test_a_sweep_writes_over_nothing_that_it_reads():
+    save_file({"w": dense_model(external="weights.data")}, "new.safetensors")
+    Path("routes").write_text("winograd=on")
+    flags = ["tune", "model.onnx", "--route-file", "routes", "--refit-from", "new.safetensors"]
+    for path in ["weights.data", "new.safetensors", "routes"]:
+        assert "reads that file" in tinforge(*flags, "-o", path, code=1).stderr
+
+
+def test_a_sweep_starts_from_the_timing_cache_that_it_is_given():
+    Path("timings").write_text("something else")
+    flags = ["--routes", "winograd=on", "--duration", 0, "--optimization-level", 0]
+    log = tinforge("tune", "model.onnx", *flags, "--load-timing-cache", "timings").stderr
+    assert "'timings' is not used" in log

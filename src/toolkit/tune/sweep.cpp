@@ -9,6 +9,9 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
+#include "base/targets.hpp"
+#include "engine/source.hpp"
+#include "formats/safetensors.hpp"
 
 namespace tinforge {
 namespace {
@@ -25,6 +28,28 @@ RouteSpace space_of(const SweepOptions& options) {
     log(LogLevel::warning, "a knob has more than one term, and only its last one counts");
   }
   return space;
+}
+
+void check_targets(const TuneSubject& subject, const SweepOptions& options) {
+  const EngineOptions& engine = subject.engine;
+  std::vector<std::string> sources = engine.plugins;
+  sources.insert(sources.end(), {engine.calibration.cache, subject.controls.load_tactics,
+                                 subject.controls.load_timing_cache});
+  for (const std::string& path : engine.weights) {
+    sources.push_back(path);
+    for (const std::string& shard : safetensors_files(path)) sources.push_back(shard);
+  }
+  const Source model{SourceKind::onnx, load_onnx(subject.model)};
+  for (const MappedFile* file : files_of(model)) sources.push_back(file->stamp().path);
+  refuse_overwriting(options.journal, sources);
+  if (options.engine_path.empty()) return;
+  refuse_overwriting(options.engine_path, sources);
+  const auto place = [](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  };
+  if (place(options.engine_path) == place(options.journal)) {
+    fail<InputError>("'{}' cannot hold both the journal and the engine", options.journal);
+  }
 }
 
 // Which trials follow the first phase depends on the journal alone, so a sweep that is continued
@@ -239,13 +264,8 @@ SweepResult sweep(const TuneSubject& subject, const SweepOptions& options) {
   if (options.saves_all_engines && options.engine_path.empty()) {
     fail<InputError>("saving all engines needs the path of the winner's, to name them after");
   }
-  const auto place = [](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-  };
-  if (!options.engine_path.empty() && place(options.engine_path) == place(options.journal)) {
-    fail<InputError>("'{}' cannot hold both the journal and the engine", options.journal);
-  }
   if (std::isinf(subject.bench.seconds)) fail<InputError>("a trial cannot be timed for ever");
+  check_targets(subject, options);
   return Sweep(subject, options).run();
 }
 

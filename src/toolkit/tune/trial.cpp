@@ -118,7 +118,9 @@ Contender TrialRunner::open(const Route& route) const {
   Knobs knobs = knobs_of(route);
   knobs.insert(subject_.engine.knobs.begin(), subject_.engine.knobs.end());
   BuildControls controls = controls_;
-  if (!std::filesystem::exists(controls.load_timing_cache)) controls.load_timing_cache.clear();
+  if (!std::filesystem::exists(controls.load_timing_cache)) {
+    controls.load_timing_cache = subject_.controls.load_timing_cache;
+  }
   return subject_.open(knobs, controls);
 }
 
