@@ -52,6 +52,8 @@ class Engine {
   std::string to_bytes() const;
 
  private:
+  friend std::shared_ptr<EngineCore> core_of(const Engine& engine) { return engine.core_; }
+
   std::shared_ptr<EngineCore> core_;
 };
 

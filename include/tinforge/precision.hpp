@@ -32,7 +32,7 @@ enum class CalibrationMethod : std::uint8_t { min_max, entropy, percentile };
 struct Calibration {
   /// With neither samples nor a cache, inputs are made up and the engine is good only for timing.
   SampleSource samples;
-  /// By default, `percentile` for convolutions and `min_max` for products.
+  /// By default, `min_max`.
   std::optional<CalibrationMethod> method;
   /// The share of the values, in percent, that the method `percentile` keeps in range.
   double percentile = 99.999;

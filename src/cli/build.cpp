@@ -1,4 +1,5 @@
 #include <chrono>
+#include <filesystem>
 
 #include "cli/model_flags.hpp"
 #include "cli/terminal.hpp"
@@ -122,8 +123,12 @@ int build(BuildFlags& flags) {
   if (!flags.output.empty()) {
     // An engine holds its whole source, so replacing it with itself loses nothing.
     const bool may_replace = is_engine_file(flags.session.path) && !flags.strips_weights;
-    refuse_overwriting(flags.output,
-                       may_replace ? flags.session.engine.weights : session.source_paths());
+    Words sources = session.source_paths();
+    std::erase_if(sources, [&](const std::string& path) {
+      std::error_code missing;
+      return may_replace && std::filesystem::equivalent(path, flags.session.path, missing);
+    });
+    refuse_overwriting(flags.output, sources);
     save_engine(*session.engine(), flags.output, flags.strips_weights);
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

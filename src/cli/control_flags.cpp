@@ -39,7 +39,9 @@ void add_control_flags(Command command, SessionOptions& session) {
 
 void check_saved_choices(const SessionOptions& session) {
   Words sources = session.input_files;
-  sources.push_back(session.path);
+  sources.insert(sources.end(), {session.path, session.engine.calibration.cache});
+  sources.insert(sources.end(), session.guard_files.begin(), session.guard_files.end());
+  sources.insert(sources.end(), session.engine.plugins.begin(), session.engine.plugins.end());
   sources.insert(sources.end(), session.engine.weights.begin(), session.engine.weights.end());
   for (const std::string& path :
        {session.controls.save_tactics, session.controls.save_timing_cache}) {
@@ -47,6 +49,10 @@ void check_saved_choices(const SessionOptions& session) {
     refuse_overwriting(path, sources);
     require_writable(path);
   }
+  const BuildControls& controls = session.controls;
+  refuse_overwriting(controls.save_tactics,
+                     {controls.load_timing_cache, controls.save_timing_cache});
+  refuse_overwriting(controls.save_timing_cache, {controls.load_tactics});
 }
 
 }  // namespace tinforge

@@ -17,13 +17,12 @@
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/forks.hpp"
-#include "engine/graph/recorder.hpp"
+#include "engine/graph/versioned.hpp"
 #include "engine/ranks.hpp"
 #include "engine/refit.hpp"
 #include "engine/signature.hpp"
 #include "engine/stored_settings.hpp"
 #include "engine/tuned_knobs.hpp"
-#include "formats/safetensors.hpp"
 
 namespace tinforge {
 namespace {
@@ -78,30 +77,9 @@ class Opener {
     return finished(core);
   }
 
-  // With a version, the cache keeps the function's calls, less the weights that files hold.
   Source source_of(const GraphFunction& define) {
-    if (options_.graph_version.empty()) return record(define);
-    if (options_.name.empty()) fail<InputError>("a graph_version needs a name beside it");
-    // A hit finds each weight by its name alone, so names that clash fail from the first open on.
-    const auto files = std::make_shared<TensorMap>(load_safetensors(options_.weights).tensors);
-    if (cache_->mode() == CacheMode::off) return record(define);
-    Conditions conditions = conditions_of(settings_, *backend_, options_.name);
-    conditions["graph_version"] = options_.graph_version;
-    conditions["plugins"] = digest_of(load_plugins(options_.plugins).get());
-    for (const std::string& path : options_.weights) {
-      for (const std::string& shard : safetensors_files(path)) {
-        conditions["weights"] += cache_->digest_of(*MappedFile::open(shard));
-      }
-    }
-    const ItemId id{ItemKind::memo, entry_id(conditions).key};
-    if (const auto item = cache_->read(id)) return with_file_weights(item->payload, files);
-    const Source source = record(define);
-    Source stripped = source;
-    for (OnnxModel::Weight& weight : stripped.model.weights) {
-      if (!weight.name.empty()) weight.bytes = {};
-    }
-    cache_->write(id, "", engine_file_bytes({stripped}));
-    return source;
+    return source_of_graph(define, options_, *cache_,
+                           conditions_of(settings_, *backend_, options_.name));
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
@@ -260,22 +238,6 @@ class Opener {
     for (const MappedFile* file : files_of(source))
       label.weight_paths.push_back(file->stamp().path);
     return label;
-  }
-
-  Source record(const GraphFunction& define) const {
-    const auto recorder = std::make_shared<GraphRecorder>(options_);
-    GraphBuilder builder(recorder);
-    define(builder);
-    return recorder->finish();
-  }
-
-  static Source with_file_weights(const std::string& stripped,
-                                  const std::shared_ptr<TensorMap>& files) {
-    Source source = read_engine_file(copy_of(byte_tensor(stripped, {})), "a cached graph").source;
-    for (OnnxModel::Weight& weight : source.model.weights) {
-      if (!weight.name.empty()) weight.bytes = byte_tensor(bytes_of(files->at(weight.name)), files);
-    }
-    return source;
   }
 
   std::shared_ptr<EngineCore> reuse(const Source& source, const Item& entry,

@@ -102,6 +102,10 @@ std::vector<std::string> Session::source_paths() const {
   paths.push_back(options_.path);
   paths.insert(paths.end(), options_.engine.weights.begin(), options_.engine.weights.end());
   paths.insert(paths.end(), options_.engine.plugins.begin(), options_.engine.plugins.end());
+  const BuildControls& controls = options_.controls;
+  paths.insert(paths.end(),
+               {options_.engine.calibration.cache, controls.load_tactics, controls.save_tactics,
+                controls.load_timing_cache, controls.save_timing_cache});
   if (const std::string& script = options_.data_loader_script; !script.empty()) {
     paths.push_back(parse_hook(script, "").path);
   }

@@ -1,7 +1,6 @@
 #include "tinforge/tools.hpp"
 
 #include <cmath>
-#include <type_traits>
 
 #include "base/error.hpp"
 #include "engine/open.hpp"
@@ -9,16 +8,6 @@
 #include "toolkit/runners.hpp"
 
 namespace tinforge {
-namespace {
-
-// An object of standard layout is at the address of its first member.
-const std::shared_ptr<EngineCore>& core_of(const Engine& engine) {
-  static_assert(std::is_standard_layout_v<Engine> &&
-                sizeof(Engine) == sizeof(std::shared_ptr<EngineCore>));
-  return reinterpret_cast<const std::shared_ptr<EngineCore>&>(engine);
-}
-
-}  // namespace
 
 std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& options) {
   const bool generates = !options.ranges.empty() || options.iterations != 1;

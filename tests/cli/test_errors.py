@@ -163,3 +163,26 @@ def test_output_that_would_destroy_an_input_or_cannot_exist(output):
 def test_bad_usage_exits_2(arguments):
     dense_model()
     assert "--help" in failure(*arguments.split(), code=2)
+
+
+@pytest.mark.parametrize("model", ["model.onnx", "model.engine"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--load-tactics tactics.json -o tactics.json",
+        "--load-timing-cache timings -o timings",
+        "--load-timing-cache timings --save-tactics timings",
+        "--int8 --calibration-cache table -o table",
+        "--int8 --calibration-cache table --save-tactics table",
+    ],
+)
+def test_a_build_writes_over_no_file_that_steers_it(model, flags):
+    dense_model()
+    np.savez("x.npz", x=np.ones((4, 64), np.float32))
+    tinforge("build", "model.onnx", "--int8", "--load-inputs", "x.npz", "--calibration-cache=table")
+    saving = ["--save-tactics", "tactics.json", "--save-timing-cache", "timings"]
+    tinforge("build", "model.onnx", "-o", "model.engine", *saving)
+    target = Path(flags.split()[-1])
+    before = target.read_bytes()
+    assert "this command reads that file" in tinforge("build", model, *flags.split(), code=1).stderr
+    assert target.read_bytes() == before

@@ -337,6 +337,15 @@ def test_files_of_every_release_still_open(release):
         found = outputs(engine, {"x": case["x"]})
         np.testing.assert_allclose(found["y"], case["y"], rtol=1e-4, atol=1e-4)
     assert len(list(release.glob("*.engine"))) >= 2
+    narrow = outputs(release / "narrow.plan", {"x": case["x"]})
+    np.testing.assert_allclose(narrow["y"], case["y"], atol=0.3)
+    assert report("build", release / "narrow.plan", "--device", "cpu")["share_in_8_bits"] == 1
+    model = shutil.copy(release / "model.onnx", ".")
+    assert tinforge("build", model, "--load-timing-cache", release / "timings.cache").stderr == ""
+    # The journal is read whole before it is held against this machine.
+    journal = shutil.copy(release / "sweep.jsonl", ".")
+    sweep = ["--routes", "fold_scales=[on|off]", "--journal", journal, "--continue"]
+    assert "the device has changed" in failure("tune", model, *sweep, "--device", "reference")
     shutil.rmtree(CACHE, ignore_errors=True)
     shutil.copytree(release / "cache", CACHE)
     assert report("cache", "verify")["checked"] == len(list(CACHE.iterdir()))

@@ -112,8 +112,9 @@ class Sweep {
       fail<InputError>("cannot continue from '{}': the {} has changed since that sweep began",
                        options_.journal, what);
     };
-    for (const auto& [name, value] : now.conditions) {
-      require(old.conditions.contains(name) && old.conditions.at(name) == value, name);
+    // An earlier release's journal may know fewer conditions.
+    for (const auto& [name, value] : old.conditions) {
+      require(now.conditions.contains(name) && now.conditions.at(name) == value, name);
     }
     require(old.expression == now.expression, "expression of routes");
     require(old.search == now.search, "kind of search");

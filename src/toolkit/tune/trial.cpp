@@ -143,7 +143,6 @@ std::map<std::string, std::string> TrialRunner::conditions() const {
         {{"model", digest(digest_of_model(load_onnx(subject_.model)) + weights)},
          {"calibration or guard", digest_of_precision(options)},
          {"device", backend->info().fingerprint},
-         {"release of Tinforge", std::string(version())},
          {"build configuration", entry_id(settings).key},
          {"test data", digest(data)}});
   };
