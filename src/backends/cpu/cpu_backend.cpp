@@ -123,7 +123,10 @@ class CpuBackend final : public HostBackend {
     }
     const std::string family = first_family(layer);
     std::vector<TacticConfig> configs{{family}};
-    if (family == "pairs" && cpu::has_vnni()) return {{"onednn"}, {family}};
+    if (family == "pairs" && cpu::has_vnni()) {
+      if (cpu::has_quad_kernel()) return {{"quads"}, {"onednn"}};
+      return {{"onednn"}, {family}};
+    }
     if (family != "matmul" && family != "conv") return configs;
     const int level = context.optimization_level;
     if (cpu::suits_winograd(layer)) {
@@ -167,11 +170,14 @@ class CpuBackend final : public HostBackend {
     if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
       return cpu::make_onednn_tactic(layer, team_);
     }
-    if (const auto bytes = cpu::narrow_problem(layer);
-        bytes && (family == first || (family == "onednn" && cpu::has_vnni()))) {
-      const auto make_kernel =
-          family == first ? cpu::make_pair_kernel : cpu::make_onednn_narrow_kernel;
-      return cpu::make_narrow_product_tactic(layer, make_kernel(*bytes), team_);
+    if (const auto bytes = cpu::narrow_problem(layer)) {
+      const auto make_kernel = family == first                               ? cpu::make_pair_kernel
+                               : family == "quads" && cpu::has_quad_kernel() ? cpu::make_quad_kernel
+                               : family == "onednn" && cpu::has_vnni()
+                                   ? cpu::make_onednn_narrow_kernel
+                                   : nullptr;
+      if (make_kernel != nullptr)
+        return cpu::make_narrow_product_tactic(layer, make_kernel(*bytes), team_);
     }
     const std::int64_t side = config.get("side");
     if (family == "winograd" && first == "conv" && cpu::suits_winograd(layer) &&

@@ -27,7 +27,8 @@ class NarrowLauncher final : public Launcher {
         channels_(layer.inputs[0].shape.back().evaluate(sizes)),
         team_(team.sized_for(multiply_adds(layer, sizes) / kMultiplyAddsPerElement)),
         epilogue_(layer, sizes, {layout_.rows, layout_.columns}, Epilogue::Staging::always),
-        row_blocks_(ceil_div(rows_, layout_.rows)),
+        block_rows_(even_rows()),
+        row_blocks_(ceil_div(rows_, block_rows_)),
         column_blocks_(ceil_div(problem_.columns, layout_.columns)) {
     if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
     const auto is_balanced = [&](std::int64_t tasks) {
@@ -50,9 +51,16 @@ class NarrowLauncher final : public Launcher {
   }
 
  private:
+  // Blocks of one height give the threads equal shares.
+  std::int64_t even_rows() const {
+    std::int64_t blocks = ceil_div(rows_, layout_.rows);
+    if (blocks > team_.size()) blocks = round_up(blocks, team_.size());
+    return round_up(ceil_div(rows_, blocks), layout_.row_unit);
+  }
+
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
-    Block block{task % row_blocks_ * layout_.rows};
-    block.size.rows = std::min(layout_.rows, rows_ - block.row);
+    Block block{task % row_blocks_ * block_rows_};
+    block.size.rows = std::min(block_rows_, rows_ - block.row);
     std::byte* left = workspace + left_offset_;
     copy_rows(static_cast<const std::byte*>(args.inputs[0]), block, left);
     const std::int64_t length = column_blocks_ / column_runs_;
@@ -98,7 +106,7 @@ class NarrowLauncher final : public Launcher {
         if (is_inside) {
           layout_.copy_left(input + pixel * channels_ * width_, count, target);
         } else {
-          std::memset(target, 0, count * layout_.left_width);
+          std::memset(target, layout_.left_zero, count * layout_.left_width);
         }
       }
     }
@@ -113,6 +121,7 @@ class NarrowLauncher final : public Launcher {
   std::int64_t channels_;
   Team team_;
   Epilogue epilogue_;
+  std::int64_t block_rows_;
   std::int64_t row_blocks_;
   std::int64_t column_blocks_;
   std::int64_t column_runs_ = 1;

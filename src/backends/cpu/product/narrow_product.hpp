@@ -22,6 +22,7 @@ class NarrowKernel {
   /// How it wants its operands. It may compute a whole block where only a part is used.
   struct Layout {
     std::int64_t rows;
+    std::int64_t row_unit;  ///< Divides `rows`. Multiples of it waste nothing.
     std::int64_t columns;
     std::int64_t left_width;   ///< The bytes of an element in a block of left rows.
     std::int64_t left_stride;  ///< In bytes. What follows a row's elements may be anything.
@@ -29,6 +30,8 @@ class NarrowKernel {
     std::int64_t workspace_bytes;
     /// Puts elements of the left operand into such a block.
     void (*copy_left)(const void* source, std::int64_t count, void* target);
+    /// The byte that stands for 0 there.
+    int left_zero = 0;
   };
 
   virtual ~NarrowKernel() = default;
@@ -45,6 +48,9 @@ std::int64_t block_columns(const NarrowProblem& problem, std::int64_t unit);
 
 /// For integers. It is exact on every processor.
 std::unique_ptr<NarrowKernel> make_pair_kernel(const NarrowProblem& problem);
+/// The same, twice as fast or more, on a processor that has it.
+bool has_quad_kernel();
+std::unique_ptr<NarrowKernel> make_quad_kernel(const NarrowProblem& problem);
 /// For integers it is exact only where `has_vnni`, or for weights of 7 bits.
 std::unique_ptr<NarrowKernel> make_onednn_narrow_kernel(const NarrowProblem& problem);
 bool has_vnni();

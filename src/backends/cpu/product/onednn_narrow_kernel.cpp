@@ -41,6 +41,7 @@ class OnednnNarrowKernel final : public NarrowKernel {
       : depth_(problem.depth),
         weight_type_(onednn_type(problem.weight_type())),
         layout_{.rows = kRowCounts.back(),
+                .row_unit = 16,
                 .columns = block_columns(problem, kPanelColumns),
                 .left_width = width_of(problem.left_type),
                 .left_stride = depth_ * width_of(problem.left_type),

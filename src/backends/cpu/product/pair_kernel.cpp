@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
 
 #include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/program/epilogue.hpp"
@@ -11,34 +14,55 @@ constexpr std::int64_t kPairBytes = 2 * sizeof(std::int16_t);
 
 class PairKernel final : public NarrowKernel {
  public:
-  explicit PairKernel(const NarrowProblem& problem)
-      : kernels_(pair_kernels()), depth_(problem.depth), pairs_(ceil_div(depth_, 2)) {
+  PairKernel(const NarrowProblem& problem, bool holds_quads)
+      : kernels_(pair_kernels()),
+        holds_quads_(holds_quads),
+        depth_(problem.depth),
+        pairs_(ceil_div(depth_, holds_quads ? 4 : 2)) {
     // An odd number of cache lines, so that a strip's rows fall in different sets.
     const std::int64_t stride = round_up(pairs_ * kPairBytes, 128) + 64;
     const std::int64_t strips =
         std::clamp<std::int64_t>(core_cache_bytes() / 2 / stride / kStripRows, 5, 22);
     const std::int64_t columns = block_columns(problem, kernels_.panel_columns);
     layout_ = {.rows = strips * kStripRows,
+               .row_unit = kStripRows,
                .columns = columns,
                .left_width = sizeof(std::int16_t),
                .left_stride = stride,
-               .packed_bytes = columns * pairs_ * kPairBytes,
+               .packed_bytes = columns * (pairs_ + 1) * kPairBytes,
                .workspace_bytes = 0,
                .copy_left = problem.left_type == DataType::int8 ? kernels_.widen_signed
                                                                 : kernels_.widen_unsigned};
+    if (!holds_quads) return;
+    layout_.left_width = 1;
+    layout_.copy_left = [](const void* source, std::int64_t count, void* target) {
+      std::memcpy(target, source, count);
+    };
+    if (problem.left_type == DataType::uint8) return;
+    layout_.copy_left = kernels_.shift_signed;
+    layout_.left_zero = 128;
   }
 
   const Layout& layout() const override { return layout_; }
 
   void pack(const void* weights, std::byte* packed) const override {
     const std::int64_t width = kernels_.panel_columns;
-    auto* target = part_of<std::int16_t>(packed, 0);
+    // The sums' starts come first, and take away what shifting the left operand adds.
+    for (std::int64_t column = 0; column < layout_.columns; ++column, packed += kPairBytes) {
+      const std::int8_t* own = static_cast<const std::int8_t*>(weights) + column * depth_;
+      const auto start =
+          static_cast<std::int32_t>(-layout_.left_zero * std::accumulate(own, own + depth_, 0L));
+      std::memcpy(packed, &start, sizeof start);
+    }
+    const std::int64_t step = holds_quads_ ? 4 : 2;
     for (std::int64_t first = 0; first < layout_.columns; first += width) {
-      for (std::int64_t k = 0; k < depth_; k += 2) {
-        for (std::int64_t column = first; column < first + width; ++column) {
-          const std::int8_t* pair = static_cast<const std::int8_t*>(weights) + column * depth_ + k;
-          *target++ = static_cast<std::int16_t>(pair[0]);
-          *target++ = static_cast<std::int16_t>(k + 1 < depth_ ? pair[1] : 0);
+      for (std::int64_t k = 0; k < depth_; k += step) {
+        for (std::int64_t column = first; column < first + width; ++column, packed += kPairBytes) {
+          std::array<std::int8_t, 4> quad{};
+          std::copy_n(static_cast<const std::int8_t*>(weights) + column * depth_ + k,
+                      std::min(step, depth_ - k), quad.begin());
+          const std::array<std::int16_t, 2> pair{quad[0], quad[1]};
+          std::memcpy(packed, holds_quads_ ? static_cast<const void*>(&quad) : &pair, kPairBytes);
         }
       }
     }
@@ -47,19 +71,22 @@ class PairKernel final : public NarrowKernel {
   void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
                 const float* /*bias*/, void* result, std::byte* /*workspace*/) const override {
     for (std::int64_t column = 0; column < layout_.columns; column += kernels_.panel_columns) {
-      kernels_.multiply(
+      (holds_quads_ ? kernels_.multiply_quads : kernels_.multiply)(
           {.left = reinterpret_cast<const std::int16_t*>(left),
-           .left_stride = layout_.left_stride / layout_.left_width,
-           .right = reinterpret_cast<const std::int16_t*>(packed + column * pairs_ * kPairBytes),
+           .left_stride = layout_.left_stride / width_of(DataType::int16),
+           .right = reinterpret_cast<const std::int16_t*>(
+               packed + (layout_.columns + column * pairs_) * kPairBytes),
            .result = static_cast<std::int32_t*>(result) + column,
            .result_stride = Epilogue::staging_stride(layout_.columns),
            .rows = rows,
-           .pairs = pairs_});
+           .pairs = pairs_,
+           .starts = reinterpret_cast<const std::int32_t*>(packed) + column});
     }
   }
 
  private:
   const PairKernels& kernels_;
+  bool holds_quads_;
   std::int64_t depth_;
   std::int64_t pairs_;
   Layout layout_{};
@@ -68,7 +95,13 @@ class PairKernel final : public NarrowKernel {
 }  // namespace
 
 std::unique_ptr<NarrowKernel> make_pair_kernel(const NarrowProblem& problem) {
-  return std::make_unique<PairKernel>(problem);
+  return std::make_unique<PairKernel>(problem, false);
+}
+
+bool has_quad_kernel() { return pair_kernels().multiply_quads != nullptr; }
+
+std::unique_ptr<NarrowKernel> make_quad_kernel(const NarrowProblem& problem) {
+  return std::make_unique<PairKernel>(problem, true);
 }
 
 }  // namespace tinforge::cpu

@@ -22,8 +22,13 @@ using Sums = hn::Vec<decltype(kSums)>;
 using Pairs = hn::Vec<decltype(kPairs)>;
 
 // Left to itself, GCC does all of a turn's multiplications first, and spills the sums.
+template <bool kHoldsQuads>
 HWY_INLINE void accumulate(Sums& sum, Pairs a, Pairs b) {
 #if HWY_TARGET <= HWY_AVX2
+  if constexpr (kHoldsQuads) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return;
+  }
   Sums term;
   asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                : "+v"(sum.raw), "=&v"(term.raw)
@@ -39,25 +44,30 @@ HWY_INLINE Pairs splat_pair(const std::int16_t* pair) {
   return hn::BitCast(kPairs, hn::Set(kSums, both));
 }
 
-template <int kRows>
+template <int kRows, bool kHoldsQuads>
 void multiply_strip(const PairProduct& product, std::int64_t first_row) {
   std::array<Sums, std::size_t{kRows} * kPanelVectors> sums;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = hn::Zero(kSums);
+  for (int i = 0; i < kRows * kPanelVectors; ++i)
+    sums[i] = hn::LoadU(kSums, product.starts + i % kPanelVectors * kLanes);
   const std::int64_t stride = product.left_stride;
   const std::int16_t* left = product.left + first_row * stride;
   const std::int16_t* right = product.right;
+  // The strips take turns to fetch the next panel, which follows this one.
+  const std::int64_t ahead =
+      (product.pairs * kPanelVectors + first_row / kStripRows % kPanelVectors) * 2 * kLanes;
 #pragma GCC unroll 2
   for (const std::int16_t* end = left + 2 * product.pairs; left != end; left += 2) {
     std::array<Pairs, kPanelVectors> columns;
 #pragma GCC unroll 4
     for (int v = 0; v < kPanelVectors; ++v)
       columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
+    __builtin_prefetch(right + ahead, 0, 2);
     right += 2 * kLanes * kPanelVectors;
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kPanelVectors; ++i) {
-      accumulate(sums[i], splat_pair(left + i / kPanelVectors * stride),
-                 columns[i % kPanelVectors]);
+      accumulate<kHoldsQuads>(sums[i], splat_pair(left + i / kPanelVectors * stride),
+                              columns[i % kPanelVectors]);
     }
   }
   const std::int64_t result_stride = product.result_stride;
@@ -69,9 +79,12 @@ void multiply_strip(const PairProduct& product, std::int64_t first_row) {
   }
 }
 
+template <bool kHoldsQuads>
 void multiply_pairs(const PairProduct& product) {
-  static constexpr std::array kStrips{multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
-                                      multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
+  static constexpr std::array kStrips{
+      multiply_strip<1, kHoldsQuads>, multiply_strip<2, kHoldsQuads>,
+      multiply_strip<3, kHoldsQuads>, multiply_strip<4, kHoldsQuads>,
+      multiply_strip<5, kHoldsQuads>, multiply_strip<6, kHoldsQuads>};
   for (std::int64_t row = 0; row < product.rows; row += kStripRows) {
     kStrips[std::min(kStripRows, product.rows - row) - 1](product, row);
   }
@@ -86,9 +99,21 @@ void widen_bytes(const void* source, std::int64_t count, void* target) {
   }
 }
 
+void shift_bytes(const void* source, std::int64_t count, void* target) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) {
+    static_cast<std::uint8_t*>(target)[i] = static_cast<const std::uint8_t*>(source)[i] ^ 0x80U;
+  }
+}
+
 const PairKernels* pair_table() {
-  static const PairKernels table{kPanelVectors * kLanes, multiply_pairs, widen_bytes<std::int8_t>,
-                                 widen_bytes<std::uint8_t>};
+  static const PairKernels table{
+      kPanelVectors * kLanes,
+      multiply_pairs<false>,
+      kLanes == 16 && __builtin_cpu_supports("avx512vnni") ? multiply_pairs<kLanes == 16> : nullptr,
+      widen_bytes<std::int8_t>,
+      widen_bytes<std::uint8_t>,
+      shift_bytes};
   return &table;
 }
 
