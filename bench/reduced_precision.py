@@ -5,16 +5,20 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import common
 import numpy as np
+import peer_int8
 import real_data
 from real_data import Feed
+from turns import median_milliseconds
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FLAN_T5 = "google/flan-t5-base"
+BERT = "google-bert/bert-base-uncased"
 
 
 class Trial:
@@ -163,14 +167,6 @@ def flan_t5(args: argparse.Namespace) -> common.Record:
 def quantizer(args: argparse.Namespace) -> common.Record:
     """On models that ONNX Runtime has quantised, our error against float32 over its own."""
     import onnxruntime
-    from onnxruntime import quantization
-
-    class Reader(quantization.CalibrationDataReader):
-        def __init__(self, folder: Path) -> None:
-            self.feeds = (dict(np.load(path)) for path in sorted(folder.iterdir())[:16])
-
-        def get_next(self) -> Feed | None:
-            return next(self.feeds, None)
 
     ratios: common.Record = {}
     for trial in (
@@ -180,21 +176,7 @@ def quantizer(args: argparse.Namespace) -> common.Record:
         trial.held_out = trial.held_out[:18]
         exact, _ = trial.outputs(trial.model)
         for form in ("QDQ", "QOperator", "dynamic"):
-            path = trial.model.with_name(f"{trial.model.stem}-{form}.onnx")
-            if not path.exists() and form == "dynamic":
-                quantization.quantize_dynamic(
-                    trial.model, path, weight_type=quantization.QuantType.QUInt8
-                )
-            elif not path.exists():
-                codes = quantization.QuantType["QInt8" if form == "QDQ" else "QUInt8"]
-                quantization.quantize_static(
-                    trial.model,
-                    path,
-                    Reader(trial.data),
-                    quantization.QuantFormat[form],
-                    activation_type=codes,
-                    weight_type=codes,
-                )
+            path = peer_int8.quantized(trial.model, trial.data, form)
             session = onnxruntime.InferenceSession(path)
             theirs = [
                 dict(zip(exact[0], session.run(None, feed), strict=True)) for feed in trial.held_out
@@ -214,8 +196,71 @@ def quantizer(args: argparse.Namespace) -> common.Record:
     return ratios
 
 
+def bert_trial(args: argparse.Namespace) -> Trial:
+    texts = real_data.sentences()
+    passages = [" ".join(texts[first : first + 12]) for first in range(0, 288, 12)]
+    feeds = [
+        {name: np.ascontiguousarray(x[:, :128]) for name, x in feed.items()}
+        for feed in real_data.tokens(BERT, passages, 1)
+    ]
+    load = pretrained("AutoModel", BERT)
+    path = real_data.export(args.folder / "bert_base.onnx", load, ["last_hidden_state"], feeds[0])
+    return Trial(args, path, feeds[:16], feeds[16:])
+
+
+def time_int8(trial: Trial, forms: list[str]) -> common.Record:
+    import onnxruntime
+
+    import tinforge
+
+    feeds = trial.held_out[:8]
+    shapes = {name: x.shape for name, x in feeds[0].items()}
+    opened = partial(tinforge.open_engine, trial.model, device="cpu", input_shapes=shapes)
+    data = (dict(np.load(path)) for path in sorted(trial.data.iterdir()))
+    engines = {
+        "float32": opened(cache_mode="off"),
+        "int8": opened(cache_mode="off", quantization="int8", calibration_data=data),
+    }
+    output = engines["float32"].signature.outputs[0].name
+    runners: dict[str, Callable[[Feed], Any]] = {name: one.run for name, one in engines.items()}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = common.CORES
+    for form in forms:
+        path = peer_int8.quantized(trial.model, trial.data, form, signed_weights=True)
+        session = onnxruntime.InferenceSession(path, options)
+        runners[form] = partial(lambda one, feed: {output: one.run(None, feed)[0]}, session)
+    exact = [runners["float32"](feed) for feed in feeds]
+    found = {}
+    times = median_milliseconds({key: partial(run, feeds[0]) for key, run in runners.items()})
+    for name, run in runners.items():
+        errors = [relative_errors(run(x), y, x) for x, y in zip(feeds, exact, strict=True)]
+        found[name] = {"ms": times[name], "error": float(np.mean(errors))}
+    return found | {"peer": found[min(forms, key=lambda form: times[form])]}
+
+
+def speed(args: argparse.Namespace) -> common.Record:
+    """Run it on an idle machine."""
+    return {
+        "resnet50": time_int8(resnet_trial(args), ["QDQ", "QOperator"]),
+        "bert_base": time_int8(bert_trial(args), ["QDQ", "dynamic"]),
+    }
+
+
+def record(name: str, found: common.Record) -> None:
+    import onnxruntime
+
+    path = common.HERE / "results/precision.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
+    processor = Path("/proc/cpuinfo").read_text()
+    model = processor.split("model name")[1].split("\n")[0].strip("\t :")
+    vnni = "with" if "vnni" in processor else "without"
+    peer = f"ONNX Runtime {onnxruntime.__version__}"
+    results |= {"setup": f"{model}, {vnni} VNNI, {common.CORES} threads. {peer}.", name: found}
+    path.write_text(json.dumps(results, indent=1) + "\n")
+
+
 def main() -> None:
-    checks = {check.__name__: check for check in (resnet, minilm, detr, flan_t5, quantizer)}
+    checks = {check.__name__: check for check in (resnet, minilm, detr, flan_t5, quantizer, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=checks, default=list(checks))
     parser.add_argument("--tinforge", type=Path, default=common.HERE.parent / "build/bin/tinforge")
@@ -225,7 +270,10 @@ def main() -> None:
     args = parser.parse_args()
     sys.path.insert(0, str(args.tinforge.resolve().parent.parent / "python"))
     for name in args.only:
-        print(name, json.dumps(checks[name](args)), flush=True)
+        found = checks[name](args)
+        print(name, json.dumps(found), flush=True)
+        if args.device == "cpu" and not args.flags:
+            record(name, found)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import chart
+import report_precision
 from common import HERE, Record
 
 RESULTS = HERE / "results"
@@ -29,6 +30,7 @@ tuned for the batch that it is timed at.
 ```sh
 pip install -r bench/requirements.txt
 python bench/side_by_side.py cpu    # or gpu; rewrites the results and this page
+python bench/serving.py cpu         # or cuda; changing sizes, and GPT-2 token by token
 python bench/accuracy.py --device cuda --precisions fp32 fp16    # both exporters, batch 1 and 32
 ```
 """
@@ -152,6 +154,21 @@ def section(device: str, result: Record | None) -> str:
     return "\n".join(parts)
 
 
+def precision_section() -> str:
+    result = json.loads((RESULTS / "precision.json").read_text())
+    parts = [
+        "## Accuracy in lower precision\n",
+        f"{result['setup']}\n",
+        report_precision.METHOD,
+        table(*report_precision.accuracy_table(result)),
+        report_precision.QUANTIZER,
+        table(*report_precision.quantizer_table(result)),
+        report_precision.SPEED,
+        table(*report_precision.speed_table(result)),
+    ]
+    return "\n".join(parts)
+
+
 def panel(device: str, result: Record) -> chart.Panel:
     peer, name = next(iter(peers_in(device, result["cases"]).items()))
     bars = [
@@ -163,7 +180,8 @@ def panel(device: str, result: Record) -> chart.Panel:
 def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
-    page = "\n".join([INTRODUCTION, *(section(device, results.get(device)) for device in PEERS)])
+    sections = [section(device, results.get(device)) for device in PEERS]
+    page = "\n".join([INTRODUCTION, *sections, precision_section()])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"
     return {docs / "performance.md": page, docs / "speedup.svg": picture}
