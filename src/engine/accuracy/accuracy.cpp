@@ -63,20 +63,22 @@ void check_options(const EngineOptions& options, const BuildSettings& settings) 
 void explain_device(const BuildSettings& settings, const Backend& device) {
   const Capabilities can = device.capabilities();
   const std::string& name = device.info().name;
-  const auto explain = [&](std::string_view type, bool is_used, bool is_faster) {
+  const auto explain = [&](std::string_view type, bool is_used, std::string_view caveat) {
     if (!is_used) {
       log(LogLevel::notice, "this device ({}) has no {} kernels, so it is not used", name, type);
-    } else if (!is_faster) {
-      log(LogLevel::notice,
-          "this device ({}) rounds to {} but computes in float32, which is no faster", name, type);
+    } else if (!caveat.empty()) {
+      log(LogLevel::notice, "this device ({}) rounds to {}{}", name, type, caveat);
     }
   };
   if (settings.precision != Precision::fp32) {
-    explain(name_of(settings.precision), can.optimizes, can.gains_from_half);
+    explain(name_of(settings.precision), can.optimizes,
+            can.gains_from_half ? "" : ", which is faster only on processors that multiply in it");
   }
   if (settings.quantization != Quantization::none) {
     explain(name_of(settings.quantization), can.multiplies_bytes,
-            settings.quantization == Quantization::int8);
+            settings.quantization == Quantization::int8
+                ? ""
+                : " but computes in float32, which is no faster");
   }
 }
 
