@@ -6,7 +6,8 @@
 
 namespace tinforge {
 
-/// "25%", or a size such as "512MiB". TensorRT's -1 (automatic) and -2 (off) keep all. Throws InputError.
+/// "25%", or a size such as "512MiB". TensorRT's -1 (automatic) and -2 (off) keep all. Throws
+/// InputError.
 WeightBudget parse_weight_budget(std::string_view text);
 
 struct StreamedWeights {
