@@ -22,6 +22,7 @@ constexpr bool is_signed_integer(DataType type) {
 constexpr bool is_integer(DataType type) {
   return type >= DataType::int8 && type <= DataType::uint64;
 }
+constexpr bool is_byte(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
 /// The type that arithmetic on `type` is carried out in.
 constexpr DataType compute_type(DataType type) { return is_half(type) ? DataType::float32 : type; }
 

@@ -158,8 +158,7 @@ class Opener {
     if (!has_collectives(source)) return guarded_as_is(accuracy, source, choices, report);
     BuildSettings settings = settings_;
     const Guard& guard = options_.guard;
-    if (guard.enabled &&
-        (settings.precision != Precision::fp32 || settings.quantization != Quantization::none)) {
+    if (guard.enabled && is_reduced(settings)) {
       try {
         const AsOneRank alone;
         settings = accuracy

@@ -251,7 +251,6 @@ class ShapeRules {
 
   Types contraction(const Shape& shape) const {
     const DataType type = in_[0].dtype;
-    const auto is_byte = [](DataType one) { return is_integer(one) && size_of(one) == 1; };
     if (in_.size() == 2 && is_byte(type) && is_byte(in_[1].dtype))
       return {{DataType::int32, shape}};
     expect(in_[1].dtype == type, "the types do not match");

@@ -90,6 +90,15 @@ std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
   return 0;
 }
 
+// Null if the family has none on this processor.
+std::unique_ptr<cpu::NarrowKernel> byte_kernel(std::string_view family,
+                                               const cpu::NarrowProblem& problem) {
+  if (family == "pairs") return cpu::make_pair_kernel(problem);
+  if (family == "quads" && cpu::has_quad_kernel()) return cpu::make_quad_kernel(problem);
+  if (family == "onednn" && cpu::has_vnni()) return cpu::make_onednn_narrow_kernel(problem);
+  return nullptr;
+}
+
 class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(int threads) : team_(threads) {
@@ -171,13 +180,9 @@ class CpuBackend final : public HostBackend {
       return cpu::make_onednn_tactic(layer, team_);
     }
     if (const auto bytes = cpu::narrow_problem(layer)) {
-      const auto make_kernel = family == first                               ? cpu::make_pair_kernel
-                               : family == "quads" && cpu::has_quad_kernel() ? cpu::make_quad_kernel
-                               : family == "onednn" && cpu::has_vnni()
-                                   ? cpu::make_onednn_narrow_kernel
-                                   : nullptr;
-      if (make_kernel != nullptr)
-        return cpu::make_narrow_product_tactic(layer, make_kernel(*bytes), team_);
+      if (auto kernel = byte_kernel(family, *bytes)) {
+        return cpu::make_narrow_product_tactic(layer, std::move(kernel), team_);
+      }
     }
     const std::int64_t side = config.get("side");
     if (family == "winograd" && first == "conv" && cpu::suits_winograd(layer) &&

@@ -49,6 +49,7 @@ struct Driver {
   TINFORGE_IMPORT(cuModuleLoadData);
   TINFORGE_IMPORT(cuModuleUnload);
   TINFORGE_IMPORT(cuModuleGetFunction);
+  TINFORGE_IMPORT(cuFuncGetAttribute);
   TINFORGE_IMPORT(cuFuncSetAttribute);
   TINFORGE_IMPORT(cuLaunchKernelEx);
   TINFORGE_IMPORT(cuTensorMapEncodeTiled);

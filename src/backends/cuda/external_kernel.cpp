@@ -6,10 +6,8 @@ namespace tinforge::cuda {
 namespace {
 
 int attribute_of(CUfunction function, CUfunction_attribute which) {
-  static auto* const get =
-      driver().library.find<decltype(cuFuncGetAttribute)>("cuFuncGetAttribute");
   int value = 0;
-  check(get(&value, which, function), "examining a plugin's kernel");
+  check(driver().cuFuncGetAttribute(&value, which, function), "examining a plugin's kernel");
   return value;
 }
 

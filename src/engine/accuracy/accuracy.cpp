@@ -23,10 +23,6 @@ constexpr int kGeneratedSamples = 4;
 constexpr double kLargeErrorIn16Bits = 0.05;
 constexpr double kLargeErrorIn8Bits = 0.25;
 
-bool is_reduced(const BuildSettings& settings) {
-  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
-}
-
 // A percentile alone asks for its method.
 std::optional<CalibrationMethod> method_of(const Calibration& calibration) {
   const bool has_percentile = calibration.percentile != Calibration().percentile;
@@ -234,6 +230,10 @@ void review_accuracy(const EngineCore& engine, const Guard& guard) {
           name, error);
     }
   }
+}
+
+bool is_reduced(const BuildSettings& settings) {
+  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
 }
 
 void mention_kept_ranges(const EngineOptions& options, const BuildSettings& settings) {

@@ -34,6 +34,9 @@ class Accuracy {
   Conditions conditions_;
 };
 
+/// Whether the settings permit any type narrower than float32.
+bool is_reduced(const BuildSettings& settings);
+
 /// Warns of what is wrong with an engine's precision, however the engine was come by.
 void review_accuracy(const EngineCore& engine, const Guard& guard);
 

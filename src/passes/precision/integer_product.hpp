@@ -4,8 +4,6 @@
 
 namespace tinforge {
 
-inline bool is_byte(DataType type) { return is_integer(type) && size_of(type) == 1; }
-
 /// Whether the node is a MatMul by one matrix, or a Conv of one group, with weights of fixed shape
 /// and a float or int32 result: the kinds that back ends multiply in 8 bits.
 bool has_byte_form(const Node& node);

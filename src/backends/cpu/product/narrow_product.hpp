@@ -48,9 +48,9 @@ std::int64_t block_columns(const NarrowProblem& problem, std::int64_t unit);
 
 /// For integers. It is exact on every processor.
 std::unique_ptr<NarrowKernel> make_pair_kernel(const NarrowProblem& problem);
-/// The same, twice as fast or more, on a processor that has it.
-bool has_quad_kernel();
+/// The same with AVX-512's VNNI, only where `has_quad_kernel`.
 std::unique_ptr<NarrowKernel> make_quad_kernel(const NarrowProblem& problem);
+bool has_quad_kernel();
 /// For integers it is exact only where `has_vnni`, or for weights of 7 bits.
 std::unique_ptr<NarrowKernel> make_onednn_narrow_kernel(const NarrowProblem& problem);
 bool has_vnni();

@@ -11,7 +11,6 @@ using enum DataType;
 constexpr std::size_t kMostLinks = 32;
 
 bool is_word(DataType type) { return type == float32 || type == int32; }
-bool is_code(DataType type) { return type == int8 || type == uint8; }
 
 std::optional<Link::Kind> arithmetic_link(const Instruction& step) {
   const bool is_integers = step.type == int32;
@@ -75,7 +74,7 @@ class ChainProgram::Writer {
 
   bool write(const Instruction& step, bool may_save) {
     // A step that is used twice is written twice, so this also bounds the work of matching.
-    if (++visits_ > 8 * kMostLinks || (!is_word(step.type) && !is_code(step.type))) return false;
+    if (++visits_ > 8 * kMostLinks || (!is_word(step.type) && !is_byte(step.type))) return false;
     if (is_leaf(step)) {
       steps.push_back(reading(step.type == int8    ? Link::Kind::load_signed_bytes
                               : step.type == uint8 ? Link::Kind::load_unsigned_bytes
@@ -102,11 +101,11 @@ class ChainProgram::Writer {
       return false;
     } else if (from != float32 && step.type == float32) {
       steps.push_back({Link::Kind::to_float});
-    } else if (from == float32 && is_code(step.type)) {
+    } else if (from == float32 && is_byte(step.type)) {
       steps.push_back(
           {step.type == int8 ? Link::Kind::to_signed_byte : Link::Kind::to_unsigned_byte});
     } else {
-      return is_code(from) && step.type == int32;
+      return is_byte(from) && step.type == int32;
     }
     return true;
   }
