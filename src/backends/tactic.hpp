@@ -47,7 +47,7 @@ struct LaunchArgs {
   /// A failed checked_index writes `fault_code` here.
   std::int32_t* fault;
   std::int32_t fault_code;
-  /// The outputs after the first, which only an External has.
+  /// The outputs after the first.
   std::span<void* const> more_outputs;
 };
 

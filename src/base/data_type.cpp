@@ -1,5 +1,6 @@
 #include "base/data_type.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -66,6 +67,25 @@ std::uint16_t float_to_bfloat16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   if (std::isnan(value)) return static_cast<std::uint16_t>((bits >> 16) | 0x40);
   return static_cast<std::uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+}
+
+float float8_to_float(std::uint8_t bits) {
+  const std::uint32_t code = bits & 0x7f;
+  const float size = code == 0x7f ? NAN
+                     : code < 8   ? static_cast<float>(code) * 0x1p-9F
+                                  : std::bit_cast<float>((code + (120 << 3)) << 20);
+  return bits >= 0x80 ? -size : size;
+}
+
+std::uint8_t float_to_float8(float value) {
+  if (std::isnan(value)) return 0x7f;
+  const float size = std::min(std::abs(value), 448.0F);
+  const auto bits = std::bit_cast<std::uint32_t>(size);
+  // Subnormals count units of 2^-9, which is the last place of 2^14.
+  const std::uint32_t code = size < 0x1p-6F
+                                 ? std::bit_cast<std::uint32_t>(size + 0x1p14F) & 0xf
+                                 : ((bits + 0x7ffff + ((bits >> 20) & 1)) >> 20) - (120 << 3);
+  return static_cast<std::uint8_t>(code | (std::signbit(value) ? 0x80 : 0));
 }
 
 }  // namespace tinforge

@@ -23,6 +23,10 @@ constexpr bool is_integer(DataType type) {
   return type >= DataType::int8 && type <= DataType::uint64;
 }
 constexpr bool is_byte(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
+/// The types whose products are summed in a wider one.
+constexpr bool is_8_bit_code(DataType type) {
+  return is_byte(type) || type == DataType::float8_e4m3fn;
+}
 /// The type that arithmetic on `type` is carried out in.
 constexpr DataType compute_type(DataType type) { return is_half(type) ? DataType::float32 : type; }
 
@@ -37,5 +41,8 @@ float bfloat16_to_float(std::uint16_t bits);
 /// Both round to nearest even.
 std::uint16_t float_to_float16(float value);
 std::uint16_t float_to_bfloat16(float value);
+/// For float8_e4m3fn. Rounding is to nearest even, and saturates.
+float float8_to_float(std::uint8_t bits);
+std::uint8_t float_to_float8(float value);
 
 }  // namespace tinforge

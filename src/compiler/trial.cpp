@@ -215,7 +215,9 @@ std::vector<double> Trial::parts_of(std::size_t output) {
 }
 
 bool Trial::agree(const Outputs& a, const Outputs& b, bool allows_tf32) const {
-  const auto is_narrow = [](const Operand& operand) { return is_half(operand.dtype); };
+  const auto is_narrow = [](const Operand& operand) {
+    return is_half(operand.dtype) || operand.dtype == DataType::float8_e4m3fn;
+  };
   const bool rounds = std::ranges::any_of(layer_.inputs, is_narrow) ||
                       std::ranges::any_of(layer_.outputs, is_narrow);
   const double tolerance = rounds ? 4e-2 : allows_tf32 ? 1e-2 : 1e-3;

@@ -48,7 +48,7 @@ Value Builder::pointwise(Opcode opcode, Values operands) {
   for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
   const int rank = static_cast<int>(shape.size());
   for (Value& operand : operands) operand = fit_to(with_rank(operand, rank), shape, rank);
-  const DataType result = gives_boolean(opcode) ? DataType::boolean : operands.back().dtype();
+  const DataType result = result_type(opcode, operands.back().dtype());
   return emit(op::Pointwise{opcode, result}, std::move(operands));
 }
 

@@ -22,6 +22,11 @@ struct Capabilities {
   bool gains_from_half = false;
   /// Whether it has fast kernels for a MatMul or Conv of 8-bit integers with constant weights.
   bool multiplies_bytes = false;
+  /// The same for float8_e4m3fn.
+  bool multiplies_float8 = false;
+  /// Whether any layer can round to 8-bit codes on its way out: a Pool or an Attention in an
+  /// epilogue, and a program as its second result. A Pool then also takes codes.
+  bool fuses_rounding = false;
 };
 
 }  // namespace tinforge

@@ -46,6 +46,11 @@ std::vector<int> count_readers(const LayerGraph& graph) {
   return readers;
 }
 
+bool multiplies_codes(const Layer& layer) {
+  return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
+         is_8_bit_code(layer.inputs[0].dtype);
+}
+
 std::pair<Layer, Layer> split_epilogue(const Layer& layer) {
   const Operand between = dense_operand(-1, layer.anchor_type);
   Layer anchor = layer;

@@ -39,6 +39,7 @@ Operand dense_operand(int buffer, const TensorType& type);
 struct LayerGraph;
 
 /// What one tactic runs: an anchor, a program, or a MatMul or Conv with a program as its epilogue.
+/// See also Capabilities::fuses_rounding.
 ///
 /// An anchor's operands are dense, but for two ops. Those of a MatMul have any strides, with 1 on
 /// one of the last two axes. Those of an Attention have any strides, with 1 on the last axis of q,
@@ -53,7 +54,8 @@ struct Layer {
   int anchor_inputs = 0;
   std::optional<Program> program;
   std::vector<Operand> inputs;
-  /// One, but for host steps and External. It overlaps no input. A program may fill only a part.
+  /// One, but for host steps, External and Program::second_result. It overlaps no input. A program
+  /// may fill only a part.
   std::vector<Operand> outputs;
   Sources sources;
   /// The branches of an If, or the body of a Loop.
@@ -84,6 +86,9 @@ struct LayerGraph {
 
 /// For each buffer, how many inputs of layers it is.
 std::vector<int> count_readers(const LayerGraph& graph);
+
+/// Whether the layer is a product or convolution of 8-bit operands.
+bool multiplies_codes(const Layer& layer);
 
 /// A layer with an epilogue as two: the anchor alone, and a program whose last input is its result.
 std::pair<Layer, Layer> split_epilogue(const Layer& layer);

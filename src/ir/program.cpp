@@ -94,6 +94,12 @@ std::vector<bool> varies_along(const Program& program, int first, int last) {
   return varies;
 }
 
+bool is_jump(const Program& program, const Instruction& step) {
+  if (step.kind != compute || !is_float(program.steps[step.operands.back()].type)) return false;
+  return !is_float(step.type) || step.opcode == Opcode::rem ||
+         (step.opcode >= Opcode::floor && step.opcode <= Opcode::round);
+}
+
 void permute_axes(Program& program, const Axes& order) {
   const auto permute = [&](Shape& values) {
     Shape permuted;
@@ -126,6 +132,9 @@ std::string to_string(const Program& program) {
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
     text += fmt::format("\n  ${} = {} : {}", i, to_string(program.steps[i]), program.steps[i].type);
   }
+  if (program.may_approximate) text += "\n  roughly";
+  if (program.second_result != Instruction::kNone)
+    text += fmt::format("\n  store ${} too", program.second_result);
   return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",
                             to_string(program.store));
 }

@@ -56,6 +56,10 @@ struct Program {
   Affine store;
   /// Whether each row stores one value, and not one at each of its points.
   bool stores_per_row = false;
+  /// A step that is stored too, at the same place of the layer's second output.
+  int second_result = Instruction::kNone;
+  /// Whether it ends by rounding to 8-bit codes that the user permitted, which hides small errors.
+  bool may_approximate = false;
 
   int rank() const { return static_cast<int>(extents.size()); }
   bool has(Instruction::Kind kind) const;
@@ -64,6 +68,10 @@ struct Program {
 /// For each step, whether its value can change along any loop axis in [first, last). A reduction
 /// does not change along its row.
 std::vector<bool> varies_along(const Program& program, int first, int last);
+
+/// Whether a last bit of a float can decide which way the step goes, as in a comparison, a rounding
+/// or an index.
+bool is_jump(const Program& program, const Instruction& step);
 
 /// Calls `visit` on the affine of each step that has one, and on the store's.
 template <class ProgramType, class Visitor>

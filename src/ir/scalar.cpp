@@ -15,13 +15,15 @@ namespace tinforge {
 namespace {
 
 constexpr auto kOpcodeNames = std::to_array<std::string_view>(
-    {"cast",        "bitcast",   "neg",   "abs",        "bit_not",       "is_nan",  "floor",
-     "ceil",        "round",     "sqrt",  "rsqrt",      "exp",           "log",     "log1p",
-     "sin",         "cos",       "tan",   "asin",       "acos",          "atan",    "sinh",
-     "cosh",        "tanh",      "asinh", "acosh",      "atanh",         "erf",     "sigmoid",
-     "gelu",        "gelu_tanh", "add",   "sub",        "mul",           "div",     "rem",
-     "pow",         "min",       "max",   "bit_and",    "bit_or",        "bit_xor", "shift_left",
-     "shift_right", "equal",     "less",  "less_equal", "checked_index", "select"});
+    {"cast",          "bitcast",    "neg",         "abs",   "bit_not", "from_float8",
+     "is_nan",        "to_float8",  "floor",       "ceil",  "round",   "sqrt",
+     "rsqrt",         "exp",        "log",         "log1p", "sin",     "cos",
+     "tan",           "asin",       "acos",        "atan",  "sinh",    "cosh",
+     "tanh",          "asinh",      "acosh",       "atanh", "erf",     "sigmoid",
+     "gelu",          "gelu_tanh",  "add",         "sub",   "mul",     "div",
+     "rem",           "pow",        "min",         "max",   "bit_and", "bit_or",
+     "bit_xor",       "shift_left", "shift_right", "equal", "less",    "less_equal",
+     "checked_index", "select"});
 static_assert(kOpcodeNames.size() == static_cast<std::size_t>(Opcode::select) + 1);
 
 constexpr std::int64_t kChunk = 256;
@@ -145,7 +147,7 @@ void compute(Opcode opcode, DataType type, Chunk<T>& chunk) {
 
 template <class Wide>
 void apply_widened(Opcode opcode, DataType type, std::span<const void* const> operands,
-                   DataType result_type, void* result, std::int64_t count) {
+                   DataType type_of_result, void* result, std::int64_t count) {
   Chunk<Wide> chunk;
   for (std::int64_t first = 0; first < count; first += kChunk) {
     chunk.count = std::min(kChunk, count - first);
@@ -154,8 +156,8 @@ void apply_widened(Opcode opcode, DataType type, std::span<const void* const> op
                     chunk.count, i == 0 ? chunk.left.data() : chunk.right.data());
     }
     if (opcode != Opcode::cast) compute(opcode, type, chunk);
-    store_elements(chunk.left.data(), chunk.count, result_type,
-                   static_cast<std::byte*>(result) + first * size_of(result_type));
+    store_elements(chunk.left.data(), chunk.count, type_of_result,
+                   static_cast<std::byte*>(result) + first * size_of(type_of_result));
   }
 }
 
@@ -211,18 +213,24 @@ Tensor identity_of(ReduceKind kind, DataType type) {
 }
 
 bool apply(Opcode opcode, DataType type, std::span<const void* const> operands,
-           DataType result_type, void* result, std::int64_t count) {
+           DataType type_of_result, void* result, std::int64_t count) {
   if (opcode == Opcode::checked_index) return check_indices(operands, result, count);
   if (opcode == Opcode::bitcast) {
     std::memmove(result, operands[0], count * size_of(type));
+  } else if (opcode == Opcode::to_float8) {
+    std::ranges::transform(std::span(static_cast<const float*>(operands[0]), count),
+                           static_cast<std::uint8_t*>(result), float_to_float8);
+  } else if (opcode == Opcode::from_float8) {
+    std::ranges::transform(std::span(static_cast<const std::uint8_t*>(operands[0]), count),
+                           static_cast<float*>(result), float8_to_float);
   } else if (opcode == Opcode::select) {
     select(size_of(type), operands, result, count);
   } else if (is_float(type)) {
-    apply_widened<double>(opcode, type, operands, result_type, result, count);
+    apply_widened<double>(opcode, type, operands, type_of_result, result, count);
   } else if (type == DataType::uint64) {
-    apply_widened<std::uint64_t>(opcode, type, operands, result_type, result, count);
+    apply_widened<std::uint64_t>(opcode, type, operands, type_of_result, result, count);
   } else {
-    apply_widened<std::int64_t>(opcode, type, operands, result_type, result, count);
+    apply_widened<std::int64_t>(opcode, type, operands, type_of_result, result, count);
   }
   return true;
 }

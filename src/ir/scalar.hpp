@@ -15,9 +15,11 @@ enum class Opcode : std::uint8_t {
   bitcast,  ///< To another type of the same width.
   neg,
   abs,
-  bit_not,  ///< On booleans, the bit operations are the logical ones.
+  bit_not,      ///< On booleans, the bit operations are the logical ones.
+  from_float8,  ///< From the uint8 bits of a float8_e4m3fn to float32.
   is_nan,
   // One float operand.
+  to_float8,  ///< From float32 to those bits. It rounds halves to even, and saturates.
   floor,
   ceil,
   round,  ///< Halves to even.
@@ -80,6 +82,12 @@ constexpr bool needs_float(Opcode opcode) {
 constexpr bool gives_boolean(Opcode opcode) {
   return opcode == Opcode::is_nan || (opcode >= Opcode::equal && opcode <= Opcode::less_equal);
 }
+/// The type of the result, for any opcode but cast and bitcast.
+constexpr DataType result_type(Opcode opcode, DataType operand) {
+  if (opcode == Opcode::to_float8) return DataType::uint8;
+  if (opcode == Opcode::from_float8) return DataType::float32;
+  return gives_boolean(opcode) ? DataType::boolean : operand;
+}
 /// Whether computing it again for each use costs more than storing it.
 constexpr bool is_expensive(Opcode opcode) {
   return (opcode >= Opcode::sqrt && opcode <= Opcode::gelu_tanh) ||
@@ -94,6 +102,6 @@ Tensor identity_of(ReduceKind kind, DataType type);
 /// The meaning of every opcode: applies it to `count` elements of each operand. `type` is that of
 /// the last operand. Returns false if checked_index met an index out of range.
 [[nodiscard]] bool apply(Opcode opcode, DataType type, std::span<const void* const> operands,
-                         DataType result_type, void* result, std::int64_t count);
+                         DataType type_of_result, void* result, std::int64_t count);
 
 }  // namespace tinforge

@@ -197,7 +197,9 @@ class ShapeRules {
     if (opcode == Opcode::select) return result == type;
     if (is_opaque(type) || is_opaque(result)) return false;
     if (opcode == Opcode::cast) return true;
-    if (result != (gives_boolean(opcode) ? DataType::boolean : type)) return false;
+    if (result != result_type(opcode, type)) return false;
+    if (opcode == Opcode::to_float8) return type == DataType::float32;
+    if (opcode == Opcode::from_float8) return type == DataType::uint8;
     if (needs_float(opcode)) return is_float(type);
     switch (opcode) {
       case Opcode::bit_not:
@@ -254,6 +256,7 @@ class ShapeRules {
     if (in_.size() == 2 && is_byte(type) && is_byte(in_[1].dtype))
       return {{DataType::int32, shape}};
     expect(in_[1].dtype == type, "the types do not match");
+    if (in_.size() == 2 && type == DataType::float8_e4m3fn) return {{DataType::float32, shape}};
     expect(is_float(type) || is_integer(type), "it is not defined for this type");
     expect(in_.size() == 2 || in_[2] == TensorType{compute_type(type), {shape.back()}},
            "the bias does not fit");

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/folding.hpp"
 #include "passes/patterns.hpp"
 
 namespace tinforge {
@@ -29,7 +30,27 @@ bool walks_patches(const Window& window, Value x) {
 
 // Pads or crops the end of each axis to `shape`.
 Value resized(Builder& b, Value x, const Shape& before, const Shape& shape) {
-  return b.emit(op::Pad{before, shape}, {x, b.scalar(x.dtype(), 0)});
+  const Value bits = is_opaque(x.dtype()) ? b.bitcast(x, DataType::uint8) : x;
+  return b.bitcast(b.emit(op::Pad{before, shape}, {bits, b.scalar(bits.dtype(), 0)}), x.dtype());
+}
+
+// Twice as many 8-bit channels fill the same bytes.
+std::int64_t channel_multiple(const Rewriter& r, const Node& node) {
+  const std::int64_t multiple = r.capabilities().channel_multiple;
+  return multiple > 1 && is_8_bit_code(node.inputs[0].dtype()) ? 2 * multiple : multiple;
+}
+
+std::optional<Value> widen_depth(Rewriter& r, const Node& node) {
+  const Value left = node.inputs[0];
+  const std::int64_t multiple = channel_multiple(r, node);
+  if (!is_8_bit_code(left.dtype()) || left.rank() != 2 || !node.inputs[1].node().is_foldable ||
+      left.dim(1).is_multiple_of(multiple)) {
+    return std::nullopt;
+  }
+  const std::int64_t depth = round_up(left.dim(1).value(), multiple);
+  const Value right = resized(r, r.mapped(node.inputs[1]), {0, 0}, {depth, node.inputs[1].dim(1)});
+  return r.emit(node.op, {resized(r, r.mapped(left), {0, 0}, {left.dim(0), depth}),
+                          r.constant(evaluate_constants(right))});
 }
 
 }  // namespace
@@ -71,12 +92,11 @@ std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
 }
 
 std::optional<Value> widen_channels(Rewriter& r, const Node& node) {
+  if (is_any<op::MatMul>(node.op)) return widen_depth(r, node);
   const op::Conv* conv = as_dense_convolution(node);
-  const std::int64_t multiple = r.capabilities().channel_multiple;
-  if (conv == nullptr || conv->window.kernel.empty() ||
-      node.inputs[0].dim(-1).is_multiple_of(multiple)) {
-    return std::nullopt;
-  }
+  if (conv == nullptr || conv->window.kernel.empty()) return std::nullopt;
+  const std::int64_t multiple = channel_multiple(r, node);
+  if (node.inputs[0].dim(-1).is_multiple_of(multiple)) return std::nullopt;
   Values operands = r.mapped(node.inputs);
   op::Conv widened = *conv;
   Window& window = widened.window;

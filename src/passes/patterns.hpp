@@ -23,7 +23,8 @@ std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);
 std::optional<Value> merge_products(Rewriter& r, const Node& node);
 /// A convolution over patches that do not overlap becomes a product.
 std::optional<Value> convolution_as_product(Rewriter& r, const Node& node);
-/// Gives a convolution's input the multiple of channels that the back end wants.
+/// Gives the input of a convolution, or of a product of codes, the multiple of channels that the
+/// back end wants.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);

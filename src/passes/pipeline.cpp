@@ -8,6 +8,7 @@
 #include "passes/precision/coded_weights.hpp"
 #include "passes/precision/integer_product.hpp"
 #include "passes/precision/quantize.hpp"
+#include "passes/precision/roundings.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
@@ -33,6 +34,11 @@ bool is_s_curve(const Node& node) {
 
 bool gives_bytes(const Node& node) {
   return !node.outputs.empty() && is_byte(node.outputs[0].dtype);
+}
+
+bool has_channels(const Node& node) {
+  return is_any<op::Conv>(node.op) ||
+         (is_any<op::MatMul>(node.op) && is_8_bit_code(node.inputs[0].dtype()));
 }
 
 void run(const std::vector<Pass>& passes, Graph& graph, const PassOptions& options) {
@@ -65,9 +71,11 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   Graph graph = canonicalize(source, options);
   if (options.precision.quantized_type && options.capabilities.multiplies_bytes) {
     graph = quantize(graph, options.capabilities, options.precision);
+    if (options.capabilities.fuses_rounding)
+      run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
   run({{convolution_as_product, is_kind<op::Conv>, "conv_as_product"},
-       {widen_channels, is_kind<op::Conv>, "widen_channels"},
+       {widen_channels, has_channels, "widen_channels"},
        {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);
   return graph;
@@ -77,8 +85,11 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const Capabilities& capabilities = options.capabilities;
   if (!capabilities.optimizes) return lower_plainly(graph, options);
   LayerGraph layers = fuse(simplify(graph, options), options);
-  if (!options.skipped.contains("fuse_epilogues")) attach_epilogues(layers);
-  if (options.precision.storage_type) store_in_half(layers, options.precision);
+  if (options.precision.quantized_type && capabilities.fuses_rounding) permit_approximation(layers);
+  const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");
+  if (fuses_epilogues) attach_epilogues(layers);
+  if (options.precision.storage_type) store_in_half(layers, capabilities, options.precision);
+  if (fuses_epilogues) attach_second_results(layers);
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }

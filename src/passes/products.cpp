@@ -17,7 +17,7 @@ constexpr std::int64_t kMergedColumnMultiple = 8;
 bool has_constant_weights(const Node& node) {
   const bool is_weighted =
       is_any<op::Conv>(node.op) || (is_any<op::MatMul>(node.op) && node.inputs[1].rank() == 2);
-  return is_weighted && !coded_product::is(node) && is_float(node.outputs[0].dtype) &&
+  return is_weighted && !coded_product::is(node) && is_float(node.inputs[0].dtype()) &&
          node.inputs[1].node().is_foldable;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/capabilities.hpp"
 #include "ir/layer.hpp"
 #include "passes/precision/policy.hpp"
 
@@ -7,7 +8,8 @@ namespace tinforge {
 
 /// Stores in 16 bits the float32 operands of products, convolutions and attention, and their
 /// results, unless their values are known not to fit. Programs still compute in float32.
-void store_in_half(LayerGraph& graph, const PrecisionPolicy& policy);
+void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
+                   const PrecisionPolicy& policy);
 
 /// Stores each constant right operand of a product with its inner axis contiguous.
 void transpose_weights(LayerGraph& graph);

@@ -3,6 +3,7 @@
 
 #include "base/mapped_file.hpp"
 #include "ir/builder.hpp"
+#include "ir/coded_product.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
@@ -11,7 +12,7 @@ void transpose_weights(LayerGraph& graph) {
   std::vector<int> readers = count_readers(graph);
   std::map<int, int> twins;
   for (Layer& layer : graph.layers) {
-    if (!layer.as<op::MatMul>()) continue;
+    if (!layer.as<op::MatMul>() || coded_product::is(layer)) continue;
     Operand& weights = layer.inputs[1];
     const int rank = static_cast<int>(weights.shape.size());
     if (!weights.is_constant || !weights.is_dense() || weights.strides[rank - 2] == 1 ||

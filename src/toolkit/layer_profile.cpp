@@ -66,7 +66,7 @@ void add_work(const Layer& layer, const Sizes& sizes, LayerTime& time) {
   for (int i = 0; i < std::ssize(layer.inputs); ++i) {
     add_bytes(layer.inputs[i], i < layer.anchor_inputs);
   }
-  add_bytes(layer.outputs[0], !layer.program);
+  for (const Operand& output : layer.outputs) add_bytes(output, !layer.program);
 }
 
 // On a GPU one launch takes less than starting it does, so a recording of several is timed.

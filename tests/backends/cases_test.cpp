@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "support/devices.hpp"
 #include "support/plans.hpp"
 #include "support/tactic_check.hpp"
@@ -15,6 +17,10 @@ class Cases : public testing::TestWithParam<std::tuple<std::string, std::size_t>
     const Device& device = find_device(std::get<0>(GetParam()));
     if (!device.backend) GTEST_SKIP() << device.absence;
     backend = device.backend;
+    if (test_case.precision.quantized_type == DataType::float8_e4m3fn &&
+        !backend->capabilities().multiplies_float8) {
+      GTEST_SKIP() << "no layer stores the codes, so a last bit could not be told from a fault";
+    }
   }
 
   const Case& test_case = all_cases()[std::get<1>(GetParam())];
@@ -26,20 +32,23 @@ TEST_P(Cases, EveryTacticMatchesTheReference) {
 }
 
 TEST_P(Cases, TheCompiledGraphMatchesTheReference) {
-  const auto [type, storage_type] = test_case.precision;
+  const auto [type, storage_type, quantized_type] = test_case.precision;
   const Sample sample = test_case.sample();
   Executor reference = reference_executor(test_case.sample().graph);
-  Executor device = executor_for(
-      test_case.sample().graph, backend,
-      {.precision = {storage_type}, .optimization_level = 1, .typical = test_case.sizes[0]});
+  Executor device = executor_for(test_case.sample().graph, backend,
+                                 {.precision = {storage_type, quantized_type},
+                                  .optimization_level = 1,
+                                  .typical = test_case.sizes[0]});
   for (const Sizes& sizes : test_case.sizes) {
     const std::vector<Tensor> inputs = sample.inputs(sizes);
     const std::vector<Tensor> expected = reference.run(inputs);
     const std::vector<Tensor> actual = device.run(inputs);
     for (std::size_t i = 0; i < expected.size(); ++i) {
       // Roundings add up over the layers.
-      const double allowance = 4 * std::max(rounding_allowance(storage_type.value_or(type)),
-                                            rounding_allowance(expected[i].type()));
+      const double allowance =
+          4 * std::max({rounding_allowance(storage_type.value_or(type)),
+                        rounding_allowance(quantized_type ? DataType::bfloat16 : type),
+                        rounding_allowance(expected[i].type())});
       const Tolerance tolerance{allowance, allowance * typical_magnitude(expected[i])};
       EXPECT_EQ(difference(actual[i], expected[i], tolerance), "")
           << "output " << i << " at sizes " << testing::PrintToString(sizes);

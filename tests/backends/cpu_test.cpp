@@ -17,8 +17,8 @@ namespace {
 
 void check_float32_cases(Backend& backend) {
   for (const Case& test_case : all_cases()) {
-    const auto [type, storage_type] = test_case.precision;
-    if (type != DataType::float32 || storage_type) continue;
+    const auto [type, storage_type, quantized_type] = test_case.precision;
+    if (type != DataType::float32 || storage_type || quantized_type) continue;
     for (const std::string& fault : check_tactics(test_case, backend)) {
       ADD_FAILURE() << test_case.name << " on " << backend.info().fingerprint << ": " << fault;
     }

@@ -6,6 +6,8 @@
 #include "backends/cpu/cpu_backend.hpp"
 #include "backends/cuda/cuda_backend.hpp"
 #include "backends/cuda_module.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "ir/coded_product.hpp"
 
 namespace tinforge::test {
 namespace {
@@ -50,13 +52,16 @@ class SimulatedLauncher final : public Launcher {
   void launch(const LaunchArgs& args) override {
     inputs_.clear();
     for (const void* input : args.inputs) inputs_.push_back(from_device(input));
+    more_outputs_.clear();
+    for (const void* output : args.more_outputs) more_outputs_.push_back(from_device(output));
     host_->launch({inputs_, from_device(args.output), from_device(args.scratch), args.queue,
-                   args.fault, args.fault_code});
+                   args.fault, args.fault_code, more_outputs_});
   }
 
  private:
   std::unique_ptr<Launcher> host_;
   std::vector<const void*> inputs_;
+  std::vector<void*> more_outputs_;
 };
 
 class SimulatedTactic final : public Tactic {
@@ -74,11 +79,16 @@ class SimulatedTactic final : public Tactic {
   std::unique_ptr<Tactic> host_;
 };
 
+bool is_for_gpus_alone(const Layer& layer) {
+  const bool is_coded = coded_product::is(layer) || multiplies_codes(layer);
+  return is_coded || (layer.program && layer.program->may_approximate);
+}
+
 class SimulatedBackend final : public Backend {
  public:
   const DeviceInfo& info() const override { return info_; }
   Capabilities capabilities() const override {
-    Capabilities capabilities = cuda::kCapabilities;
+    Capabilities capabilities = cuda::capabilities_of({90});
     capabilities.mask_tile = host_->capabilities().mask_tile;
     return capabilities;
   }
@@ -97,11 +107,14 @@ class SimulatedBackend final : public Backend {
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {
+    if (is_for_gpus_alone(layer)) return {{"reference"}};
     return host_->candidates(layer, context);
   }
   std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
                                       const TacticContext& context) override {
-    return std::make_unique<SimulatedTactic>(host_->make_tactic(layer, config, context));
+    return std::make_unique<SimulatedTactic>(is_for_gpus_alone(layer)
+                                                 ? make_reference_tactic(layer)
+                                                 : host_->make_tactic(layer, config, context));
   }
 
  private:

@@ -11,6 +11,7 @@ from harness import ROOT
 SUITES = [
     "comparing/test_locate.py",
     "engine/accuracy/test_guard.py",
+    "engine/accuracy/test_quantized_blocks.py",
     "trtexec/test_weights_and_tactics.py",
 ]
 

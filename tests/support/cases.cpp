@@ -55,7 +55,8 @@ Sample Case::sample() const {
 }
 
 LayerGraph Case::layers(const Capabilities& capabilities) const {
-  return to_layers(sample().graph, {capabilities, {precision.storage_type}});
+  return to_layers(sample().graph,
+                   {capabilities, {precision.storage_type, precision.quantized_type}});
 }
 
 Precisions single() { return {{DataType::float32}}; }
@@ -75,6 +76,7 @@ void CaseList::add(const std::string& name, const Precisions& precisions,
   for (const Precision& precision : precisions) {
     std::string full = fmt::format("{}_{}", name, precision.type);
     if (precision.storage_type) full += fmt::format("_in_{}", *precision.storage_type);
+    if (precision.quantized_type) full += "_roughly";
     cases_.push_back({full, precision, build, sizes});
   }
 }

@@ -65,6 +65,8 @@ struct WindowSpec {
 struct Precision {
   DataType type;
   std::optional<DataType> storage_type;
+  /// With no ranges, it only permits rough arithmetic before the case's own roundings.
+  std::optional<DataType> quantized_type;
 };
 
 struct Case {

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "base/convert.hpp"
+#include "ir/folding.hpp"
 #include "support/cases.hpp"
 
 namespace tinforge::test {
@@ -107,9 +108,76 @@ void add_coded_weights(CaseList& list, DataType type, Range range) {
   }
 }
 
+// Quantises as a model does, with steps that the cases' values fill.
+struct Coder {
+  CaseBuilder& b;
+  DataType type;
+
+  Value rounded(Value x) const {
+    const Value scaled = b.mul(x, b.add(b.weights(float32, {x.dim(-1).value()}), 20));
+    if (is_byte(type)) {
+      const Range range = all_codes(type);
+      const Value whole = b.unary(Opcode::round, b.clip(scaled, range.low, range.high));
+      return b.mul(b.cast(b.cast(whole, type), float32), 0.05);
+    }
+    return b.mul(decoded(b.bitcast(b.unary(Opcode::to_float8, scaled), type)), 0.05);
+  }
+
+  Value weights(const Ints& shape, int axis) const {
+    Ints along(shape.size(), 1);
+    along[axis] = shape[axis];
+    const std::int64_t fan_in = element_count(shape) / shape[axis];
+    const Value whole = b.cast(constant_codes(b, int8, shape), float32);
+    const Value codes = is_byte(type) ? whole
+                                      : decoded(b.constant(evaluate_constants(
+                                            b.bitcast(b.unary(Opcode::to_float8, whole), type))));
+    return b.mul(codes, b.weights(float32, along, 5000 * fan_in));
+  }
+
+  Value dense(Value x, std::int64_t columns) const {
+    return b.add(b.matmul(rounded(x), weights({x.dim(-1).value(), columns}, 1)),
+                 b.weights({columns}));
+  }
+
+  Value convolved(Value x, const WindowSpec& spec, std::int64_t columns) const {
+    const Ints shape{columns, spec.kernel[0], spec.kernel[1], x.dim(-1).value()};
+    return b.emit(op::Conv{spec.over(x), 1}, {rounded(x), weights(shape, 0)});
+  }
+
+  Value decoded(Value codes) const { return b.unary(Opcode::from_float8, b.bitcast(codes, uint8)); }
+};
+
+void add_rough_networks(CaseList& list, DataType codes) {
+  const Dim n = Dim::symbol("n");
+  const Precisions precisions{{float32, float16, codes}, {float32, {}, codes}};
+  const auto transformer = [=](CaseBuilder& b) {
+    const Coder coder{b, codes};
+    const Value x = b.emit(op::Normalize{{2}, 1e-5, true}, {b.in({2, n, 128})});
+    const Value heads = b.reshape(coder.dense(x, 128), {2, n, 4, 32});
+    const Value mixed = b.emit(op::Attention{0.2, false}, {heads, heads, heads});
+    const Value sum = b.add(coder.dense(b.reshape(mixed, {2, n, 128}), 128), x);
+    const Value y = b.emit(op::Normalize{{2}, 1e-5, true}, {sum});
+    b.out(b.add(coder.dense(b.unary(Opcode::gelu, coder.dense(y, 400)), 128), y));
+  };
+  list.add(fmt::format("{}_transformer", codes), precisions, transformer,
+           {{{"n", 75}}, {{"n", 1}}});
+  const auto convolutions = [=](CaseBuilder& b) {
+    const Coder coder{b, codes};
+    const Value image = b.in({n, 18, 22, 64});
+    const Value x = b.emit(op::Pool{WindowSpec{{3, 3}, {2, 2}}.over(image), true}, {image});
+    const Value y = b.relu(coder.convolved(x, {{3, 3}}, 192));
+    b.out(
+        b.add(coder.convolved(y, {{3, 2}, {2, 1}}, 40), coder.convolved(x, {{1, 1}, {2, 1}}, 40)));
+    b.out(coder.convolved(b.in({n, 5, 7, 24}), {{1, 1}}, 33));
+  };
+  list.add(fmt::format("{}_convolutions", codes), {precisions[0]}, convolutions,
+           {{{"n", 3}}, {{"n", 1}}});
+}
+
 }  // namespace
 
 void add_quantized_cases(CaseList& list) {
+  for (const DataType codes : {int8, uint8, float8_e4m3fn}) add_rough_networks(list, codes);
   add_coded_weights(list, int8, all_codes(int8));
   add_coded_weights(list, uint8, all_codes(uint8));
   add_coded_weights(list, int8, {-8, 7});

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/reference/reference_backend.hpp"
+#include "base/convert.hpp"
 #include "base/parallel.hpp"
 #include "support/devices.hpp"
 
@@ -58,7 +59,7 @@ class GuardedMemory {
 };
 
 struct Outcome {
-  Tensor output;
+  std::vector<Tensor> outputs;
   std::string fault;
 };
 
@@ -78,23 +79,33 @@ Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, c
                           byte_offset(operand, sizes));
     }
   }
-  const Tensor& before = buffers[layer.outputs[0].buffer];
-  const GuardedMemory output(backend, *queue, before);
+  std::vector<GuardedMemory> outputs;
+  std::vector<void*> targets;
+  for (const Operand& output : layer.outputs) {
+    targets.push_back(outputs.emplace_back(backend, *queue, buffers[output.buffer]).data() +
+                      byte_offset(output, sizes));
+  }
   const std::unique_ptr<Launcher> launcher = tactic.prepare(sizes);
   const GuardedMemory scratch(backend, *queue, launcher->scratch_bytes(), 0);
+  const Tensor& before = buffers[layer.outputs[0].buffer];
   for (int launch = 0; launch < launches; ++launch) {
-    queue->copy(output.data(), before.data(), before.bytes());
-    launcher->launch({addresses, output.data() + byte_offset(layer.outputs[0], sizes),
-                      scratch.data(), *queue, queue->fault(), 1});
+    queue->copy(outputs[0].data(), before.data(), before.bytes());
+    launcher->launch({addresses, targets[0], scratch.data(), *queue, queue->fault(), 1,
+                      std::span(targets).subspan(1)});
   }
-  Outcome outcome{uninitialised_tensor(before.type(), before.shape())};
-  queue->copy(outcome.output.data(), output.data(), before.bytes());
+  Outcome outcome;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& like = buffers[layer.outputs[i].buffer];
+    Tensor& copy = outcome.outputs.emplace_back(uninitialised_tensor(like.type(), like.shape()));
+    queue->copy(copy.data(), outputs[i].data(), copy.bytes());
+  }
   queue->synchronize();
   if (*queue->fault() != 0) outcome.fault = "it reported a bad index";
   if (!std::ranges::all_of(inputs, &GuardedMemory::is_intact))
     outcome.fault = "it wrote by an input";
   if (!scratch.is_intact()) outcome.fault = "it wrote outside its scratch memory";
-  if (!output.is_intact()) outcome.fault = "it wrote outside its output";
+  if (!std::ranges::all_of(outputs, &GuardedMemory::is_intact))
+    outcome.fault = "it wrote outside its output";
   return outcome;
 }
 
@@ -104,8 +115,28 @@ double allowance_of(const Layer& layer) {
     allowance = std::max(allowance, rounding_allowance(type));
   };
   if (layer.anchor) include(layer.anchor_type.dtype);
+  if (multiplies_codes(layer)) include(layer.inputs[0].dtype);
+  if (layer.program && layer.program->may_approximate) include(DataType::float16);
   for (const Instruction& step : layer.program.value_or(Program{}).steps) include(step.type);
   return allowance;
+}
+
+Tensor values_of_codes(const Tensor& codes) {
+  if (is_byte(codes.type())) return converted(codes, DataType::float32);
+  Tensor values(DataType::float32, codes.shape());
+  std::ranges::transform(std::span(static_cast<const std::uint8_t*>(codes.data()), codes.size()),
+                         values.values<float>().begin(), float8_to_float);
+  return values;
+}
+
+std::string difference_in(const Layer& layer, const Tensor& actual, const Tensor& expected) {
+  const double allowance = allowance_of(layer);
+  const bool is_rough = layer.program && layer.program->may_approximate;
+  if (!is_rough || !is_8_bit_code(expected.type()))
+    return difference(actual, expected, {allowance, allowance * typical_magnitude(expected)});
+  // Rough arithmetic may give the neighbouring code.
+  return difference(values_of_codes(actual), values_of_codes(expected),
+                    {is_byte(expected.type()) ? 0 : 0.126, 1});
 }
 
 class TacticCheck {
@@ -165,15 +196,14 @@ class TacticCheck {
       if (!has_work(layer, sizes)) continue;
       const Outcome expected =
           run_tactic(*reference_, *make_reference_tactic(layer), layer, sizes, buffers, 1);
-      check_layer(layer, sizes, buffers, expected.output);
-      buffers[layer.outputs[0].buffer] = expected.output;
+      check_layer(layer, sizes, buffers, expected.outputs);
+      for (std::size_t i = 0; i < layer.outputs.size(); ++i)
+        buffers[layer.outputs[i].buffer] = expected.outputs[i];
     }
   }
 
   void check_layer(const Layer& layer, const Sizes& sizes, const std::vector<Tensor>& buffers,
-                   const Tensor& expected) {
-    const double allowance = allowance_of(layer);
-    const Tolerance tolerance{allowance, allowance * typical_magnitude(expected)};
+                   const std::vector<Tensor>& expected) {
     bool has_run = false;
     for (const Candidate& candidate : candidates_) {
       if (candidate.layer != &layer || !candidate.tactic) continue;
@@ -181,7 +211,8 @@ class TacticCheck {
       try {
         // The second launch meets the scratch memory that the first one left.
         Outcome outcome = run_tactic(backend_, *candidate.tactic, layer, sizes, buffers, 2);
-        if (outcome.fault.empty()) outcome.fault = difference(outcome.output, expected, tolerance);
+        for (std::size_t i = 0; i < expected.size() && outcome.fault.empty(); ++i)
+          outcome.fault = difference_in(layer, outcome.outputs[i], expected[i]);
         if (!outcome.fault.empty()) report(candidate, sizes, outcome.fault);
       } catch (const std::exception& error) {
         report(candidate, sizes, error.what());
@@ -216,6 +247,8 @@ std::vector<std::string> check_tactics(const Case& test_case, Backend& backend) 
 double rounding_allowance(DataType type) {
   switch (type) {
     case DataType::bfloat16: return 3e-2;
+    // Hopper keeps about 14 bits of a sum of float8 products.
+    case DataType::float8_e4m3fn:
     case DataType::float16: return 4e-3;
     case DataType::float32: return 5e-5;
     case DataType::float64: return 1e-12;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/decoding_tactic.hpp"
 #include "backends/cuda/external_kernel.hpp"
 #include "backends/cuda/generated_tactic.hpp"
 #include "backends/cuda/queue.hpp"
@@ -11,6 +12,7 @@
 #include "backends/cuda_module.hpp"
 #include "backends/external.hpp"
 #include "base/error.hpp"
+#include "ir/coded_product.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -55,7 +57,7 @@ class CudaBackend final : public Backend, public ExternalHost {
   }
 
   const DeviceInfo& info() const override { return info_; }
-  Capabilities capabilities() const override { return kCapabilities; }
+  Capabilities capabilities() const override { return capabilities_of(device_.target()); }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return device_.allocate(bytes); }
   std::unique_ptr<Queue> create_queue() override { return make_queue(device_); }
 
@@ -85,6 +87,14 @@ class CudaBackend final : public Backend, public ExternalHost {
     Configs configs = list_generated(layer, context, device_.target());
     if (configs.empty()) fail<UnsupportedError>("no GPU kernel runs {}", summary_of(layer));
     if (!layer.as<op::MatMul>() && !layer.as<op::Conv>()) return configs;
+    if (coded_product::is(layer)) {
+      const Dim& rows = layer.anchor_type.shape[0];
+      if (rows.upper_bound() <= kMostRowsByCodes) return configs;
+      configs = candidates(with_decoded_weights(layer), context);
+      // Timing few rows would not tell these apart.
+      if (rows.evaluate(context.typical) <= kMostRowsByCodes) configs.resize(1);
+      return configs;
+    }
     // Untimed, a library goes before the plain kernel and after the others.
     const bool leads = configs[0].family == kPlainProductFamily.name;
     if (!leads && (context.optimization_level == 0 || configs[0].family == kWindowFamily.name))
@@ -106,6 +116,8 @@ class CudaBackend final : public Backend, public ExternalHost {
 
   std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
                                       const TacticContext& context) override {
+    if (coded_product::is(layer) && config.family != kCodedProductFamily.name)
+      return make_decoding(layer, config, context);
     const auto vendor = std::ranges::find(kVendors, config.family, &VendorFamily::name);
     if (vendor == kVendors.end()) return make_generated(layer, config, context);
     if (config.get("split") == 0) return make_in_library(**vendor, layer, config, context);
@@ -120,6 +132,16 @@ class CudaBackend final : public Backend, public ExternalHost {
                                          const TacticContext& context) const {
     return make_generated_tactic(device_, layer, generate(layer, config, device_.target()),
                                  context.memo);
+  }
+
+  std::unique_ptr<Tactic> make_decoding(const Layer& coded, const TacticConfig& config,
+                                        const TacticContext& context) {
+    const Layer layer = with_narrow_bias(coded);
+    const TacticConfig few_rows = list_generated(layer, context, device_.target()).at(0);
+    const TacticConfig decodes{few_rows.family, {{"decodes", 1}}};
+    return make_decoding_tactic(
+        coded, {make_generated(layer, few_rows, context), make_generated(layer, decodes, context),
+                make_tactic(with_decoded_weights(coded), config, context)});
   }
 
   std::unique_ptr<Tactic> make_in_library(const VendorFamily& vendor, const Layer& layer,

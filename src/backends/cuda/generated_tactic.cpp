@@ -13,9 +13,9 @@
 namespace tinforge::cuda {
 namespace {
 
-// In `Args`, after the inputs: the output, the scratch memory, the fault word, the fault code, and
+// In `Args`, after the inputs and outputs: the scratch memory, the fault word, the fault code, and
 // three for the weights to prefetch.
-constexpr std::size_t kFixedArguments = 7;
+constexpr std::size_t kFixedArguments = 6;
 // More would push other data out of the cache before it is used.
 constexpr std::int64_t kMostPrefetchBytes = 12 << 20;
 constexpr std::int64_t kMostPrefetchBytesPerBlock = 128 << 10;
@@ -27,7 +27,7 @@ class GeneratedLauncher final : public Launcher {
       : device_(device),
         spec_(spec),
         functions_(functions),
-        arguments_(layer.inputs.size() + kFixedArguments),
+        arguments_(layer.inputs.size() + layer.outputs.size() + kFixedArguments),
         scratch_bytes_(spec.scratch_bytes.evaluate(sizes)) {
     for (const Dim& size : spec.sizes) arguments_.push_back(size.evaluate(sizes));
     arguments_.push_back(0);
@@ -46,6 +46,7 @@ class GeneratedLauncher final : public Launcher {
     const Device::Scope scope(device_);
     auto next = std::ranges::transform(args.inputs, arguments_.begin(), device_address).out;
     *next++ = device_address(args.output);
+    next = std::ranges::transform(args.more_outputs, next, device_address).out;
     *next++ = device_address(args.scratch);
     *next++ = device_address(args.fault);
     *next++ = args.fault_code;

@@ -8,8 +8,6 @@
 namespace tinforge::cuda {
 namespace {
 
-constexpr cuuint32_t kTileColumns = 64;
-constexpr std::int64_t kElementBytes = 2;
 // Drivers up to CUDA 13.1 set a descriptor bit that is wrong for small tensors; CUTLASS clears it
 // too.
 constexpr int kLastFaultyDriver = 13010;
@@ -20,7 +18,10 @@ constexpr std::uint64_t kFaultyBit = std::uint64_t{1} << 21;
 
 TensorMap::TensorMap(const Device& device, const Layer& layer, const TileSource& tiles,
                      const Sizes& sizes)
-    : rows_(tiles.rows), steps_{1, 1} {
+    : rows_(tiles.rows),
+      row_bytes_(tiles.row_bytes),
+      element_bytes_(size_of(layer.inputs[0].dtype)),
+      steps_{1, 1} {
   Ints shape = evaluate(layer.inputs[0].shape, sizes);
   Ints strides = evaluate(layer.inputs[0].strides, sizes);
   const Ints result = evaluate(layer.anchor_type.shape, sizes);
@@ -47,28 +48,29 @@ TensorMap::TensorMap(const Device& device, const Layer& layer, const TileSource&
   }
   extents_.assign(shape.rbegin(), shape.rend());
   for (std::size_t axis = shape.size() - 1; axis-- > 0;)
-    byte_strides_.push_back(strides[axis] * kElementBytes);
+    byte_strides_.push_back(strides[axis] * element_bytes_);
   needs_small_tensor_fix_ = device.driver_version() <= kLastFaultyDriver &&
-                            shape[0] * strides[0] * kElementBytes < kSmallTensorBytes;
+                            shape[0] * strides[0] * element_bytes_ < kSmallTensorBytes;
 }
 
 CUtensorMap* TensorMap::at(const void* address) {
   if (address == address_) return &map_;
-  constexpr auto kType = CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const auto type =
+      element_bytes_ == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   constexpr auto kInterleave = CU_TENSOR_MAP_INTERLEAVE_NONE;
-  constexpr auto kSwizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+  const auto swizzle = row_bytes_ == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
   constexpr auto kPromotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   constexpr auto kZeroFill = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
   void* data = const_cast<void*>(address);
-  const std::array box{kTileColumns, rows_};
+  const std::array box{row_bytes_ / element_bytes_, rows_};
   check(lower_corner_.empty()
-            ? driver().cuTensorMapEncodeTiled(&map_, kType, extents_.size(), data, extents_.data(),
+            ? driver().cuTensorMapEncodeTiled(&map_, type, extents_.size(), data, extents_.data(),
                                               byte_strides_.data(), box.data(), steps_.data(),
-                                              kInterleave, kSwizzle, kPromotion, kZeroFill)
-            : driver().cuTensorMapEncodeIm2col(
-                  &map_, kType, extents_.size(), data, extents_.data(), byte_strides_.data(),
-                  lower_corner_.data(), upper_corner_.data(), kTileColumns, rows_, steps_.data(),
-                  kInterleave, kSwizzle, kPromotion, kZeroFill),
+                                              kInterleave, swizzle, kPromotion, kZeroFill)
+            : driver().cuTensorMapEncodeIm2col(&map_, type, extents_.size(), data, extents_.data(),
+                                               byte_strides_.data(), lower_corner_.data(),
+                                               upper_corner_.data(), box[0], rows_, steps_.data(),
+                                               kInterleave, swizzle, kPromotion, kZeroFill),
         "describing a tensor");
   if (needs_small_tensor_fix_) map_.opaque[1] &= ~kFaultyBit;
   address_ = address;

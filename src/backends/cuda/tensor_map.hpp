@@ -17,6 +17,8 @@ class TensorMap {
   CUtensorMap map_{};
   const void* address_ = nullptr;
   cuuint32_t rows_;
+  cuuint32_t row_bytes_;
+  cuuint32_t element_bytes_;
   bool needs_small_tensor_fix_ = false;
   // All innermost first. A matrix has no corners.
   std::vector<cuuint64_t> extents_;

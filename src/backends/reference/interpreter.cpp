@@ -31,18 +31,22 @@ class Interpreter {
 
   void run() {
     for (const Instruction& step : program_.steps) values_.push_back(values_of(step));
-    const DataType type = layer_.outputs[0].dtype;
-    const Tensor result =
-        values_.back().type() == type ? values_.back() : converted(values_.back(), type);
+    store(values_.back(), layer_.outputs[0].dtype, args_.output);
+    if (program_.second_result != Instruction::kNone)
+      store(values_[program_.second_result], layer_.outputs[1].dtype, args_.more_outputs[0]);
+  }
+
+ private:
+  void store(const Tensor& values, DataType type, void* output) const {
+    const Tensor result = values.type() == type ? values : converted(values, type);
     const Ints addresses = positions(program_.store);
     const std::int64_t stride = program_.stores_per_row ? width() : 1;
     for (std::int64_t point = 0; point < result.size(); point += stride) {
-      std::memcpy(static_cast<std::byte*>(args_.output) + addresses[point] * width_of(type),
+      std::memcpy(static_cast<std::byte*>(output) + addresses[point] * width_of(type),
                   element(result, point), size_of(type));
     }
   }
 
- private:
   std::int64_t width() const { return std::max<std::int64_t>(length_, 1); }
   bool is_void() const { return length_ == 0 && varies_[values_.size()]; }
 

@@ -72,9 +72,9 @@ void explain_device(const BuildSettings& settings, const Backend& device) {
   }
   if (settings.quantization != Quantization::none) {
     explain(name_of(settings.quantization), can.multiplies_bytes,
-            settings.quantization == Quantization::int8
+            settings.quantization == Quantization::int8 || can.multiplies_float8
                 ? ""
-                : " but computes in float32, which is no faster");
+                : " but computes in wider floats, which is no faster");
   }
 }
 

@@ -1,6 +1,6 @@
 #include "engine/accuracy/report.hpp"
 
-#include "passes/precision/quantize.hpp"
+#include "passes/precision/roundings.hpp"
 
 namespace tinforge {
 
@@ -27,7 +27,7 @@ PrecisionReport report_precision(const BuildSettings& settings, const Plan* plan
   each_layer(*plan, [&](const Layer& layer, const Sizes& sizes) {
     const double work = multiply_adds(layer, sizes);
     total += work;
-    if (multiplies_bytes(layer)) report.share_in_8_bits += work;
+    if (multiplies_codes(layer)) report.share_in_8_bits += work;
     if (layer.anchor && is_half(layer.anchor_type.dtype)) report.share_in_16_bits += work;
   });
   if (total > 0) {

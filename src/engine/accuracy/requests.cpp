@@ -7,7 +7,6 @@
 #include "engine/accuracy/model_names.hpp"
 #include "engine/accuracy/report.hpp"
 #include "ir/printer.hpp"
-#include "passes/precision/quantize.hpp"
 
 namespace tinforge {
 
@@ -33,7 +32,7 @@ void verify_requests(const EngineCore& engine) {
     // Only these multiply in a narrow type. All else computes in float32 whatever is asked.
     if (!request || !layer.anchor || !is_any<op::MatMul, op::Conv, op::Attention>(*layer.anchor))
       return;
-    const DataType type = multiplies_bytes(layer) ? DataType::int8 : layer.anchor_type.dtype;
+    const DataType type = is_byte(layer.inputs[0].dtype) ? DataType::int8 : layer.inputs[0].dtype;
     if (size_of(*request) >= 4 ? size_of(type) >= 4 : type == *request) return;
     faults.push_back(
         fmt::format("{} is {}, not {}", describe_sources(layer.sources), type, *request));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -42,6 +43,17 @@ Tensor decoded_weights(Inputs inputs) {
         (code - parameter(coded_product::kZeros, i)) * parameter(coded_product::kScales, i);
   }
   return weights;
+}
+
+std::array<Tensor, 2> widened_float8(Inputs inputs) {
+  std::array<Tensor, 2> wide;
+  for (const int side : {0, 1}) {
+    wide[side] = uninitialised_tensor(DataType::float32, inputs[side].shape());
+    const std::span codes(static_cast<const std::uint8_t*>(inputs[side].data()),
+                          inputs[side].size());
+    std::ranges::transform(codes, wide[side].values<float>().begin(), float8_to_float);
+  }
+  return wide;
 }
 
 // Calls `visit(tap, input pixel)` for each tap of an output pixel's window that is not padding.
@@ -91,6 +103,7 @@ void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& s
   if (inputs.size() == coded_product::kInputs) {
     return run(matmul, std::array{inputs[0], decoded_weights(inputs), inputs[2]}, result, sizes);
   }
+  if (is_opaque(inputs[0].type())) return run(matmul, widened_float8(inputs), result, sizes);
   const std::size_t rank = result.shape().size();
   const std::int64_t depth = inputs[0].shape().back();
   const std::int64_t columns = result.shape().back();
@@ -117,6 +130,7 @@ void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& s
 }
 
 void run(const op::Conv& conv, Inputs inputs, Tensor& result, const Sizes& sizes) {
+  if (is_opaque(inputs[0].type())) return run(conv, widened_float8(inputs), result, sizes);
   const WindowWalk walk(conv.window, inputs[0].shape(), result.shape(), sizes);
   const std::int64_t filters = result.shape().back();
   const std::int64_t depth = inputs[1].shape().back();

@@ -50,6 +50,7 @@ double value_of(int code, DataType type) {
 }
 
 Expr decoded_float(Expr x) {
+  if (x.dtype() == float8_e4m3fn) return x.bitcast(uint8).apply(Opcode::from_float8);
   std::vector<double> table(256);
   for (int code = 0; code < std::ssize(table); ++code) table[code] = value_of(code, x.dtype());
   return x.region()
@@ -126,6 +127,8 @@ Expr convert(Expr x, DataType type, Rounding rounding) {
   if (!is_opaque(type)) return x.cast(type);
   if (type == float8_e8m0fnu) {
     x = encoded_power_of_two(x.cast(float32), rounding);
+  } else if (type == float8_e4m3fn && rounding.saturates) {
+    x = x.cast(float32).apply(Opcode::to_float8);
   } else if (is_narrow_float(type)) {
     x = encoded_float(x.cast(float32), format_of(type), rounding.saturates);
   } else {

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "passes/fusion/fusion.hpp"
+#include "passes/precision/roundings.hpp"
 #include "passes/view.hpp"
 
 namespace tinforge {
@@ -38,6 +39,15 @@ std::optional<Program> as_epilogue(Program program, int input, const Shape& resu
   return program;
 }
 
+bool is_product(const Layer& layer) { return layer.as<op::MatMul>() || layer.as<op::Conv>(); }
+
+// Pools of more axes have no kernel that takes an epilogue.
+bool can_round(const Layer& layer) {
+  const auto* pool = layer.as<op::Pool>();
+  return layer.as<op::Attention>() ||
+         (pool != nullptr && !pool->window.kernel.empty() && pool->window.kernel.size() <= 3);
+}
+
 bool can_be_epilogue(const Layer& layer) {
   return !layer.anchor && layer.program->row_axes == 0 &&
          std::ranges::all_of(layer.program->steps, [](const Instruction& step) {
@@ -53,8 +63,57 @@ void join(Layer anchor, Program epilogue, int input, Layer& layer) {
   anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
   anchor.outputs = layer.outputs;
   anchor.program = std::move(epilogue);
-  merge_sources(anchor.sources, layer.sources);
+  // A rounding bears the name of the product that reads it, whose precision is not this layer's.
+  if (is_product(anchor)) merge_sources(anchor.sources, layer.sources);
   layer = std::move(anchor);
+}
+
+void erase_layers(LayerGraph& graph, const std::vector<bool>& is_absorbed) {
+  std::vector<Layer> kept;
+  for (std::size_t index = 0; index < graph.layers.size(); ++index) {
+    if (!is_absorbed[index]) kept.push_back(std::move(graph.layers[index]));
+  }
+  graph.layers = std::move(kept);
+}
+
+bool fills_output_in_order(const Layer& layer) {
+  const Program& program = *layer.program;
+  return !program.stores_per_row && layer.outputs.size() == 1 && layer.outputs[0].offset == 0 &&
+         program.store == Affine{0, dense_strides(program.extents)} &&
+         product(program.extents) == product(layer.outputs[0].shape);
+}
+
+// Appends the rounding, which is in the form of an epilogue of one or two axes.
+void add_second_result(Layer& producer, const Program& rounding, const Layer& reader) {
+  Program& program = *producer.program;
+  const int result = static_cast<int>(program.steps.size()) - 1;
+  const Shape rows = dense_strides(Shape(program.extents.begin(), program.extents.end() - 1));
+  std::vector<int> places;
+  for (Instruction step : rounding.steps) {
+    const bool is_result = step.kind == Kind::anchor;
+    places.push_back(is_result ? result : static_cast<int>(program.steps.size()));
+    if (is_result) continue;
+    for (int& operand : step.operands) operand = places[operand];
+    if (step.guard != Instruction::kNone) step.guard = places[step.guard];
+    if (!step.affine.strides.empty()) {
+      Shape strides;
+      for (const Dim& count : rows)
+        strides.push_back(rounding.rank() > 1 ? count * step.affine.strides[0] : 0);
+      strides.push_back(step.affine.strides.back());
+      step.affine.strides = strides;
+    }
+    if (step.kind == Kind::load) {
+      producer.inputs.push_back(reader.inputs[step.input]);
+      step.input = static_cast<int>(producer.inputs.size()) - 1;
+    }
+    program.steps.push_back(std::move(step));
+  }
+  program.second_result = places.back();
+  // The first result stays the last step.
+  program.steps.push_back(
+      {.kind = Kind::compute, .type = program.steps[result].type, .operands = {result}});
+  program.may_approximate = true;
+  producer.outputs.push_back(reader.outputs[0]);
 }
 
 }  // namespace
@@ -65,7 +124,7 @@ void attach_epilogues(LayerGraph& graph) {
   std::vector<bool> is_absorbed(graph.layers.size());
   for (int index = 0; index < std::ssize(graph.layers); ++index) {
     Layer& layer = graph.layers[index];
-    if (layer.as<op::MatMul>() || layer.as<op::Conv>()) {
+    if (is_product(layer) || can_round(layer)) {
       const int buffer = layer.outputs[0].buffer;
       const bool is_private =
           readers[buffer] == 1 && graph.buffers[buffer].kind == Buffer::Kind::activation;
@@ -80,6 +139,7 @@ void attach_epilogues(LayerGraph& graph) {
     for (const int input : inputs) {
       const int producer = producer_of(input);
       if (producer < 0) break;
+      if (!is_product(graph.layers[producer]) && !only_rounds(layer)) continue;
       auto epilogue = as_epilogue(*layer.program, input, graph.layers[producer].anchor_type.shape);
       if (!epilogue) continue;
       is_absorbed[producer] = true;
@@ -87,11 +147,35 @@ void attach_epilogues(LayerGraph& graph) {
       break;
     }
   }
-  std::vector<Layer> kept;
-  for (std::size_t index = 0; index < graph.layers.size(); ++index) {
-    if (!is_absorbed[index]) kept.push_back(std::move(graph.layers[index]));
+  erase_layers(graph, is_absorbed);
+}
+
+void attach_second_results(LayerGraph& graph) {
+  std::vector<int> producers(graph.buffers.size(), -1);
+  std::vector<bool> is_absorbed(graph.layers.size());
+  for (int index = 0; index < std::ssize(graph.layers); ++index) {
+    const Layer& layer = graph.layers[index];
+    // The codes' memory, or their sizes, may belong to what follows a host step.
+    if (layer.is_host_step()) std::ranges::fill(producers, -1);
+    if (layer.anchor || !fills_output_in_order(layer)) continue;
+    if (!only_rounds(layer)) {
+      if (!has_jumps_beside_codes(*layer.program)) producers[layer.outputs[0].buffer] = index;
+      continue;
+    }
+    const auto input = std::ranges::find(layer.inputs, false, &Operand::is_constant);
+    if (producers[input->buffer] < 0 || input->offset != 0 || !can_be_epilogue(layer)) continue;
+    Layer& producer = graph.layers[producers[input->buffer]];
+    const auto rounding = as_epilogue(
+        *layer.program, static_cast<int>(input - layer.inputs.begin()), producer.program->extents);
+    if (!rounding || rounding->rank() > 2 ||
+        rounding->store != Affine{0, dense_strides(rounding->extents)}) {
+      continue;
+    }
+    add_second_result(producer, *rounding, layer);
+    producers[input->buffer] = -1;
+    is_absorbed[index] = true;
   }
-  graph.layers = std::move(kept);
+  erase_layers(graph, is_absorbed);
 }
 
 }  // namespace tinforge

@@ -1,6 +1,7 @@
 // Decides which values are stored. It works back from the outputs: each stored value takes into its
 // program the nodes that nothing else needs.
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -74,7 +75,8 @@ class Grouper {
         uses_(count_uses(graph)),
         users_(graph.nodes.size()),
         is_stored_(graph.nodes.size()),
-        is_wanted_(graph.nodes.size()) {}
+        is_wanted_(graph.nodes.size()),
+        stores_scaled_sums_(options.capabilities.gains_from_half) {}
 
   LayerGraph run() {
     pin();
@@ -127,6 +129,41 @@ class Grouper {
       }
     }
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
+    for (const auto& node : graph_.nodes) {
+      if (stores_scaled_sums_ && is_any<op::MatMul, op::Conv>(node->op) &&
+          is_8_bit_code(node->inputs[0].dtype())) {
+        product_of_scaled_[last_scaling(*node).id] = node->id;
+      }
+    }
+  }
+
+  // The end of the arithmetic with constants that follows a node.
+  const Node& last_scaling(const Node& start) const {
+    const Node* last = &start;
+    for (const Node* node = last; users_[node->id].size() == 1;) {
+      node = users_[node->id][0];
+      if (is_any<op::Reshape>(node->op)) continue;
+      const auto varies = [](Value input) { return !input.node().is_foldable; };
+      if (!is_any<op::Pointwise>(node->op) || std::ranges::count_if(node->inputs, varies) > 1)
+        break;
+      last = node;
+    }
+    return *last;
+  }
+
+  // Sums of codes need 32 bits until they are scaled, so those that the group cannot take as an
+  // epilogue are scaled before they are stored.
+  void store_scaled_sums(const Node& root) {
+    if (product_of_scaled_.empty() || is_any<op::Concat>(root.op)) return;
+    std::map<int, int> scaled_by_product;
+    bool is_epilogue = true;
+    for (const int id : group_of(root)) {
+      is_epilogue &= !is_any<op::Reduce, op::Pad, op::Gather>(graph_.nodes[id]->op);
+      if (product_of_scaled_.contains(id)) scaled_by_product[product_of_scaled_.at(id)] = id;
+    }
+    if (is_epilogue && !scaled_by_product.empty())
+      scaled_by_product.erase(std::prev(scaled_by_product.end()));
+    for (const int id : std::views::values(scaled_by_product)) is_stored_[id] = true;
   }
 
   View operand_view(const Node& anchor, std::size_t input) const {
@@ -212,6 +249,7 @@ class Grouper {
   }
 
   std::vector<Layer> programs_for(const Node& root) {
+    store_scaled_sums(root);
     std::set<int> group = group_of(root);
     const std::function<bool(const Node&)> is_inside = [&](const Node& node) {
       return group.contains(node.id) || is_free(node);
@@ -258,6 +296,9 @@ class Grouper {
   /// Whether programs load the node's value, and whether any layer so far does.
   std::vector<bool> is_stored_;
   std::vector<bool> is_wanted_;
+  bool stores_scaled_sums_;
+  /// By the node that ends the scaling of its sums, each product of codes.
+  std::map<int, int> product_of_scaled_;
 };
 
 }  // namespace

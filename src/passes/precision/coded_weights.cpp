@@ -153,8 +153,9 @@ std::optional<Value> keep_weights_coded(Rewriter& r, const Node& node) {
   const std::optional<Tensor> zeros = distinct_rows(zero, static_cast<float>(shift));
   if (!zeros) return std::nullopt;
   const Value bias = r.constant(Tensor(float32, {codes.shape()[1]}));
+  const DataType type = r.capabilities().gains_from_half ? node.outputs[0].dtype : float32;
   const Value sums =
-      r.emit(op::MatMul{}, {r.cast(r.mapped(node.inputs[0]), float32), r.constant(codes), bias,
+      r.emit(op::MatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(codes), bias,
                             r.constant(*scales), r.constant(*zeros)});
   return r.cast(sums, node.outputs[0].dtype);
 }

@@ -22,6 +22,7 @@ struct Dequantized {
   Value zero;
   Value scale;
   std::vector<const Node*> views;  ///< From the operand down to the codes.
+  bool is_float8 = false;          ///< The codes are then its bits.
 };
 
 // The axis of a view's input that is `axis` of its result.
@@ -67,7 +68,9 @@ std::optional<Dequantized> match_dequantized(Value x, std::optional<int> channel
     if (!take_parameter(1, found.scale) && !take_parameter(0, found.scale)) return std::nullopt;
   }
   if (is_pointwise(x, Opcode::sub) && !take_parameter(1, found.zero)) return std::nullopt;
-  if (!is_pointwise(x, Opcode::cast) || !is_byte(x.input(0).dtype()) || is_half(x.dtype())) {
+  found.is_float8 = is_pointwise(x, Opcode::from_float8);
+  if (!found.is_float8 &&
+      (!is_pointwise(x, Opcode::cast) || !is_byte(x.input(0).dtype()) || is_half(x.dtype()))) {
     return std::nullopt;
   }
   found.codes = x.input(0);
@@ -174,6 +177,25 @@ std::optional<Value> in_floats(Rewriter& r, const Node& node) {
   return r.cast(r.emit(node.op, operands), node.outputs[0].dtype);
 }
 
+bool is_zero(Value x) {
+  return !x || (x.node().is_foldable && largest_magnitude(evaluate_constants(x)) == 0);
+}
+
+Value multiply_float8(Rewriter& r, const Node& node, const Dequantized& left,
+                      const Dequantized& right) {
+  const Value weights = r.bitcast(viewed_codes(r, right), float8_e4m3fn);
+  return r.emit(node.op, {r.bitcast(viewed_codes(r, left), float8_e4m3fn),
+                          r.constant(evaluate_constants(weights))});
+}
+
+// Whether the operands' codes and zero points are of a kind that the back end multiplies.
+bool are_multiplied(const Dequantized& left, const Dequantized& right, const Capabilities& can) {
+  if (!left.is_float8 && !right.is_float8)
+    return is_code(left.zero, left.codes.dtype()) && is_code(right.zero, right.codes.dtype());
+  return can.multiplies_float8 && left.is_float8 && right.is_float8 && is_zero(left.zero) &&
+         is_zero(right.zero);
+}
+
 Dim depth_of(const Node& node) {
   const Shape& weights = node.inputs[1].shape();
   return is_any<op::Conv>(node.op) ? product({weights.begin() + 1, weights.end()})
@@ -191,7 +213,7 @@ bool has_byte_form(const Node& node) {
   const DataType type = compute_type(node.outputs[0].dtype);
   const Shape& weights = node.inputs[1].shape();
   return !node.is_foldable && !coded_product::is(node) && is_static(weights) &&
-         product(weights) != 0 && !is_byte(node.inputs[0].dtype()) &&
+         product(weights) != 0 && !is_8_bit_code(node.inputs[0].dtype()) &&
          (type == float32 || type == int32);
 }
 
@@ -205,14 +227,14 @@ WeightLayout::WeightLayout(const Node& node)
 
 std::optional<Value> recover_integer_product(Rewriter& r, const Node& node) {
   if (!r.capabilities().multiplies_bytes) return std::nullopt;
-  if (is_any<op::Pool>(node.op) && is_byte(node.inputs[0].dtype())) return in_floats(r, node);
+  if (is_any<op::Pool>(node.op) && is_byte(node.inputs[0].dtype()) &&
+      !r.capabilities().fuses_rounding) {
+    return in_floats(r, node);
+  }
   if (!is_any<op::MatMul, op::Conv>(node.op) || node.inputs.size() != 2) return std::nullopt;
   const auto left = match_dequantized(node.inputs[0], std::nullopt);
   const auto right = match_dequantized(node.inputs[1], channel_axis_of_weights(node));
-  if (!left || !right || !is_code(left->zero, left->codes.dtype()) ||
-      !is_code(right->zero, right->codes.dtype())) {
-    return std::nullopt;
-  }
+  if (!left || !right || !are_multiplied(*left, *right, r.capabilities())) return std::nullopt;
   const DataType type = node.outputs[0].dtype;
   const auto is_constant = [](Value x) { return !x || x.node().is_foldable; };
   const auto keeps_size = [](const Node* view) { return !is_any<op::Broadcast>(view->op); };
@@ -224,7 +246,7 @@ std::optional<Value> recover_integer_product(Rewriter& r, const Node& node) {
     const bool is_exact = type == int32 && depth_of(node).upper_bound() <= kLongestExactFloatSum;
     return is_exact ? in_floats(r, node) : std::nullopt;
   }
-  const Value sums = multiply_codes(r, node, *left, *right);
+  const Value sums = (left->is_float8 ? multiply_float8 : multiply_codes)(r, node, *left, *right);
   if (type == int32) return sums;
   Value scale = r.scalar(float32, 1);
   for (const Value& factor : {left->scale, right->scale}) {

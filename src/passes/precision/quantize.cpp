@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
@@ -48,11 +47,6 @@ Value rounded_to_float8(Builder& b, Value x) {
   return b.sub(b.add(x, rounder), rounder);
 }
 
-float rounded_to_float8(float x) {
-  const float unit = std::ldexp(1.0F, std::max(std::ilogb(x), -6) - 3);
-  return std::nearbyint(x / unit) * unit;
-}
-
 Value vector_of(Builder& b, const std::vector<float>& values) {
   return b.constant(float_tensor(float32, {std::ssize(values)}, {values.begin(), values.end()}));
 }
@@ -63,8 +57,11 @@ Tensor weights_of(const Node& node) {
 
 class Quantizer {
  public:
-  Quantizer(const Graph& graph, const PrecisionPolicy& policy)
-      : is_float8_(policy.quantized_type != int8) {
+  Quantizer(const Graph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
+      : is_float8_(policy.quantized_type != int8),
+        held_type_(!is_float8_                      ? int8
+                   : capabilities.multiplies_float8 ? float8_e4m3fn
+                                                    : float32) {
     for (const Node* node : quantizable_nodes(graph)) {
       const auto source = std::ranges::find_if(
           node->sources, [&](const std::string& name) { return policy.ranges.contains(name); });
@@ -93,13 +90,28 @@ class Quantizer {
   };
 
   Codes encode(Rewriter& r, Value x, const ActivationRange& range) const {
+    const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
+    // The largest code stands for the largest value, and the pool then moves fewer bytes.
+    if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
+                                             r.capabilities().fuses_rounding &&
+                                             std::ranges::all_of(r.users(x), is_quantized)) {
+      Codes codes = encode(r, x.input(0), range);
+      codes.values = r.emit(*pool, {codes.values});
+      return codes;
+    }
     const bool is_unsigned = !is_float8_ && is_never_negative(x);
     const float top = is_float8_ ? kLargestFloat8 : is_unsigned ? kLargestUint8 : kLargestInt8;
     Codes codes{.steps = range.divisors.empty() ? std::vector<float>{1} : range.divisors};
     std::vector<float> factors;
     for (float& step : codes.steps) factors.push_back(1 / (step *= range.high / top));
     Value scaled = r.mul(r.cast(r.mapped(x), float32), vector_of(r, factors));
-    if (!is_unsigned) scaled = r.binary(Opcode::max, scaled, -top);
+    if (held_type_ == float8_e4m3fn) {
+      codes.values = r.bitcast(r.unary(Opcode::to_float8, scaled), held_type_);
+      return codes;
+    }
+    // Where rounding saturates, a bound that it can see is free.
+    if (!is_unsigned || r.capabilities().fuses_rounding)
+      scaled = r.binary(Opcode::max, scaled, is_unsigned ? 0 : -top);
     scaled = r.binary(Opcode::min, scaled, top);
     codes.values = is_float8_ ? rounded_to_float8(r, scaled)
                               : r.cast(r.unary(Opcode::round, scaled), is_unsigned ? uint8 : int8);
@@ -130,7 +142,7 @@ class Quantizer {
                                const std::vector<float>& steps,
                                const std::vector<float>& means) const {
     const auto weights = stored.values<float>();
-    RoundedWeights rounded{uninitialised_tensor(is_float8_ ? float32 : int8, stored.shape()),
+    RoundedWeights rounded{uninitialised_tensor(held_type_, stored.shape()),
                            std::vector<float>(layout.outputs, std::numeric_limits<float>::min()),
                            std::vector<float>(layout.outputs)};
     std::vector<float>& scales = rounded.scales;
@@ -141,9 +153,11 @@ class Quantizer {
     void* target = rounded.codes.data();
     layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
       const float scaled = weights[position] * steps[input] / scales[output];
-      const float code = is_float8_ ? rounded_to_float8(scaled) : std::rint(scaled);
-      if (is_float8_) {
+      const float code = is_float8_ ? float8_to_float(float_to_float8(scaled)) : std::rint(scaled);
+      if (held_type_ == float32) {
         static_cast<float*>(target)[position] = code;
+      } else if (is_float8_) {
+        static_cast<std::uint8_t*>(target)[position] = float_to_float8(code);
       } else {
         static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(code);
       }
@@ -170,28 +184,12 @@ class Quantizer {
   }
 
   bool is_float8_;
+  /// The type of the weights' codes.
+  DataType held_type_;
   std::map<const Node*, const ActivationRange*> ranges_;
   /// The operands of quantised convolutions.
   std::map<const Node*, const ActivationRange*> convolved_;
 };
-
-bool is_step(const Instruction& step, Opcode opcode) {
-  return step.kind == Instruction::Kind::compute && step.opcode == opcode;
-}
-
-// Casts to a byte of what was rounded, shifted and clamped, or has a float8's bits.
-std::int64_t count_roundings(const Program& program) {
-  std::vector<bool> is_rounded;
-  std::int64_t count = 0;
-  for (const Instruction& step : program.steps) {
-    const bool follows =
-        std::ranges::any_of(step.operands, [&](int operand) { return is_rounded[operand]; });
-    const bool ends = follows && is_step(step, Opcode::cast) && is_byte(step.type);
-    count += ends ? 1 : 0;
-    is_rounded.push_back(!ends && (follows || is_step(step, Opcode::round)));
-  }
-  return count;
-}
 
 }  // namespace
 
@@ -230,32 +228,10 @@ WeightSummary summarize_weights(const Node& node) {
 
 Graph quantize(const Graph& graph, const Capabilities& capabilities,
                const PrecisionPolicy& policy) {
-  const Quantizer quantizer(graph, policy);
+  const Quantizer quantizer(graph, capabilities, policy);
   return Rewriter::apply(graph, capabilities, [&](Rewriter& r, const Node& node) {
     return node.outputs.size() == 1 ? quantizer.rewrite(r, node) : std::nullopt;
   });
-}
-
-bool multiplies_bytes(const Layer& layer) {
-  return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
-         is_byte(layer.inputs[0].dtype);
-}
-
-std::int64_t count_unabsorbed_pairs(const LayerGraph& graph) {
-  std::vector<bool> is_multiplied(graph.buffers.size());
-  std::int64_t count = 0;
-  for (const Layer& layer : std::views::reverse(graph.layers)) {
-    if (multiplies_bytes(layer)) is_multiplied[layer.inputs[0].buffer] = true;
-    if (!layer.program) continue;
-    const std::int64_t roundings = count_roundings(*layer.program);
-    const bool is_absorbed = is_multiplied[layer.outputs[0].buffer];
-    count += roundings - (is_absorbed && roundings > 0 ? 1 : 0);
-    // A layer that only pads or rearranges codes passes them on.
-    for (const Operand& input : layer.inputs) {
-      if (is_absorbed && roundings == 0) is_multiplied[input.buffer] = true;
-    }
-  }
-  return count;
 }
 
 }  // namespace tinforge

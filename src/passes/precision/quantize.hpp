@@ -2,9 +2,8 @@
 
 #include <vector>
 
-#include "ir/capabilities.hpp"
-#include "ir/layer.hpp"
 #include "passes/precision/policy.hpp"
+#include "passes/rewriter.hpp"
 
 namespace tinforge {
 
@@ -19,13 +18,12 @@ struct WeightSummary {
 };
 WeightSummary summarize_weights(const Node& node);
 
-/// Quantises those of them that the policy has a range for and does not widen. float8 is only
-/// rounded, and multiplied in floats.
+/// Quantises those of them that the policy has a range for and does not widen. Where the back end
+/// cannot multiply float8, that is only rounded, and multiplied in floats.
 Graph quantize(const Graph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy);
 
-/// Whether the layer is a product or convolution of 8-bit operands.
-bool multiplies_bytes(const Layer& layer);
-/// How many roundings to 8-bit codes no such layer reads.
-std::int64_t count_unabsorbed_pairs(const LayerGraph& graph);
+/// A positive factor for each channel, as before a rounding to codes, moves through ReLU and sums
+/// into the constants before them.
+std::optional<Value> fold_factors(Rewriter& r, const Node& node);
 
 }  // namespace tinforge

@@ -7,6 +7,7 @@
 #include "base/mapped_file.hpp"
 #include "ir/coded_product.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/precision/roundings.hpp"
 #include "passes/precision/value_ranges.hpp"
 #include "passes/storage.hpp"
 
@@ -23,13 +24,15 @@ constexpr std::int64_t kShortestNarrowProduct = 8;
 
 // How many of the layer's inputs, from the first, must have the anchor's type.
 int operands_of_anchor_type(const Layer& layer) {
+  if (coded_product::is(layer)) return 1;
   if (layer.as<op::MatMul>() || layer.as<op::Conv>()) return 2;
   return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
 }
 
 // A rounded coordinate is another index, and may be past the bound that it was clamped to.
 bool makes_integers(const Layer& layer) {
-  return layer.program && std::ranges::any_of(layer.program->steps, [&](const Instruction& step) {
+  return layer.program && !layer.program->may_approximate &&
+         std::ranges::any_of(layer.program->steps, [&](const Instruction& step) {
            return step.kind == Instruction::Kind::compute && is_integer(step.type) &&
                   is_float(layer.program->steps[step.operands.back()].type);
          });
@@ -37,8 +40,9 @@ bool makes_integers(const Layer& layer) {
 
 class Narrower {
  public:
-  Narrower(LayerGraph& graph, const PrecisionPolicy& policy)
+  Narrower(LayerGraph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
       : graph_(graph),
+        gains_from_half_(capabilities.gains_from_half),
         policy_(policy),
         half_(policy.storage_type.value()),
         ranges_(estimate_ranges(
@@ -70,8 +74,8 @@ class Narrower {
  private:
   bool can_narrow(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
-    if (count == 0 || coded_product::is(layer) || layer.anchor_type.dtype != DataType::float32)
-      return false;
+    if (count == 0 || layer.inputs[0].dtype != DataType::float32) return false;
+    if (coded_product::is(layer) && !(gains_from_half_ && has_narrow_weights(layer))) return false;
     const std::optional<DataType> request = policy_.request_for(layer.sources);
     if (policy_.obeys_requests && request == half_) return true;
     if (layer.as<op::Pool>())
@@ -88,6 +92,16 @@ class Narrower {
     });
   }
 
+  bool has_narrow_weights(const Layer& coded) const {
+    const auto largest = [&](int input) {
+      return largest_magnitude(graph_.buffers[coded.inputs[input].buffer].value);
+    };
+    const double top = coded.inputs[1].dtype == DataType::uint4 ? 15 : 255;
+    const double reach = largest(coded_product::kScales) * (top + largest(coded_product::kZeros));
+    return half_ != DataType::float16 ||
+           (reach >= kSmallestWeightsInFloat16 && reach <= kLargestInFloat16);
+  }
+
   static bool is_tiny(const Tensor& weights) {
     const auto values = weights.values<float>();
     return std::ranges::all_of(values,
@@ -100,12 +114,14 @@ class Narrower {
     const bool needs_exact_inputs = makes_integers(layer);
     for (int i = 0; i < std::ssize(layer.inputs); ++i) {
       const int buffer = layer.inputs[i].buffer;
-      if (i < narrowed) is_wanted_[buffer] = true;
+      if (i < narrowed || only_rounds(layer)) is_wanted_[buffer] = true;
       if (i >= narrowed && (i < layer.anchor_inputs || needs_exact_inputs))
         is_barred_[buffer] = true;
     }
+    const bool has_few_bits = is_narrow || (gains_from_half_ && multiplies_codes(layer));
     for (const Operand& output : layer.outputs) {
-      if (is_narrow && ranges_[output.buffer] <= Range::ordinary) is_wanted_[output.buffer] = true;
+      if (has_few_bits && ranges_[output.buffer] <= Range::ordinary)
+        is_wanted_[output.buffer] = true;
       if (!is_narrow && !layer.program) is_barred_[output.buffer] = true;
     }
   }
@@ -154,7 +170,7 @@ class Narrower {
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
       if (!layer.program && graph_.buffers[output].type.dtype != half_) {
-        if (narrowed == 2) {
+        if (layer.as<op::MatMul>() || layer.as<op::Conv>()) {
           layer.program = identity_epilogue(layer.anchor_type);
         } else {
           layer.outputs[0].buffer = add_twin(output);
@@ -170,6 +186,7 @@ class Narrower {
   }
 
   LayerGraph& graph_;
+  bool gains_from_half_;
   const PrecisionPolicy& policy_;
   DataType half_;
   std::vector<Range> ranges_;
@@ -182,8 +199,9 @@ class Narrower {
 
 }  // namespace
 
-void store_in_half(LayerGraph& graph, const PrecisionPolicy& policy) {
-  Narrower(graph, policy).run();
+void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
+                   const PrecisionPolicy& policy) {
+  Narrower(graph, capabilities, policy).run();
 }
 
 }  // namespace tinforge

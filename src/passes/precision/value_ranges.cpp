@@ -61,7 +61,14 @@ Range range_of_program(const Layer& layer, const std::vector<Range>& buffers, Ra
       case Kind::constant: ranges.push_back(range_of_constant(step.value, largest)); break;
       case Kind::anchor: ranges.push_back(anchor); break;
       case Kind::load: ranges.push_back(buffers[layer.inputs[step.input].buffer]); break;
-      case Kind::compute: ranges.push_back(range_of_compute(step, ranges)); break;
+      case Kind::compute:
+        ranges.push_back(range_of_compute(step, ranges));
+        // Sums of codes are large only until they are scaled.
+        if (multiplies_codes(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
+            ranges.back() == Range::whole) {
+          ranges.back() = Range::ordinary;
+        }
+        break;
       case Kind::reduce:
         ranges.push_back(std::max(ranges[step.operands[0]], Range::unbounded));
         break;
@@ -82,7 +89,7 @@ std::vector<Range> estimate_ranges(const LayerGraph& graph, double largest) {
                                                           : Range::constant);
   }
   for (const Layer& layer : graph.layers) {
-    Range range = Range::ordinary;
+    Range range = multiplies_codes(layer) ? Range::whole : Range::ordinary;
     if (layer.as<op::Cumulative>() || layer.as<op::Scatter>() || layer.as<op::Pool>()) {
       range = std::max(range, ranges[layer.inputs[0].buffer]);
     }

@@ -23,10 +23,11 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   std::string kind =
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
-  for (const char* feature : {"turns", "paired", "unrolled"})
+  for (const char* feature : {"turns", "paired", "unrolled", "run"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
+  if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);
 }
 
@@ -36,10 +37,12 @@ void compile_cases(const Target& target, bool only_anchors) {
   MemoLayer memo;
   std::map<std::string, std::pair<std::string, std::string>> sources;
   for (const test::Case& test_case : test::all_cases()) {
-    for (const Layer& layer : test_case.layers(kCapabilities).layers) {
+    for (const Layer& layer : test_case.layers(capabilities_of(target)).layers) {
       const Configs configs = list_generated(layer, {test_case.sizes[0], false, 3, memo}, target);
       EXPECT_FALSE(configs.empty()) << to_string(layer);
-      if (only_anchors && !(layer.anchor && layer.anchor_type.dtype == DataType::float16)) continue;
+      const bool is_narrow =
+          layer.anchor_type.dtype == DataType::float16 || multiplies_codes(layer);
+      if (only_anchors && !(layer.anchor && is_narrow)) continue;
       for (const TacticConfig& config : configs) {
         const KernelSpec spec = generate(layer, config, target);
         for (const KernelLaunch& launch : spec.launches)

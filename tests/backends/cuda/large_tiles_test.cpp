@@ -41,6 +41,28 @@ TEST_F(LargeTiles, ConvolutionsOnCuda) {
       {{{"n", 23}}, {{"n", 1}}});
 }
 
+// Steps of a power of two keep all exact.
+TEST_F(LargeTiles, BytesOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        using enum DataType;
+        const auto codes = [&](const Shape& shape) { return b.in(uint8, shape, Range{0, 255}); };
+        const auto weights = [&](const Ints& shape) {
+          return b.cast(b.constant(random_tensor(int8, shape, {-128, 127}, b.random())), int32);
+        };
+        const auto finish = [&](Value sums) {
+          const Value scale = b.mul(b.cast(weights({sums.dim(-1).value()}), float32), 0x1p-18);
+          const Value sum =
+              b.add(b.mul(b.cast(sums, float32), scale), b.cast(codes(sums.shape()), float32));
+          b.out(b.cast(b.unary(Opcode::round, b.clip(sum, 0, 255)), uint8));
+        };
+        finish(b.matmul(b.cast(codes({400 * n, 784}), int32), weights({784, 400})));
+        const Value x = b.cast(codes({n, 41, 37, 64}), int32);
+        finish(b.emit(op::Conv{WindowSpec{{3, 2}}.over(x), 1}, {x, weights({128, 3, 2, 64})}));
+      },
+      {{{"n", 23}}, {{"n", 1}}});
+}
+
 TEST_F(LargeTiles, AttentionOnCuda) {
   check(
       [&](CaseBuilder& b) {

@@ -24,8 +24,7 @@ def check(nodes, initializers, weights, bits, depth=DEPTH):
         expected = x.astype(np.float64) @ weights
         error = np.linalg.norm(engine.run({"x": x})["y"] - expected) / np.linalg.norm(expected)
         assert error < 1e-5
-    if engine.info.device == "cpu":
-        assert engine.info.weight_bytes * 8 / weights.size < bits + 0.5
+    assert engine.info.weight_bytes * 8 / weights.size < bits + 0.5
 
 
 @pytest.mark.parametrize("kind", RANGES)

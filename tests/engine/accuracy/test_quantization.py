@@ -18,11 +18,6 @@ CONVOLUTIONS = """g (float[n,8,12,12] x) => (float[n,10] y) {
     [d] d = Gemm<transB=1>(flat, wd, bd)  [e] y = MatMul(d, we) }"""
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu(isolated, monkeypatch):
-    monkeypatch.setenv("TINFORGE_DEVICE", "cpu")
-
-
 def relative_error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 

@@ -4,44 +4,97 @@
 #include "ir/builder.hpp"
 
 namespace tinforge::cuda {
+namespace {
 
-std::int64_t print_epilogue(Source& source, const Layer& layer, std::int64_t width) {
-  const Program program = layer.program.value_or(identity_epilogue(layer.anchor_type));
-  const int last_axis = program.rank() - 1;
-  StepPrinter printer(source, layer, program, last_axis, width);
-  const auto print_positions = [&] {
-    printer.print_positions("row", identity_order(last_axis));
-    source.line("const i64 p{} = column;", last_axis);
-  };
+class EpiloguePrinter {
+ public:
+  EpiloguePrinter(Source& source, const Layer& layer, std::int64_t width)
+      : source_(source),
+        layer_(layer),
+        program_(layer.program.value_or(identity_epilogue(layer.anchor_type))),
+        last_axis_(program_.rank() - 1),
+        width_(width),
+        printer_(source, layer, program_, last_axis_, width),
+        differs_by_row_(varies_along(program_, 0, last_axis_)) {}
 
-  // What every row reads alike stays in the cache, and is not worth registers.
-  const std::vector<bool> differs_by_row = varies_along(program, 0, last_axis);
-  std::vector<int> fetched;
-  std::int64_t registers = 0;
-  source.constant("kEpilogueWidth", width);
-  source.line("struct Fetched {{");
-  for (int step = 0; step < std::ssize(program.steps); ++step) {
-    if (!printer.is_plain_load(step) || !differs_by_row[step] || printer.packet_length(step) == 0)
-      continue;
-    const DataType type = layer.inputs[program.steps[step].input].dtype;
-    source.line("Packet<{}, {}> s{};", stored_type(type), printer.packet_length(step), step);
-    registers += ceil_div(printer.packet_length(step) * width_of(type), 4);
-    fetched.push_back(step);
+  EpilogueRegisters print() {
+    source_.constant("kEpilogueWidth", width_);
+    const EpilogueRegisters registers{print_loads("Fetched", "fetch", "fetched", true),
+                                      print_loads("Columns", "fetch_columns", "columns", false)};
+    print_prefetch();
+    const std::string parameters = fmt::format(
+        "const Args& a, i64 row, i64 column, const {} (&anchor)[{}], const Fetched& fetched",
+        register_type(compute_type(layer_.anchor_type.dtype)), width_);
+    source_.line("INLINE void finish({}, const Columns& columns) {{", parameters);
+    print_positions();
+    printer_.print_store("true");
+    source_.line(
+        "}}\nINLINE void finish({}) {{\n"
+        "finish(a, row, column, anchor, fetched, fetch_columns(a, row, column));\n}}",
+        parameters);
+    return registers;
   }
-  source.line("}};\nINLINE Fetched fetch(const Args& a, i64 row, i64 column) {{\nFetched fetched;");
-  print_positions();
-  for (const int step : fetched) {
-    source.line("fetched.s{} = {};", step, printer.packet(step));
-    printer.supply_packet(step, fmt::format("fetched.s{}", step));
+
+ private:
+  void print_positions() {
+    printer_.print_positions("row", identity_order(last_axis_));
+    source_.line("const i64 p{} = column;", last_axis_);
   }
-  source.line(
-      "return fetched;\n}}\nINLINE void finish(const Args& a, i64 row, i64 column, "
-      "const {} (&anchor)[{}], const Fetched& fetched) {{",
-      register_type(compute_type(layer.anchor_type.dtype)), width);
-  print_positions();
-  printer.print_store("true");
-  source.line("}}");
-  return registers;
+
+  std::vector<int> loads(bool by_row) const {
+    std::vector<int> steps;
+    for (int step = 0; step < std::ssize(program_.steps); ++step) {
+      if (printer_.is_plain_load(step) && differs_by_row_[step] == by_row &&
+          printer_.packet_length(step) > 0) {
+        steps.push_back(step);
+      }
+    }
+    return steps;
+  }
+
+  std::int64_t print_loads(std::string_view type, std::string_view function, std::string_view name,
+                           bool by_row) {
+    std::int64_t registers = 0;
+    source_.line("struct {} {{", type);
+    for (const int step : loads(by_row)) {
+      const DataType stored = layer_.inputs[program_.steps[step].input].dtype;
+      source_.line("Packet<{}, {}> s{};", stored_type(stored), printer_.packet_length(step), step);
+      registers += ceil_div(printer_.packet_length(step) * width_of(stored), 4);
+    }
+    source_.line("}};\nINLINE {0} {1}(const Args& a, i64 row, i64 column) {{\n{0} loaded;", type,
+                 function);
+    print_positions();
+    for (const int step : loads(by_row)) {
+      source_.line("loaded.s{} = {};", step, printer_.packet(step));
+      printer_.supply_packet(step, fmt::format("{}.s{}", name, step));
+    }
+    source_.line("return loaded;\n}}");
+    return registers;
+  }
+
+  void print_prefetch() {
+    source_.line("INLINE void prefetch_columns(const Args& a, i64 row, i64 column) {{");
+    print_positions();
+    for (const int step : loads(false)) {
+      if (layer_.inputs[program_.steps[step].input].is_constant)
+        source_.line("prefetch_if({});", printer_.address(program_.steps[step], false));
+    }
+    source_.line("}}");
+  }
+
+  Source& source_;
+  const Layer& layer_;
+  Program program_;
+  int last_axis_;
+  std::int64_t width_;
+  StepPrinter printer_;
+  std::vector<bool> differs_by_row_;
+};
+
+}  // namespace
+
+EpilogueRegisters print_epilogue(Source& source, const Layer& layer, std::int64_t width) {
+  return EpiloguePrinter(source, layer, width).print();
 }
 
 }  // namespace tinforge::cuda

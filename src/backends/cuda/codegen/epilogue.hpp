@@ -4,9 +4,16 @@
 
 namespace tinforge::cuda {
 
-/// Prints what a kernel calls for `kEpilogueWidth` results in a row of its anchor: `fetch(a, row,
-/// column)` starts the loads, and `finish(a, row, column, anchor, fetched)` computes and stores.
-/// `width` divides the number of columns. Returns how many registers a `Fetched` takes.
-std::int64_t print_epilogue(Source& source, const Layer& layer, std::int64_t width);
+struct EpilogueRegisters {
+  std::int64_t fetched;
+  std::int64_t columns;
+};
+
+/// Prints the layer's epilogue for `width` neighbouring sums of one row, in parts that a kernel can
+/// place apart. Each takes `(a, row, column)`.
+/// - `fetch` gives `Fetched`: the loads that differ by row.
+/// - `fetch_columns` gives `Columns`: those that do not. `prefetch_columns` only caches them.
+/// - `finish(a, row, column, sums, fetched[, columns])` computes and stores.
+EpilogueRegisters print_epilogue(Source& source, const Layer& layer, std::int64_t width);
 
 }  // namespace tinforge::cuda

@@ -17,10 +17,12 @@ struct KernelLaunch {
   std::int64_t cluster = 1;
 };
 
-/// How the copy engine reads tiles of 64 columns and `rows` rows from the layer's first input: a
+/// How the copy engine reads tiles of `rows` rows from the layer's first input: a
 /// matrix, or the patches of a convolution.
 struct TileSource {
   std::int64_t rows;
+  /// 128 or 64.
+  std::int64_t row_bytes;
 };
 
 /// Generated kernels that run one layer, one after the other. Each takes the same `Args`, then the

@@ -38,15 +38,19 @@ std::string Source::size(const Dim& value) {
 KernelSpec Source::finish(std::vector<KernelLaunch> launches) {
   std::string text(kernel_text("prelude"));
   text += kernel_text("scalar");
+  text += kernel_text("codes");
   text += "struct Args {\n";
   for (std::size_t i = 0; i < layer_.inputs.size(); ++i) {
     text += fmt::format("  const {}* in{};\n", stored_type(layer_.inputs[i].dtype), i);
   }
+  for (std::size_t i = 0; i < layer_.outputs.size(); ++i) {
+    text += fmt::format("  {}* out{};\n", stored_type(layer_.outputs[i].dtype), i > 0 ? "2" : "");
+  }
   text += fmt::format(
-      "  {}* out;\n  char* scratch;\n  int* fault;\n  long long fault_code;\n"
+      "  char* scratch;\n  int* fault;\n  long long fault_code;\n"
       "  const char* upcoming;\n  long long prefetch_bytes, prefetching_blocks;\n"
       "  long long size[{}];\n}};\n",
-      stored_type(layer_.outputs[0].dtype), sizes_.size() + 1);
+      sizes_.size() + 1);
   return {text + body_, sizes_, std::move(launches)};
 }
 

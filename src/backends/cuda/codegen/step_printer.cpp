@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/codegen/rounding.hpp"
+
 namespace tinforge::cuda {
 namespace {
 
@@ -17,14 +19,10 @@ bool has_quick_form(Opcode opcode) {
   return std::ranges::count(kQuick, opcode) > 0;
 }
 
-// A last bit can decide which way a comparison, a rounding or an index goes.
-bool has_jumps(const Program& program) {
-  return std::ranges::any_of(program.steps, [&](const Instruction& step) {
-    if (step.kind != Kind::compute || !is_float(program.steps[step.operands.back()].type))
-      return false;
-    return !is_float(step.type) || step.opcode == Opcode::rem ||
-           (step.opcode >= Opcode::floor && step.opcode <= Opcode::round);
-  });
+bool may_be_quick(const Layer& layer, const Program& program) {
+  const auto jumps = [&](const Instruction& step) { return is_jump(program, step); };
+  return program.may_approximate ||
+         (is_half(layer.outputs[0].dtype) && std::ranges::none_of(program.steps, jumps));
 }
 
 }  // namespace
@@ -36,7 +34,7 @@ StepPrinter::StepPrinter(Source& source, const Layer& layer, const Program& prog
       program_(program),
       vector_axis_(vector_axis),
       width_(width),
-      is_quick_(is_half(layer.outputs[0].dtype) && !has_jumps(program)),
+      is_quick_(may_be_quick(layer, program)),
       is_vector_(varies_along(program, vector_axis, vector_axis + 1)),
       changes_in_row_(varies_along(program, program.rank() - program.row_axes, program.rank())) {}
 
@@ -176,18 +174,27 @@ void StepPrinter::forget_part() {
 }
 
 void StepPrinter::print_store(const std::string& condition) {
-  const int last = static_cast<int>(program_.steps.size()) - 1;
-  print(last);
-  const std::string_view type = register_type(program_.steps[last].type);
+  print_store(static_cast<int>(program_.steps.size()) - 1, 0, condition);
+  if (program_.second_result != kNone) print_store(program_.second_result, 1, condition);
+}
+
+void StepPrinter::print_store(int step, int output, const std::string& condition) {
   const bool has_lanes =
       !program_.stores_per_row || vector_axis_ < program_.rank() - program_.row_axes;
-  if (has_lanes && is_aligned(program_.store, layer_.outputs[0].offset)) {
-    source_.line("if ({0}) {{ {1} all[{2}]; EACH(v, {2}) all[v] = {3}; store(a.out + {4}, all); }}",
-                 condition, type, width_, value(last), affine(program_.store, false));
+  const bool is_whole = has_lanes && is_aligned(program_.store, layer_.outputs[output].offset);
+  const auto rounding = is_whole && width_ % 4 == 0 ? rounding_of(program_, step) : std::nullopt;
+  if (rounding) step = rounding->source;
+  print(step);
+  const std::string_view type = register_type(program_.steps[step].type);
+  const std::string address =
+      fmt::format("a.out{} + {}", output > 0 ? "2" : "", affine(program_.store, !is_whole));
+  if (is_whole) {
+    source_.line("if ({0}) {{ {1} all[{2}]; EACH(v, {2}) all[v] = {3}; {4}({5}, all); }}",
+                 condition, type, width_, value(step),
+                 rounding ? fmt::format("store_codes<{}>", rounding->codes) : "store", address);
   } else {
-    source_.line("if ({}) EACH(v, {}) {{ const {} one[1] = {{{}}}; store(a.out + {}, one); }}",
-                 condition, has_lanes ? width_ : 1, type, value(last),
-                 affine(program_.store, true));
+    source_.line("if ({}) EACH(v, {}) {{ const {} one[1] = {{{}}}; store({}, one); }}", condition,
+                 has_lanes ? width_ : 1, type, value(step), address);
   }
 }
 

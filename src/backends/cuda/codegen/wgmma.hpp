@@ -10,8 +10,8 @@ enum class WgmmaForm : std::uint8_t {
   right_transposed,   ///< The same, with the right operand's columns contiguous.
 };
 
-/// Prints a function for one 64 x `columns` x 16 product. The instruction names each of its sums,
-/// so no template can stand for it.
+/// Prints a function for one product of 64 rows of `type` by `columns`, over 32 bytes of depth. The
+/// instruction names each of its sums, so no template can stand for it.
 void print_wgmma(Source& source, std::string_view name, DataType type, std::int64_t columns,
                  WgmmaForm form);
 

@@ -1,41 +1,66 @@
 // A warp's share of a product: kSlabs slabs of 16 rows, kSlabPitch apart, by kWarpColumns.
 // The weights' rows are shuffled (see pack_weights) so that the sums that the matrix instructions
-// give a thread are runs of 8 neighbouring columns. Results then go straight to memory.
-struct Accumulators {
-  static constexpr int kRuns = kSlabs * kWarpColumns / 16;
-  static constexpr int kRunsPerRow = kWarpColumns / 32;
+// give a thread are runs of kRun neighbouring columns. Results then go straight to memory.
+constexpr int kBlockDepth = kRowBytes / sizeof(Element);
+// Each matrix instruction takes 32 bytes of depth.
+constexpr int kSteps = smaller(ceil_div<int>(kDepth * sizeof(Element), 32), kRowBytes / 32);
 
-  float sum[kSlabs][kWarpColumns / 2];
+struct alignas(16) FourSums {
+  Sum at[4];
+};
+
+struct Accumulators {
+  static constexpr int kRunsPerRow = kWarpColumns / (4 * kRun);
+  static constexpr int kRows = 2 * kSlabs;
+  static constexpr int kRuns = kRows * kRunsPerRow;
+
+  Sum sum[kSlabs][kWarpColumns / 2];
   Fetched fetched[kRuns];
   i64 first_row;
   int first_column;
 
-  INLINE float& at(int run, int i) {
-    const int half_slab = run / kRunsPerRow;
-    return sum[half_slab / 2][run % kRunsPerRow * 16 + i / 2 * 4 + half_slab % 2 * 2 + i % 2];
+  // Where a thread's rows share what they load for each column, runs go down before across.
+  static INLINE int down(int run) { return kSharesColumns ? run % kRows : run / kRunsPerRow; }
+  static INLINE int across(int run) { return kSharesColumns ? run / kRows : run % kRunsPerRow; }
+
+  INLINE Sum& at(int run, int i) {
+    return sum[down(run) / 2][across(run) * 2 * kRun + i / 2 * 4 + down(run) % 2 * 2 + i % 2];
+  }
+  INLINE FourSums four(int run, int part) {
+    return {at(run, 4 * part), at(run, 4 * part + 1), at(run, 4 * part + 2), at(run, 4 * part + 3)};
+  }
+  INLINE void add(int run, int part, FourSums more) {
+    EACH(i, 4) at(run, 4 * part + i) += more.at[i];
   }
   INLINE i64 row_of(int run) const {
-    return first_row + (run / kRunsPerRow / 2 * kSlabPitch + run / kRunsPerRow % 2 * 8);
+    return first_row + (down(run) / 2 * kSlabPitch + down(run) % 2 * 8);
   }
-  INLINE int column_of(int run) const { return first_column + run % kRunsPerRow * 32; }
+  INLINE int column_of(int run) const { return first_column + across(run) * 4 * kRun; }
+  INLINE int column_to_read(int run) const {
+    return kColumns % kTileColumns == 0 ? column_of(run) : smaller(column_of(run), kColumns - kRun);
+  }
 
   // It reads only constants. The bias is padded to whole tiles.
   INLINE void start(const Args& a, i64 row, int column, bool adds_bias) {
     first_row = row + threadIdx.x % 32 / 4;
-    first_column = column + threadIdx.x % 4 * 8;
+    first_column = column + threadIdx.x % 4 * kRun;
     EACH(group, kRunsPerRow) {
-      const auto bias = load_if<8, true>(kHasBias && adds_bias, bias_of(a) + column_of(group));
-      EACH(half_slab, 2 * kSlabs)
-        EACH(i, 8) at(half_slab * kRunsPerRow + group, i) = bias[i];
+      const auto run_at = [&](int h) {
+        return kSharesColumns ? group * kRows + h : h * kRunsPerRow + group;
+      };
+      const auto bias =
+          load_if<kRun, true>(kHasBias && adds_bias, bias_of(a) + column_of(run_at(0)));
+      EACH(h, kRows)
+        EACH(i, kRun) at(run_at(h), i) = bias[i];
     }
+    if constexpr (kSharesColumns)
+      prefetch_columns(a, 0,
+                       smaller<int>(column + threadIdx.x % 32 * 8 % kWarpColumns, kColumns - 1));
   }
 
   INLINE void fetch_run(const Args& a, int run) {
-    if constexpr (kEpilogueWidth == 8) {
-      const int column =
-          kColumns % kTileColumns == 0 ? column_of(run) : smaller(column_of(run), kColumns - 8);
-      fetched[run] = fetch(a, smaller(row_of(run), rows(a) - 1), column);
-    }
+    if constexpr (kEpilogueWidth == kRun)
+      fetched[run] = fetch(a, smaller(row_of(run), rows(a) - 1), column_to_read(run));
   }
 
   template <class Owns>
@@ -46,15 +71,24 @@ struct Accumulators {
 
   template <class Owns>
   INLINE void finish_all(const Args& a, Owns owns) {
+    Columns shared[kRunsPerRow];
     EACH(run, kRuns) {
+      if (kSharesColumns && down(run) == 0) {
+        EACH(ahead, kColumnsAhead + 1) {
+          const int group = across(run) + ahead;
+          if ((run == 0 || ahead == kColumnsAhead) && group < kRunsPerRow)
+            shared[group] = fetch_columns(a, 0, column_to_read(group * kRows));
+        }
+      }
       if (owns(run) && row_of(run) < rows(a)) {
-        EACH(part, 8 / kEpilogueWidth) {
+        EACH(part, kRun / kEpilogueWidth) {
           const int column = column_of(run) + part;
           if (kColumns % kTileColumns != 0 && column >= kColumns) continue;
-          float values[kEpilogueWidth];
+          Sum values[kEpilogueWidth];
           EACH(i, kEpilogueWidth) values[i] = at(run, part + i);
           finish(a, row_of(run), column, values,
-                 kEpilogueWidth == 8 ? fetched[run] : fetch(a, row_of(run), column));
+                 kEpilogueWidth == kRun ? fetched[run] : fetch(a, row_of(run), column),
+                 kSharesColumns ? shared[across(run)] : fetch_columns(a, 0, column));
         }
       }
       // The registers of finished sums take further loads.
@@ -72,8 +106,8 @@ INLINE void locate_tile(u32 tile, u32 row_tiles, u32& row_tile, u32& column_tile
   column_tile = kRowsFirst ? tile / row_tiles : tile % kColumnTiles;
 }
 
-// Packed weights are blocks of 64 in depth; in each, a row of 128 bytes for every column.
+// Packed weights are blocks in depth; in each, a row of kRowBytes for every column.
 INLINE const char* weight_block(const Args& a, int block, int column) {
   return reinterpret_cast<const char*>(a.in1) +
-         (i64(block) * kColumnTiles * kTileColumns + column) * 128;
+         (i64(block) * kColumnTiles * kTileColumns + column) * kRowBytes;
 }

@@ -147,11 +147,9 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     wait_for_copies<0>();
     __syncthreads();
   }
-  const i64 pitch = head_count(a) * kValueDepth;
-  Element* output = a.out + (batch * queries + first_query) * pitch + head * kValueDepth;
+  const Output output{a, (batch * queries + first_query) * head_count(a) + head};
   if constexpr (kKeyWarps == 1)
-    softmax.store_alone(output, pitch, queries - first_query, keys, query_tile, warp_query);
+    softmax.store_alone(output, queries - first_query, keys, query_tile, warp_query);
   else
-    softmax.store_merged(output, pitch, queries - first_query, keys, warp / kQueryWarps,
-                         warp_query);
+    softmax.store_merged(output, queries - first_query, keys, warp / kQueryWarps, warp_query);
 }

@@ -30,11 +30,13 @@ INLINE void arrive_in_block(u32 barrier, u32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank))
                : "memory");
 }
-INLINE void send(u32 target, u32 barrier, float x, float y, float z, float w) {
+template <class T>
+INLINE void send(u32 target, u32 barrier, const T (&four)[4]) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, "
       "[%1];" ::"r"(target),
-      "r"(barrier), "f"(x), "f"(y), "f"(z), "f"(w)
+      "r"(barrier), "r"(u32(to_bits(four[0]))), "r"(u32(to_bits(four[1]))),
+      "r"(u32(to_bits(four[2]))), "r"(u32(to_bits(four[3])))
       : "memory");
 }
 INLINE void sync_cluster() {
@@ -79,10 +81,12 @@ INLINE void copy_patches(u32 target, const TensorMap& map, int channel, int x, i
       : "memory");
 }
 
-// A matrix in shared memory, as rows of 128 swizzled bytes in groups of 1024.
+// A matrix in shared memory, as rows of 128 or 64 swizzled bytes in groups of eight.
 // Only a transposed one that is wider than 64 needs the distance between its panels.
+template <u64 RowBytes = 128>
 INLINE u64 describe_matrix(u32 address, u64 panel_bytes = 16) {
-  return u64(address % (1 << 18) / 16) | panel_bytes / 16 << 16 | 64ULL << 32 | 1ULL << 62;
+  return u64(address % (1 << 18) / 16) | panel_bytes / 16 << 16 | RowBytes / 2 << 32 |
+         128 / RowBytes << 62;
 }
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -94,4 +98,8 @@ INLINE void wait_for_products() {
 template <int N>
 INLINE void pin(float (&sums)[N]) {
   EACH(i, N) asm volatile("" : "+f"(sums[i])::"memory");
+}
+template <int N>
+INLINE void pin(int (&sums)[N]) {
+  EACH(i, N) asm volatile("" : "+r"(sums[i])::"memory");
 }

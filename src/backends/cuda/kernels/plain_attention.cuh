@@ -88,8 +88,9 @@ KERNEL(256, 1) attention(const __grid_constant__ Args a) {
     const bool is_zero = keys == 0 || (kZeroesNanRows && !(sum > 0));
     EACH(c, kColumnsPerLane) {
       if (query >= queries || 32 * c + lane >= kValueDepth) continue;
-      a.out[((batch * queries + query) * head_count(a) + head) * kValueDepth + 32 * c + lane] =
-          narrow<Element>(is_zero ? 0.f : result[q][c] / sum);
+      const i64 row = (batch * queries + query) * head_count(a) + head;
+      const float value[1] = {is_zero ? 0.f : result[q][c] / sum};
+      finish(a, row, 32 * c + lane, value, fetch(a, row, 32 * c + lane));
     }
   }
 }

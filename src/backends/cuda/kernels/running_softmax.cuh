@@ -16,6 +16,28 @@ INLINE float normaliser(float total, int keys) {
 }
 INLINE float normalised(float x, float factor) { return factor == 0 ? 0.f : x * factor; }
 
+// Where the block's queries leave, eight columns at a time.
+struct Output {
+  const Args& a;
+  i64 first_row;
+
+  INLINE i64 row_of(int query) const { return first_row + query * head_count(a); }
+  INLINE void put(int query, int column, const float (&values)[8]) const {
+    finish(a, row_of(query), column, values, fetch(a, row_of(query), column));
+  }
+  INLINE void put(int query, int column, const Element* staged) const {
+#if HAS_EPILOGUE
+    const auto packet = load<8>(staged);
+    float values[8];
+    EACH(v, 8) values[v] = packet[v];
+    put(query, column, values);
+#else
+    *reinterpret_cast<uint4*>(a.out + row_of(query) * kValueDepth + column) =
+        *reinterpret_cast<const uint4*>(staged);
+#endif
+  }
+};
+
 struct RunningSoftmax {
   Results results = {};
   float peak[kSlabs][2];
@@ -58,8 +80,8 @@ struct RunningSoftmax {
     return across_quad(total[s][h], [](float x, float y) { return x + y; });
   }
 
-  // For a warp that has seen all the keys. `output` points to the block's first query.
-  INLINE void store_alone(Element* output, i64 pitch, int rows, int keys, QueryTile staging,
+  // For a warp that has seen all the keys.
+  INLINE void store_alone(Output output, int rows, int keys, QueryTile staging,
                           int first_row) const {
     constexpr int kChunks = kValueDepth / 8;
     const int lane = threadIdx.x % 32;
@@ -77,14 +99,13 @@ struct RunningSoftmax {
     EACH(i, ceil_div(kSlabs * 16 * kChunks, 32)) {
       const int row = (lane + 32 * i) / kChunks, chunk = (lane + 32 * i) % kChunks;
       if (row >= kSlabs * 16 || first_row + row >= rows) break;
-      reinterpret_cast<uint4*>(output + (first_row + row) * pitch)[chunk] =
-          reinterpret_cast<const uint4*>(own + row * staging.kPitch)[chunk];
+      output.put(first_row + row, 8 * chunk,
+                 reinterpret_cast<const Element*>(own + row * staging.kPitch) + 8 * chunk);
     }
   }
 
   // For warps that have each seen a share of the keys. It overwrites all tiles.
-  INLINE void store_merged(Element* output, i64 pitch, int rows, int keys, int share,
-                           int first_row) const {
+  INLINE void store_merged(Output output, int rows, int keys, int share, int first_row) const {
     constexpr int kChunks = kValueDepth / 8;
     // Each row's peak and total lie in its spare columns.
     constexpr int kPeak = kValueSteps * 16, kTotal = kPeak + 1;
@@ -114,7 +135,7 @@ struct RunningSoftmax {
         EACH(v, 8) values[v] = fmaf(fade, part[v], values[v]);
       }
       EACH(v, 8) values[v] = normalised(values[v], normaliser(sum, keys));
-      store(output + row * pitch + column, values);
+      output.put(row, column, values);
     }
   }
 };

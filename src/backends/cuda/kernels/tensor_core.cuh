@@ -28,16 +28,26 @@ INLINE void load_transposed_matrices(u32 (&r)[4], u32 address) {
                : "memory");
 }
 
-// A 16x16 by 16x8 product, added to four sums.
+#define MMA(form, sum)                                                                  \
+  asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                      \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+// A product of 16 rows by 8 columns over 32 bytes of depth, added to four sums. Bytes with float
+// sums are float8.
 template <class T>
 INLINE void multiply_add(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(type)                                                  \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (is_same<T, Half>)
-    MMA("f16");
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  else if constexpr (is_same<T, Brain>)
+    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else
-    MMA("bf16");
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+}
+template <class T>
+INLINE void multiply_add(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
+  if constexpr (is_same<T, u8>)
+    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  else
+    MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
 }

@@ -5,8 +5,6 @@ constexpr int kThreads = 32 * kTileWarps * kDepthWarps;
 constexpr int kBlockBytes = (kTileRows + kTileColumns) * 128;
 constexpr int kRounds = ceil_div(kDepthBlocks, kDepthWarps);
 constexpr int kAhead = kRounds <= kStages ? kRounds : kStages - 1;
-// Steps of 16 in depth within a block.
-constexpr int kSteps = smaller(ceil_div(kDepth, 16), 4);
 // Each depth set of warps loads its own block.
 constexpr int kLoaders = 32 * kTileWarps;
 constexpr int kRowsPerLoader = kTileRows * 8 / kLoaders;
@@ -40,10 +38,11 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
   LeftRow left_rows[kRowsPerLoader];
   const auto load_left = [&](int round) {
     if (!has_block(round) || loader % 8 >= 2 * kSteps) return;
-    const int depth = (round * kDepthWarps + depth_set) * 64 + loader % 8 * 8;
+    const int depth =
+        (round * kDepthWarps + depth_set) * kBlockDepth + loader % 8 * (kBlockDepth / 8);
     EACH(i, kRowsPerLoader) {
       const int row = loader / 8 + i * (kLoaders / 8);
-      bool exists = kDepth % 64 == 0 || depth < kDepth;
+      bool exists = kDepth % kBlockDepth == 0 || depth < kDepth;
       const Element* source = left_element(a, left_rows[i], depth, exists);
       copy_async(block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16, source, exists);
     }
@@ -95,22 +94,17 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
 
   if constexpr (kDepthWarps > 1) {
     auto& partial =
-        *reinterpret_cast<float4(*)[kDepthWarps][Accumulators::kRuns][2][kLoaders]>(shared_memory);
+        *reinterpret_cast<FourSums(*)[kDepthWarps][Accumulators::kRuns][kRun / 4][kLoaders]>(
+            shared_memory);
     __syncthreads();
     EACH(run, tile.kRuns)
-      EACH(h, 2) {
-        partial[depth_set][run][h][loader] = {tile.at(run, 4 * h), tile.at(run, 4 * h + 1),
-                                              tile.at(run, 4 * h + 2), tile.at(run, 4 * h + 3)};
-      }
+      EACH(h, kRun / 4) partial[depth_set][run][h][loader] = tile.four(run, h);
     __syncthreads();
     EACH(run, tile.kRuns)
       if (owns(run))
         EACH(set, kDepthWarps)
-          EACH(h, 2) {
-            if (set == run % kDepthWarps) continue;
-            const float4 more = partial[set][run][h][loader];
-            tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
-            tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
+          EACH(h, kRun / 4) {
+            if (set != run % kDepthWarps) tile.add(run, h, partial[set][run][h][loader]);
           }
   }
   tile.finish_all(a, owns);

@@ -3,14 +3,13 @@
 // beside the other's products. A cluster either shares weights (kPaired) or splits the depth.
 constexpr int kConsumers = 128 * kGroups;
 constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
-constexpr int kLeftBytes = kTileRows * 128;
-constexpr int kRightBytes = kTileColumns * 128;
+constexpr int kLeftBytes = kTileRows * kRowBytes;
+constexpr int kRightBytes = kTileColumns * kRowBytes;
 constexpr int kStageBytes = kLeftBytes + kRightBytes;
 constexpr int kPartialBytes = kSplits > 1 ? kTileRows * kTileColumns * 4 : 0;
 constexpr int kPair = kPaired ? 2 : 1;
 constexpr int kCluster = kPair * kSplits;
 constexpr int kTileWarps = kTakesTurns ? 4 : 4 * kGroups;
-constexpr int kSteps = smaller(ceil_div(kDepth, 16), 4);
 
 struct Schedule {
   u32 base = shared_address(shared_memory);
@@ -85,28 +84,27 @@ INLINE int place_of(int run) { return threadIdx.x / 32 * Accumulators::kRuns + r
 
 INLINE void gather_partial_sums(const Schedule& s, Accumulators& tile) {
   constexpr int kShareBytes = kPartialBytes / kSplits;
-  const auto offset_of = [](int run, int half) {
-    return (place_of(run) / kSplits * 2 + half) * 512 + threadIdx.x % 32 * 16;
+  const auto offset_of = [](int run, int part) {
+    return (place_of(run) / kSplits * (kRun / 4) + part) * 512 + threadIdx.x % 32 * 16;
   };
   EACH(run, tile.kRuns) {
     const u32 owner = place_of(run) % kSplits;
     if (owner == s.rank) continue;
-    EACH(h, 2) {
+    EACH(h, kRun / 4) {
+      const FourSums four = tile.four(run, h);
       send(in_block(s.partials() + s.rank * kShareBytes + offset_of(run, h), owner),
-           in_block(s.gathered(), owner), tile.at(run, 4 * h), tile.at(run, 4 * h + 1),
-           tile.at(run, 4 * h + 2), tile.at(run, 4 * h + 3));
+           in_block(s.gathered(), owner), four.at);
     }
   }
   wait_for_phase(s.gathered(), 0);
   EACH(run, tile.kRuns)
     if (place_of(run) % kSplits == s.rank)
       EACH(other, kSplits - 1)
-        EACH(h, 2) {
+        EACH(h, kRun / 4) {
           const int sender = other + (other >= s.rank);
-          const float4 more = *reinterpret_cast<const float4*>(
-              shared_memory + kStages * kStageBytes + sender * kShareBytes + offset_of(run, h));
-          tile.at(run, 4 * h) += more.x, tile.at(run, 4 * h + 1) += more.y;
-          tile.at(run, 4 * h + 2) += more.z, tile.at(run, 4 * h + 3) += more.w;
+          tile.add(run, h,
+                   *reinterpret_cast<const FourSums*>(shared_memory + kStages * kStageBytes +
+                                                      sender * kShareBytes + offset_of(run, h)));
         }
 }
 
@@ -139,12 +137,13 @@ INLINE void consume(const Args& a, const Schedule& s) {
 #pragma unroll 1
     for (int i = 0; i < s.blocks; ++i) {
       wait_for_phase(s.full(ring.index), ring.phase);
-      const u64 left = describe_matrix(s.stage(ring.index) + group_row * 128);
-      const u64 right = describe_matrix(s.stage(ring.index) + kLeftBytes);
+      const u64 left = describe_matrix<kRowBytes>(s.stage(ring.index) + group_row * kRowBytes);
+      const u64 right = describe_matrix<kRowBytes>(s.stage(ring.index) + kLeftBytes);
       begin_products();
       EACH(step, kSteps)
         EACH(slab, kSlabs)
-          add_product(tile.sum[slab], left + (slab * 512 + step * 2), right + step * 2, true);
+          add_product(tile.sum[slab], left + (slab * 4 * kRowBytes + step * 2), right + step * 2,
+                      true);
       commit_products();
       wait_for_products<1>();
       if (i > 0) release(previous);

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/codegen/wgmma.hpp"
 #include "backends/cuda/cuda_backend.hpp"
 #include "backends/cuda/tactics/families.hpp"
@@ -56,11 +56,12 @@ void print_problem(Source& source, const Layer& layer) {
               layer.anchor_inputs > 4);
   source.line("using Element = {};", stored_type(layer.anchor_type.dtype));
   source.line("enum MaskTile : u8 {{ kZeros, kMixed, kHidden }};");
-  source.constant("kMaskSide", kCapabilities.mask_tile);
+  source.constant("kMaskSide", kMaskTile);
   source.line("constexpr float kScale = {:a};", attention.scale);
   source.constant("kZeroesNanRows", attention.zeroes_nan_rows);
   source.constant("kKeyDepth", extents.key_depth);
   source.constant("kValueDepth", extents.value_depth);
+  source.line("#define HAS_EPILOGUE {:d}", layer.program.has_value());
   source.size_function("query_count", extents.queries);
   source.size_function("key_count", extents.keys);
   source.size_function("head_count", extents.heads);
@@ -165,6 +166,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   const Extents extents(layer);
   Source source(layer);
   print_problem(source, layer);
+  print_epilogue(source, layer, 8);
   source.constant("kQueryWarps", plan.query_warps);
   source.constant("kKeyWarps", plan.key_warps);
   source.constant("kSlabs", plan.slabs);
@@ -205,6 +207,7 @@ KernelSpec generate_plain(const Layer& layer, const TacticConfig& /*config*/,
   const Extents extents(layer);
   Source source(layer);
   print_problem(source, layer);
+  print_epilogue(source, layer, 1);
   source.include("reduce");
   source.include("plain_attention");
   const std::int64_t floats =

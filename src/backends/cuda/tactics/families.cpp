@@ -9,8 +9,9 @@ namespace tinforge::cuda {
 namespace {
 
 constexpr std::array kFamilies{
-    &kProgramFamily,        &kWindowFamily,       &kWarpgroupProductFamily, &kWarpProductFamily,
-    &kFlashAttentionFamily, &kPlainProductFamily, &kPlainAttentionFamily,   &kSequenceFamily};
+    &kProgramFamily,        &kWindowFamily,         &kWarpgroupProductFamily,
+    &kWarpProductFamily,    &kFlashAttentionFamily, &kPlainProductFamily,
+    &kPlainAttentionFamily, &kSequenceFamily,       &kCodedProductFamily};
 
 }  // namespace
 

@@ -24,6 +24,8 @@ extern const KernelFamily kProgramFamily;
 extern const KernelFamily kWarpgroupProductFamily;
 extern const KernelFamily kWarpProductFamily;
 extern const KernelFamily kPlainProductFamily;
+/// With `decodes=1`, it only writes the weights to scratch memory, as [columns, depth].
+extern const KernelFamily kCodedProductFamily;
 extern const KernelFamily kWindowFamily;
 extern const KernelFamily kFlashAttentionFamily;
 extern const KernelFamily kPlainAttentionFamily;

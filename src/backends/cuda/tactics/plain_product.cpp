@@ -2,6 +2,7 @@
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/tactics/product_shape.hpp"
+#include "ir/coded_product.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -34,7 +35,8 @@ Extents print_product(Source& source, const Layer& layer) {
   for (const int side : {0, 1}) {
     const Operand& operand = layer.inputs[side];
     source.line(
-        "INLINE Sum {}(const Args& a, i64 batch, i64 i, i64 j) {{ return widen(a.in{}[{} + i * {} "
+        "INLINE Sum {}(const Args& a, i64 batch, i64 i, i64 j) {{ return value_of(a.in{}[{} + i * "
+        "{} "
         "+ j * {}]); }}",
         side == 0 ? "left" : "right", side, batch_offset(source, operand, result),
         source.size(operand.strides[rank - 2]), source.size(operand.strides[rank - 1]));
@@ -63,9 +65,10 @@ Extents print_convolution(Source& source, const Layer& layer, const op::Conv& co
         window.dilations[axis], source.size(window.pads_before[axis]),
         source.size(x.shape[axis + 1]), source.size(x.strides[axis + 1]));
   }
-  source.line("return widen(a.in0[offset + row * {}]);\n}}", source.size(x.strides[0]));
+  source.line("return value_of(a.in0[offset + row * {}]);\n}}", source.size(x.strides[0]));
   source.line(
-      "INLINE Sum right(const Args& a, i64 group, i64 k, i64 column) {{ return widen(a.in1[(group "
+      "INLINE Sum right(const Args& a, i64 group, i64 k, i64 column) {{ return "
+      "value_of(a.in1[(group "
       "* {} + column) * {} + k]); }}",
       source.size(extents.columns), source.size(extents.depth));
   source.line("#define PLACE column += batch * columns(a)");
@@ -73,7 +76,8 @@ Extents print_convolution(Source& source, const Layer& layer, const op::Conv& co
 }
 
 Configs list(const Layer& layer, const TacticContext& /*context*/, const Target& /*target*/) {
-  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) && !tensor_core_shape(layer);
+  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) &&
+                     !tensor_core_shape(layer) && !coded_product::is(layer);
   return suits ? Configs(1) : Configs{};
 }
 
@@ -81,6 +85,8 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& /*config*/,
                             const Target& /*target*/) {
   Source source(layer);
   source.line("using Sum = {};", register_type(compute_type(layer.anchor_type.dtype)));
+  source.line("template <class T> INLINE Sum value_of(T x) {{ return {}(x); }}",
+              is_opaque(layer.inputs[0].dtype) ? "op::from_float8" : "widen");
   const auto* conv = layer.as<op::Conv>();
   const Extents extents =
       conv != nullptr ? print_convolution(source, layer, *conv) : print_product(source, layer);

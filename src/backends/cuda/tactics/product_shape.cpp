@@ -10,13 +10,14 @@
 namespace tinforge::cuda {
 namespace {
 
-constexpr std::int64_t kChunk = 8;
+constexpr std::int64_t kChunkBytes = 16;
 constexpr std::int64_t kLargestSide = 1 << 28;
 
 // The column that row `row` of a packed block holds. Matrix instructions give a thread two
-// neighbouring sums of every eight; this order makes those eight neighbouring columns.
-std::int64_t column_at(std::int64_t row) {
-  return row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
+// neighbouring sums of every eight; this order makes those runs of neighbouring columns.
+std::int64_t column_at(std::int64_t row, std::int64_t run) {
+  const std::int64_t group = 4 * run;
+  return row / group * group + row % 8 / 2 * run + row % group / 8 * 2 + row % 2;
 }
 
 struct WeightLayout {
@@ -25,55 +26,70 @@ struct WeightLayout {
   std::int64_t depth_stride;
 };
 
+template <class Bits>
 Tensor packed(const Tensor& weights, const WeightLayout& layout, const ProductShape& shape,
               const ProductTiling& tiling) {
+  constexpr std::int64_t kChunk = kChunkBytes / sizeof(Bits);
+  const std::int64_t chunks = tiling.row_bytes / kChunkBytes;
+  const std::int64_t block = chunks * kChunk;
   const std::int64_t rows = round_up(shape.columns, tiling.tile_columns);
-  const std::int64_t blocks = ceil_div(shape.taps * tiling.tap_pitch, kBlockDepth);
-  Tensor result = uninitialised_tensor(weights.type(), {blocks, rows, kBlockDepth});
-  const std::uint16_t* source = weights.values<std::uint16_t>().data() + layout.offset;
-  std::uint16_t* target = result.values<std::uint16_t>().data();
-  parallel_for(rows, blocks * kBlockDepth, [&](std::int64_t row) {
-    const std::int64_t column = column_at(row);
-    for (std::int64_t depth = 0, tap = 0, channel = 0; depth < blocks * kBlockDepth;
-         depth += kChunk) {
-      // The swizzle of 128-byte rows that the matrix units expect.
-      std::uint16_t* chunk = target + (depth / kBlockDepth * rows + row) * kBlockDepth +
-                             (depth / kChunk % 8 ^ row % 8) * kChunk;
-      if (column >= shape.columns || tap >= shape.taps || channel >= shape.channels) {
-        std::fill_n(chunk, kChunk, 0);
-      } else {
-        const std::uint16_t* first = source + column * layout.column_stride +
-                                     (tap * shape.channels + channel) * layout.depth_stride;
-        if (layout.depth_stride == 1) std::memcpy(chunk, first, kChunk * sizeof *chunk);
-        for (std::int64_t i = 0; i < kChunk && layout.depth_stride != 1; ++i)
-          chunk[i] = first[i * layout.depth_stride];
+  const std::int64_t blocks = ceil_div(shape.taps * tiling.tap_pitch, block);
+  Tensor result = uninitialised_tensor(weights.type(), {blocks, rows, block});
+  const Bits* source = static_cast<const Bits*>(weights.data()) + layout.offset;
+  auto* target = static_cast<Bits*>(result.data());
+  parallel_for(rows, blocks * block, [&](std::int64_t row) {
+    const std::int64_t column = column_at(row, tiling.run);
+    // The swizzle that the matrix units expect, which goes by lines of 128 bytes.
+    const std::int64_t swizzle = row * tiling.row_bytes / 128 % chunks;
+    std::int64_t tap = 0;
+    std::int64_t channel = 0;
+    for (std::int64_t index = 0; index < blocks; ++index) {
+      for (std::int64_t part = 0; part < chunks; ++part) {
+        Bits* chunk = target + (index * rows + row) * block + (part ^ swizzle) * kChunk;
+        if (column >= shape.columns || tap >= shape.taps || channel >= shape.channels) {
+          std::fill_n(chunk, kChunk, 0);
+        } else {
+          const Bits* first = source + column * layout.column_stride +
+                              (tap * shape.channels + channel) * layout.depth_stride;
+          if (layout.depth_stride == 1) std::memcpy(chunk, first, kChunkBytes);
+          for (std::int64_t i = 0; i < kChunk && layout.depth_stride != 1; ++i)
+            chunk[i] = first[i * layout.depth_stride];
+        }
+        if ((channel += kChunk) == tiling.tap_pitch) channel = 0, ++tap;
       }
-      if ((channel += kChunk) == tiling.tap_pitch) channel = 0, ++tap;
     }
   });
   return result;
+}
+
+bool has_matrix_instruction(DataType left, DataType weights) {
+  if (is_byte(left)) return weights == DataType::int8;
+  return left == weights && (is_half(left) || left == DataType::float8_e4m3fn);
 }
 
 }  // namespace
 
 std::optional<ProductShape> tensor_core_shape(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
-  if ((conv == nullptr && !layer.as<op::MatMul>()) || !is_half(layer.anchor_type.dtype))
+  if ((conv == nullptr && !layer.as<op::MatMul>()) ||
+      !has_matrix_instruction(layer.inputs[0].dtype, layer.inputs[1].dtype)) {
     return std::nullopt;
+  }
   const Operand& left = layer.inputs[0];
   const Operand& weights = layer.inputs[1];
   if (!weights.is_constant || !is_static(weights.shape) || !is_static(weights.strides) ||
       !weights.offset.is_constant() || (layer.anchor_inputs > 2 && !layer.inputs[2].is_constant)) {
     return std::nullopt;
   }
+  const std::int64_t chunk = kChunkBytes / width_of(left.dtype);
   const bool suits = conv != nullptr ? conv->groups == 1 && conv->window.kernel.size() <= 3
                                      : left.shape.size() == 2 && left.strides[1] == 1 &&
-                                           left.strides[0].is_multiple_of(kChunk);
+                                           left.strides[0].is_multiple_of(chunk);
   const Shape& result = layer.anchor_type.shape;
   const ProductShape shape{product({result.begin(), result.end() - 1}), result.back().value(),
                            conv != nullptr ? element_count(conv->window.kernel) : 1,
-                           left.shape.back().value()};
-  if (!suits || !left.offset.is_multiple_of(kChunk) || shape.channels % kChunk != 0 ||
+                           left.shape.back().value(), width_of(left.dtype)};
+  if (!suits || !left.offset.is_multiple_of(chunk) || shape.channels % chunk != 0 ||
       shape.channels == 0 || std::max(shape.columns, shape.taps * shape.channels) > kLargestSide) {
     return std::nullopt;
   }
@@ -82,17 +98,27 @@ std::optional<ProductShape> tensor_core_shape(const Layer& layer) {
 
 void print_accumulators(Source& source, const Layer& layer, const ProductShape& shape,
                         const ProductTiling& tiling) {
-  const std::int64_t registers =
-      print_epilogue(source, layer, shape.columns % kChunk == 0 ? kChunk : 1);
-  const std::int64_t runs = tiling.slabs * tiling.warp_columns / 16;
+  const bool has_whole_runs = shape.columns % tiling.run == 0;
+  const EpilogueRegisters registers =
+      print_epilogue(source, layer, has_whole_runs ? tiling.run : 1);
+  const std::int64_t runs = tiling.slabs * tiling.warp_columns / (2 * tiling.run);
   const std::int64_t depth = shape.taps * tiling.tap_pitch;
-  source.constant("kFetchAhead",
-                  std::clamp<std::int64_t>(
-                      tiling.spare_registers / std::max<std::int64_t>(registers, 1), 1, runs));
-  source.constant("kFetchGrowth", 1 + kChunk / std::max<std::int64_t>(registers, 1));
+  const std::int64_t fetched = std::max<std::int64_t>(registers.fetched, 1);
+  const bool shares_columns = has_whole_runs && handles_codes(layer);
+  const bool loads_columns_ahead = tiling.spare_registers >= 2 * registers.columns + 4 * fetched;
+  const std::int64_t spare =
+      tiling.spare_registers -
+      (shares_columns ? (loads_columns_ahead ? 2 : 1) * registers.columns : 0);
+  source.line("using Sum = {};", register_type(compute_type(layer.anchor_type.dtype)));
+  source.constant("kRun", tiling.run);
+  source.constant("kRowBytes", tiling.row_bytes);
+  source.constant("kSharesColumns", shares_columns);
+  source.constant("kColumnsAhead", loads_columns_ahead);
+  source.constant("kFetchAhead", std::clamp<std::int64_t>(spare / fetched, 1, runs));
+  source.constant("kFetchGrowth", 1 + tiling.run / fetched);
   source.constant("kColumns", shape.columns);
   source.constant("kDepth", shape.taps == 1 ? shape.channels : depth);
-  source.constant("kDepthBlocks", ceil_div(depth, kBlockDepth));
+  source.constant("kDepthBlocks", ceil_div(depth * shape.element_bytes, tiling.row_bytes));
   source.constant("kTileRows", tiling.tile_rows);
   source.constant("kTileColumns", tiling.tile_columns);
   source.constant("kColumnTiles", ceil_div(shape.columns, tiling.tile_columns));
@@ -115,12 +141,13 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const ProductShape& shap
       layer.as<op::Conv>() ? WeightLayout{weights.offset.value(), shape.taps * shape.channels, 1}
                            : WeightLayout{weights.offset.value(), weights.strides[1].value(),
                                           weights.strides[0].value()};
-  spec.weight_bytes = round_up(shape.columns, tiling.tile_columns) *
-                      round_up(shape.taps * tiling.tap_pitch, kBlockDepth) *
-                      width_of(weights.dtype);
+  spec.weight_bytes =
+      round_up(shape.columns, tiling.tile_columns) *
+      round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes);
   spec.derive_weight = [=, has_bias = layer.anchor_inputs > 2](
                            int input, const Tensor& buffer) -> std::optional<Tensor> {
-    if (input == 1) return packed(buffer, layout, shape, tiling);
+    const auto pack = shape.element_bytes == 1 ? packed<std::uint8_t> : packed<std::uint16_t>;
+    if (input == 1) return pack(buffer, layout, shape, tiling);
     if (input != 2 || !has_bias) return std::nullopt;
     Tensor bias(DataType::float32, {round_up(shape.columns, tiling.tile_columns)});
     std::memcpy(bias.data(), buffer.data(), buffer.bytes());
@@ -165,12 +192,21 @@ void print_left_operand(Source& source, const Layer& layer) {
   source.include("left_operand");
 }
 
+bool handles_codes(const Layer& layer) {
+  return multiplies_codes(layer) || size_of(layer.outputs[0].dtype) == 1;
+}
+
+std::int64_t longest_run(const Layer& layer, const ProductShape& shape, std::int64_t warp_columns) {
+  const bool fits = shape.columns % 16 == 0 && warp_columns % 64 == 0;
+  return fits && is_8_bit_code(layer.outputs[0].dtype) ? 16 : 8;
+}
+
 double epilogue_cycles(const Layer& layer) {
   constexpr double kLanes = 128;
   // Storing costs more than its instructions: a multiprocessor writes about 16 results a cycle.
-  double instructions = 6;
+  double instructions = size_of(layer.outputs[0].dtype) == 1 ? 1 : 6;
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
-    if (step.kind == Instruction::Kind::load) instructions += 5;
+    if (step.kind == Instruction::Kind::load) instructions += handles_codes(layer) ? 1 : 5;
     if (step.kind == Instruction::Kind::compute) instructions += is_expensive(step.opcode) ? 10 : 1;
   }
   return instructions / kLanes;

@@ -6,15 +6,14 @@
 
 namespace tinforge::cuda {
 
-inline constexpr std::int64_t kBlockDepth = 64;
-
-/// A product or convolution that the matrix units can run: 16-bit floats, constant weights, and
-/// rows that start on 16 bytes. Its depth is `taps` runs of `channels`.
+/// A product or convolution that the matrix units can run: 16-bit floats or 8-bit codes, constant
+/// weights, and rows that start on 16 bytes. Its depth is `taps` runs of `channels`.
 struct ProductShape {
   Dim rows;
   std::int64_t columns;
   std::int64_t taps;
   std::int64_t channels;
+  std::int64_t element_bytes;
 };
 
 std::optional<ProductShape> tensor_core_shape(const Layer& layer);
@@ -32,6 +31,10 @@ struct ProductTiling {
   /// Registers that a thread can spare for the epilogue's loads.
   std::int64_t spare_registers;
   bool rows_first;
+  /// The bytes of depth in each row of a block: 128 or 64.
+  std::int64_t row_bytes = 128;
+  /// How many neighbouring columns a thread has: 8 or 16.
+  std::int64_t run = 8;
 };
 
 /// Prints what kernels/accumulators.cuh needs, then that file.
@@ -46,6 +49,12 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const ProductShape& shap
 void print_window_geometry(Source& source, const Layer& layer, const Window& window);
 /// Prints how kernels find the left operand's elements, with kernels/left_operand.cuh.
 void print_left_operand(Source& source, const Layer& layer);
+
+/// Whether the epilogue rounds to 8 bits or scales sums of such codes. It then loads much for each
+/// column, and moves few bytes for each result.
+bool handles_codes(const Layer& layer);
+/// The longest run that suits a warp's columns.
+std::int64_t longest_run(const Layer& layer, const ProductShape& shape, std::int64_t warp_columns);
 
 /// The cycles of one multiprocessor that the layer's epilogue takes for each result.
 double epilogue_cycles(const Layer& layer);

@@ -188,7 +188,7 @@ std::optional<int> contiguous_axis(const Layer& layer, const Sizes& typical) {
 }
 
 std::int64_t natural_width(const Layer& layer, int axis) {
-  std::int64_t narrowest = width_of(layer.outputs[0].dtype);
+  std::int64_t narrowest = width_of(layer.outputs.back().dtype);
   for (const Operand& input : layer.inputs) narrowest = std::min(narrowest, width_of(input.dtype));
   return widest_vector(layer.program->extents[axis], narrowest <= 2 ? 8 : 16 / narrowest);
 }

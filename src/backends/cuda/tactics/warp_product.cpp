@@ -41,10 +41,16 @@ struct Plan {
   }
 };
 
+// A matrix instruction takes as long for two 8-bit codes as for one 16-bit float.
+constexpr std::int64_t kBlockDepth = 64;
+std::int64_t depth_in_halves(const ProductShape& shape) {
+  return shape.taps * shape.channels * shape.element_bytes / 2;
+}
+
 // A rough count of cycles: enough to leave out what cannot win.
 double estimate(const Plan& plan, const Layer& layer, const ProductShape& shape, std::int64_t rows,
                 const Target& target) {
-  const std::int64_t depth = round_up(shape.taps * shape.channels, 16);
+  const std::int64_t depth = round_up(depth_in_halves(shape), 16);
   const std::int64_t tiles =
       ceil_div(rows, plan.tile.rows) * ceil_div(shape.columns, plan.tile.columns);
   const std::int64_t rounds = ceil_div(depth, kBlockDepth * plan.depth_warps);
@@ -72,7 +78,7 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   const std::optional<ProductShape> shape = tensor_core_shape(layer);
   if (!shape) return {};
   const std::int64_t rows = shape->rows.evaluate(context.typical);
-  const std::int64_t blocks = ceil_div(shape->taps * shape->channels, kBlockDepth);
+  const std::int64_t blocks = ceil_div(depth_in_halves(*shape), kBlockDepth);
   std::vector<std::pair<double, TacticConfig>> costed;
   for (const Tile& tile : kTiles) {
     for (const std::int64_t depth_warps : {1, 2, 4, 8}) {
@@ -99,9 +105,9 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
     }
   }
   // Beside wgmma it wins only where starting up or moving memory takes most of the time.
-  const std::int64_t depth = shape->taps * shape->channels;
+  const std::int64_t depth = depth_in_halves(*shape);
   const bool may_win =
-      shape->channels < 128 ||
+      shape->channels * shape->element_bytes < 256 ||
       static_cast<double>(rows) * static_cast<double>(depth * shape->columns) < 2e8;
   return cheapest(std::move(costed),
                   !target.has_warpgroup_products() ? 8

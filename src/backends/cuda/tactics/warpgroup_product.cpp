@@ -23,6 +23,7 @@ struct Plan {
   std::int64_t splits;
   std::int64_t blocks_at_once;
   std::int64_t stages = 0;
+  std::int64_t row_bytes = 128;
 
   std::int64_t rows() const { return 64 * slabs * (takes_turns ? 1 : groups); }
   std::int64_t sums() const { return slabs * columns / 2; }
@@ -34,7 +35,7 @@ struct Plan {
     if (moves_registers()) return 232;
     return std::min<std::int64_t>(512 / ceil_div(threads() / 32 * blocks_at_once, 4) / 8 * 8, 248);
   }
-  std::int64_t stage_bytes() const { return (rows() + columns) * 128; }
+  std::int64_t stage_bytes() const { return (rows() + columns) * row_bytes; }
   std::int64_t other_bytes() const {
     return kBarrierBytes + (splits > 1 ? rows() * columns * 4 : 0);
   }
@@ -43,9 +44,18 @@ struct Plan {
   }
 };
 
-std::int64_t tap_pitch(const ProductShape& shape) { return round_up(shape.channels, kBlockDepth); }
+// Half rows serve 8-bit channels that would leave the end of a whole one empty.
+std::int64_t row_bytes(const ProductShape& shape) {
+  const bool has_short_rows = shape.taps > 1 || shape.channels <= 64;
+  return shape.element_bytes == 1 && has_short_rows && round_up(shape.channels, 64) % 128 != 0
+             ? 64
+             : 128;
+}
+std::int64_t tap_pitch(const ProductShape& shape) {
+  return round_up(shape.channels, row_bytes(shape) / shape.element_bytes);
+}
 std::int64_t depth_blocks(const ProductShape& shape) {
-  return shape.taps * tap_pitch(shape) / kBlockDepth;
+  return shape.taps * tap_pitch(shape) * shape.element_bytes / row_bytes(shape);
 }
 
 // The limits of the copy engine's patch mode.
@@ -68,9 +78,11 @@ double estimate(const Plan& plan, const Layer& layer, const ProductShape& shape,
   const auto area = static_cast<double>(plan.rows() * plan.columns);
   const bool preloads = tiles == 1 && blocks <= plan.stages && plan.blocks_at_once > 1;
   const auto right = static_cast<double>(preloads ? 0 : plan.columns / (plan.is_paired ? 2 : 1));
+  const double share = static_cast<double>(plan.row_bytes) / 128;
   const double products = area / static_cast<double>(plan.columns) *
-                          static_cast<double>(std::max(plan.columns, plan.columns / 2 + 56)) / 32;
-  const double traffic = (static_cast<double>(plan.rows()) + right) * 128 / 44;
+                          static_cast<double>(std::max(plan.columns, plan.columns / 2 + 56)) / 32 *
+                          share;
+  const double traffic = (static_cast<double>(plan.rows()) + right) * 128 / 44 * share;
   const double starved =
       blocks * tiles > plan.stages
           ? 900.0 / static_cast<double>((plan.stages - 1) * (tiles > 1 ? plan.blocks_at_once : 1))
@@ -120,8 +132,11 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   const bool rows_first = shape->rows.evaluate(context.typical) < shape->columns;
   std::vector<std::pair<double, TacticConfig>> costed;
   const auto consider = [&](Plan plan) {
+    plan.row_bytes = row_bytes(*shape);
     const std::int64_t units = plan.units(*shape).evaluate(context.typical);
     if (!complete(plan, *shape, units, target)) return;
+    const std::int64_t spare = plan.registers() - plan.sums();
+    if (handles_codes(layer) && spare < 56) return;
     costed.emplace_back(estimate(plan, layer, *shape, units, target),
                         TacticConfig{{},
                                      {{"groups", plan.groups},
@@ -133,6 +148,11 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
                                       {"blocks", plan.blocks_at_once},
                                       {"stages", plan.stages},
                                       {"rows_first", rows_first}}});
+    if (longest_run(layer, *shape, plan.columns) == 16 && spare >= 96 && plan.splits == 1) {
+      costed.push_back(costed.back());
+      costed.back().first *= 0.95;
+      costed.back().second.parameters["run"] = 16;
+    }
   };
   for (const std::int64_t columns : {32, 64, 96, 128, 160, 192, 256}) {
     for (const std::int64_t slabs : {1, 2}) {
@@ -149,14 +169,14 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
       consider({2, 1, columns, false, false, splits, 1});
     }
   }
-  return cheapest(std::move(costed), 8, context);
+  return cheapest(std::move(costed), handles_codes(layer) ? 12 : 8, context);
 }
 
 KernelSpec generate_product(const Layer& layer, const TacticConfig& config, const Target& target) {
   const ProductShape shape = tensor_core_shape(layer).value();
   const Plan plan{config.get("groups"),     config.get("slabs"),       config.get("columns"),
                   config.get("turns") != 0, config.get("paired") != 0, config.get("splits"),
-                  config.get("blocks"),     config.get("stages")};
+                  config.get("blocks"),     config.get("stages"),      row_bytes(shape)};
   const ProductTiling tiling{.tile_rows = plan.rows(),
                              .tile_columns = plan.columns,
                              .slabs = plan.slabs,
@@ -164,7 +184,9 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
                              .warp_columns = plan.columns,
                              .tap_pitch = tap_pitch(shape),
                              .spare_registers = plan.registers() - plan.sums() - 44,
-                             .rows_first = config.get("rows_first") != 0};
+                             .rows_first = config.get("rows_first") != 0,
+                             .row_bytes = plan.row_bytes,
+                             .run = config.get("run", 8)};
   Source source(layer);
   print_left_operand(source, layer);
   print_accumulators(source, layer, shape, tiling);
@@ -179,7 +201,7 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
   source.constant("kMovesRegisters", plan.moves_registers());
   source.include("hopper");
   source.include("left_tiles");
-  print_wgmma(source, "add_product", layer.anchor_type.dtype, plan.columns, WgmmaForm::shared);
+  print_wgmma(source, "add_product", layer.inputs[0].dtype, plan.columns, WgmmaForm::shared);
   source.include("warpgroup_product");
 
   // Blocks stay and take further tiles, unless they split one between them.
@@ -188,7 +210,7 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
   KernelSpec spec =
       source.finish({{"product", clusters * plan.cluster(), plan.threads(),
                       plan.stages * plan.stage_bytes() + plan.other_bytes(), plan.cluster()}});
-  spec.tiles = TileSource{plan.rows()};
+  spec.tiles = TileSource{plan.rows(), plan.row_bytes};
   pack_weights(spec, layer, shape, tiling);
   return spec;
 }
