@@ -178,6 +178,12 @@ void add_rough_networks(CaseList& list, DataType codes) {
 
 void add_quantized_cases(CaseList& list) {
   for (const DataType codes : {int8, uint8, float8_e4m3fn}) add_rough_networks(list, codes);
+  for (const DataType codes : {int8, uint8}) {
+    list.add(fmt::format("pooled_{}", codes), single(), [=](CaseBuilder& b) {
+      const Value x = b.in(codes, {2, 9, 11, 48}, all_codes(codes));
+      b.out(b.emit(op::Pool{WindowSpec{{3, 2}, {2, 1}}.over(x), true}, {x}));
+    });
+  }
   add_coded_weights(list, int8, all_codes(int8));
   add_coded_weights(list, uint8, all_codes(uint8));
   add_coded_weights(list, int8, {-8, 7});

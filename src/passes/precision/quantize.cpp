@@ -78,7 +78,7 @@ class Quantizer {
     }
   }
 
-  std::optional<Value> rewrite(Rewriter& r, const Node& node) const {
+  std::optional<Value> rewrite(Rewriter& r, const Node& node) {
     if (ranges_.contains(&node)) return multiply(r, node, *ranges_.at(&node));
     return is_pointwise(node.output(), Opcode::add) ? add_shortcut(r, node) : std::nullopt;
   }
@@ -89,7 +89,16 @@ class Quantizer {
     std::vector<float> steps;  ///< What 1 stands for: in each channel, or in all.
   };
 
-  Codes encode(Rewriter& r, Value x, const ActivationRange& range) const {
+  // All that read a tensor with one range share its codes.
+  Codes encode(Rewriter& r, Value x, const ActivationRange& range) {
+    auto& known = encoded_[{&x.node(), x.index()}];
+    for (const auto& [other, codes] : known) {
+      if (*other == range) return codes;
+    }
+    return known.emplace_back(&range, round_to_codes(r, x, range)).second;
+  }
+
+  Codes round_to_codes(Rewriter& r, Value x, const ActivationRange& range) {
     const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
     // The largest code stands for the largest value, and the pool then moves fewer bytes.
     if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
@@ -119,7 +128,7 @@ class Quantizer {
   }
 
   // A residual connection reads the codes too, so that the tensor is stored only once.
-  std::optional<Value> add_shortcut(Rewriter& r, const Node& node) const {
+  std::optional<Value> add_shortcut(Rewriter& r, const Node& node) {
     for (const int side : {0, 1}) {
       const Value x = node.inputs[side];
       if (is_float8_ || !convolved_.contains(&x.node()) || x.index() != 0) continue;
@@ -167,7 +176,7 @@ class Quantizer {
     return rounded;
   }
 
-  std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) const {
+  std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) {
     const Tensor stored = weights_of(node);
     const WeightLayout layout(node);
     Codes left = encode(r, node.inputs[0], range);
@@ -189,6 +198,8 @@ class Quantizer {
   std::map<const Node*, const ActivationRange*> ranges_;
   /// The operands of quantised convolutions.
   std::map<const Node*, const ActivationRange*> convolved_;
+  std::map<std::pair<const Node*, int>, std::vector<std::pair<const ActivationRange*, Codes>>>
+      encoded_;
 };
 
 }  // namespace
@@ -228,7 +239,7 @@ WeightSummary summarize_weights(const Node& node) {
 
 Graph quantize(const Graph& graph, const Capabilities& capabilities,
                const PrecisionPolicy& policy) {
-  const Quantizer quantizer(graph, capabilities, policy);
+  Quantizer quantizer(graph, capabilities, policy);
   return Rewriter::apply(graph, capabilities, [&](Rewriter& r, const Node& node) {
     return node.outputs.size() == 1 ? quantizer.rewrite(r, node) : std::nullopt;
   });

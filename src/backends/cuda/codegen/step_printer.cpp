@@ -111,6 +111,11 @@ std::int64_t StepPrinter::packet_length(int step) const {
   return is_whole ? width_ : 0;
 }
 
+bool StepPrinter::is_byte_packet(int step) const {
+  const Instruction& load = program_.steps[step];
+  return load.kind == Kind::load && is_byte(load.type) && packet_length(step) > 0;
+}
+
 std::string StepPrinter::address(const Instruction& load, bool at_lane) {
   return fmt::format("{}, a.in{} + {}{}", load.guard == kNone ? "true" : value(load.guard),
                      load.input, affine(load.affine, at_lane),
@@ -134,6 +139,10 @@ std::string StepPrinter::expression(const Instruction& step) {
       return fmt::format("load_if<1, {}>({})[0]", layer_.inputs[step.input].is_constant,
                          address(step, true));
     default: break;
+  }
+  if (const int first = step.operands[0];
+      step.opcode == Opcode::cast && step.type == DataType::float32 && is_byte_packet(first)) {
+    return fmt::format("{}_packet.byte_as_float({})", name(first), is_vector_[first] ? "v" : "0");
   }
   std::vector<std::string> operands;
   operands.reserve(step.operands.size());

@@ -51,6 +51,7 @@ class StepPrinter {
   std::string expression(const Instruction& step);
   bool is_aligned(const Affine& terms, const Dim& offset) const;
   bool is_multiple_of_width(int step) const;
+  bool is_byte_packet(int step) const;
 
   Source& source_;
   const Layer& layer_;

@@ -113,6 +113,12 @@ struct Packet {
       return widen(from_bits<T>(word[i * sizeof(T) / 4] >> (i * sizeof(T) % 4 * 8)));
     }
   }
+  // The last place of 2^23 is 1, which spares a slow conversion.
+  INLINE float byte_as_float(int i) const {
+    constexpr u32 kShift = is_same<T, i8> ? 128 : 0;
+    const u32 bits = __byte_perm(word[i / 4] ^ kShift * 0x01010101, 0x4B000000, 0x7440 + i % 4);
+    return __fsub_rn(__uint_as_float(bits), 0x1p23f + kShift);
+  }
 };
 
 // Only what no kernel writes may take the read-only path, as launches overlap.

@@ -12,6 +12,41 @@ INLINE constexpr int tap_at(int position, int output, int stride, int dilation, 
                                                                              : -1;
 }
 
+#if POOLS_BYTES
+// The larger of two 16-bit numbers has the larger high byte, so one instruction compares two pairs.
+struct Totals {
+  static constexpr u32 kShift = is_same<Sum, i8> ? 0x80808080 : 0;
+  u32 even[kWidth / 4], odd[kWidth / 4];
+
+  INLINE void start(Same) {
+    EACH(w, kWidth / 4) even[w] = odd[w] = 0;
+  }
+  INLINE void add(const Packet<Sum, kWidth>& pixel, Same, bool exists) {
+    EACH(w, kWidth / 4) {
+      const u32 word = exists ? pixel.word[w] ^ kShift : 0;
+      even[w] = __vmaxu2(even[w], word << 8), odd[w] = __vmaxu2(odd[w], word);
+    }
+  }
+  INLINE Sum operator[](int v) const {
+    return Sum((__byte_perm(even[v / 4], odd[v / 4], 0x7351) ^ kShift) >> v % 4 * 8);
+  }
+};
+#else
+struct Totals {
+  Sum sums[kWidth];
+
+  INLINE void start(const auto& first) {
+    EACH(v, kWidth) sums[v] = first[v];
+  }
+  INLINE void add(const auto& pixel, const auto& weights, bool exists) {
+    EACH(v, kWidth) absorb(sums[v], pixel[v], weights[v], exists);
+  }
+  INLINE Sum operator[](int v) const {
+    return kAverages ? sums[v] / (Sum(kKernelZ) * kKernelY * kKernelX) : sums[v];
+  }
+};
+#endif
+
 KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
   const Counter tiles_x = ceil_div<i64>(output_x(a), kTileX),
                 tiles_y = ceil_div<i64>(output_y(a), kTileY);
@@ -25,11 +60,10 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
   const int left = x * kStrideX - int(pad_x(a)), top = y * kStrideY - int(pad_y(a));
   const int front = int(plane % Counter(output_z(a))) * kStrideZ - int(pad_z(a));
 
-  Sum sums[kTileY][kTileX][kWidth];
+  Totals totals[kTileY][kTileX];
   const auto first = first_value(a, channel);
   EACH(j, kTileY)
-    EACH(i, kTileX)
-      EACH(v, kWidth) sums[j][i][v] = first[v];
+    EACH(i, kTileX) totals[j][i].start(first);
   const auto read = [&](int z, int row, int column, bool& exists) {
     exists = is_inside(a, z, row, column);
     return load_if<kWidth>(exists, a.in0 + pixel_offset(a, image, z, row, column) + channel);
@@ -49,9 +83,7 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
               const int tap_y = tap_at(row, j, kStrideY, kDilationY, kKernelY),
                         tap_x = tap_at(column, i, kStrideX, kDilationX, kKernelX);
               if (tap_y < 0 || tap_x < 0) continue;
-              EACH(v, kWidth)
-                absorb(sums[j][i][v], pixel[v],
-                       weights[(z * kKernelY + tap_y) * kKernelX + tap_x][v], exists);
+              totals[j][i].add(pixel, weights[(z * kKernelY + tap_y) * kKernelX + tap_x], exists);
             }
         }
   } else {
@@ -64,7 +96,7 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
           const auto pixel = read(front + z * kDilationZ, top + row * kDilationY,
                                   left + column * kDilationX, exists);
           const auto weights = weights_at(a, (z * kKernelY + row) * kKernelX + column, channel);
-          EACH(v, kWidth) absorb(sums[0][0][v], pixel[v], weights[v], exists);
+          totals[0][0].add(pixel, weights, exists);
         }
       }
     }
@@ -75,8 +107,8 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
     EACH(i, kTileX) {
       if (y + j >= output_y(a) || x + i >= output_x(a)) continue;
       const i64 row = (plane * output_y(a) + y + j) * output_x(a) + x + i;
-      if constexpr (kAverages)
-        EACH(v, kWidth) sums[j][i][v] /= Sum(kKernelZ) * kKernelY * kKernelX;
-      finish(a, row, channel, sums[j][i], fetch(a, row, channel));
+      Sum values[kWidth];
+      EACH(v, kWidth) values[v] = totals[j][i][v];
+      finish(a, row, channel, values, fetch(a, row, channel));
     }
 }

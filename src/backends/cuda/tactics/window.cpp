@@ -25,6 +25,10 @@ const Window* window_of(const Layer& layer) {
                                                                                     : nullptr;
 }
 
+bool pools_bytes(const Layer& layer) {
+  return layer.as<op::Pool>() && is_byte(layer.anchor_type.dtype);
+}
+
 struct Tiling {
   std::int64_t width;
   std::int64_t x;
@@ -55,7 +59,8 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   if (window == nullptr) return {};
   const std::int64_t bytes = width_of(layer.anchor_type.dtype);
   const std::int64_t widest =
-      widest_vector(layer.anchor_type.shape.back(), std::min<std::int64_t>(16 / bytes, 8));
+      widest_vector(layer.anchor_type.shape.back(),
+                    pools_bytes(layer) ? 16 : std::min<std::int64_t>(16 / bytes, 8));
   const double taps = static_cast<double>(element_count(window->kernel));
   std::vector<std::pair<double, TacticConfig>> costed;
   for (std::int64_t width = widest; width >= 1 && width * 4 >= widest; width /= 2) {
@@ -63,7 +68,7 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
              {{1, 1}, {2, 1}, {4, 1}, {2, 2}, {4, 2}, {7, 1}, {7, 2}}}) {
       const Tiling tiling{width, x, y};
       const double pixels = tiling.pixels(*window);
-      const auto lanes = static_cast<double>(width);
+      const auto lanes = static_cast<double>(pools_bytes(layer) ? ceil_div(width, 2) : width);
       const double weight_registers = layer.as<op::Conv>() ? taps * lanes : 0;
       const bool is_unrolled =
           pixels <= kMostUnrolledPixels && weight_registers + x * y * lanes <= 140;
@@ -110,6 +115,7 @@ KernelSpec generate_window(const Layer& layer, const TacticConfig& config,
   print_window_geometry(source, layer, *window_of(layer));
   print_epilogue(source, layer, tiling.width);
   print_arithmetic(source, layer);
+  source.line("#define POOLS_BYTES {:d}", pools_bytes(layer) && tiling.width % 4 == 0);
   source.line("using Counter = {};", counter_type(threads));
   source.size_function("work_items", threads);
   source.constant("kThreads", kThreads);
