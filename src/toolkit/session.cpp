@@ -18,6 +18,12 @@ bool calibrates(const SessionOptions& options) {
          (!options.input_files.empty() || !options.data_loader_script.empty());
 }
 
+// Calibration data may have other sizes than those that the engine is tuned for.
+SampleSource inputs_to_build_with(SessionOptions options, const OnnxSignature& model) {
+  if (calibrates(options)) options.input_shapes.clear();
+  return given_inputs(options, model);
+}
+
 // Polygraphy gives the values of a list of sizes where a shape would stand.
 void drop_values(EngineOptions& options, const Ports& inputs) {
   for (const OnnxSignature::Port& port : inputs) {
@@ -55,13 +61,16 @@ Session::Session(const SessionOptions& options) : options_(options) {
   EngineOptions how = engine_options(model);
   how.input_shapes = options.input_shapes;
   drop_values(how, model.inputs);
-  for (const auto& [name, tensor] : load_inputs_for(model)) how.input_shapes[name] = tensor.shape();
+  for (const auto& [name, tensor] : load_inputs_for(model)) {
+    if (!calibrates(options) || !how.input_shapes.contains(name))
+      how.input_shapes[name] = tensor.shape();
+  }
   engine_ = open_core(source, options.path, how, options.controls);
 }
 
 EngineOptions Session::engine_options(const OnnxSignature& model) const {
   EngineOptions how = options_.engine;
-  if (calibrates(options_)) how.calibration.samples = given_inputs(options_, model);
+  if (calibrates(options_)) how.calibration.samples = inputs_to_build_with(options_, model);
   if (!options_.guard_files.empty()) {
     how.guard.samples = given_inputs({.input_files = options_.guard_files}, model);
   }
@@ -69,7 +78,7 @@ EngineOptions Session::engine_options(const OnnxSignature& model) const {
 }
 
 TensorMap Session::load_inputs_for(const OnnxSignature& model) {
-  const SampleSource given = given_inputs(options_, model);
+  const SampleSource given = inputs_to_build_with(options_, model);
   if (!given) return {};
   // Calibration data may be more than memory holds.
   if (options_.input_files.empty() || calibrates(options_)) return first_of(given);

@@ -49,7 +49,9 @@ TEST_P(Cases, TheCompiledGraphMatchesTheReference) {
           4 * std::max({rounding_allowance(storage_type.value_or(type)),
                         rounding_allowance(quantized_type ? DataType::bfloat16 : type),
                         rounding_allowance(expected[i].type())});
-      const Tolerance tolerance{allowance, allowance * typical_magnitude(expected[i])};
+      // A neighbouring code is far off in float8.
+      const double steps = quantized_type == DataType::float8_e4m3fn ? 3 : 1;
+      const Tolerance tolerance{allowance, steps * allowance * typical_magnitude(expected[i])};
       EXPECT_EQ(difference(actual[i], expected[i], tolerance), "")
           << "output " << i << " at sizes " << testing::PrintToString(sizes);
     }

@@ -2,9 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/parallel.hpp"
 #include "ir/printer.hpp"
 #include "support/device_test.hpp"
 #include "support/plans.hpp"
@@ -46,11 +48,14 @@ TEST_P(RandomGraphs, MatchTheReference) {
   if (const char* range = std::getenv("TINFORGE_RANDOM_SEEDS")) {
     ASSERT_EQ(std::sscanf(range, "%u:%u", &first, &end), 2) << "TINFORGE_RANDOM_SEEDS is FIRST:END";
   }
-  int reports = 0;
-  for (unsigned seed = first; seed < end && reports < kMostReports; ++seed) {
+  find_device("reference");  // Before the threads ask for it.
+  std::atomic<int> reports = 0;
+  parallel_jobs(end - first, [&](std::int64_t index) {
+    const unsigned seed = first + index;
+    if (reports >= kMostReports) return;
     const int steps = random_graph(seed).steps;
     std::string fault = disagreement(backend, seed, steps);
-    if (fault.empty()) continue;
+    if (fault.empty()) return;
     int fewest = 0;
     for (; fewest < steps; ++fewest) {
       const std::string earlier = disagreement(backend, seed, fewest);
@@ -61,7 +66,7 @@ TEST_P(RandomGraphs, MatchTheReference) {
     ++reports;
     ADD_FAILURE() << "seed " << seed << ", cut to " << fewest << " steps:\n"
                   << to_string(random_graph(seed, fewest).sample.graph) << fault;
-  }
+  });
 }
 
 TINFORGE_TEST_ON_DEVICES(RandomGraphs);

@@ -39,7 +39,7 @@ class SpecialValues : public DeviceTest {
 TEST_P(SpecialValues, FunctionsAreAccurateEverywhere) {
   for (auto code = static_cast<int>(Opcode::neg); code < static_cast<int>(Opcode::add); ++code) {
     const auto opcode = static_cast<Opcode>(code);
-    if (opcode == Opcode::bit_not) continue;
+    if (opcode == Opcode::bit_not || opcode == Opcode::from_float8) continue;
     SCOPED_TRACE(format_as(opcode));
     // These cross or approach zero away from the origin, where only an absolute bound can hold.
     const bool has_absolute_bound = opcode == Opcode::sin || opcode == Opcode::cos ||
@@ -70,6 +70,22 @@ TEST_P(SpecialValues, NarrowingRoundsToNearestEven) {
     expect_agreement(
         [&](CaseBuilder& b) { b.out(b.cast(b.in(type, {sweep.size()}), DataType::float32)); },
         {converted(sweep, type)}, {});
+  }
+}
+
+TEST_P(SpecialValues, Float8RoundsToNearestEvenAndSaturates) {
+  const auto there_and_back = [](CaseBuilder& b, Value x) {
+    return b.unary(Opcode::from_float8, b.unary(Opcode::to_float8, x));
+  };
+  expect_agreement([&](CaseBuilder& b) { b.out(there_and_back(b, b.in({sweep.size()}))); }, {sweep},
+                   {});
+  for (const auto& [x, rounded] : {std::pair(17.0F, 16.0F),
+                                   {19.0F, 20.0F},
+                                   {-1e9F, -448.0F},
+                                   {0x1p-10F, 0.0F},
+                                   {0x1.8p-9F, 0x1p-8F},
+                                   {0x1.ep-7F, 0x1p-6F}}) {
+    EXPECT_EQ(float8_to_float(float_to_float8(x)), rounded) << x;
   }
 }
 

@@ -45,7 +45,8 @@ def test_a_stripped_engine_runs_only_once_it_is_refitted(fresh):
     quick("--onnx=old.onnx", "--noTF32", "--stripWeights", "--saveEngine=bare.engine")
     tinforge("build", "old.engine", "--strip-weights", "-o", "bare2.engine")
     for path in ["bare.engine", "bare2.engine"]:
-        assert Path(path).stat().st_size < Path("old.engine").stat().st_size / 3
+        saved = Path("old.engine").stat().st_size - Path(path).stat().st_size
+        assert saved > 0.9 * Path("old.onnx").stat().st_size
         assert "without its weights" in failure("run", path)
     found = run_raw(X, "--loadEngine=bare.engine", "--refit", "--refitFromOnnx=new.onnx")
     np.testing.assert_allclose(found["y"], fresh["y"], rtol=1e-3, atol=1e-3)

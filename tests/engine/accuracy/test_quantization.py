@@ -56,6 +56,19 @@ def test_int8_is_close_on_inputs_that_it_was_not_calibrated_on(method):
     assert 1e-4 < error_of("int8.engine", model) < 0.03
 
 
+def test_calibration_data_need_not_have_the_size_that_is_tuned_for():
+    flags = [network(), "--int8", *data_folder()]
+    caches = [
+        report("build", *flags, "--input-shapes", f"x:{batch}x8x12x12")["cache"]
+        for batch in (32, 16)
+    ]
+    assert [*caches, report("build", *flags)["cache"]] == ["miss", "miss", "hit"]
+    assert (
+        "was asked for"
+        in tinforge("bench", *flags, "--input-shapes", "x:32x8x12x12", code=1).stderr
+    )
+
+
 def test_fp8_rounds_more_coarsely_than_int8():
     model = network()
     for name in ("int8", "fp8"):
