@@ -2,7 +2,10 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <future>
+#include <list>
+#include <mutex>
 #include <vector>
 
 #include "backends/cuda/shared_library.hpp"
@@ -15,15 +18,14 @@ namespace tinforge::cuda {
 namespace {
 
 struct Nvrtc {
-  Nvrtc() {
+  explicit Nvrtc(SharedLibrary loaded) : library(std::move(loaded)) {
     int major = 0;
     int minor = 0;
     nvrtcVersion(&major, &minor);
     library.load_neighbour(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
   }
 
-  SharedLibrary library{"libnvrtc.so.13",
-                        "NVRTC 13 (the wheel nvidia-cuda-nvrtc, or the CUDA toolkit)"};
+  SharedLibrary library;
   TINFORGE_IMPORT(nvrtcVersion);
   TINFORGE_IMPORT(nvrtcCreateProgram);
   TINFORGE_IMPORT(nvrtcDestroyProgram);
@@ -93,17 +95,66 @@ std::string compile_with(const Nvrtc& api, const std::string& source,
 }
 
 // NVRTC sets itself up in its first compile, which therefore runs alone.
-const Nvrtc& started_nvrtc(const char* architecture) {
-  static const Nvrtc& api = [&]() -> const Nvrtc& {
-    const Nvrtc& loaded = *new Nvrtc;
-    compile_with(loaded, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
-    return loaded;
-  }();
+const Nvrtc* start(SharedLibrary library, const std::string& architecture) {
+  const auto* api = new Nvrtc(std::move(library));
+  compile_with(*api, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
   return api;
 }
 
+const Nvrtc& started_nvrtc(const std::string& architecture) {
+  static const Nvrtc* const api =
+      start({"libnvrtc.so.13", "NVRTC 13 (the wheel nvidia-cuda-nvrtc, or the CUDA toolkit)"},
+            architecture);
+  return *api;
+}
+
+// NVRTC parses under one lock, which takes an eighth of a compile or more. So a build that keeps
+// many cores waiting for it loads further copies of the library.
+class Compilers {
+ public:
+  std::string compile(const std::string& source, const std::string& architecture) {
+    const Nvrtc& first = started_nvrtc(architecture);
+    std::unique_lock lock(mutex_);
+    if (copies_.empty()) copies_.push_back({&first});
+    if (++compiles_ > kCompilesBeforeCopying && copies_tried_ < kMostCopies &&
+        users_ >= kUsersOfOne * (copies_tried_ + 1)) {
+      ++copies_tried_;
+      lock.unlock();
+      const std::optional<SharedLibrary> library = first.library.separate_copy();
+      const Nvrtc* api = library ? start(*library, architecture) : nullptr;
+      lock.lock();
+      if (api != nullptr) copies_.push_back({api});
+    }
+    Copy& copy = *std::ranges::min_element(copies_, {}, &Copy::users);
+    ++copy.users, ++users_;
+    lock.unlock();
+    const std::shared_ptr<void> leaving(nullptr, [&](void* /*nothing*/) {
+      const std::scoped_lock again(mutex_);
+      --copy.users, --users_;
+    });
+    return compile_with(*copy.api, source, architecture);
+  }
+
+ private:
+  static constexpr int kCompilesBeforeCopying = 32;
+  static constexpr int kUsersOfOne = 4;
+  static constexpr int kMostCopies = 3;
+
+  struct Copy {
+    const Nvrtc* api;
+    int users = 0;
+  };
+
+  std::mutex mutex_;
+  std::list<Copy> copies_;
+  std::int64_t compiles_ = 0;
+  int copies_tried_ = 0;
+  int users_ = 0;
+};
+
 std::string run_nvrtc(const std::string& source, const std::string& architecture) {
-  return compile_with(started_nvrtc(architecture.c_str()), source, architecture);
+  static Compilers compilers;
+  return compilers.compile(source, architecture);
 }
 
 CompiledKernel compile_source(const CudaSource& source) {

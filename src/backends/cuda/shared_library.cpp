@@ -1,7 +1,9 @@
 #include "backends/cuda/shared_library.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -55,10 +57,32 @@ SharedLibrary::SharedLibrary(const std::string& file, const std::string& package
                     package);
 }
 
-void SharedLibrary::load_neighbour(const std::string& file) const {
+std::string SharedLibrary::path() const {
   link_map* map = nullptr;
-  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return;
-  dlopen(fs::path(map->l_name).replace_filename(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : file_;
+}
+
+void SharedLibrary::load_neighbour(const std::string& file) const {
+  dlopen(fs::path(path()).replace_filename(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+// The loader knows a library by its file, so only another file gives another instance.
+std::optional<SharedLibrary> SharedLibrary::separate_copy() const {
+  std::error_code error;
+  std::string name = fs::temp_directory_path(error) / ("tinforge-XXXXXX-" + file_);
+  const int file =
+      error ? -1 : mkostemps(name.data(), static_cast<int>(file_.size()) + 1, O_CLOEXEC);
+  if (file < 0) return std::nullopt;
+  // Unnamed from here on, so that a killed process leaves nothing behind.
+  unlink(name.c_str());
+  const std::string unnamed = fmt::format("/proc/self/fd/{}", file);
+  const bool is_copied =
+      fs::copy_file(path(), unnamed, fs::copy_options::overwrite_existing, error);
+  void* handle = is_copied ? dlopen(unnamed.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
+  // It stays open, because the loader also knows the library by this name.
+  if (handle != nullptr) return SharedLibrary(handle, file_);
+  close(file);
+  return std::nullopt;
 }
 
 void* SharedLibrary::address_of(const char* name) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace tinforge::cuda {
@@ -18,7 +19,12 @@ class SharedLibrary {
   /// Loads a library from the same folder, if it is there, for this one to find by name.
   void load_neighbour(const std::string& file) const;
 
+  /// The same library loaded again, with globals of its own. None if the system does not allow it.
+  std::optional<SharedLibrary> separate_copy() const;
+
  private:
+  SharedLibrary(void* handle, std::string file) : handle_(handle), file_(std::move(file)) {}
+  std::string path() const;
   void* address_of(const char* name) const;
 
   void* handle_ = nullptr;
