@@ -143,7 +143,11 @@ class Opener {
       return false;
     }
     const bool was_for_gpu = file.target.fingerprint.starts_with("cuda");
-    return !findings.errors.empty() && was_for_gpu == backend_->info().uses_host_memory;
+    const bool is_for_gpu = !backend_->info().uses_host_memory;
+    // Which layers multiply in 8 bits depends on the GPU, and on the build of Tinforge.
+    const bool may_quantize_more = is_for_gpu && file.target.choices.empty() &&
+                                   settings_.quantization != Quantization::none;
+    return !findings.errors.empty() && (was_for_gpu != is_for_gpu || may_quantize_more);
   }
 
   // Calibration and the guard run the model as one rank, with no collectives. So one rank can build
