@@ -27,7 +27,7 @@ bool absorbs(const Rewriter& r, Value x, int depth = 0) {
   if (is_pointwise(x, Opcode::mul)) return constant_side(x).has_value();
   const bool passes = is_relu(x) || is_pointwise(x, Opcode::add) ||
                       (x.as<op::Reshape>() && x.rank() > 0 && x.input(0).rank() > 0 &&
-                       x.dim(-1) == x.input(0).dim(-1));
+                       x.dim(-1) == x.input(0).dim(-1) && x.dim(-1) != 1);
   return passes && std::ranges::all_of(x.node().inputs,
                                        [&](Value input) { return absorbs(r, input, depth + 1); });
 }

@@ -51,6 +51,16 @@ def test_a_block_is_close_to_float32(block, flags):
         assert built["layers"] == 7, "no layer should only round"
 
 
+def test_a_term_that_is_spread_over_the_channels_is_scaled_for_each():
+    text = """g (float[4,6,16] a, float[24,1] b) => (float[4,6,8] y) <int64[3] to = {4,6,1}> {
+        p = Mul(a, gain)  q = Mul(b, two)  r = Reshape(q, to)  s = Add(p, r)  y = MatMul(s, w) }"""
+    weights = {"gain": random_floats(16), "two": np.array(2, "f"), "w": random_floats(16, 8)}
+    feed = {"a": 9 * random_floats(4, 6, 16), "b": random_floats(24, 1)}
+    exact = (feed["a"] * weights["gain"] + 2 * feed["b"].reshape(4, 6, 1)) @ weights["w"]
+    found = outputs(save_model(text, weights=weights), feed, "--int8")["y"]
+    assert np.linalg.norm(found - exact) / np.linalg.norm(exact) < 0.02
+
+
 def test_explicit_float8_pairs_give_what_they_say():
     kind = TensorProto.FLOAT8E4M3FN
     constants = [
