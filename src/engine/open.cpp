@@ -145,8 +145,8 @@ class Opener {
     const bool was_for_gpu = file.target.fingerprint.starts_with("cuda");
     const bool is_for_gpu = !backend_->info().uses_host_memory;
     // Which layers multiply in 8 bits depends on the GPU, and on the build of Tinforge.
-    const bool may_quantize_more = is_for_gpu && file.target.choices.empty() &&
-                                   settings_.quantization != Quantization::none;
+    const bool may_quantize_more =
+        is_for_gpu && file.target.choices.empty() && settings_.quantization != Quantization::none;
     return !findings.errors.empty() && (was_for_gpu != is_for_gpu || may_quantize_more);
   }
 

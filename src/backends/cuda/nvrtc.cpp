@@ -101,7 +101,7 @@ const Nvrtc* start(SharedLibrary library, const std::string& architecture) {
   return api;
 }
 
-const Nvrtc& started_nvrtc(const std::string& architecture) {
+const Nvrtc& started_nvrtc(const char* architecture) {
   static const Nvrtc* const api =
       start({"libnvrtc.so.13", "NVRTC 13 (the wheel nvidia-cuda-nvrtc, or the CUDA toolkit)"},
             architecture);
@@ -113,7 +113,7 @@ const Nvrtc& started_nvrtc(const std::string& architecture) {
 class Compilers {
  public:
   std::string compile(const std::string& source, const std::string& architecture) {
-    const Nvrtc& first = started_nvrtc(architecture);
+    const Nvrtc& first = started_nvrtc(architecture.c_str());
     std::unique_lock lock(mutex_);
     if (copies_.empty()) copies_.push_back({&first});
     if (++compiles_ > kCompilesBeforeCopying && copies_tried_ < kMostCopies &&

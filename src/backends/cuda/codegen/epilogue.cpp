@@ -21,7 +21,6 @@ class EpiloguePrinter {
     source_.constant("kEpilogueWidth", width_);
     const EpilogueRegisters registers{print_loads("Fetched", "fetch", "fetched", true),
                                       print_loads("Columns", "fetch_columns", "columns", false)};
-    print_prefetch();
     const std::string parameters = fmt::format(
         "const Args& a, i64 row, i64 column, const {} (&anchor)[{}], const Fetched& fetched",
         register_type(compute_type(layer_.anchor_type.dtype)), width_);
@@ -70,16 +69,6 @@ class EpiloguePrinter {
     }
     source_.line("return loaded;\n}}");
     return registers;
-  }
-
-  void print_prefetch() {
-    source_.line("INLINE void prefetch_columns(const Args& a, i64 row, i64 column) {{");
-    print_positions();
-    for (const int step : loads(false)) {
-      if (layer_.inputs[program_.steps[step].input].is_constant)
-        source_.line("prefetch_if({});", printer_.address(program_.steps[step], false));
-    }
-    source_.line("}}");
   }
 
   Source& source_;

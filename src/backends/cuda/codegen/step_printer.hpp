@@ -39,8 +39,6 @@ class StepPrinter {
   /// The elements that a load reads as one packet; 0 if its lanes are read one by one.
   std::int64_t packet_length(int step) const;
   std::string packet(int step);
-  /// Whether a load reads, and from where.
-  std::string address(const Instruction& load, bool at_lane);
   /// Has a load take its packet from this expression.
   void supply_packet(int step, std::string expression) { packets_[step] = std::move(expression); }
 
@@ -48,6 +46,8 @@ class StepPrinter {
   void print_store(int step, int output, const std::string& condition);
   std::string position(int axis) const;
   std::string affine(const Affine& terms, bool at_lane);
+  /// Whether a load reads, and from where.
+  std::string address(const Instruction& load, bool at_lane);
   std::string expression(const Instruction& step);
   bool is_aligned(const Affine& terms, const Dim& offset) const;
   bool is_multiple_of_width(int step) const;

@@ -53,9 +53,6 @@ struct Accumulators {
       EACH(h, kRows)
         EACH(i, kRun) at(run_at(h), i) = bias[i];
     }
-    if constexpr (kSharesColumns)
-      prefetch_columns(a, 0,
-                       smaller<int>(column + threadIdx.x % 32 * 8 % kWarpColumns, kColumns - 1));
   }
 
   INLINE void fetch_run(const Args& a, int run) {

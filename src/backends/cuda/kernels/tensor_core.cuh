@@ -9,12 +9,6 @@ INLINE void copy_async(u32 target, const void* source, bool exists = true) {
                "r"(exists ? 16 : 0)
                : "memory");
 }
-// The same through the first-level cache, for what is read again soon.
-INLINE void copy_cached(u32 target, const void* source, bool exists = true) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-               "r"(exists ? 16 : 0)
-               : "memory");
-}
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending>
 INLINE void wait_for_copies() {

@@ -9,13 +9,6 @@ constexpr int kAhead = kRounds <= kStages ? kRounds : kStages - 1;
 constexpr int kLoaders = 32 * kTileWarps;
 constexpr int kRowsPerLoader = kTileRows * 8 / kLoaders;
 
-INLINE void copy(u32 target, const void* source, bool exists = true) {
-  if constexpr (kIsCached)
-    copy_cached(target, source, exists);
-  else
-    copy_async(target, source, exists);
-}
-
 KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
   const int lane = threadIdx.x % 32;
   const int loader = threadIdx.x % kLoaders;
@@ -40,7 +33,7 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
         weight_block(a, round * kDepthWarps + depth_set, first_column) + loader * 16;
     const u32 target = block_at(round) + kTileRows * 128 + loader * 16;
     EACH(i, kTileColumns * 8 / kLoaders)
-      copy(target + i * kLoaders * 16, source + i * kLoaders * 16);
+      copy_async(target + i * kLoaders * 16, source + i * kLoaders * 16);
   };
   LeftRow left_rows[kRowsPerLoader];
   const auto load_left = [&](int round) {
@@ -51,7 +44,7 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
       const int row = loader / 8 + i * (kLoaders / 8);
       bool exists = kDepth % kBlockDepth == 0 || depth < kDepth;
       const Element* source = left_element(a, left_rows[i], depth, exists);
-      copy(block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16, source, exists);
+      copy_async(block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16, source, exists);
     }
   };
 

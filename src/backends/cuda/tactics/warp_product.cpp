@@ -104,13 +104,6 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
       }
     }
   }
-  // Over few channels a block's patches overlap so much that loading each from L2 takes longest.
-  const bool overlaps = shape->taps >= 9 && shape->channels * shape->element_bytes <= 32;
-  for (std::size_t i = 0, count = costed.size(); overlaps && i < count; ++i) {
-    costed.push_back(costed[i]);
-    costed.back().first *= 0.9;
-    costed.back().second.parameters["cached"] = 1;
-  }
   // Beside wgmma it wins only where starting up or moving memory takes most of the time.
   const std::int64_t depth = depth_in_halves(*shape);
   const bool may_win =
@@ -148,12 +141,10 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
   source.constant("kDepthWarps", plan.depth_warps);
   source.constant("kStages", plan.stages);
   source.constant("kBlocksAtOnce", blocks_at_once);
-  source.constant("kIsCached", config.get("cached"));
   source.include("warp_product");
   KernelSpec spec = source.finish(
       {{"product", ceil_div(shape.rows, tile.rows) * ceil_div(shape.columns, tile.columns),
         plan.threads(), plan.shared_bytes()}});
-  spec.wants_cache = config.get("cached") != 0;
   pack_weights(spec, layer, shape, tiling);
   return spec;
 }
