@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
@@ -17,10 +18,16 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 // Large blocks bypass malloc, so that freeing one really returns it to the system.
 std::shared_ptr<void> map_anonymous(std::size_t bytes) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return nullptr;
+  const std::size_t mapped = bytes + kHugePage;
+  if (mapped < bytes) return nullptr;
+  void* whole = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (whole == MAP_FAILED) return nullptr;
+  // Huge pages serve only whole, aligned stretches.
+  void* memory = whole;
+  std::size_t room = mapped;
+  std::align(kHugePage, bytes, memory, room);
   madvise(memory, bytes, MADV_HUGEPAGE);
-  return {memory, [bytes](void* block) { munmap(block, bytes); }};
+  return {memory, [whole, mapped](void* /*memory*/) { munmap(whole, mapped); }};
 }
 
 // Walks the last two axes in tiles, so that a transposition stays in cache.
@@ -136,7 +143,8 @@ Tensor transposed(const Tensor& source, std::span<const int> order) {
 
 Tensor::Tensor(DataType type, std::vector<std::int64_t> shape)
     : Tensor(uninitialised_tensor(type, std::move(shape))) {
-  std::memset(data_, 0, bytes());
+  // A fresh mapping is zero already, and its pages are better first touched by all threads.
+  if (bytes() < kHugePage) std::memset(data_, 0, bytes());
 }
 
 Tensor::Tensor(DataType type, std::vector<std::int64_t> shape, void* data,
