@@ -26,6 +26,8 @@ std::optional<Value> convolution_as_product(Rewriter& r, const Node& node);
 /// Gives the input of a convolution, or of a product of codes, the multiple of channels that the
 /// back end wants.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node);
+/// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
+std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/fusion/fusion.hpp"
+#include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/patterns.hpp"
 #include "passes/precision/coded_weights.hpp"
@@ -41,6 +42,10 @@ bool has_channels(const Node& node) {
          (is_any<op::MatMul>(node.op) && is_8_bit_code(node.inputs[0].dtype()));
 }
 
+bool is_long_concatenation(const Node& node) {
+  return is_any<op::Concat>(node.op) && node.inputs.size() > kMostInlinedParts;
+}
+
 void run(const std::vector<Pass>& passes, Graph& graph, const PassOptions& options) {
   for (const Pass& pass : passes) {
     if (options.skipped.contains(pass.knob) ||
@@ -76,6 +81,7 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   }
   run({{convolution_as_product, is_kind<op::Conv>, "conv_as_product"},
        {widen_channels, has_channels, "widen_channels"},
+       {extend_concatenation, is_long_concatenation},
        {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);
   return graph;

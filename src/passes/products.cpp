@@ -51,11 +51,16 @@ std::optional<int> constant_side(Value value) {
   return std::nullopt;
 }
 
-bool is_safe_scale(Value constant) {
-  // Larger factors could push weights out of the range of their type, or of float16 later.
+// Large factors could push weights out of the range of their type, or of float16 later. Small ones,
+// such as a layer scale, could leave small weights with too few bits for float16.
+bool is_safe_scale(Value constant, Value weights) {
   constexpr double kLargest = 1e3;
-  return std::ranges::all_of(to_vector<double>(evaluate_constants(constant)),
-                             [](double x) { return std::abs(x) <= kLargest; });
+  constexpr double kSmallest = 1e-2;
+  const Tensor factors = evaluate_constants(constant);
+  const auto is_moderate = [](double x) { return std::abs(x) <= kLargest; };
+  if (!std::ranges::all_of(to_vector<double>(factors), is_moderate)) return false;
+  return largest_magnitude(factors) >= kSmallest ||
+         largest_magnitude(evaluate_constants(weights)) >= 1;
 }
 
 Value bias_of(Rewriter& r, const Node& node) {
@@ -105,7 +110,9 @@ std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {
   const Dim channels = source.dim(-1);
   for (const AffineStep& step : steps) {
     if (!is_per_channel(step.constant, step.user, channels)) return std::nullopt;
-    if (is_pointwise(step.user, Opcode::mul) && !is_safe_scale(step.constant)) return std::nullopt;
+    if (is_pointwise(step.user, Opcode::mul) &&
+        !is_safe_scale(step.constant, product_node.inputs[1]))
+      return std::nullopt;
   }
 
   const DataType wide = compute_type(source.dtype());

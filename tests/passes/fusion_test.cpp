@@ -41,6 +41,24 @@ TEST_F(Fusion, ProductsWriteStraightIntoAConcatenation) {
   EXPECT_THAT(summaries_after(), ElementsAre("matmul+max : float32", "matmul : float32"));
 }
 
+TEST_F(Fusion, AGrowingConcatenationCopiesItsPartsTogether) {
+  Values parts{b.in({n, 8})};
+  for (int i = 0; i < 12; ++i) {
+    b.set_sources({std::to_string(i)});
+    parts.push_back(linear(b.relu(b.concat(parts, 1)), 8));
+  }
+  b.out(parts.back());
+  const LayerGraph graph = layers_after();
+  EXPECT_LE(graph.layers.size(), 3 * 12);
+  for (const Layer& layer : graph.layers) EXPECT_LE(layer.sources.size(), 3);
+}
+
+TEST_F(Fusion, ANormStaysWholeBeforeARoll) {
+  const Value x = b.emit(op::Normalize{{2}, 1e-5, true}, {b.in({n, 8, 64})});
+  b.out(b.concat({b.slice(x, 1, 3, 5), b.slice(x, 1, 0, 3)}, 1));
+  EXPECT_THAT(layers_after().layers, SizeIs(2));
+}
+
 TEST_F(Fusion, CostlyWorkIsNotRepeatedAlongABroadcast) {
   b.out(b.add(b.unary(Opcode::exp, b.in({n, 1})), b.in({n, 64})));
   EXPECT_THAT(summaries_after(), ElementsAre("exp : float32", "add : float32"));
@@ -80,6 +98,12 @@ TEST_F(HalfStorage, NarrowsBetweenProductsAndKeepsTheInterface) {
   b.out(linear(b.relu(linear(b.in({n, 16}), 16)), 16));
   EXPECT_THAT(summaries_after(DataType::float16),
               ElementsAre("copy : float16", "matmul+max : float16", "matmul : float32"));
+}
+
+TEST_F(HalfStorage, ATinyLayerScaleDoesNotWidenItsProduct) {
+  const Value x = b.in({n, 16});
+  b.out(b.add(b.mul(linear(x, 16), 1e-6), x));
+  EXPECT_EQ(layers_after(DataType::float16).layers.back().anchor_type.dtype, DataType::float16);
 }
 
 TEST_F(HalfStorage, LeavesMaskedScoresWide) {

@@ -78,6 +78,17 @@ void add_movement(CaseList& list) {
     b.out(b.pad(b.slice(x, 2, 49, 50, -1), {0, -2, 4}, {0, 1, -9}, b.in({})));
     b.out(b.broadcast_to(b.slice(x, 1, 4, 1), {6, 9, 50}));
   });
+  list.add("growing_concats", every_width(), [](CaseBuilder& b) {
+    Values parts;
+    for (int i = 0; i < 7; ++i) {
+      parts.push_back(b.in({3, 5, 2 + 3 * i}));
+      b.out(b.add(b.concat(parts, 2), b.in({5, 1})));
+    }
+  });
+  list.add("rolled_norm", all_floats(), [](CaseBuilder& b) {
+    const Value x = b.emit(op::Normalize{{2}, 1e-5, true}, {b.in({3, 8, 48})});
+    b.out(b.concat({b.slice(x, 1, 3, 5), b.slice(x, 1, 0, 3)}, 1));
+  });
   list.add("concats", every_width(), [](CaseBuilder& b) {
     const Value x = b.in({4, 9, 32});
     b.out(b.concat({x, b.in({4, 9, 0}), b.in({4, 9, 5}), x}, 2));

@@ -17,7 +17,6 @@ namespace {
 
 constexpr std::size_t kMostNodesInGroup = 96;
 constexpr int kLongestViewChain = 12;
-constexpr std::size_t kMostPartsInOneProgram = 4;
 
 bool is_fusible(const Op& operation) {
   return is_view(operation) || is_any<op::Pointwise, op::Reduce, op::Concat, op::Pad, op::Gather,
@@ -235,7 +234,7 @@ class Grouper {
   static std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) {
     const Shape strides = dense_strides(root.outputs[0].shape);
     const auto* concat = std::get_if<op::Concat>(&root.op);
-    if (concat == nullptr || (root.inputs.size() <= kMostPartsInOneProgram &&
+    if (concat == nullptr || (root.inputs.size() <= kMostInlinedParts &&
                               std::ranges::none_of(root.inputs, may_be_epilogue))) {
       return {{root.output(), {0, strides}}};
     }
@@ -258,13 +257,37 @@ class Grouper {
     for (const auto& [value, destination] : pieces_of(root)) {
       auto written = write_program(value, destination, is_inside);
       while (const auto* refused = std::get_if<const Node*>(&written)) {
-        is_stored_[(*refused == &root ? blamed_for(root, is_inside) : **refused).id] = true;
+        is_stored_[(*refused == &root ? blamed_for(root, is_inside) : cut_for(**refused, group))
+                       .id] = true;
         group = group_of(root);
         written = write_program(value, destination, is_inside);
       }
       layers.push_back(layer_for(root, std::get<WrittenProgram>(written)));
     }
     return layers;
+  }
+
+  bool is_read_in_parts(const Node& node) const {
+    return std::ranges::any_of(users_[node.id], [&](const Node* user) {
+      return is_any<op::Concat, op::Pad, op::Gather>(user->op) ||
+             (is_free(*user) && is_read_in_parts(*user));
+    });
+  }
+
+  // No reduction runs under a pad, a concatenation or a gather. Storing the end of its arithmetic,
+  // and not the reduction itself, keeps a norm in one piece.
+  const Node& cut_for(const Node& refused, const std::set<int>& group) const {
+    if (!is_any<op::Reduce>(refused.op)) return refused;
+    std::set<int> reached{refused.id};
+    for (const int id : reached) {
+      for (const Node* user : users_[id]) {
+        if (group.contains(user->id) && is_any<op::Pointwise, op::Reduce>(user->op))
+          reached.insert(user->id);
+      }
+    }
+    const Node& last = *graph_.nodes[*reached.rbegin()];
+    return !is_stored_[last.id] && last.id != *group.rbegin() && is_read_in_parts(last) ? last
+                                                                                        : refused;
   }
 
   // The root itself fails only where a node under it has shaped the loops first.

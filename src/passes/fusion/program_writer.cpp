@@ -15,7 +15,6 @@ using Kind = Instruction::Kind;
 constexpr int kNone = Instruction::kNone;
 constexpr int kMostEvaluationsOfANode = 4;
 constexpr int kDeepestEvaluation = 300;
-constexpr std::size_t kMostInlinedParts = 4;
 
 // Both unwind the evaluation. Neither leaves this file.
 struct Refusal {

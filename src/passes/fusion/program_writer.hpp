@@ -8,6 +8,9 @@
 
 namespace tinforge {
 
+/// A concatenation of more parts is stored, by one program for each.
+inline constexpr std::size_t kMostInlinedParts = 4;
+
 /// A program, with the stored values that its loads name and the nodes that it computes.
 struct WrittenProgram {
   Program program;

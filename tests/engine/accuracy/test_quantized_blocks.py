@@ -1,4 +1,4 @@
-"""Residual and attention blocks in 8 bits, whose roundings a GPU joins to the layers around them."""
+"""Residual and attention blocks in 8 bits, whose roundings a GPU joins to other layers."""
 
 import numpy as np
 import pytest
