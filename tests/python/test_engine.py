@@ -128,6 +128,8 @@ def test_errors_have_their_own_classes():
 
 
 def test_ctrl_c_stops_a_build_that_waits_without_the_gil():
+    # A shell's background jobs start with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     dense_model()
     waiting = threading.Event()
 

@@ -39,6 +39,20 @@ void add_pointwise(CaseList& list) {
              }
              b.out(b.unary(abs, b.unary(neg, b.unary(bit_not, x))));
            });
+  // ptxas has dropped such negations.
+  list.add("extremes_of_negated_integers",
+           {{DataType::int8}, {DataType::int32}, {DataType::int64}, {DataType::uint32}},
+           [](CaseBuilder& b) {
+             const auto negated = [&] { return b.unary(neg, b.in({5, 64})); };
+             const auto lesser = [&](Value x, Value y) {
+               return b.select(b.binary(less, x, y), x, y);
+             };
+             b.out(b.reduce(ReduceKind::max, negated(), {1}));
+             b.out(b.reduce(ReduceKind::min, b.sub(b.scalar(b.type(), 0), b.in({5, 1000})), {1}));
+             b.out(b.binary(max, b.binary(max, b.in({5, 64}), negated()), negated()));
+             b.out(b.binary(max, b.unary(abs, b.in({5, 64})), b.in({5, 64})));
+             b.out(lesser(lesser(b.in({5, 64}), negated()), negated()));
+           });
   list.add("shifts", {{DataType::uint8}, {DataType::uint32}, {DataType::uint64}},
            [](CaseBuilder& b) {
              const Value amounts = b.in(b.type(), {200}, Range{0, 70});

@@ -152,10 +152,6 @@ INLINE Packet<T, N> load_if(bool exists, const T* address) {
   return packet;
 }
 
-INLINE void prefetch_if(bool exists, const void* address) {
-  if (exists) asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 template <class T, class Wide, int N>
 INLINE void store(T* address, const Wide (&values)[N]) {
   constexpr int kBytes = sizeof(T) * N;

@@ -88,6 +88,19 @@ INLINE T mul(T a, T b) {
   return T(u64(a) * u64(b));
 }
 
+// From sm_90 on, ptxas (12.8 to 13.3 at least) drops the negation of an operand when it merges two
+// integer minima or maxima. So no choice between integers may look like one to the compiler.
+template <class T>
+INLINE T select(bool condition, T a, T b) {
+  if constexpr (is_float<T> || is_same<T, bool>) {
+    return condition ? a : b;
+  } else {
+    int mask = -int(condition);
+    asm("" : "+r"(mask));
+    return T((a & T(mask)) | (b & T(~mask)));
+  }
+}
+
 template <class T>
 INLINE T neg(T x) {
   if constexpr (is_float<T>)
@@ -97,7 +110,7 @@ INLINE T neg(T x) {
 }
 template <class T>
 INLINE T abs(T x) {
-  return x < 0 ? neg(x) : x;
+  return select(x < 0, neg(x), x);
 }
 
 template <class T>
@@ -130,11 +143,11 @@ INLINE T pow(T base, T exponent) {
 
 template <class T>
 INLINE T min(T a, T b) {
-  return a < b || a != a ? a : b;
+  return select(a < b || a != a, a, b);
 }
 template <class T>
 INLINE T max(T a, T b) {
-  return a > b || a != a ? a : b;
+  return select(a > b || a != a, a, b);
 }
 INLINE float min(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -181,10 +194,6 @@ INLINE bool less(T a, T b) {
 template <class T>
 INLINE bool less_equal(T a, T b) {
   return a <= b;
-}
-template <class T>
-INLINE T select(bool condition, T a, T b) {
-  return condition ? a : b;
 }
 
 INLINE i64 checked_index(i64 index, i64 extent, int* fault, int code) {
