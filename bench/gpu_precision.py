@@ -67,13 +67,16 @@ def main() -> None:
     parser.add_argument("--profile", type=Path, help="append each case's layer times to this file")
     parser.add_argument("--output", type=Path, default=report.RESULTS / "gpu_precision.json")
     args = parser.parse_args()
-    batches = dict.fromkeys(args.models, [args.batch, *CALIBRATION_BATCHES])
+    batches = {model: [args.batch, *CALIBRATION_BATCHES] for model in args.models}
     common.prepare(args.folder, batches, ["new"])
-    results: Record = {"batch": args.batch, "models": {}}
+    results: Record = json.loads(args.output.read_text()) if args.output.exists() else {}
     for model in args.models:
         with tempfile.TemporaryDirectory() as scratch:
-            results["hardware"], results["models"][model] = measure(args, model, Path(scratch))
-        print(model, json.dumps(results["models"][model]), flush=True)
+            hardware, figures = measure(args, model, Path(scratch))
+        if (results.get("hardware"), results.get("batch")) != (hardware, args.batch):
+            results = {"hardware": hardware, "batch": args.batch, "models": {}}
+        results["models"][model] = figures
+        print(model, json.dumps(figures), flush=True)
         args.output.write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import chart
 import report_precision
+import report_serving
 from common import HERE, Record
 
 RESULTS = HERE / "results"
@@ -30,7 +31,6 @@ tuned for the batch that it is timed at.
 ```sh
 pip install -r bench/requirements.txt
 python bench/side_by_side.py cpu    # or gpu; rewrites the results and this page
-python bench/serving.py cpu         # or cuda; changing sizes, and GPT-2 token by token
 python bench/accuracy.py --device cuda --precisions fp32 fp16    # both exporters, batch 1 and 32
 ```
 """
@@ -156,6 +156,7 @@ def section(device: str, result: Record | None) -> str:
 
 def precision_section() -> str:
     result = json.loads((RESULTS / "precision.json").read_text())
+    gpu = json.loads((RESULTS / "gpu_precision.json").read_text())
     parts = [
         "## Accuracy in lower precision\n",
         f"{result['setup']}\n",
@@ -165,8 +166,18 @@ def precision_section() -> str:
         table(*report_precision.quantizer_table(result)),
         report_precision.SPEED,
         table(*report_precision.speed_table(result)),
+        "## 8 bits on a GPU\n",
+        f"{gpu['hardware']}, batch {gpu['batch']}.\n",
+        report_precision.GPU_SPEED,
+        table(*report_precision.gpu_table(gpu)),
     ]
     return "\n".join(parts)
+
+
+def serving_section() -> str:
+    paths = sorted(RESULTS.glob("serving_*.json"), reverse=True)
+    rows = report_serving.table([json.loads(path.read_text()) for path in paths])
+    return "\n".join(["## Changing sizes and decoding\n", report_serving.METHOD, table(*rows)])
 
 
 def panel(device: str, result: Record) -> chart.Panel:
@@ -181,7 +192,7 @@ def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
-    page = "\n".join([INTRODUCTION, *sections, precision_section()])
+    page = "\n".join([INTRODUCTION, *sections, serving_section(), precision_section()])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"
     return {docs / "performance.md": page, docs / "speedup.svg": picture}

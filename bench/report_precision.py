@@ -26,6 +26,12 @@ of two forms from its quantiser. Errors are relative L2 errors against float32. 
 ResNet's first convolution in float32, where it takes about an eighth of the time.
 """
 
+GPU_SPEED = """\
+`python bench/gpu_precision.py` times `--int8 --fp16` and `--fp8 --fp16` beside `--fp16`, with the
+default calibration and the method of the GPU table above. These models have seeded weights, and are
+calibrated on 17 other inputs. Errors are relative L2 errors against PyTorch's fp32.
+"""
+
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -64,3 +70,16 @@ def speed_table(result: Record) -> Table:
         )
     peer_columns = ["ONNX Runtime's int8, ms", "Speed-up", "Its error"]
     return ["Model", "float32, ms", "int8, ms", "Speed-up", "Error", *peer_columns], rows
+
+
+def gpu_table(result: Record) -> Table:
+    rows = []
+    for name, modes in result["models"].items():
+        rows.append([name])
+        for mode, one in modes.items():
+            rows[-1].append(f"{one['ms']:.3f}")
+            if mode != "fp16":
+                rows[-1].append(f"**{modes['fp16']['ms'] / one['ms']:.2f}×**")
+            rows[-1].append(f"{one['error']:.3f}")
+    narrow = [word for mode in ("int8", "fp8") for word in (f"{mode}, ms", "Speed-up", "Error")]
+    return ["Model", "fp16, ms", "Error", *narrow], rows

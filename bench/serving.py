@@ -57,6 +57,12 @@ def opened(args: argparse.Namespace, model: Any, **options: Any) -> Any:
     return tinforge.open_engine(model, device=args.device, precision=precision, **options)
 
 
+def probe(args: argparse.Namespace) -> common.Record:
+    """The device's name and measured limits."""
+    words = ["bench", common.HERE.parent / "examples/digits/digits.onnx", "--profile", "--json"]
+    return json.loads(common.output_of(args.tinforge, *words, "--device", args.device))
+
+
 def dynamic(args: argparse.Namespace) -> common.Record:
     """BERT-base with any batch and length, at the size that it is tuned for, beside a fixed one."""
     model = dynamic_export(args, "bert_base")
@@ -102,7 +108,13 @@ def requests(args: argparse.Namespace) -> common.Record:
         first.append(times[0])
         repeated.append(statistics.median(times[2:]))
     new, warm = (1000 * float(np.percentile(times, 99)) for times in (first, repeated))
-    return {"p99_ms": new, "repeated_p99_ms": warm, "ratio": new / warm}
+    return {
+        "p99_ms": new,
+        "repeated_p99_ms": warm,
+        "ratio": new / warm,
+        "count": args.requests,
+        "largest_batch": args.largest_batch,
+    }
 
 
 def decoding(args: argparse.Namespace) -> common.Record:
@@ -110,6 +122,8 @@ def decoding(args: argparse.Namespace) -> common.Record:
     sys.path.insert(0, str(common.HERE.parent / "examples"))
     import gpt2
     from safetensors.torch import save_file
+
+    from tinforge import tools
 
     weights = args.folder / "gpt2.safetensors"
     model: Any = workloads.load("gpt2")[0].model
@@ -125,11 +139,18 @@ def decoding(args: argparse.Namespace) -> common.Record:
         raise common.BenchError("gpt2: the first token is not one of PyTorch's likeliest")
     ends = [time.perf_counter() for _ in gpt2.generate(engine, prompt, TOKENS)]
     seconds = float(np.median(np.diff(ends)))
-    probe = ["bench", common.HERE.parent / "examples/digits/digits.onnx", "--profile", "--json"]
-    limits = json.loads(common.output_of(args.tinforge, *probe, "--device", args.device))["limits"]
+    past = np.zeros(typical["past.k0"], np.float32)
+    inputs = {spec.name: past for spec in engine.signature.inputs}
+    inputs |= {"ids": np.array([[1000]]), "positions": np.array([past.shape[1]])}
+    step = tools.benchmark(engine, inputs, seconds=1).median
     elements = sum(x.numel() for name, x in model.state_dict().items() if name != "wpe.weight")
-    rate = elements * (4 if args.device == "cpu" else 2) / seconds
-    return {"ms_per_token": 1000 * seconds, "share_of_bandwidth": rate / limits["bytes_per_second"]}
+    floor = (
+        elements * (4 if args.device == "cpu" else 2) / probe(args)["limits"]["bytes_per_second"]
+    )
+    return {
+        name: {"ms": 1000 * time_taken, "share_of_bandwidth": floor / time_taken}
+        for name, time_taken in [("loop", seconds), ("step", step)]
+    }
 
 
 def main() -> None:
@@ -142,11 +163,21 @@ def main() -> None:
     parser.add_argument("--largest-batch", type=int, default=64)
     parser.add_argument("--tinforge", type=Path, default=common.HERE.parent / "build/bin/tinforge")
     parser.add_argument("--folder", type=Path, default=common.HERE.parent / "build/models")
+    parser.add_argument("--output", type=Path, help="[bench/results/serving_DEVICE.json]")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     sys.path.insert(0, str(args.tinforge.resolve().parent.parent / "python"))
+    path = args.output or common.HERE / f"results/serving_{args.device}.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
+    hardware = probe(args)["device_description"]
+    if args.device == "cpu":
+        hardware += f", {common.CORES} threads"
+    if results.get("hardware") != hardware:
+        results = {"hardware": hardware}
     for name in args.only:
-        print(name, json.dumps(checks[name](args)), flush=True)
+        results[name] = checks[name](args)
+        print(name, json.dumps(results[name]), flush=True)
+        path.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 """Checks the tools' own targets on a model: bench/tools.py MODEL.onnx [trtexec's build flags].
 
 It prints trtexec's compute time beside a timing from Python, a refit's time beside a cold build's,
-and the memory of a run that streams its weights. Run it on an idle machine.
+and the memory of a run that streams its weights. Run it on an idle machine. A GPU needs PyTorch.
 """
 
 import os
@@ -19,7 +19,7 @@ import numpy as np
 
 import tinforge
 
-ROUNDS = 7
+ROUNDS = 5
 TYPES = {"fp32": "float32", "fp16": "float16", "bool": "bool"}
 
 
@@ -41,22 +41,46 @@ def dumped_inputs(names: list[str]) -> dict[str, np.ndarray]:
     return inputs
 
 
-def compare_timings() -> None:
-    engine = tinforge.open_engine("model.plan")
+def milliseconds_on_cpu(engine: tinforge.Engine, inputs: dict[str, np.ndarray]) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + 1.2
+    while (start := time.perf_counter()) < end or len(times) < 10:
+        engine.run(inputs)
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def milliseconds_on_gpu(engine: tinforge.Engine, inputs: dict[str, np.ndarray]) -> float:
+    """By the host's clock, over a second of runs that follow each other with no gap."""
+    import torch
+
+    context = engine.create_context()
+    buffers = {name: torch.from_numpy(array).cuda() for name, array in inputs.items()}
+    buffers |= {name: torch.from_numpy(x).cuda() for name, x in engine.run(inputs).items()}
+
+    def seconds_of(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            context.enqueue(buffers)
+        context.check()
+        return time.perf_counter() - start
+
+    seconds_of(10)
+    runs = 1 + int(10 / seconds_of(10))
+    return 1e3 * seconds_of(runs) / runs
+
+
+def compare_timings(engine: tinforge.Engine) -> None:
     inputs = dumped_inputs([spec.name for spec in engine.signature.inputs])
+    milliseconds = milliseconds_on_cpu if engine.info.device == "cpu" else milliseconds_on_gpu
     reported, independent = [], []
     for _ in range(ROUNDS):
         pattern = r"GPU Compute Time: min.*median = (\S+) ms"
         reported.append(figure(pattern, "--loadEngine=model.plan", "--duration=1"))
-        times: list[float] = []
-        end = time.perf_counter() + 1.2
-        while (start := time.perf_counter()) < end or len(times) < 10:
-            engine.run(inputs)
-            times.append(1e3 * (time.perf_counter() - start))
-        independent.append(statistics.median(times))
+        independent.append(milliseconds(engine, inputs))
     ours, theirs = statistics.median(reported), statistics.median(independent)
     print(
-        f"compute: {ours:.2f} ms reported, {theirs:.2f} ms from Python ({ours / theirs - 1:+.1%})"
+        f"compute: {ours:.3f} ms reported, {theirs:.3f} ms from Python ({ours / theirs - 1:+.1%})"
     )
 
 
@@ -71,7 +95,15 @@ def compare_builds(model: str, flags: list[str]) -> None:
     print(f"refit: {warm:.3f} s, cold build {cold:.3f} s ({warm / cold:.0%})")
 
 
-def resident_mebibytes(budget: str) -> float:
+def used_gpu_mebibytes() -> float:
+    import torch
+
+    free, total = torch.cuda.mem_get_info()
+    return (total - free) / 2**20
+
+
+def resident_mebibytes(budget: str, on_gpu: bool) -> float:
+    before = used_gpu_mebibytes() if on_gpu else 0
     flags = ["--loadEngine=model.plan", f"--weightStreamingBudget={budget}", "--duration=-1"]
     with subprocess.Popen(command(*flags), stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout or []:
@@ -81,8 +113,10 @@ def resident_mebibytes(budget: str) -> float:
                 break
         time.sleep(2)
         status = Path(f"/proc/{process.pid}/status").read_text()
+        on_host = int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
+        used = used_gpu_mebibytes() - before if on_gpu else on_host
         process.kill()
-    return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
+    return used
 
 
 def main() -> None:
@@ -92,9 +126,11 @@ def main() -> None:
         build = [f"--onnx={model}", *flags, "--saveEngine=model.plan", "--dumpRawBindingsToFile"]
         figure(r"built in (\S+)", *build, "--duration=0")
         compare_builds(model, flags)
+        engine = tinforge.open_engine("model.plan")
+        compare_timings(engine)
         for budget in ["100%", "25%"]:
-            print(f"budget {budget}: {resident_mebibytes(budget):.0f} MiB of host memory in all")
-        compare_timings()
+            used = resident_mebibytes(budget, engine.info.device != "cpu")
+            print(f"budget {budget}: {used:.0f} MiB of the device's memory in all")
 
 
 if __name__ == "__main__":

@@ -257,8 +257,8 @@ class Grouper {
     for (const auto& [value, destination] : pieces_of(root)) {
       auto written = write_program(value, destination, is_inside);
       while (const auto* refused = std::get_if<const Node*>(&written)) {
-        is_stored_[(*refused == &root ? blamed_for(root, is_inside) : cut_for(**refused, group))
-                       .id] = true;
+        is_stored_[*refused == &root ? blamed_for(root, is_inside).id : cut_for(**refused, group)] =
+            true;
         group = group_of(root);
         written = write_program(value, destination, is_inside);
       }
@@ -276,8 +276,8 @@ class Grouper {
 
   // No reduction runs under a pad, a concatenation or a gather. Storing the end of its arithmetic,
   // and not the reduction itself, keeps a norm in one piece.
-  const Node& cut_for(const Node& refused, const std::set<int>& group) const {
-    if (!is_any<op::Reduce>(refused.op)) return refused;
+  int cut_for(const Node& refused, const std::set<int>& group) const {
+    if (!is_any<op::Reduce>(refused.op)) return refused.id;
     std::set<int> reached{refused.id};
     for (const int id : reached) {
       for (const Node* user : users_[id]) {
@@ -286,8 +286,8 @@ class Grouper {
       }
     }
     const Node& last = *graph_.nodes[*reached.rbegin()];
-    return !is_stored_[last.id] && last.id != *group.rbegin() && is_read_in_parts(last) ? last
-                                                                                        : refused;
+    const bool is_inner = !is_stored_[last.id] && last.id != *group.rbegin();
+    return is_inner && is_read_in_parts(last) ? last.id : refused.id;
   }
 
   // The root itself fails only where a node under it has shaped the loops first.
