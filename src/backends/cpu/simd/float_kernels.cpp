@@ -23,8 +23,13 @@ HWY_INLINE Floats exponential(Floats x) {
   return keep_nan(x, hn::Exp(kFloats, hn::Min(x, splat(100))));
 }
 
+// The quick power's error grows with x, as its argument is rounded.
 HWY_INLINE Floats sigmoid(Floats x) {
-  return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Neg(x))));
+  const auto is_moderate = hn::Le(hn::Abs(x), splat(16));
+  Floats odds = small_power_of_two(hn::Mul(x, splat(-std::numbers::log2e_v<float>)));
+  if (HWY_UNLIKELY(!hn::AllTrue(kFloats, is_moderate)))
+    odds = hn::IfThenElse(is_moderate, odds, exponential(hn::Neg(x)));
+  return hn::Div(splat(1), hn::Add(splat(1), odds));
 }
 
 // erfc of a non-negative x, from a minimax fit of its logarithm. The absolute error is 1e-7.

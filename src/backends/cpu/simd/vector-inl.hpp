@@ -84,7 +84,7 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   }
 }
 
-/// 2^x for x in [-125, 0] or NaN, by a minimax fit with a relative error of 1e-7.
+/// 2^x for x in [-125, 125] or NaN, by a minimax fit with a relative error of 1e-7.
 HWY_INLINE Floats small_power_of_two(Floats x) {
   // Adding this rounds to an integer, which the low bits then hold with the exponent's bias.
   const Floats rounder = splat(0x1.8p23F + 127);
