@@ -79,7 +79,9 @@ def test_fp8_rounds_more_coarsely_than_int8():
 def test_layers_that_are_not_quantised_use_fp16():
     flags = ["--int8", "--fp16", "--layer-precisions", "b:fp16", "--precision-constraints", "obey"]
     built = report("build", network(), *flags, *data_folder())
-    assert 0.45 < built["share_in_16_bits"] < 0.7
+    # A GPU pads the channels of 8-bit layers, which adds to their share.
+    least = 0.5 if built["device"] == "cpu" else 0.45
+    assert least < built["share_in_16_bits"] < 0.7
     assert built["share_in_8_bits"] == pytest.approx(1 - built["share_in_16_bits"])
 
 
