@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -88,6 +89,29 @@ To convert_one(From value) {
   for (; i < count; ++i) target[i] = float_to_float16(source[i]);
 }
 
+[[gnu::target("f16c")]] void widen_with_f16c(const std::uint16_t* source, std::int64_t count,
+                                             float* target) {
+  std::int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    _mm256_storeu_ps(
+        target + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source + i))));
+  }
+  for (; i < count; ++i) target[i] = float16_to_float(source[i]);
+}
+
+// Magnitudes order as their bits do, and a maximum of integers vectorises.
+float largest_float(const float* values, std::int64_t count) {
+  constexpr auto kInfinity = std::bit_cast<std::int32_t>(std::numeric_limits<float>::infinity());
+  std::int32_t most = 0;
+#pragma omp simd reduction(max : most)
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int32_t bits = std::bit_cast<std::int32_t>(values[i]) & 0x7fffffff;
+    const std::int32_t unless_nan = bits <= kInfinity ? bits : 0;
+    most = most > unless_nan ? most : unless_nan;
+  }
+  return std::bit_cast<float>(most);
+}
+
 void convert_chunk(DataType from, const void* source, std::int64_t count, DataType to,
                    void* target) {
   const auto through = [&]<class Wide>(Wide) {
@@ -95,8 +119,11 @@ void convert_chunk(DataType from, const void* source, std::int64_t count, DataTy
     load_elements(from, source, count, wide.data());
     store_elements(wide.data(), count, to, target);
   };
-  if (from == DataType::float32 && to == DataType::float16 && __builtin_cpu_supports("f16c")) {
+  const bool has_f16c = __builtin_cpu_supports("f16c");
+  if (has_f16c && from == DataType::float32 && to == DataType::float16) {
     narrow_with_f16c(static_cast<const float*>(source), count, static_cast<std::uint16_t*>(target));
+  } else if (has_f16c && from == DataType::float16 && to == DataType::float32) {
+    widen_with_f16c(static_cast<const std::uint16_t*>(source), count, static_cast<float*>(target));
   } else if (is_float(from)) {
     through(double{});
   } else if (from == DataType::uint64) {
@@ -172,6 +199,10 @@ double largest_magnitude(const Tensor& tensor) {
   std::vector<double> largest(ceil_div(tensor.size(), kChunk) + 1);
   parallel_for(std::ssize(largest) - 1, kChunk, [&](std::int64_t chunk) {
     const std::int64_t count = std::min(kChunk, tensor.size() - chunk * kChunk);
+    if (tensor.type() == DataType::float32) {
+      largest[chunk] = largest_float(tensor.values<float>().data() + chunk * kChunk, count);
+      return;
+    }
     std::array<double, kChunk> wide;
     load_elements(tensor.type(), bytes + chunk * kChunk * size_of(tensor.type()), count,
                   wide.data());
