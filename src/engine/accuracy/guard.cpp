@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <limits>
 
 #include "base/error.hpp"
@@ -9,6 +10,7 @@
 #include "engine/accuracy/overflow.hpp"
 #include "engine/accuracy/report.hpp"
 #include "engine/accuracy/search.hpp"
+#include "engine/ranks.hpp"
 
 namespace tinforge {
 namespace {
@@ -95,6 +97,13 @@ class Widener {
   BuildSettings& settings_;
 };
 
+// A build for a GPU leaves the CPU time for one run in float32. More would need progress and a way
+// to stop, and plugins and collectives expect the caller's thread.
+bool can_judge_meanwhile(const Workbench& bench, const Samples& samples) {
+  return !bench.device->info().uses_host_memory && samples.size() == 1 && !bench.source.plugins &&
+         !has_collectives(bench.source);
+}
+
 [[noreturn]] void refuse(const Errors& errors, const BuildSettings& settings, double limit) {
   const auto worst = std::ranges::max_element(errors, {}, &Errors::value_type::second);
   fail(
@@ -109,13 +118,19 @@ class Widener {
 std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& guard,
                                           const Samples& samples, BuildSettings settings,
                                           const Build& build) {
-  const Judge judge(bench, guard, samples);
-  const double limit = guard.max_error.value_or(std::numeric_limits<double>::max());
   std::shared_ptr<EngineCore> engine;
+  const Judge judge = [&] {
+    if (!can_judge_meanwhile(bench, samples)) return Judge(bench, guard, samples, true);
+    auto coming =
+        std::async(std::launch::async, [&] { return Judge(bench, guard, samples, false); });
+    engine = build(settings);
+    bench.report("running in float32", 0, 1);
+    return coming.get();
+  }();
+  const double limit = guard.max_error.value_or(std::numeric_limits<double>::max());
   Errors errors;
   const auto passes = [&] {
-    engine.reset();
-    engine = build(settings);
+    if (!engine) engine = build(settings);
     bench.report("comparing with float32", 0, 1);
     errors = judge.measure(judge.can_measure(*engine) ? engine : judge.stand_in(settings));
     engine->note_errors(errors);

@@ -18,7 +18,8 @@ bool has_finite_value(const Tensor& tensor) {
 
 }  // namespace
 
-Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples)
+Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples,
+             bool reports_progress)
     : bench_(bench), guard_(guard), samples_(samples) {
   const auto expose = [&](Graph& graph) {
     if (!guard.metric) judged_.merge(add_judged_outputs(graph));
@@ -26,7 +27,7 @@ Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples)
   ContextCore context(bench.in_float32(samples.shapes_of(0), expose), std::nullopt);
   bool has_evidence = false;
   for (std::size_t i = 0; i < samples.size(); ++i) {
-    bench.report("running in float32", i, samples.size());
+    if (reports_progress) bench.report("running in float32", i, samples.size());
     try {
       const TensorMap outputs = context.run(samples.at(i));
       has_evidence = has_evidence || std::ranges::any_of(outputs, [&](const auto& output) {

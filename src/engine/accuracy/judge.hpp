@@ -11,7 +11,7 @@ using Errors = std::map<std::string, double>;
 /// Runs the model in float32 once, and then measures engines against those results.
 class Judge {
  public:
-  Judge(const Workbench& bench, const Guard& guard, const Samples& samples);
+  Judge(const Workbench& bench, const Guard& guard, const Samples& samples, bool reports_progress);
 
   /// Whether the engine itself gives all that is compared, at all the samples' shapes.
   bool can_measure(const EngineCore& engine) const;
