@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "ir/composites.hpp"
 #include "passes/patterns.hpp"
+#include "passes/view.hpp"
 
 namespace tinforge {
 namespace {
@@ -40,6 +43,34 @@ Value with_ready_mask(Rewriter& r, const Op& attention, Values operands) {
   return r.emit(attention, operands);
 }
 
+// A group norm merges channels with pixels, which no strides describe once channels are last.
+// Normalising in the order of storage spares transposing there and back.
+std::optional<Value> normalize_as_stored(Builder& b, op::Normalize normalize, Value x) {
+  const View view =
+      view_of(x, [](const Node& node) { return is_any<op::Reshape, op::Transpose>(node.op); });
+  Shape sizes;
+  Shape strides;
+  std::vector<bool> is_normalized;
+  for (int axis = 0; axis < std::ssize(view.axes); ++axis) {
+    for (const View::Factor& factor : view.axes[axis]) {
+      sizes.push_back(factor.size);
+      strides.push_back(factor.stride);
+      is_normalized.push_back(std::ranges::count(normalize.axes, axis) > 0);
+    }
+  }
+  const std::optional<Axes> order = dense_order(sizes, strides);
+  if (!order || view.strides()) return std::nullopt;
+  Shape stored;
+  normalize.axes.clear();
+  for (const int factor : *order) {
+    if (is_normalized[factor]) normalize.axes.push_back(static_cast<int>(stored.size()));
+    stored.push_back(sizes[factor]);
+  }
+  if (normalize.axes.empty()) return std::nullopt;
+  const Value normal = decompose(b, normalize, {b.reshape(view.base, stored)});
+  return b.reshape(b.transpose(normal, inverse_order(*order)), x.shape());
+}
+
 }  // namespace
 
 bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
@@ -54,6 +85,9 @@ std::optional<Value> expand_composites(Rewriter& r, const Node& node) {
   if (is_any<op::Attention>(node.op) &&
       is_claimed(r.capabilities(), operands[0].dtype(), operands[0].dim(3), operands[2].dim(3))) {
     return operands.size() == 3 ? r.emit(node.op, operands) : with_ready_mask(r, node.op, operands);
+  }
+  if (const auto* normalize = std::get_if<op::Normalize>(&node.op)) {
+    if (const auto normal = normalize_as_stored(r, *normalize, operands[0])) return normal;
   }
   return decompose(r, node.op, operands);
 }

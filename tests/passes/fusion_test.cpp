@@ -5,6 +5,7 @@ namespace {
 
 using testing::Contains;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::SizeIs;
 
 using Fusion = PassTest;
@@ -59,6 +60,15 @@ TEST_F(Fusion, ANormStaysWholeBeforeARoll) {
   EXPECT_THAT(layers_after().layers, SizeIs(2));
 }
 
+TEST_F(Fusion, AGroupNormBetweenConvolutionsIsOneLayer) {
+  const Value x = convolution(b.in({n, 8, 6, 6}), 40, {{3, 3}});
+  const Value normal = b.emit(op::Normalize{{2}, 1e-5, true}, {b.reshape(x, {n, 4, 360})});
+  b.out(b.add(convolution(b.reshape(normal, x.shape()), 40, {{3, 3}}), x));
+  EXPECT_THAT(summaries_after(DataType::float16),
+              ElementsAre("copy : float16", "conv : float16", HasSubstr("rsqrt : float16"),
+                          "conv+add : float32"));
+}
+
 TEST_F(Fusion, CostlyWorkIsNotRepeatedAlongABroadcast) {
   b.out(b.add(b.unary(Opcode::exp, b.in({n, 1})), b.in({n, 64})));
   EXPECT_THAT(summaries_after(), ElementsAre("exp : float32", "add : float32"));
@@ -98,6 +108,17 @@ TEST_F(HalfStorage, NarrowsBetweenProductsAndKeepsTheInterface) {
   b.out(linear(b.relu(linear(b.in({n, 16}), 16)), 16));
   EXPECT_THAT(summaries_after(DataType::float16),
               ElementsAre("copy : float16", "matmul+max : float16", "matmul : float32"));
+}
+
+TEST_F(HalfStorage, ACopyOfANarrowValueIsNarrow) {
+  const Value x = linear(b.in({n, 6, 16}), 16);
+  b.out(linear(x, 16));
+  const Value shuffled =
+      b.reshape(b.transpose(b.reshape(x, {n, 2, 3, 16}), {0, 2, 1, 3}), x.shape());
+  b.out(b.reduce(ReduceKind::max, b.slice(shuffled, 1, 1, 5), {2}));
+  EXPECT_THAT(summaries_after(DataType::float16),
+              ElementsAre("copy : float16", "matmul : float16", "matmul : float32",
+                          "copy : float16", "reduce_max : float32"));
 }
 
 TEST_F(HalfStorage, ATinyLayerScaleDoesNotWidenItsProduct) {

@@ -66,12 +66,31 @@ class Narrower {
         buffer.type.dtype = half_;
       }
     }
+    narrow_copies();
     std::vector<Layer> layers = std::exchange(graph_.layers, {});
     for (std::size_t index = 0; index < layers.size(); ++index)
       emit(std::move(layers[index]), is_narrow[index]);
   }
 
  private:
+  // A copy of what is stored narrow loses nothing by being narrow too.
+  void narrow_copies() {
+    std::vector<int> writers(graph_.buffers.size());
+    for (const Layer& layer : graph_.layers) {
+      for (const Operand& output : layer.outputs) ++writers[output.buffer];
+    }
+    for (const Layer& layer : graph_.layers) {
+      if (layer.anchor || layer.program->steps.size() != 1 || layer.inputs.size() != 1) continue;
+      const int id = layer.outputs[0].buffer;
+      Buffer& copy = graph_.buffers[id];
+      if (copy.kind == Buffer::Kind::activation && copy.type.dtype == DataType::float32 &&
+          writers[id] == 1 && !is_barred_[id] &&
+          graph_.buffers[layer.inputs[0].buffer].type.dtype == half_) {
+        copy.type.dtype = half_;
+      }
+    }
+  }
+
   bool can_narrow(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
     if (count == 0 || layer.inputs[0].dtype != DataType::float32) return false;
