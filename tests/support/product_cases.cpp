@@ -25,6 +25,7 @@ void add_sizes(CaseList& list) {
       {16, 2048, 64, single_and_half()}, {601, 16, 24, single_and_half()},
       {301, 401, 139, single()},         {13, 40, 2100, single_and_half()},
       {257, 72, 1, single_and_half()},   {9, 21, 10, integers()},
+      {784, 58, 58, single_and_half()},  {196, 116, 116, single_and_half()},
       {9, 21, 10, {{DataType::float64}}}};
   for (const Product& p : products) {
     list.add(fmt::format("linear_{}x{}x{}", p.rows, p.depth, p.columns), p.precisions,

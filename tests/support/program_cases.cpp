@@ -165,6 +165,19 @@ void add_reductions(CaseList& list) {
     b.out(b.emit(op::Normalize{{1, 2}, 1e-5, true}, {x}));
     b.out(b.unary(sigmoid, b.mean(x, {1, 2})));
   });
+  list.add("image_norms", single_and_half(),
+           [](CaseBuilder& b) {
+             for (const std::int64_t channels : {36, 90}) {
+               const Value x =
+                   b.transpose(b.in({Dim::symbol("n"), 41, 39, channels}), {0, 3, 1, 2});
+               const Value groups = b.reshape(x, {x.dim(0), 9, channels / 9 * 41 * 39});
+               const Value normal = b.emit(op::Normalize{{2}, 1e-5, true}, {groups});
+               b.out(b.transpose(b.relu(b.reshape(normal, x.shape())), {0, 2, 3, 1}));
+               b.out(b.transpose(b.emit(op::Normalize{{2, 3}, 1e-5, true}, {x}), {0, 2, 3, 1}));
+               b.out(b.mean(x, {2, 3}));
+             }
+           },
+           {{{"n", 1}}, {{"n", 3}}});
   list.add("dynamic_rows", all_floats(),
            [](CaseBuilder& b) {
              const Value x = b.in({Dim::symbol("n"), Dim::symbol("m")});

@@ -13,6 +13,7 @@ struct Target {
 
   /// Whether a kernel can start while the one before it finishes.
   bool overlaps_launches() const { return architecture >= 90; }
+  bool has_clusters() const { return architecture >= 90; }
   bool multiplies_float8() const { return architecture >= 89; }
   bool has_warpgroup_products() const { return architecture == 90; }
 };

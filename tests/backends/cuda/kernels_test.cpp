@@ -8,6 +8,7 @@
 #include "backends/cuda/cuda_backend.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/tactics/families.hpp"
+#include "backends/cuda/tactics/product_shape.hpp"
 #include "base/parallel.hpp"
 #include "ir/printer.hpp"
 #include "support/cases.hpp"
@@ -23,10 +24,12 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   std::string kind =
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
-  for (const char* feature : {"turns", "paired", "unrolled", "run"})
+  for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
+  if (const auto shape = tensor_core_shape(layer))
+    kind += fmt::format(" {} {}", shape->groups > 1, shape->piece_bytes);
   if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);
 }

@@ -79,10 +79,10 @@ struct Accumulators {
       }
       if (owns(run) && row_of(run) < rows(a)) {
         EACH(part, kRun / kEpilogueWidth) {
-          const int column = column_of(run) + part;
+          const int column = column_of(run) + part * kEpilogueWidth;
           if (kColumns % kTileColumns != 0 && column >= kColumns) continue;
           Sum values[kEpilogueWidth];
-          EACH(i, kEpilogueWidth) values[i] = at(run, part + i);
+          EACH(i, kEpilogueWidth) values[i] = at(run, part * kEpilogueWidth + i);
           finish(a, row_of(run), column, values,
                  kEpilogueWidth == kRun ? fetched[run] : fetch(a, row_of(run), column),
                  kSharesColumns ? shared[across(run)] : fetch_columns(a, 0, column));

@@ -5,23 +5,31 @@ struct LeftRow {
   int z, y, x;
 };
 
-INLINE LeftRow left_row(const Args& a, i64 row) {
+// As ProductShape::first_channel.
+INLINE int first_channel(u32 column) {
+  constexpr int kChunk = 16 / sizeof(Element);
+  return smaller<u32>(column / kGroupColumns * kGroupChannels / kChunk * kChunk, kLastFirstChannel);
+}
+
+INLINE LeftRow left_row(const Args& a, i64 row, int column) {
   const Pixel p = window_corner(a, RowCounter(row));
-  return {a.in0 + pixel_offset(a, p.image, p.z, p.y, p.x), p.z, p.y, p.x};
+  return {a.in0 + (pixel_offset(a, p.image, p.z, p.y, p.x) + first_channel(column)), p.z, p.y, p.x};
 }
 
 INLINE const Element* left_element(const Args& a, const LeftRow& row, u32 depth, bool& exists) {
-  const u32 tap = depth / tap_channels(a);
+  const u32 tap = depth / kTapChannels;
   const int x = tap % kKernelX * kDilationX;
   const int y = tap / kKernelX % kKernelY * kDilationY;
   const int z = kKernelZ > 1 ? tap / (kKernelX * kKernelY) * kDilationZ : 0;
   exists = exists && is_inside(a, kHasZ ? row.z + z : 0, row.y + y, row.x + x);
-  return row.corner + (pixel_offset(a, 0, z, y, x) + depth % tap_channels(a));
+  return row.corner + (pixel_offset(a, 0, z, y, x) + depth % kTapChannels);
 }
 #else
 using LeftRow = const Element*;
 
-INLINE LeftRow left_row(const Args& a, i64 row) { return a.in0 + row * left_row_stride(a); }
+INLINE LeftRow left_row(const Args& a, i64 row, int = 0) {
+  return a.in0 + row * left_row_stride(a);
+}
 INLINE const Element* left_element(const Args& a, LeftRow row, u32 depth, bool&) {
   return row + depth * left_depth_stride(a);
 }

@@ -8,18 +8,18 @@ INLINE Pixel tile_origin(const Args& a, int row) {
 }
 
 INLINE void load_left(const Args& a, u32 target, const TensorMap& map, const Pixel& origin,
-                      int block, u32 barrier) {
-  const int blocks_per_tap = ceil_div<int>(channels(a), kBlockDepth);
-  const int tap = block / blocks_per_tap;
-  copy_patches(target, map, block % blocks_per_tap * kBlockDepth, origin.x, origin.y,
-               int(origin.image), tap % kKernelX * kDilationX, tap / kKernelX * kDilationY,
-               barrier);
+                      int column, int block, u32 barrier) {
+  constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockDepth);
+  const int tap = block / kBlocksPerTap;
+  copy_patches(target, map, first_channel(column) + block % kBlocksPerTap * kBlockDepth, origin.x,
+               origin.y, int(origin.image), tap % kKernelX * kDilationX,
+               tap / kKernelX * kDilationY, barrier);
 }
 #else
 using TileOrigin = int;
 
 INLINE int tile_origin(const Args&, int row) { return row; }
-INLINE void load_left(const Args& a, u32 target, const TensorMap& map, int row, int block,
+INLINE void load_left(const Args& a, u32 target, const TensorMap& map, int row, int, int block,
                       u32 barrier) {
   copy_tile(target, map, block * kBlockDepth, row, barrier);
 }

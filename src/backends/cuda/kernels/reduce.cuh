@@ -26,18 +26,52 @@ INLINE T reduce_neighbours(T x, Combine combine) {
   return x;
 }
 
-// Among the `Group` threads that lie `Apart` apart.
+// Among the `Group` threads that lie `Apart` apart. Both are powers of two.
 template <int Group, int Apart, class T, int N, class Combine>
 INLINE void reduce_strided(T (&x)[N], Combine combine, void* shared) {
-  if constexpr (Group > 1) {
-    auto& of_thread = *static_cast<T(*)[N][Group * Apart]>(shared);
+  constexpr int kInWarp = ceil_div(32, Apart);
+  constexpr int kParts = Group / kInWarp;
+  const auto reduce_in_warp = [&](int count) {
+#pragma unroll
+    for (int lanes = Apart; lanes < Apart * count; lanes *= 2)
+      EACH(v, N) x[v] = combine(x[v], exchange(x[v], lanes));
+  };
+  reduce_in_warp(kInWarp);
+  if constexpr (kParts > 1) {
+    constexpr int kReaders = smaller(kInWarp, kParts);
+    auto& of_part = *static_cast<T(*)[N][kParts][Apart]>(shared);
+    const int member = threadIdx.x / Apart, slot = threadIdx.x % Apart;
     __syncthreads();
-    EACH(v, N) of_thread[v][threadIdx.x] = x[v];
+    if (member % kInWarp == 0)
+      EACH(v, N) of_part[v][member / kInWarp][slot] = x[v];
     __syncthreads();
     EACH(v, N) {
-      x[v] = of_thread[v][threadIdx.x % Apart];
-      EACH(other, Group - 1)
-        x[v] = combine(x[v], of_thread[v][threadIdx.x % Apart + (other + 1) * Apart]);
+      x[v] = of_part[v][member % kReaders][slot];
+      EACH(more, kParts / kReaders - 1)
+        x[v] = combine(x[v], of_part[v][member % kReaders + (more + 1) * kReaders][slot]);
     }
+    reduce_in_warp(kReaders);
   }
 }
+
+#if __CUDA_ARCH__ >= 900
+INLINE void meet_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Among the `Blocks` blocks of a cluster, which have met before, and have each reduced their part.
+template <int Blocks, int Slots, class T, int N, class Combine>
+INLINE void reduce_cluster(T (&x)[N], Combine combine, u32 member_in_block, u32 slot) {
+  __shared__ T of_block[Blocks][N][Slots];
+  if (member_in_block < Blocks) {
+    T* there = &of_block[blockIdx.x % Blocks][0][slot];
+    asm("mapa.u64 %0, %0, %1;" : "+l"(there) : "r"(member_in_block));
+    EACH(v, N) there[v * Slots] = x[v];
+  }
+  meet_cluster();
+  EACH(v, N) {
+    x[v] = of_block[0][v][slot];
+    EACH(block, Blocks - 1) x[v] = combine(x[v], of_block[block + 1][v][slot]);
+  }
+}
+#endif

@@ -9,6 +9,24 @@ INLINE void copy_async(u32 target, const void* source, bool exists = true) {
                "r"(exists ? 16 : 0)
                : "memory");
 }
+// The same from a source that is aligned only to `Piece` bytes, and has only `available` bytes.
+template <int Piece>
+INLINE void copy_in_pieces(u32 target, const void* source, int available) {
+  const char* bytes = static_cast<const char*>(source);
+  if constexpr (Piece >= 4) {
+    EACH(i, 16 / Piece) {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target + i * Piece),
+                   "l"(bytes + i * Piece), "n"(Piece), "r"(i * Piece < available ? Piece : 0)
+                   : "memory");
+    }
+  } else {
+    u32 word[4] = {};
+    EACH(i, 8)
+      if (2 * i < available) word[i / 2] |= u32(static_cast<const u16*>(source)[i]) << i % 2 * 16;
+    *reinterpret_cast<uint4*>(shared_memory + (target - shared_address(shared_memory))) = {
+        word[0], word[1], word[2], word[3]};
+  }
+}
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending>
 INLINE void wait_for_copies() {

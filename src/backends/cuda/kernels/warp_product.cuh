@@ -42,15 +42,20 @@ KERNEL(kThreads, kBlocksAtOnce) product(const __grid_constant__ Args a) {
         (round * kDepthWarps + depth_set) * kBlockDepth + loader % 8 * (kBlockDepth / 8);
     EACH(i, kRowsPerLoader) {
       const int row = loader / 8 + i * (kLoaders / 8);
+      const u32 target = block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16;
       bool exists = kDepth % kBlockDepth == 0 || depth < kDepth;
       const Element* source = left_element(a, left_rows[i], depth, exists);
-      copy_async(block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16, source, exists);
+      if constexpr (kPieceBytes == 16)
+        copy_async(target, source, exists);
+      else
+        copy_in_pieces<kPieceBytes>(target, source, (kDepth - depth) * int(sizeof(Element)));
     }
   };
 
   EACH(round, kAhead) load_weights(round);
   EACH(i, kRowsPerLoader)
-    left_rows[i] = left_row(a, smaller(first_row + loader / 8 + i * (kLoaders / 8), rows(a) - 1));
+    left_rows[i] = left_row(a, smaller(first_row + loader / 8 + i * (kLoaders / 8), rows(a) - 1),
+                            first_column);
   Accumulators tile;
   tile.start(a, first_row + warp_row, first_column + warp_column, depth_set == 0);
   wait_for_inputs(a);

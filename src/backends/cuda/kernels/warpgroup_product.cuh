@@ -74,7 +74,7 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
         wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
         load_weights(ring.index, s.first_block + i, column);
       }
-      load_left(a, s.stage(ring.index), map, origin, s.first_block + i, s.full(ring.index));
+      load_left(a, s.stage(ring.index), map, origin, column, s.first_block + i, s.full(ring.index));
     }
   }
 }

@@ -47,7 +47,7 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config,
   const std::int64_t bits = layer.inputs[1].dtype == DataType::uint4 ? 4 : 8;
   const bool decodes = config.get("decodes") != 0;
   Source source(layer);
-  print_left_operand(source, layer);
+  print_left_matrix(source, layer);
   print_epilogue(source, layer, 1);
   source.line("#define DECODES {:d}", decodes);
   source.constant("kBits", bits);

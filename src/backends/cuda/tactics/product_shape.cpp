@@ -41,19 +41,26 @@ Tensor packed(const Tensor& weights, const WeightLayout& layout, const ProductSh
     const std::int64_t column = column_at(row, tiling.run);
     // The swizzle that the matrix units expect, which goes by lines of 128 bytes.
     const std::int64_t swizzle = row * tiling.row_bytes / 128 % chunks;
+    const std::int64_t first_own = column / (shape.columns / shape.groups) * shape.group_channels -
+                                   shape.first_channel(row - row % tiling.tile_columns);
     std::int64_t tap = 0;
     std::int64_t channel = 0;
     for (std::int64_t index = 0; index < blocks; ++index) {
       for (std::int64_t part = 0; part < chunks; ++part) {
         Bits* chunk = target + (index * rows + row) * block + (part ^ swizzle) * kChunk;
-        if (column >= shape.columns || tap >= shape.taps || channel >= shape.channels) {
-          std::fill_n(chunk, kChunk, 0);
+        const std::int64_t own = channel - first_own;
+        const std::int64_t begin = std::max<std::int64_t>(-own, 0);
+        const std::int64_t end = column < shape.columns && tap < shape.taps
+                                     ? std::min(shape.group_channels - own, kChunk)
+                                     : 0;
+        const std::int64_t first = column * layout.column_stride +
+                                   (tap * shape.group_channels + own) * layout.depth_stride;
+        if (layout.depth_stride == 1 && end - begin == kChunk) {
+          std::memcpy(chunk, source + first, kChunkBytes);
         } else {
-          const Bits* first = source + column * layout.column_stride +
-                              (tap * shape.channels + channel) * layout.depth_stride;
-          if (layout.depth_stride == 1) std::memcpy(chunk, first, kChunkBytes);
-          for (std::int64_t i = 0; i < kChunk && layout.depth_stride != 1; ++i)
-            chunk[i] = first[i * layout.depth_stride];
+          std::fill_n(chunk, kChunk, 0);
+          for (std::int64_t i = begin; i < end; ++i)
+            chunk[i] = source[first + i * layout.depth_stride];
         }
         if ((channel += kChunk) == tiling.tap_pitch) channel = 0, ++tap;
       }
@@ -81,26 +88,59 @@ std::optional<ProductShape> tensor_core_shape(const Layer& layer) {
       !weights.offset.is_constant() || (layer.anchor_inputs > 2 && !layer.inputs[2].is_constant)) {
     return std::nullopt;
   }
-  const std::int64_t chunk = kChunkBytes / width_of(left.dtype);
-  const bool suits = conv != nullptr ? conv->groups == 1 && conv->window.kernel.size() <= 3
-                                     : left.shape.size() == 2 && left.strides[1] == 1 &&
-                                           left.strides[0].is_multiple_of(chunk);
+  const std::int64_t bytes = width_of(left.dtype);
+  const std::int64_t chunk = kChunkBytes / bytes;
+  const std::int64_t groups = conv != nullptr ? conv->groups : 1;
+  const std::int64_t channels = left.shape.back().value();
   const Shape& result = layer.anchor_type.shape;
-  const ProductShape shape{product({result.begin(), result.end() - 1}), result.back().value(),
-                           conv != nullptr ? element_count(conv->window.kernel) : 1,
-                           left.shape.back().value(), width_of(left.dtype)};
-  if (!suits || !left.offset.is_multiple_of(chunk) || shape.channels % chunk != 0 ||
-      shape.channels == 0 || std::max(shape.columns, shape.taps * shape.channels) > kLargestSide) {
+  std::int64_t piece = widest_vector(left.offset, widest_vector(channels, chunk));
+  if (conv == nullptr) piece = widest_vector(left.strides[0], piece);
+  const ProductShape shape{.rows = product({result.begin(), result.end() - 1}),
+                           .columns = result.back().value(),
+                           .taps = conv != nullptr ? element_count(conv->window.kernel) : 1,
+                           .channels = channels,
+                           .element_bytes = bytes,
+                           .piece_bytes = piece * bytes,
+                           .groups = groups,
+                           .group_channels = channels / groups};
+  const bool is_depthwise = groups == channels && groups == shape.columns;
+  const bool suits =
+      conv != nullptr
+          ? piece == chunk && !is_depthwise && conv->window.kernel.size() <= 3
+          : left.shape.size() == 2 && left.strides[1] == 1 && (piece == chunk || bytes == 2);
+  if (!suits || channels == 0 || shape.columns == 0 ||
+      std::max(shape.columns, shape.taps * channels) > kLargestSide) {
     return std::nullopt;
   }
   return shape;
+}
+
+ProductShape ProductShape::in_tiles(std::int64_t tile_columns) const {
+  if (groups == 1) return *this;
+  const std::int64_t chunk = kChunkBytes / element_bytes;
+  const std::int64_t group_columns = columns / groups;
+  ProductShape narrowed = *this;
+  narrowed.channels = 0;
+  for (std::int64_t column = 0; column < columns; column += tile_columns) {
+    const std::int64_t start = column / group_columns * group_channels / chunk * chunk;
+    const std::int64_t end =
+        ceil_div(std::min(column + tile_columns, columns), group_columns) * group_channels;
+    narrowed.channels = std::max(narrowed.channels, round_up(end - start, chunk));
+  }
+  return narrowed;
+}
+
+std::int64_t ProductShape::first_channel(std::int64_t column) const {
+  const std::int64_t chunk = kChunkBytes / element_bytes;
+  return std::min(column / (columns / groups) * group_channels / chunk * chunk,
+                  groups * group_channels - channels);
 }
 
 void print_accumulators(Source& source, const Layer& layer, const ProductShape& shape,
                         const ProductTiling& tiling) {
   const bool has_whole_runs = shape.columns % tiling.run == 0;
   const EpilogueRegisters registers =
-      print_epilogue(source, layer, has_whole_runs ? tiling.run : 1);
+      print_epilogue(source, layer, widest_vector(shape.columns, tiling.run));
   const std::int64_t runs = tiling.slabs * tiling.warp_columns / (2 * tiling.run);
   const std::int64_t depth = shape.taps * tiling.tap_pitch;
   const std::int64_t fetched = std::max<std::int64_t>(registers.fetched, 1);
@@ -138,9 +178,10 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const ProductShape& shap
                   const ProductTiling& tiling) {
   const Operand& weights = layer.inputs[1];
   const WeightLayout layout =
-      layer.as<op::Conv>() ? WeightLayout{weights.offset.value(), shape.taps * shape.channels, 1}
-                           : WeightLayout{weights.offset.value(), weights.strides[1].value(),
-                                          weights.strides[0].value()};
+      layer.as<op::Conv>()
+          ? WeightLayout{weights.offset.value(), shape.taps * shape.group_channels, 1}
+          : WeightLayout{weights.offset.value(), weights.strides[1].value(),
+                         weights.strides[0].value()};
   spec.weight_bytes =
       round_up(shape.columns, tiling.tile_columns) *
       round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes);
@@ -174,21 +215,25 @@ void print_window_geometry(Source& source, const Layer& layer, const Window& win
   source.include("window_geometry");
 }
 
-void print_left_operand(Source& source, const Layer& layer) {
+void print_left_matrix(Source& source, const Layer& layer) {
   const Operand& left = layer.inputs[0];
+  source.line("#define IS_CONVOLUTION 0\nusing Element = {};", stored_type(left.dtype));
+  source.size_function("left_row_stride", left.strides[left.strides.size() - 2]);
+  source.size_function("left_depth_stride", left.strides.back());
+  source.include("left_operand");
+}
+
+void print_left_operand(Source& source, const Layer& layer, const ProductShape& shape) {
+  source.constant("kPieceBytes", shape.piece_bytes);
   const auto* conv = layer.as<op::Conv>();
-  source.line("#define IS_CONVOLUTION {}", conv != nullptr ? 1 : 0);
-  source.line("using Element = {};", stored_type(left.dtype));
-  if (conv != nullptr) {
-    source.line("using RowCounter = {};",
-                counter_type(left.shape[0] * product(conv->window.output)));
-    source.line("INLINE u32 tap_channels(const Args& a) {{ return {}; }}",
-                source.size(layer.inputs[1].shape.back()));
-    print_window_geometry(source, layer, conv->window);
-  } else {
-    source.size_function("left_row_stride", left.strides[left.strides.size() - 2]);
-    source.size_function("left_depth_stride", left.strides.back());
-  }
+  if (conv == nullptr) return print_left_matrix(source, layer);
+  source.line("#define IS_CONVOLUTION 1\nusing Element = {};", stored_type(layer.inputs[0].dtype));
+  source.line("using RowCounter = {};", counter_type(shape.rows));
+  source.constant("kTapChannels", shape.channels);
+  source.constant("kGroupColumns", shape.columns / shape.groups);
+  source.constant("kGroupChannels", shape.group_channels);
+  source.constant("kLastFirstChannel", shape.groups * shape.group_channels - shape.channels);
+  print_window_geometry(source, layer, conv->window);
   source.include("left_operand");
 }
 

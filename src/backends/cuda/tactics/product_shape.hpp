@@ -6,14 +6,24 @@
 
 namespace tinforge::cuda {
 
-/// A product or convolution that the matrix units can run: 16-bit floats or 8-bit codes, constant
-/// weights, and rows that start on 16 bytes. Its depth is `taps` runs of `channels`.
+/// A product or convolution that the matrix units can run: 16-bit floats or 8-bit codes, and
+/// constant weights. Its depth is `taps` runs of `channels`.
 struct ProductShape {
   Dim rows;
   std::int64_t columns;
   std::int64_t taps;
   std::int64_t channels;
   std::int64_t element_bytes;
+  /// What the left operand's rows are aligned to, in their start and length: at most 16.
+  std::int64_t piece_bytes;
+  std::int64_t groups;
+  std::int64_t group_channels;
+
+  /// A tile of a grouped convolution reads only the channels of its own groups, and has zeros as
+  /// the weights between unlike groups. This gives `channels` the most that any tile needs.
+  ProductShape in_tiles(std::int64_t tile_columns) const;
+  /// Where the channels start for the tile that starts at `column`.
+  std::int64_t first_channel(std::int64_t column) const;
 };
 
 std::optional<ProductShape> tensor_core_shape(const Layer& layer);
@@ -48,7 +58,9 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const ProductShape& shap
 /// axes.
 void print_window_geometry(Source& source, const Layer& layer, const Window& window);
 /// Prints how kernels find the left operand's elements, with kernels/left_operand.cuh.
-void print_left_operand(Source& source, const Layer& layer);
+void print_left_operand(Source& source, const Layer& layer, const ProductShape& shape);
+/// The same for any matrix product.
+void print_left_matrix(Source& source, const Layer& layer);
 
 /// Whether the epilogue rounds to 8 bits or scales sums of such codes. It then loads much for each
 /// column, and moves few bytes for each result.

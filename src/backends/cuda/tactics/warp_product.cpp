@@ -78,9 +78,10 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   const std::optional<ProductShape> shape = tensor_core_shape(layer);
   if (!shape) return {};
   const std::int64_t rows = shape->rows.evaluate(context.typical);
-  const std::int64_t blocks = ceil_div(depth_in_halves(*shape), kBlockDepth);
   std::vector<std::pair<double, TacticConfig>> costed;
   for (const Tile& tile : kTiles) {
+    const ProductShape tiled = shape->in_tiles(tile.columns);
+    const std::int64_t blocks = ceil_div(depth_in_halves(tiled), kBlockDepth);
     for (const std::int64_t depth_warps : {1, 2, 4, 8}) {
       const std::int64_t rounds = ceil_div(blocks, depth_warps);
       for (const std::int64_t budget :
@@ -92,7 +93,7 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
             plan.stages < std::min<std::int64_t>(rounds, 2) || plan.shared_bytes() > budget) {
           continue;
         }
-        costed.emplace_back(estimate(plan, layer, *shape, rows, target),
+        costed.emplace_back(estimate(plan, layer, tiled, rows, target),
                             TacticConfig{{},
                                          {{"rows", tile.rows},
                                           {"columns", tile.columns},
@@ -107,17 +108,17 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   // Beside wgmma it wins only where starting up or moving memory takes most of the time.
   const std::int64_t depth = depth_in_halves(*shape);
   const bool may_win =
-      shape->channels * shape->element_bytes < 256 ||
+      shape->group_channels * shape->element_bytes < 256 ||
       static_cast<double>(rows) * static_cast<double>(depth * shape->columns) < 2e8;
   return cheapest(std::move(costed),
-                  !target.has_warpgroup_products() ? 8
-                  : may_win                        ? 4
-                                                   : 1,
+                  !target.has_warpgroup_products() || shape->piece_bytes < 16 ? 8
+                  : may_win                                                   ? 4
+                                                                              : 1,
                   context);
 }
 
 KernelSpec generate_product(const Layer& layer, const TacticConfig& config, const Target& target) {
-  const ProductShape shape = tensor_core_shape(layer).value();
+  const ProductShape shape = tensor_core_shape(layer).value().in_tiles(config.get("columns"));
   const Tile tile{config.get("rows"), config.get("columns"), config.get("row_warps"),
                   config.get("column_warps")};
   const Plan plan{tile, config.get("depth_warps"), config.get("stages")};
@@ -134,7 +135,7 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
                              .spare_registers = 32,
                              .rows_first = config.get("rows_first") != 0};
   Source source(layer);
-  print_left_operand(source, layer);
+  print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
   source.constant("kRowWarps", tile.row_warps);
   source.constant("kColumnWarps", tile.column_warps);

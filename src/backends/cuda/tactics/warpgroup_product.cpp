@@ -125,19 +125,20 @@ bool complete(Plan& plan, const ProductShape& shape, std::int64_t units, const T
 Configs list(const Layer& layer, const TacticContext& context, const Target& target) {
   const std::optional<ProductShape> shape = tensor_core_shape(layer);
   const auto* conv = layer.as<op::Conv>();
-  if (!shape || !target.has_warpgroup_products() ||
+  if (!shape || !target.has_warpgroup_products() || shape->piece_bytes < 16 ||
       (conv != nullptr && (!can_copy_patches(conv->window) || shape->channels < 32))) {
     return {};
   }
   const bool rows_first = shape->rows.evaluate(context.typical) < shape->columns;
   std::vector<std::pair<double, TacticConfig>> costed;
   const auto consider = [&](Plan plan) {
-    plan.row_bytes = row_bytes(*shape);
-    const std::int64_t units = plan.units(*shape).evaluate(context.typical);
-    if (!complete(plan, *shape, units, target)) return;
+    const ProductShape tiled = shape->in_tiles(plan.columns);
+    plan.row_bytes = row_bytes(tiled);
+    const std::int64_t units = plan.units(tiled).evaluate(context.typical);
+    if (!complete(plan, tiled, units, target)) return;
     const std::int64_t spare = plan.registers() - plan.sums();
     if (handles_codes(layer) && spare < 56) return;
-    costed.emplace_back(estimate(plan, layer, *shape, units, target),
+    costed.emplace_back(estimate(plan, layer, tiled, units, target),
                         TacticConfig{{},
                                      {{"groups", plan.groups},
                                       {"slabs", plan.slabs},
@@ -173,7 +174,7 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
 }
 
 KernelSpec generate_product(const Layer& layer, const TacticConfig& config, const Target& target) {
-  const ProductShape shape = tensor_core_shape(layer).value();
+  const ProductShape shape = tensor_core_shape(layer).value().in_tiles(config.get("columns"));
   const Plan plan{config.get("groups"),     config.get("slabs"),       config.get("columns"),
                   config.get("turns") != 0, config.get("paired") != 0, config.get("splits"),
                   config.get("blocks"),     config.get("stages"),      row_bytes(shape)};
@@ -188,7 +189,7 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
                              .row_bytes = plan.row_bytes,
                              .run = config.get("run", 8)};
   Source source(layer);
-  print_left_operand(source, layer);
+  print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
   source.constant("kGroups", plan.groups);
   source.constant("kTakesTurns", plan.takes_turns);

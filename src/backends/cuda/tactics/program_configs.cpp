@@ -1,0 +1,155 @@
+#include "backends/cuda/tactics/program_configs.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/codegen/source.hpp"
+
+namespace tinforge::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+constexpr std::int64_t kClusterThreads = 512;
+constexpr std::int64_t kMostInterleavedMembers = 64;
+// Each one needs shared memory of its own.
+constexpr std::int64_t kMostClusterReductions = 4;
+// Shorter pieces of a row waste most of each access, unless neighbouring rows share it.
+constexpr std::int64_t kShortestWholePiece = 32;
+
+// The strides of the largest load that walks some axis in steps of one.
+Ints leading_strides(const Layer& layer, const Sizes& typical) {
+  Ints best;
+  std::int64_t most = 0;
+  for (const Instruction& step : layer.program->steps) {
+    if (step.kind != Kind::load) continue;
+    Ints strides = evaluate(step.affine.strides, typical);
+    const std::int64_t size = product(layer.inputs[step.input].shape).evaluate(typical);
+    if (std::ranges::count(strides, 1) == 0 || size <= most) continue;
+    best = std::move(strides);
+    most = size;
+  }
+  return best;
+}
+
+class Chooser {
+ public:
+  Chooser(const Layer& layer, const TacticContext& context, const Target& target)
+      : layer_(layer),
+        context_(context),
+        target_(target),
+        last_(layer.program->rank() - 1),
+        first_row_axis_(layer.program->rank() - layer.program->row_axes),
+        extents_(evaluate(layer.program->extents, context.typical)),
+        strides_(leading_strides(layer, context.typical)),
+        contiguous_(
+            static_cast<int>(strides_.rend() - std::find(strides_.rbegin(), strides_.rend(), 1)) -
+            1),
+        length_(element_count(std::span(extents_).subspan(first_row_axis_))),
+        rows_(element_count(std::span(extents_).first(first_row_axis_))) {}
+
+  Configs for_points() const {
+    Configs configs{config(last_, natural_width(last_), 1, rows_ < 1 << 18 ? 128 : 256)};
+    if (contiguous_ >= 0 && contiguous_ != last_ && extents_[last_] > 8 &&
+        extents_[contiguous_] > 8) {
+      configs.push_back(configs[0]);
+      configs.back().parameters["across"] = contiguous_;
+    }
+    return configs;
+  }
+
+  Configs for_rows() const {
+    const int beside = first_row_axis_ - 1;
+    if (beside >= 0 && contiguous_ == beside && extents_[beside] >= 8)
+      return for_rows(beside, true, 3);
+    const bool has_short_pieces = beside >= 0 && first_row_axis_ < last_ && contiguous_ == last_ &&
+                                  extents_[last_] < kShortestWholePiece &&
+                                  strides_[beside] == extents_[last_];
+    if (!has_short_pieces) return for_rows(last_, false, 3);
+    Configs configs = for_rows(last_, true, 2);
+    for (TacticConfig& one : configs) one.parameters["interleaved"] = 1;
+    std::ranges::move(for_rows(last_, false, 2), std::back_inserter(configs));
+    return configs;
+  }
+
+ private:
+  std::int64_t natural_width(int axis) const {
+    std::int64_t narrowest = width_of(layer_.outputs.back().dtype);
+    for (const Operand& input : layer_.inputs)
+      narrowest = std::min(narrowest, width_of(input.dtype));
+    return widest_vector(layer_.program->extents[axis], narrowest <= 2 ? 8 : 16 / narrowest);
+  }
+
+  TacticConfig config(int axis, std::int64_t width, std::int64_t group, std::int64_t threads,
+                      std::int64_t cluster = 1) const {
+    const std::int64_t all = rows_ * group * cluster / (axis < first_row_axis_ ? width : 1);
+    TacticConfig made{{},
+                      {{"axis", axis},
+                       {"width", width},
+                       {"group", group},
+                       {"threads", threads},
+                       {"early", all <= 512 * target_.multiprocessors}}};
+    if (cluster > 1) made.parameters["cluster"] = cluster;
+    return made;
+  }
+
+  Configs for_rows(int axis, bool is_interleaved, std::size_t count) const {
+    const bool is_across = axis < first_row_axis_;
+    const std::int64_t width = std::min<std::int64_t>(natural_width(axis), is_across ? 4 : 8);
+    const std::int64_t vectors = std::max<std::int64_t>(is_across ? length_ : length_ / width, 1);
+    const std::int64_t teams = std::max<std::int64_t>(is_across ? rows_ / width : rows_, 1);
+    // With many rows a thread does best with a few vectors; with few, the chip needs every thread.
+    const double filling =
+        static_cast<double>(target_.multiprocessors) * 512 / static_cast<double>(teams);
+    const double ideal =
+        std::min(static_cast<double>(vectors), std::max(static_cast<double>(vectors) / 3, filling));
+    std::vector<std::pair<double, TacticConfig>> costed;
+    const auto consider = [&](std::int64_t group, std::int64_t threads, std::int64_t cluster) {
+      const std::int64_t members = group * cluster;
+      const double waste =
+          static_cast<double>(round_up(vectors, members)) / static_cast<double>(vectors);
+      costed.emplace_back(std::abs(std::log2(static_cast<double>(members) / ideal)) + waste,
+                          config(axis, width, group, threads, cluster));
+    };
+    for (const std::int64_t group : {1, 2, 4, 8, 16, 32, 64, 96, 128, 256, 512, 1024}) {
+      if (group >= 2 * vectors || (is_interleaved && group > kMostInterleavedMembers)) continue;
+      consider(group,
+               is_interleaved ? std::max(std::clamp<std::int64_t>(16 * group, 128, 256), 8 * group)
+                              : round_up(teams < 4 * target_.multiprocessors ? 32 : 128, group),
+               1);
+    }
+    const std::int64_t group = is_interleaved ? kMostInterleavedMembers : kClusterThreads;
+    const bool may_cluster =
+        target_.has_clusters() && std::ranges::count(layer_.program->steps, Kind::reduce,
+                                                     &Instruction::kind) <= kMostClusterReductions;
+    for (const std::int64_t cluster : {2, 4, 8}) {
+      const auto members = static_cast<double>(group * cluster);
+      if (may_cluster && vectors >= 3 * group * cluster && members <= 8 * filling)
+        consider(group, kClusterThreads, cluster);
+    }
+    return cheapest(std::move(costed), count, context_);
+  }
+
+  const Layer& layer_;
+  const TacticContext& context_;
+  const Target& target_;
+  int last_;
+  int first_row_axis_;
+  Ints extents_;
+  Ints strides_;
+  /// The last axis whose stride there is 1, or -1.
+  int contiguous_;
+  std::int64_t length_;
+  std::int64_t rows_;
+};
+
+}  // namespace
+
+Configs list_program_configs(const Layer& layer, const TacticContext& context,
+                             const Target& target) {
+  if (layer.anchor) return {};
+  const Chooser chooser(layer, context, target);
+  return layer.program->row_axes == 0 ? chooser.for_points() : chooser.for_rows();
+}
+
+}  // namespace tinforge::cuda
