@@ -14,6 +14,15 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 MODELS = ["resnet50", "mobilenet_v2", "vit_b16", "bert_base", "minilm_l6", "gpt2"]
+OTHER_MODELS = ["resnext50", "efficientnet_b0", "shufflenet_v2", "densenet121", "convnext_tiny"]
+OTHER_MODELS += ["swin_tiny", "unet", "llama", "t5_small"]
+# Seeded networks of many batch norms amplify each rounding, in any runtime.
+FP16_LIMITS = {
+    "mobilenet_v2": 3e-2,
+    "efficientnet_b0": 1e-2,
+    "shufflenet_v2": 3e-2,
+    "densenet121": 1e-2,
+}
 CORES = len(os.sched_getaffinity(0))
 
 Record = dict[str, Any]
@@ -25,7 +34,7 @@ class BenchError(Exception):
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS + OTHER_MODELS, default=MODELS)
     parser.add_argument(
         "--folder", type=Path, default=HERE.parent / "build/models", help="keeps the exports"
     )
@@ -70,7 +79,7 @@ def checked_error(
     """The relative L2 error against PyTorch's fp32 output, which must be within its limit."""
     if found.shape != expected.shape:
         raise BenchError(f"{model}: the output's shape is {found.shape}, not {expected.shape}")
-    limit = slack * (1e-4 if precision == "fp32" else 3e-2 if model == "mobilenet_v2" else 5e-3)
+    limit = slack * (1e-4 if precision == "fp32" else FP16_LIMITS.get(model, 5e-3))
     exact = expected.astype(np.float64)
     error = float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
     if not error <= limit:

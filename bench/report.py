@@ -52,6 +52,11 @@ COSTS = """\
 *Build* is a whole `tinforge build` process with an empty cache. *Start* is a whole `tinforge run`
 process on a cache hit. Peaks are resident host memory; *engine* is the weights and activations on
 the device. *Error* is the relative L2 error."""
+OTHERS = """\
+`python bench/side_by_side.py gpu --others` times nine more models in the same way, to show whether
+the speed is general. The U-Net and the four-layer Llama are small ones of our own sizes; Llama and
+T5's encoder take 256 tokens. Here torch.compile compiles all nine at once.
+"""
 PEER_COSTS = {
     "gpu": """torch.compile's build is the time to its first result, with empty caches at batch 1,
 while the six models compile at once; Tinforge builds one at a time.""",
@@ -154,6 +159,13 @@ def section(device: str, result: Record | None) -> str:
     return "\n".join(parts)
 
 
+def others_section() -> str:
+    result = json.loads((RESULTS / "gpu_others.json").read_text())
+    setup, cases = result["setup"], result["cases"]
+    parts = ["## Other models on a GPU\n", f"{setup['hardware']}. {setup['date']}.\n", OTHERS]
+    return "\n".join([*parts, speed_table("gpu", cases), cost_table("gpu", cases)])
+
+
 def precision_section() -> str:
     result = json.loads((RESULTS / "precision.json").read_text())
     gpu = json.loads((RESULTS / "gpu_precision.json").read_text())
@@ -192,6 +204,7 @@ def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
+    sections.insert(1, others_section())
     page = "\n".join([INTRODUCTION, *sections, serving_section(), precision_section()])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"

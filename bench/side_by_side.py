@@ -99,7 +99,8 @@ def time_on_cpu(args: argparse.Namespace, subject: Subject) -> Record:
 def time_torch(args: argparse.Namespace, batches: dict[str, list[int]]) -> list[Record]:
     def run(model: str) -> list[Record]:
         script = [sys.executable, common.HERE / "torch_peer.py", model, args.folder / "cases"]
-        options = ["--modes", "graph", "compile", "--batches", *batches[model]]
+        modes = ["compile"] if args.others else ["graph", "compile"]
+        options = ["--modes", *modes, "--batches", *batches[model]]
         with tempfile.TemporaryDirectory() as cache:
             cold = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"}
             try:
@@ -136,7 +137,8 @@ def save(args: argparse.Namespace, hardware: str, case: Record) -> None:
     setup["date"] = datetime.date.today().isoformat()
     old = json.loads(args.output.read_text()) if args.output.exists() else {}
     cases = [*(old["cases"] if old.get("setup") == setup else []), case]
-    latest = {(common.MODELS.index(one["model"]), one["batch"]): one for one in cases}
+    models = common.MODELS + common.OTHER_MODELS
+    latest = {(models.index(one["model"]), one["batch"]): one for one in cases}
     content = {"setup": setup, "cases": [latest[key] for key in sorted(latest)]}
     rounded = json.loads(json.dumps(content), parse_float=lambda text: float(f"{float(text):.5g}"))
     args.output.parent.mkdir(parents=True, exist_ok=True)
@@ -147,6 +149,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=["cpu", "gpu"])
     common.add_shared_arguments(parser)
+    parser.set_defaults(models=None)
+    parser.add_argument(
+        "--others", action="store_true", help="on a GPU, nine more models, for a table of their own"
+    )
     parser.add_argument("--batches", type=int, nargs="+", help="[cpu: 1 8; gpu: 1 32]")
     parser.add_argument("--threads", type=int, default=common.CORES)
     peers = list(report.PEERS["cpu"])
@@ -159,13 +165,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--output", type=Path, help="another result file; the docs stay as they are"
     )
-    return parser.parse_args()
+    args = parser.parse_args()
+    usual = common.OTHER_MODELS if args.others else common.MODELS
+    args.models = args.models or usual
+    if (args.others and args.device == "cpu") or not set(args.models) <= set(usual):
+        parser.error(f"--others needs a GPU, and goes with {', '.join(common.OTHER_MODELS)}")
+    return args
 
 
 def main() -> int:
     args = parse_arguments()
     updates_docs = args.output is None and not args.skip_peers
-    args.output = args.output or report.RESULTS / f"{args.device}.json"
+    args.output = args.output or report.RESULTS / f"{args.device}{'_others' * args.others}.json"
     usual = {"gpu": [1, 32], "cpu": [1, 8]}[args.device]
     batches = dict.fromkeys(args.models, args.batches or usual)
     if args.device == "cpu" and "gpt2" in batches:
