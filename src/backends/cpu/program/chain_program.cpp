@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "backends/cpu/program/match_requantization.hpp"
+
 namespace tinforge::cpu {
 namespace {
 
@@ -156,7 +158,12 @@ std::int64_t ChainProgram::run(const LaunchArgs& args, Tile anchor, std::int64_t
   }
   const ChainKernel& kernel = chain_kernel();
   size.columns -= size.columns % kernel.lanes;
-  kernel.run(std::span(links).first(steps_.size()), size);
+  const std::span used = std::span(links).first(steps_.size());
+  if (const std::optional<Requantization> job = match_requantization(used)) {
+    requantize(*job, size);
+  } else {
+    kernel.run(used, size);
+  }
   return size.columns;
 }
 

@@ -1,0 +1,33 @@
+#pragma once
+
+// The chain that follows most 8-bit products, as straight code: it gives the same bytes as the
+// chain's links do one by one, in about half the time.
+
+#include "backends/cpu/simd/chain.hpp"
+
+namespace tinforge::cpu {
+
+/// byte(round(clamp(max(sums + residual, floor) * gain, low, high))).
+struct Requantization {
+  /// float(integers) * scale + bias.
+  struct Term {
+    Link load;
+    Tile scale;
+    Tile bias;
+  };
+  /// Of int32.
+  Term sums;
+  /// Absent if its load has no data.
+  Term residual;
+  float floor;
+  Tile gain;
+  float low;
+  /// Below 2^31. No bound is NaN.
+  float high;
+  Tile output;
+};
+
+/// The columns are a multiple of the chain kernel's lanes.
+void requantize(const Requantization& job, TileSize size);
+
+}  // namespace tinforge::cpu
