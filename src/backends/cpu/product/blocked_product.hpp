@@ -86,7 +86,7 @@ class ProductTactic final : public Tactic {
     const Operand& right = layer_.inputs[1];
     if (input != 1 || !is_fixed_weight(right)) return std::nullopt;
     return pack_panels(Product::right_operand(layer_, {}),
-                       buffer.values<float>().data() + right.offset.value());
+                       buffer.values<float>().data() + right.offset.value(), team_);
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {

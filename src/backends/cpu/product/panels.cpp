@@ -30,15 +30,26 @@ Rows Panels::panel(const float* packed, std::int64_t column, std::int64_t first_
   return {packed + column * depth_ + first_depth * stride, stride};
 }
 
-Tensor pack_panels(const RightOperand& operand, const float* elements) {
+// Each thread takes one run of whole panels, so that it has the new pages to itself.
+Tensor pack_panels(const RightOperand& operand, const float* elements, Team team) {
   const Panels panels(operand.depth(), operand.columns());
   const std::int64_t count = element_count(operand.batch_shape());
   Tensor packed = uninitialised_tensor(DataType::float32, {count, panels.size()});
-  for (std::int64_t i = 0; i < count; ++i) {
-    panels.pack(elements + reference::offset_at(i, operand.batch_shape(), operand.strides),
-                operand.strides[operand.strides.size() - 2], operand.strides.back(),
-                packed.values<float>().data() + i * panels.size());
-  }
+  if (packed.size() == 0) return packed;
+  team = team.sized_for(static_cast<double>(packed.size()));
+  const std::int64_t width = round_up(ceil_div(operand.columns(), std::int64_t{team.size()}),
+                                      product_kernels().panel_columns);
+  const std::int64_t runs = ceil_div(operand.columns(), width);
+  float* target = packed.values<float>().data();
+  team.run(count * runs, nullptr, 0, [&](std::int64_t task, std::byte*) {
+    const std::int64_t matrix = task / runs;
+    const std::int64_t column = task % runs * width;
+    const float* source =
+        elements + reference::offset_at(matrix, operand.batch_shape(), operand.strides);
+    Panels(operand.depth(), std::min(width, operand.columns() - column))
+        .pack(source + column * operand.strides.back(), operand.strides[operand.strides.size() - 2],
+              operand.strides.back(), target + matrix * panels.size() + column * operand.depth());
+  });
   return packed;
 }
 

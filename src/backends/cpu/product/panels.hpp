@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/team.hpp"
 #include "base/tensor.hpp"
 
 namespace tinforge::cpu {
@@ -37,6 +38,6 @@ struct RightOperand {
 };
 
 /// Every matrix of the operand as Panels.
-Tensor pack_panels(const RightOperand& operand, const float* elements);
+Tensor pack_panels(const RightOperand& operand, const float* elements, Team team);
 
 }  // namespace tinforge::cpu
