@@ -33,8 +33,8 @@ TEST(NarrowKernel, OnednnMultipliesBlocksOfEveryHeight) {
   const std::int64_t stride = cpu::Epilogue::staging_stride(layout.columns);
   for (const std::int64_t rows : {1, 5, 17, 40, 64}) {
     std::vector<std::int32_t> sums(layout.rows * stride, -1);
-    kernel->multiply(static_cast<const std::byte*>(left.data()), rows,
-                     static_cast<std::byte*>(packed.data()), nullptr, sums.data(),
+    kernel->multiply({static_cast<const std::byte*>(left.data()), layout.left_stride, rows,
+                      static_cast<std::byte*>(packed.data()), nullptr, sums.data(), stride},
                      static_cast<std::byte*>(workspace.data()));
     for (std::int64_t i = 0; i < rows * layout.columns; ++i) {
       const auto row = a.begin() + i / layout.columns * layout.left_stride;

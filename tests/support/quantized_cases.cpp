@@ -27,7 +27,7 @@ Value centered(CaseBuilder& b, Value codes, Value zero, DataType wide) {
 
 void add_products(CaseList& list, DataType left, DataType right) {
   const Dim n = Dim::symbol("n");
-  for (const auto& [depth, columns] : {std::pair(1, 1), {37, 21}, {300, 530}}) {
+  for (const auto& [depth, columns] : {std::pair(1, 1), {37, 21}, {64, 512}, {300, 530}}) {
     list.add(fmt::format("{}_by_{}_{}x{}", left, right, depth, columns), single(),
              [=](CaseBuilder& b) {
                const Value x = b.in(left, {2, n, depth}, all_codes(left));
@@ -38,6 +38,12 @@ void add_products(CaseList& list, DataType left, DataType right) {
              },
              {{{"n", 7}}, {{"n", 1}}, {{"n", 70}}});
   }
+  list.add(fmt::format("slices_of_{}_by_{}", left, right), single(), [=](CaseBuilder& b) {
+    for (const auto& [width, first] : {std::pair(50, 18), {50, 3}, {51, 19}}) {
+      const Value x = b.slice(b.in(left, {9, width}, all_codes(left)), 1, first, 32);
+      b.out(b.matmul(b.cast(x, int32), b.cast(constant_codes(b, right, {32, 64}), int32)));
+    }
+  });
 }
 
 void add_convolutions(CaseList& list, DataType left, DataType right) {

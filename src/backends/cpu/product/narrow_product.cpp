@@ -17,7 +17,8 @@ constexpr double kMultiplyAddsPerElement = 16;
 // A task copies a block of left rows once, and multiplies it by a run of blocks of columns.
 class NarrowLauncher final : public Launcher {
  public:
-  NarrowLauncher(const Layer& layer, const Sizes& sizes, const NarrowKernel& kernel, Team team)
+  NarrowLauncher(const Layer& layer, const Sizes& sizes, const NarrowKernel& kernel,
+                 bool stores_sums, Team team)
       : kernel_(kernel),
         layout_(kernel.layout()),
         problem_(narrow_problem(layer).value()),
@@ -31,6 +32,9 @@ class NarrowLauncher final : public Launcher {
         row_blocks_(ceil_div(rows_, block_rows_)),
         column_blocks_(ceil_div(problem_.columns, layout_.columns)) {
     if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
+    reads_in_place_ = layout_.reads_in_place && !walk_ && row_bytes_ % 2 == 0;
+    writes_in_place_ =
+        layout_.writes_in_place && problem_.columns % layout_.columns == 0 && stores_sums;
     const auto is_balanced = [&](std::int64_t tasks) {
       return round_up(tasks, team_.size()) * 7 <= tasks * 8;
     };
@@ -61,19 +65,27 @@ class NarrowLauncher final : public Launcher {
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
     Block block{task % row_blocks_ * block_rows_};
     block.size.rows = std::min(block_rows_, rows_ - block.row);
-    std::byte* left = workspace + left_offset_;
-    copy_rows(static_cast<const std::byte*>(args.inputs[0]), block, left);
+    const auto* input = static_cast<const std::byte*>(args.inputs[0]);
+    if (!reads_in_place_) copy_rows(input, block, workspace + left_offset_);
+    NarrowKernel::Operands operands{
+        .left = reads_in_place_ ? input + block.row * row_bytes_ : workspace + left_offset_,
+        .left_stride = reads_in_place_ ? row_bytes_ : layout_.left_stride,
+        .rows = block.size.rows,
+        .result_stride =
+            writes_in_place_ ? problem_.columns : Epilogue::staging_stride(layout_.columns)};
     const std::int64_t length = column_blocks_ / column_runs_;
     const std::int64_t first = task / row_blocks_ * length;
     for (std::int64_t index = first; index < first + length; ++index) {
       block.column = index * layout_.columns;
       block.size.columns = std::min(layout_.columns, problem_.columns - block.column);
-      void* sums = epilogue_.begin(block, args, workspace).data;
-      kernel_.multiply(left, block.size.rows,
-                       static_cast<const std::byte*>(args.inputs[1]) + index * layout_.packed_bytes,
-                       problem_.has_bias ? floats_of(args, 2) + block.column : nullptr, sums,
-                       workspace + kernel_offset_);
-      epilogue_.end(block, args, workspace);
+      operands.packed =
+          static_cast<const std::byte*>(args.inputs[1]) + index * layout_.packed_bytes;
+      operands.bias = problem_.has_bias ? floats_of(args, 2) + block.column : nullptr;
+      operands.result = writes_in_place_ ? static_cast<float*>(args.output) +
+                                               block.row * problem_.columns + block.column
+                                         : epilogue_.begin(block, args, workspace).data;
+      kernel_.multiply(operands, workspace + kernel_offset_);
+      if (!writes_in_place_) epilogue_.end(block, args, workspace);
     }
   }
 
@@ -126,6 +138,8 @@ class NarrowLauncher final : public Launcher {
   std::int64_t column_blocks_;
   std::int64_t column_runs_ = 1;
   std::optional<WindowWalk> walk_;
+  bool reads_in_place_;
+  bool writes_in_place_;
   WorkspaceLayout workspace_;
   std::int64_t left_offset_;
   std::int64_t kernel_offset_;
@@ -134,9 +148,12 @@ class NarrowLauncher final : public Launcher {
 class NarrowTactic final : public Tactic {
  public:
   NarrowTactic(Layer layer, std::unique_ptr<NarrowKernel> kernel, Team team)
-      : layer_(std::move(layer)), kernel_(std::move(kernel)), team_(team) {
-    // A kernel computes whole blocks, so its sums are always staged.
-    if (!layer_.program) layer_.program = identity_epilogue(layer_.anchor_type);
+      : layer_(std::move(layer)),
+        kernel_(std::move(kernel)),
+        stores_sums_(!layer_.program),
+        team_(team) {
+    // A kernel that computes more than is needed has its sums staged.
+    if (stores_sums_) layer_.program = identity_epilogue(layer_.anchor_type);
   }
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
@@ -165,12 +182,13 @@ class NarrowTactic final : public Tactic {
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
-    return std::make_unique<NarrowLauncher>(layer_, sizes, *kernel_, team_);
+    return std::make_unique<NarrowLauncher>(layer_, sizes, *kernel_, stores_sums_, team_);
   }
 
  private:
   Layer layer_;
   std::unique_ptr<NarrowKernel> kernel_;
+  bool stores_sums_;
   Team team_;
 };
 

@@ -32,15 +32,28 @@ class NarrowKernel {
     void (*copy_left)(const void* source, std::int64_t count, void* target);
     /// The byte that stands for 0 there.
     int left_zero = 0;
+    /// Whether it reads left rows as they are stored, any even distance apart, and no more.
+    bool reads_in_place = false;
+    /// Whether it writes only the rows that it is given, any distance apart.
+    bool writes_in_place = false;
+  };
+
+  /// Only a kernel that works in place takes other strides than its layout's and an Epilogue's.
+  struct Operands {
+    const std::byte* left;
+    std::int64_t left_stride;  ///< In bytes.
+    std::int64_t rows;
+    const std::byte* packed;
+    const float* bias;
+    void* result;                ///< int32 or float32.
+    std::int64_t result_stride;  ///< In elements.
   };
 
   virtual ~NarrowKernel() = default;
   virtual const Layout& layout() const = 0;
   /// `weights` is dense [layout().columns,depth].
   virtual void pack(const void* weights, std::byte* packed) const = 0;
-  /// `result` is int32 or float32, with rows as far apart as an Epilogue stages a whole block's.
-  virtual void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
-                        const float* bias, void* result, std::byte* workspace) const = 0;
+  virtual void multiply(const Operands& block, std::byte* workspace) const = 0;
 };
 
 /// The width, a multiple of `unit`, of the fewest equal blocks that cover the columns.

@@ -71,17 +71,16 @@ class OnednnNarrowKernel final : public NarrowKernel {
     stream.wait();
   }
 
-  void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
-                const float* bias, void* result, std::byte* workspace) const override {
+  void multiply(const Operands& block, std::byte* workspace) const override {
     const TeamScope alone(Team(1));
     const Variant& variant =
-        variants_[std::ranges::lower_bound(kRowCounts, rows) - kRowCounts.begin()];
+        variants_[std::ranges::lower_bound(kRowCounts, block.rows) - kRowCounts.begin()];
     dnnl::stream stream(engine_);
     variant.primitive.execute(
-        stream, {{DNNL_ARG_SRC, over(variant.left, left)},
-                 {DNNL_ARG_WEIGHTS, over(weights_, packed)},
-                 {DNNL_ARG_BIAS, bias == nullptr ? dnnl::memory() : over(bias_, bias)},
-                 {DNNL_ARG_DST, over(variant.result, result)},
+        stream, {{DNNL_ARG_SRC, over(variant.left, block.left)},
+                 {DNNL_ARG_WEIGHTS, over(weights_, block.packed)},
+                 {DNNL_ARG_BIAS, block.bias == nullptr ? dnnl::memory() : over(bias_, block.bias)},
+                 {DNNL_ARG_DST, over(variant.result, block.result)},
                  {DNNL_ARG_SCRATCHPAD, over(variant.scratch, workspace)}});
     stream.wait();
   }

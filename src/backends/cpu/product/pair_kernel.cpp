@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/product/narrow_product.hpp"
-#include "backends/cpu/program/epilogue.hpp"
+#include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/simd/pair_product.hpp"
 
 namespace tinforge::cpu {
@@ -32,13 +32,17 @@ class PairKernel final : public NarrowKernel {
                .packed_bytes = columns * (pairs_ + 1) * kPairBytes,
                .workspace_bytes = 0,
                .copy_left = problem.left_type == DataType::int8 ? kernels_.widen_signed
-                                                                : kernels_.widen_unsigned};
+                                                                : kernels_.widen_unsigned,
+               .writes_in_place = true};
     if (!holds_quads) return;
     layout_.left_width = 1;
     layout_.copy_left = [](const void* source, std::int64_t count, void* target) {
       std::memcpy(target, source, count);
     };
-    if (problem.left_type == DataType::uint8) return;
+    if (problem.left_type == DataType::uint8) {
+      layout_.reads_in_place = depth_ % kPairBytes == 0;
+      return;
+    }
     layout_.copy_left = kernels_.shift_signed;
     layout_.left_zero = 128;
   }
@@ -68,19 +72,18 @@ class PairKernel final : public NarrowKernel {
     }
   }
 
-  void multiply(const std::byte* left, std::int64_t rows, const std::byte* packed,
-                const float* /*bias*/, void* result, std::byte* /*workspace*/) const override {
+  void multiply(const Operands& block, std::byte* /*workspace*/) const override {
     for (std::int64_t column = 0; column < layout_.columns; column += kernels_.panel_columns) {
       (holds_quads_ ? kernels_.multiply_quads : kernels_.multiply)(
-          {.left = reinterpret_cast<const std::int16_t*>(left),
-           .left_stride = layout_.left_stride / width_of(DataType::int16),
+          {.left = reinterpret_cast<const std::int16_t*>(block.left),
+           .left_stride = block.left_stride / width_of(DataType::int16),
            .right = reinterpret_cast<const std::int16_t*>(
-               packed + (layout_.columns + column * pairs_) * kPairBytes),
-           .result = static_cast<std::int32_t*>(result) + column,
-           .result_stride = Epilogue::staging_stride(layout_.columns),
-           .rows = rows,
+               block.packed + (layout_.columns + column * pairs_) * kPairBytes),
+           .result = static_cast<std::int32_t*>(block.result) + column,
+           .result_stride = block.result_stride,
+           .rows = block.rows,
            .pairs = pairs_,
-           .starts = reinterpret_cast<const std::int32_t*>(packed) + column});
+           .starts = reinterpret_cast<const std::int32_t*>(block.packed) + column});
     }
   }
 
