@@ -37,6 +37,8 @@ struct TacticContext {
   /// 0 to 5: how many candidates are worth the time.
   int optimization_level;
   Memo& memo;
+  /// For making a tactic: rearranging weights beforehand would not pay.
+  bool runs_once = false;
 };
 
 struct LaunchArgs {

@@ -24,6 +24,8 @@ struct CompileControls {
   /// Makes it an error that a layer's tactics would have to be timed.
   bool forbids_timing = false;
   WeightBudget weight_budget;
+  /// The plan will run only once.
+  bool runs_once = false;
 };
 
 }  // namespace tinforge

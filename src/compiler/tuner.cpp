@@ -98,7 +98,8 @@ class Tuner {
 
  private:
   TacticContext context(const Problem& problem, Memo& memo) const {
-    return {problem.typical, options_.allows_tf32, options_.optimization_level, memo};
+    return {problem.typical, options_.allows_tf32, options_.optimization_level, memo,
+            options_.controls.runs_once};
   }
 
   void report(std::string_view stage, std::size_t done, std::size_t total) const {

@@ -90,6 +90,9 @@ std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
   return 0;
 }
 
+// It reads the weights where they lie, and so takes neither time nor memory to load.
+TacticConfig unpacked_matmul() { return {"matmul", {{"packs", 0}}}; }
+
 // Null if the family has none on this processor.
 std::unique_ptr<cpu::NarrowKernel> byte_kernel(std::string_view family,
                                                const cpu::NarrowProblem& problem) {
@@ -158,6 +161,7 @@ class CpuBackend final : public HostBackend {
       configs.push_back({family, {{"depth", 1024}}});
       configs.push_back({family, {{"columns", 128}, {"rows", 96}}});
     }
+    if (level == 5 && family == "matmul") configs.push_back(unpacked_matmul());
     return configs;
   }
 
@@ -191,7 +195,9 @@ class CpuBackend final : public HostBackend {
     }
     if (family != first) fail<UnsupportedError>("the tactic {} does not suit this layer", family);
     if (family == "tiles") return cpu::make_program_tactic(layer, team_);
-    if (family == "matmul") return cpu::make_matmul_tactic(layer, config, team_);
+    if (family == "matmul") {
+      return cpu::make_matmul_tactic(layer, context.runs_once ? unpacked_matmul() : config, team_);
+    }
     if (family == "conv") return cpu::make_conv_tactic(layer, config, team_);
     if (family == "window") return cpu::make_window_tactic(layer, team_);
     if (family == "attention") return cpu::make_attention_tactic(layer, team_);

@@ -24,7 +24,8 @@ Judge::Judge(const Workbench& bench, const Guard& guard, const Samples& samples,
   const auto expose = [&](Graph& graph) {
     if (!guard.metric) judged_.merge(add_judged_outputs(graph));
   };
-  ContextCore context(bench.in_float32(samples.shapes_of(0), expose), std::nullopt);
+  ContextCore context(bench.in_float32(samples.shapes_of(0), expose, samples.size() == 1),
+                      std::nullopt);
   bool has_evidence = false;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     if (reports_progress) bench.report("running in float32", i, samples.size());

@@ -12,10 +12,11 @@ std::shared_ptr<EngineCore> Workbench::on_device(BuildSettings settings, GraphEd
                                       Progress(), std::move(edit));
 }
 
-std::shared_ptr<EngineCore> Workbench::in_float32(const ShapeMap& shapes, GraphEdit edit) const {
+std::shared_ptr<EngineCore> Workbench::in_float32(const ShapeMap& shapes, GraphEdit edit,
+                                                  bool runs_once) const {
   const BuildSettings settings{.optimization_level = 0, .input_shapes = shapes};
   return std::make_shared<EngineCore>(source, settings, host, cache, MemoEntries(), Progress(),
-                                      std::move(edit));
+                                      std::move(edit), CompileControls{.runs_once = runs_once});
 }
 
 Samples Workbench::generate(const BuildSettings& settings, int count) const {

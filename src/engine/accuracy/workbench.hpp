@@ -19,7 +19,8 @@ struct Workbench {
   /// An untimed engine for the device that runs at any shapes.
   std::shared_ptr<EngineCore> on_device(BuildSettings settings, GraphEdit edit) const;
   /// The same for the CPU, in float32.
-  std::shared_ptr<EngineCore> in_float32(const ShapeMap& shapes, GraphEdit edit) const;
+  std::shared_ptr<EngineCore> in_float32(const ShapeMap& shapes, GraphEdit edit,
+                                         bool runs_once = false) const;
   /// Seeded inputs of the shapes that an engine with these settings is tuned for.
   Samples generate(const BuildSettings& settings, int count) const;
   void report(std::string_view stage, std::size_t done, std::size_t total) const;

@@ -20,6 +20,12 @@ struct ProductProblem {
   bool is_side_by_side;
 };
 
+/// Whether the layer's right operand is packed at load.
+inline bool packs_right(const Layer& layer, const TacticConfig& config) {
+  return is_fixed_weight(layer.inputs[1]) && !coded_product::is(layer) &&
+         config.get("packs", 1) != 0;
+}
+
 /// Runs products in blocks that fit a core's cache, each with its epilogue. Subclasses say where
 /// the left operand's rows come from.
 class BlockedProduct : public Launcher {
@@ -83,10 +89,9 @@ class ProductTactic final : public Tactic {
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     if (coded_product::is(layer_)) return CodedPanels(layer_).pack(layer_, input, buffer);
-    const Operand& right = layer_.inputs[1];
-    if (input != 1 || !is_fixed_weight(right)) return std::nullopt;
+    if (input != 1 || !packs_right(layer_, config_)) return std::nullopt;
     return pack_panels(Product::right_operand(layer_, {}),
-                       buffer.values<float>().data() + right.offset.value(), team_);
+                       buffer.values<float>().data() + layer_.inputs[1].offset.value(), team_);
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {

@@ -23,7 +23,7 @@ class ConvProduct final : public BlockedProduct {
                         .rows = product(layer.anchor_type.shape).evaluate(sizes) /
                                 layer.anchor_type.shape.back().evaluate(sizes),
                         .right = right_operand(layer, sizes),
-                        .is_right_packed = is_fixed_weight(layer.inputs[1]),
+                        .is_right_packed = packs_right(layer, config),
                         .copies_left = true,
                         .is_side_by_side = true},
                        config, team),

@@ -48,15 +48,14 @@ class MatMulProduct final : public BlockedProduct {
  private:
   MatMulProduct(const Layer& layer, const Sizes& sizes, const TacticConfig& config, Team team,
                 const LeftOperand& left)
-      : BlockedProduct(
-            layer, sizes,
-            {.batch_shape = left.batch_shape,
-             .rows = left.rows,
-             .right = right_operand(layer, sizes),
-             .is_right_packed = is_fixed_weight(layer.inputs[1]) && !coded_product::is(layer),
-             .copies_left = left.depth_stride != 1 || config.get("copy") != 0,
-             .is_side_by_side = false},
-            config, team),
+      : BlockedProduct(layer, sizes,
+                       {.batch_shape = left.batch_shape,
+                        .rows = left.rows,
+                        .right = right_operand(layer, sizes),
+                        .is_right_packed = packs_right(layer, config),
+                        .copies_left = left.depth_stride != 1 || config.get("copy") != 0,
+                        .is_side_by_side = false},
+                       config, team),
         left_(left) {}
 
   Rows left_rows(const float* input, const LeftPart& part, Destination buffer) const override {
