@@ -23,7 +23,7 @@ MiniLM quantise the attention mask, which ruins them in any runtime.
 SPEED = """\
 int8 at batch 1, in interleaved rounds with equal threads. ONNX Runtime's time is that of the faster
 of two forms from its quantiser. Errors are relative L2 errors against float32. Tinforge keeps
-ResNet's first convolution in float32, where it takes about an eighth of the time.
+ResNet's first convolution in float32, where it takes about a tenth of the time.
 """
 
 GPU_SPEED = """\
