@@ -17,8 +17,7 @@ constexpr double kMultiplyAddsPerElement = 16;
 // A task copies a block of left rows once, and multiplies it by a run of blocks of columns.
 class NarrowLauncher final : public Launcher {
  public:
-  NarrowLauncher(const Layer& layer, const Sizes& sizes, const NarrowKernel& kernel,
-                 bool stores_sums, Team team)
+  NarrowLauncher(const Layer& layer, const Sizes& sizes, const NarrowKernel& kernel, Team team)
       : kernel_(kernel),
         layout_(kernel.layout()),
         problem_(narrow_problem(layer).value()),
@@ -27,6 +26,7 @@ class NarrowLauncher final : public Launcher {
         row_bytes_(layer.inputs[0].strides[0].evaluate(sizes) * width_),
         channels_(layer.inputs[0].shape.back().evaluate(sizes)),
         team_(team.sized_for(multiply_adds(layer, sizes) / kMultiplyAddsPerElement)),
+        // A kernel may compute a whole block where only a part is used.
         epilogue_(layer, sizes, {layout_.rows, layout_.columns}, Epilogue::Staging::always),
         block_rows_(even_rows()),
         row_blocks_(ceil_div(rows_, block_rows_)),
@@ -34,7 +34,7 @@ class NarrowLauncher final : public Launcher {
     if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
     reads_in_place_ = layout_.reads_in_place && !walk_ && row_bytes_ % 2 == 0;
     writes_in_place_ =
-        layout_.writes_in_place && problem_.columns % layout_.columns == 0 && stores_sums;
+        layout_.writes_in_place && problem_.columns % layout_.columns == 0 && !layer.program;
     const auto is_balanced = [&](std::int64_t tasks) {
       return round_up(tasks, team_.size()) * 7 <= tasks * 8;
     };
@@ -148,13 +148,7 @@ class NarrowLauncher final : public Launcher {
 class NarrowTactic final : public Tactic {
  public:
   NarrowTactic(Layer layer, std::unique_ptr<NarrowKernel> kernel, Team team)
-      : layer_(std::move(layer)),
-        kernel_(std::move(kernel)),
-        stores_sums_(!layer_.program),
-        team_(team) {
-    // A kernel that computes more than is needed has its sums staged.
-    if (stores_sums_) layer_.program = identity_epilogue(layer_.anchor_type);
-  }
+      : layer_(std::move(layer)), kernel_(std::move(kernel)), team_(team) {}
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     const NarrowProblem problem = narrow_problem(layer_).value();
@@ -182,13 +176,12 @@ class NarrowTactic final : public Tactic {
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
-    return std::make_unique<NarrowLauncher>(layer_, sizes, *kernel_, stores_sums_, team_);
+    return std::make_unique<NarrowLauncher>(layer_, sizes, *kernel_, team_);
   }
 
  private:
   Layer layer_;
   std::unique_ptr<NarrowKernel> kernel_;
-  bool stores_sums_;
   Team team_;
 };
 

@@ -20,7 +20,7 @@ void append_cast(Program& program, DataType type) {
 }  // namespace
 
 Program with_explicit_casts(const Layer& layer) {
-  Program program = layer.program.value();
+  Program program = layer.program ? *layer.program : identity_epilogue(layer.anchor_type);
   std::vector<int> moved;
   for (Instruction& step : std::exchange(program.steps, {})) {
     for (int& operand : step.operands) operand = moved[operand];
