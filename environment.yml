@@ -12,7 +12,7 @@ dependencies:
   - patchelf 0.*
   # Libraries
   - libonnx 1.22.0.*
-  - onednn 3.13.* omp*
+  - onednn 3.13.* threadpool*
   - libhwy 1.4.*
   - cli11 2.*
   - nlohmann_json 3.*
