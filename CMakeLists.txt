@@ -18,7 +18,7 @@ add_link_options(LINKER:--build-id)
 # Otherwise a program's unoptimised copies of templates would replace the libraries' own.
 add_link_options(LINKER:-Bsymbolic-functions)
 
-find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
@@ -38,9 +38,11 @@ target_include_directories(tinforge
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE src)
 target_compile_features(tinforge INTERFACE cxx_std_20)
 target_compile_definitions(tinforge PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}")
-target_compile_options(tinforge PRIVATE -fno-semantic-interposition)
+target_compile_options(tinforge PRIVATE -fno-semantic-interposition -fopenmp-simd)
+# The pool's workers run its code until the process ends.
+target_link_options(tinforge PRIVATE LINKER:-z,nodelete)
 target_link_libraries(tinforge PRIVATE
-  OpenMP::OpenMP_CXX fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
   ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
 
 # For the parts of this project that use the library's internal headers.

@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <unistd.h>
 
 #include "dimension.hpp"
 #include "tools.hpp"
@@ -208,17 +209,21 @@ Tensor allocate(Context& context, DataType type, const Sizes& shape) {
   return {type, shape, memory.get(), memory};
 }
 
-// Returns the outputs that had no address.
-TensorMap enqueue(Context& context, const std::map<std::string, Address>& addresses,
-                  Address stream) {
+// Returns the outputs that had no address. The context holds `arrays` until the run has finished.
+TensorMap enqueue(Context& context, const std::map<std::string, Address>& addresses, Address stream,
+                  std::vector<Tensor> arrays) {
   Context::Buffers buffers;
   for (const auto& [name, address] : addresses) buffers[name] = pointer(address);
-  TensorMap made;
-  context.enqueue(buffers, pointer(stream),
-                  [&](const std::string& name, DataType type, const Sizes& shape) {
-                    return (made[name] = allocate(context, type, shape)).data();
-                  });
-  return made;
+  return context.enqueue_allocating(
+      buffers, pointer(stream),
+      arrays.empty() ? nullptr : std::make_shared<std::vector<Tensor>>(std::move(arrays)));
+}
+
+// Python handles signals in its main thread alone.
+void check_signals() {
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void bind_context(nb::module_& module) {
@@ -228,6 +233,9 @@ void bind_context(nb::module_& module) {
       .def("set_input_shapes", &Context::set_input_shapes, unlocked)
       .def("output_shape", &Context::output_shape, unlocked)
       .def("enqueue", &enqueue, unlocked)
+      .def(
+          "order_before",
+          [](Context& context, Address stream) { context.order_before(pointer(stream)); }, unlocked)
       .def("check", &Context::check, unlocked)
       .def("scratch_bytes", &Context::scratch_bytes, unlocked)
       .def("set_scratch", [](Context& context, Address memory,
@@ -282,6 +290,7 @@ NB_MODULE(_core, module) {
   // Objects that a program keeps until it exits are no fault.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
+  set_interrupt_check(check_signals);
   bind_arrays(module);
   bind_graph(module);
   bind_context(module);

@@ -40,11 +40,8 @@ def check_layering(files: list[Path]) -> bool:
 def check_tidy(files: list[Path]) -> bool:
     commands = json.loads((ROOT / "build/compile_commands.json").read_text())
     compiled = {Path(command["file"]).resolve() for command in commands}
-    prefix = Path(os.environ["CONDA_PREFIX"])
-    # Clang reads the build's GCC command lines, and has no omp.h of its own.
-    gcc_headers = next(prefix.glob("lib/gcc/*/*/include"))
-    extra = [f"-idirafter{gcc_headers}", "-D__malloc__(x)=__malloc__", "-Wno-everything"]
-    tidy = ["clang-tidy", "--quiet", "-p", "build", *(f"--extra-arg={flag}" for flag in extra)]
+    # Clang reads the build's GCC command lines.
+    tidy = ["clang-tidy", "--quiet", "-p", "build", "--extra-arg=-Wno-everything"]
     with ThreadPoolExecutor(int(os.environ.get("LINT_JOBS", len(os.sched_getaffinity(0))))) as pool:
         sources = [file for file in files if ROOT / file in compiled]
         return all(list(pool.map(lambda file: passes(*tidy, file), sources)))

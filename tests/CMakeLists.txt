@@ -23,11 +23,6 @@ target_link_libraries(simulated_gpu PRIVATE tinforge_internal)
 set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
-  # Clang has no omp.h of its own here, and reads GCC's.
-  file(GLOB gcc_headers $ENV{CONDA_PREFIX}/lib/gcc/*/*/include)
-  set_source_files_properties(../src/base/parallel.cpp ../src/backends/cpu/team.cpp
-    TARGET_DIRECTORY tinforge
-    PROPERTIES COMPILE_OPTIONS "-idirafter${gcc_headers};-D__malloc__(x)=__malloc__")
   add_executable(tinforge_fuzzer fuzz/libfuzzer.cpp fuzz/targets.cpp)
   target_include_directories(tinforge_fuzzer PRIVATE .)
   target_link_libraries(tinforge_fuzzer PRIVATE tinforge_internal)

@@ -16,7 +16,8 @@ namespace tinforge {
 class ContextCore;
 
 /// Runs an engine, which it keeps alive, for one thread at a time. It owns the memory for
-/// activations, so make one for each thread and keep it.
+/// activations, so make one for each thread and keep it. Its calls take effect in order, whatever
+/// streams they name, and it keeps no stream.
 class Context {
  public:
   /// Addresses in the device's memory, by input or output name. Each is a multiple of 16.
@@ -43,12 +44,20 @@ class Context {
   /// nothing and, once a shape has run, can be captured in a CUDA graph. Only a model with control
   /// flow or sizes that depend on data waits for the device, and refuses capture.
   void enqueue(const Buffers& buffers, void* stream = nullptr, const Allocator& allocate = {});
-  /// Waits for the last stream used. Throws InputError if a run has met an index out of range.
+  /// The same, but it allocates and returns the outputs that `buffers` lacks, and holds `owner`
+  /// until the run has finished. Released outputs serve later runs, so that nothing waits: name
+  /// each stream that reads one to `order_before`.
+  TensorMap enqueue_allocating(const Buffers& buffers, void* stream = nullptr,
+                               const std::shared_ptr<const void>& owner = {});
+  /// Makes later work on a CUDA stream wait for the runs enqueued so far. The host does not wait.
+  void order_before(void* stream);
+  /// Waits for the enqueued runs. Throws InputError if one has met a value that it cannot take,
+  /// such as an index out of range, or one that overflows a lower precision.
   void check();
 
   /// Memory on the engine's device, for callers with no CUDA code of their own.
   std::shared_ptr<void> allocate(std::size_t bytes);
-  /// Between any two of host and device memory. It waits for the copy, but not for enqueued runs.
+  /// Between any two of host and device memory. It waits for enqueued runs, and for the copy.
   void copy(void* target, const void* source, std::size_t bytes);
 
   /// The device memory that `enqueue` needs for activations at the current shapes.
@@ -63,5 +72,9 @@ class Context {
 
   std::unique_ptr<ContextCore> core_;
 };
+
+/// Has each thread that runs a Loop call `check` about every 50 ms. An exception from it stops the
+/// run, as Ctrl-C does in Python.
+void set_interrupt_check(void (*check)());
 
 }  // namespace tinforge

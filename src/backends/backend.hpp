@@ -45,10 +45,25 @@ class Queue {
   virtual void use_stream(std::optional<void*> /*stream*/) {}
   /// The CUDA stream that work goes to now.
   virtual void* stream() const { return nullptr; }
+  /// A number that no other stream has or will have, unlike its handle.
+  virtual std::uint64_t stream_id() const { return 0; }
   /// Whether the caller is capturing the stream, so that nothing may wait for it.
   virtual bool is_capturing() const { return false; }
   /// A word that kernels can write and the host can read after `synchronize`. It starts as 0.
   virtual std::int32_t* fault() = 0;
+};
+
+/// A point in a queue's work. On the host, every point has been passed. If the queue is being
+/// captured, `record` and `hold_back` take effect at each replay.
+class Event {
+ public:
+  virtual ~Event() = default;
+  /// Moves the point to the end of the queue's work so far.
+  virtual void record(Queue& /*queue*/) {}
+  /// Makes the queue's later work wait for the point.
+  virtual void hold_back(Queue& /*queue*/) {}
+  virtual bool has_happened() { return true; }
+  virtual void synchronize() {}
 };
 
 /// A device. Any thread may call it.
@@ -63,6 +78,7 @@ class Backend {
   /// The tensor's bytes on the device. On the host that is the tensor itself, if it is aligned.
   virtual std::shared_ptr<const void> upload(const Tensor& tensor) = 0;
   virtual std::unique_ptr<Queue> create_queue() = 0;
+  virtual std::unique_ptr<Event> create_event() { return std::make_unique<Event>(); }
 
   /// The ways to run any layer but a host step, never none. The first is the choice when nothing is
   /// timed. With more than one, all are timed, and the winner must agree with another.
@@ -73,8 +89,8 @@ class Backend {
                                               const TacticContext& context) = 0;
 };
 
-/// `device` is "auto", "cpu", "cuda", "cuda:N" or "reference". `threads` is 0 for all cores. Throws
-/// InputError for another name, and DeviceError for a device that is absent.
+/// `device` is "auto", "cpu", "cuda", "cuda:N" or "reference". `threads` is 0 for the default.
+/// Throws InputError for another name, and DeviceError for a device that is absent.
 std::shared_ptr<Backend> open_backend(std::string_view device, int threads = 0);
 
 }  // namespace tinforge

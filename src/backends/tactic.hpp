@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -46,11 +47,18 @@ struct LaunchArgs {
   void* output;
   void* scratch;  ///< Aligned as Backend::allocate aligns.
   Queue& queue;
-  /// A failed checked_index writes `fault_code` here.
+  /// The first `checked_` opcode to fail writes `fault_code` plus its Fault here.
   std::int32_t* fault;
   std::int32_t fault_code;
   /// The outputs after the first.
   std::span<void* const> more_outputs;
+
+  /// For kernels on the host.
+  void report(Opcode failed) const {
+    std::int32_t none = 0;
+    std::atomic_ref(*fault).compare_exchange_strong(
+        none, fault_code + static_cast<std::int32_t>(fault_of(failed).value()));
+  }
 };
 
 /// A tactic prepared for concrete sizes. It belongs to one context, and serves all its equal

@@ -100,13 +100,13 @@ To convert_one(From value) {
 }
 
 // Magnitudes order as their bits do, and a maximum of integers vectorises.
-float largest_float(const float* values, std::int64_t count) {
+float largest_float(const float* values, std::int64_t count, float for_nan) {
   constexpr auto kInfinity = std::bit_cast<std::int32_t>(std::numeric_limits<float>::infinity());
   std::int32_t most = 0;
 #pragma omp simd reduction(max : most)
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int32_t bits = std::bit_cast<std::int32_t>(values[i]) & 0x7fffffff;
-    const std::int32_t unless_nan = bits <= kInfinity ? bits : 0;
+    const std::int32_t unless_nan = bits <= kInfinity ? bits : std::bit_cast<std::int32_t>(for_nan);
     most = most > unless_nan ? most : unless_nan;
   }
   return std::bit_cast<float>(most);
@@ -141,6 +141,27 @@ Tensor tensor_of(DataType type, Ints shape, const std::vector<Wide>& values) {
   }
   store_elements(values.data(), tensor.size(), type, tensor.data());
   return tensor;
+}
+
+double largest_of(const Tensor& tensor, float for_nan) {
+  const auto* bytes = static_cast<const std::byte*>(tensor.data());
+  std::vector<double> largest(ceil_div(tensor.size(), kChunk) + 1);
+  parallel_for(std::ssize(largest) - 1, kChunk, [&](std::int64_t chunk) {
+    const std::int64_t count = std::min(kChunk, tensor.size() - chunk * kChunk);
+    if (tensor.type() == DataType::float32) {
+      largest[chunk] =
+          largest_float(tensor.values<float>().data() + chunk * kChunk, count, for_nan);
+      return;
+    }
+    std::array<double, kChunk> wide;
+    load_elements(tensor.type(), bytes + chunk * kChunk * size_of(tensor.type()), count,
+                  wide.data());
+    double most = 0;
+    for (std::int64_t i = 0; i < count; ++i)
+      most = std::max(most, std::isnan(wide[i]) ? for_nan : std::abs(wide[i]));
+    largest[chunk] = most;
+  });
+  return std::ranges::max(largest);
 }
 
 }  // namespace
@@ -194,23 +215,7 @@ Tensor integer_tensor(DataType type, Ints shape, const Ints& values) {
   return tensor_of(type, std::move(shape), values);
 }
 
-double largest_magnitude(const Tensor& tensor) {
-  const auto* bytes = static_cast<const std::byte*>(tensor.data());
-  std::vector<double> largest(ceil_div(tensor.size(), kChunk) + 1);
-  parallel_for(std::ssize(largest) - 1, kChunk, [&](std::int64_t chunk) {
-    const std::int64_t count = std::min(kChunk, tensor.size() - chunk * kChunk);
-    if (tensor.type() == DataType::float32) {
-      largest[chunk] = largest_float(tensor.values<float>().data() + chunk * kChunk, count);
-      return;
-    }
-    std::array<double, kChunk> wide;
-    load_elements(tensor.type(), bytes + chunk * kChunk * size_of(tensor.type()), count,
-                  wide.data());
-    double most = 0;
-    for (std::int64_t i = 0; i < count; ++i) most = std::max(most, std::abs(wide[i]));
-    largest[chunk] = most;
-  });
-  return std::ranges::max(largest);
-}
+double largest_magnitude(const Tensor& tensor) { return largest_of(tensor, 0); }
+double magnitude_bound(const Tensor& tensor) { return largest_of(tensor, HUGE_VALF); }
 
 }  // namespace tinforge

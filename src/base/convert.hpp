@@ -32,5 +32,7 @@ Tensor integer_tensor(DataType type, Ints shape, const Ints& values);
 
 /// The largest absolute value of a float tensor, ignoring NaNs.
 double largest_magnitude(const Tensor& tensor);
+/// The same, but a NaN counts as an infinity.
+double magnitude_bound(const Tensor& tensor);
 
 }  // namespace tinforge

@@ -1,73 +1,82 @@
 #include "base/parallel.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <mutex>
+#include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "base/thread_pool.hpp"
 
 namespace tinforge {
 namespace {
 
 constexpr std::int64_t kLeastParallelCost = 1 << 15;
 
-class FirstFailure {
- public:
-  void run(const std::function<void(std::int64_t)>& task, std::int64_t index) {
-    if (has_failed_) return;
-    try {
-      task(index);
-    } catch (...) {
-      if (!has_failed_.exchange(true)) failure_ = std::current_exception();
-    }
-  }
-
-  void rethrow() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  std::atomic<bool> has_failed_ = false;
-  std::exception_ptr failure_;
-};
+// 0 for the default.
+thread_local int thread_limit = 0;
 
 }  // namespace
 
-int available_cores() {
-  // OpenMP asks the system through one buffer for all threads.
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  return omp_get_num_procs();
+void share_tasks(int threads, std::int64_t count,
+                 const std::function<void(std::int64_t index, int seat)>& task) {
+  if (threads == 1 || count < 2) {
+    for (std::int64_t i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
+  // Guided self-scheduling: long runs of tasks stream well, and the short last ones end together.
+  struct alignas(64) Shared {
+    std::atomic<std::int64_t> next;
+    std::int64_t count;
+    std::int64_t parts;
+  } shared{0, count, std::int64_t{2} * threads};
+  const auto seats = static_cast<int>(std::min<std::int64_t>(threads, count));
+  run_in_pool(seats, [&shared, &task](int seat) {
+    auto& [next, end, parts] = shared;
+    for (std::int64_t first = next; first < end;) {
+      const std::int64_t last = first + (end - first + parts - 1) / parts;
+      if (!next.compare_exchange_weak(first, last, std::memory_order_relaxed)) continue;
+      for (std::int64_t i = first; i < last; ++i) task(i, seat);
+      first = next;
+    }
+  });
 }
 
 void parallel_for(std::int64_t count, std::int64_t cost,
                   const std::function<void(std::int64_t)>& task) {
-  if (count < 2 || cost < kLeastParallelCost / count) {
-    for (std::int64_t i = 0; i < count; ++i) task(i);
-    return;
-  }
-  FirstFailure failure;
-#pragma omp parallel for schedule(static)
-  for (std::int64_t i = 0; i < count; ++i) failure.run(task, i);
-  failure.rethrow();
+  const bool is_small = count < 2 || cost < kLeastParallelCost / count;
+  share_tasks(is_small           ? 1
+              : thread_limit > 0 ? thread_limit
+                                 : default_threads(),
+              count, [&](std::int64_t index, int /*seat*/) { task(index); });
 }
 
+ThreadLimit::ThreadLimit(int threads) : previous_(std::exchange(thread_limit, threads)) {}
+ThreadLimit::~ThreadLimit() { thread_limit = previous_; }
+
 void parallel_jobs(std::int64_t count, const std::function<void(std::int64_t)>& job) {
-  FirstFailure failure;
   std::atomic<std::int64_t> next = 0;
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr failure;
   const auto work = [&] {
-    for (std::int64_t i = next++; i < count; i = next++) failure.run(job, i);
+    try {
+      for (std::int64_t i = next++; i < count && !has_failed; i = next++) job(i);
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
   };
   {
     std::vector<std::jthread> helpers;
     const std::int64_t threads = std::min<std::int64_t>(count, available_cores());
-    for (std::int64_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    try {
+      for (std::int64_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others do the work.
+    }
     work();
   }
-  failure.rethrow();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace tinforge

@@ -98,8 +98,7 @@ class CollectiveLauncher final : public Launcher {
 
  private:
   void heed(const Intent& other, const LaunchArgs& args) {
-    // What a rank has computed from a bad index is about to reach this one, whose run must fail
-    // too.
+    // What a rank has computed after a fault is about to reach this one, whose run must fail too.
     if (*args.fault == 0 && other.values[kFault] != 0) {
       *args.fault = std::min(static_cast<std::int32_t>(other.values[kFault]), args.fault_code);
     }

@@ -51,6 +51,11 @@ std::optional<Ints> Context::output_shape(const std::string& name) {
 void Context::enqueue(const Buffers& buffers, void* stream, const Allocator& allocate) {
   core_->enqueue(buffers, stream, allocate);
 }
+TensorMap Context::enqueue_allocating(const Buffers& buffers, void* stream,
+                                      const std::shared_ptr<const void>& owner) {
+  return core_->enqueue_allocating(buffers, stream, owner);
+}
+void Context::order_before(void* stream) { core_->order_before(stream); }
 std::shared_ptr<void> Context::allocate(std::size_t bytes) { return core_->allocate(bytes); }
 void Context::copy(void* target, const void* source, std::size_t bytes) {
   core_->copy(target, source, bytes);

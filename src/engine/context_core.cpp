@@ -35,7 +35,7 @@ void* checked_address(void* address, const std::string& name, const Ints& shape)
 }  // namespace
 
 ContextCore::ContextCore(std::shared_ptr<EngineCore> engine, std::optional<int> profile)
-    : engine_(std::move(engine)), profile_(profile) {
+    : engine_(std::move(engine)), profile_(profile), order_(engine_->backend()) {
   if (profile && (*profile < 0 || *profile >= engine_->profile_count())) {
     fail<InputError>("there is no profile {}: the engine has {}", *profile,
                      engine_->profile_count());
@@ -104,6 +104,7 @@ auto ContextCore::with_executor(Selection& selection, const std::function<Tensor
 
 TensorMap ContextCore::run(const TensorMap& inputs) {
   const std::vector<Tensor> tensors = order_inputs(engine_->declared().inputs, inputs);
+  order_.wait();
   if (!unchecked_.empty()) check();
   return with_executor(
       selection_for(tensors), [&](int input) { return tensors[input]; },
@@ -119,6 +120,7 @@ TensorMap ContextCore::run(const TensorMap& inputs) {
 
 Executor& ContextCore::executor_for(const TensorMap& inputs) {
   const std::vector<Tensor> tensors = order_inputs(engine_->declared().inputs, inputs);
+  order_.wait();
   Selection& selection = selection_for(tensors);
   return *with_executor(
       selection, [&](int input) { return tensors[input]; },
@@ -168,23 +170,27 @@ std::optional<Ints> ContextCore::output_shape(const std::string& name) {
   return enqueue_selection().output_shapes[output];
 }
 
+void ContextCore::claim(const void* address, std::size_t bytes, const std::string* name,
+                        bool is_written) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  const auto describe = [](const std::string* port) {
+    return port != nullptr ? fmt::format("the buffer of '{}'", *port) : "the scratch memory";
+  };
+  for (const Claim& other : std::span(claims_).first(is_written ? claims_.size() : 0)) {
+    if (std::max(begin, other.begin) < std::min(begin + bytes, other.end))
+      fail<InputError>("{} overlaps {}", describe(name), describe(other.name));
+  }
+  claims_.push_back({begin, begin + bytes, name});
+}
+
 void* ContextCore::output_address(const Context::Buffers& buffers,
                                   const Context::Allocator& allocate, const Plan& plan, int output,
-                                  const Ints& shape) const {
+                                  const Ints& shape) {
   const BufferPort& port = plan.graph.outputs[output];
   const auto given = buffers.find(port.name);
   void* address =
       given != buffers.end() ? given->second : allocate(port.name, port.type.dtype, shape);
-  const auto begin = reinterpret_cast<std::uintptr_t>(address);
-  const std::uintptr_t end = begin + element_count(shape) * size_of(port.type.dtype);
-  for (std::size_t i = 0; i < arguments_.size(); ++i) {
-    const OnnxSignature::Port& input = engine_->declared().inputs[i];
-    const auto other = reinterpret_cast<std::uintptr_t>(arguments_[i].data);
-    const std::size_t bytes = element_count(arguments_[i].shape) * size_of(*input.dtype);
-    if (std::max(begin, other) < std::min(end, other + bytes)) {
-      fail<InputError>("the buffer of '{}' overlaps that of input '{}'", port.name, input.name);
-    }
-  }
+  claim(address, element_count(shape) * size_of(port.type.dtype), &port.name, true);
   return checked_address(address, port.name, shape);
 }
 
@@ -194,6 +200,7 @@ Queue& ContextCore::copy_queue() {
 }
 
 void ContextCore::copy(void* target, const void* source, std::size_t bytes) {
+  order_.wait();
   copy_queue().copy(target, source, bytes);
   copy_queue().synchronize();
 }
@@ -211,7 +218,8 @@ Tensor ContextCore::read_input(int input, void* stream) {
 }
 
 void ContextCore::enqueue(const Context::Buffers& buffers, void* stream,
-                          const Context::Allocator& allocate) {
+                          const Context::Allocator& allocate,
+                          const std::shared_ptr<const void>& owner) {
   Selection& selection = enqueue_selection();
   const OnnxSignature& declared = engine_->declared();
   for (const auto& [name, address] : buffers) {
@@ -235,7 +243,6 @@ void ContextCore::enqueue(const Context::Buffers& buffers, void* stream,
     }
     if (!allocate && !buffers.contains(name)) fail<InputError>("output '{}' has no buffer", name);
   }
-  last_stream_ = stream;
   with_executor(
       selection, [&](int input) { return read_input(input, stream); },
       [&](const std::shared_ptr<Executor>& executor) {
@@ -243,15 +250,50 @@ void ContextCore::enqueue(const Context::Buffers& buffers, void* stream,
           if (unchecked_.size() >= kMostVariants) check();
           unchecked_.push_back(executor);
         }
-        const StreamScope scope(executor->queue(), stream);
+        claims_.clear();
+        for (std::size_t i = 0; i < arguments_.size(); ++i) {
+          const OnnxSignature::Port& input = declared.inputs[i];
+          claim(arguments_[i].data, element_count(arguments_[i].shape) * size_of(*input.dtype),
+                &input.name, false);
+        }
+        if (scratch_ != nullptr) claim(scratch_, scratch_bytes_, nullptr, true);
         const auto address = [&](int output, const Ints& shape) {
           return output_address(buffers, allocate, executor->plan(), output, shape);
         };
-        executor->enqueue(arguments_, std::cref(address));
+        Queue& queue = executor->queue();
+        const StreamScope scope(queue, stream);
+        order_.begin(queue);
+        try {
+          executor->enqueue(arguments_, std::cref(address));
+        } catch (...) {
+          // Some of its kernels may have started.
+          if (!queue.is_capturing()) order_.end(queue, owner);
+          throw;
+        }
+        order_.end(queue, owner);
       });
 }
 
+TensorMap ContextCore::enqueue_allocating(const Context::Buffers& buffers, void* stream,
+                                          const std::shared_ptr<const void>& owner) {
+  TensorMap made;
+  const auto allocate = [&](const std::string& name, DataType type, const Ints& shape) {
+    const StreamScope scope(copy_queue(), stream);
+    const std::shared_ptr<void> memory =
+        order_.allocate_output(copy_queue(), element_count(shape) * size_of(type));
+    return (made[name] = Tensor(type, shape, memory.get(), memory)).data();
+  };
+  enqueue(buffers, stream, std::cref(allocate), owner);
+  return made;
+}
+
+void ContextCore::order_before(void* stream) {
+  const StreamScope scope(copy_queue(), stream);
+  order_.order_before(copy_queue());
+}
+
 void ContextCore::check() {
+  order_.wait();
   // A replay of the caller's own CUDA graph runs the current executor without any call here.
   if (unchecked_.empty() && for_enqueue_ && for_enqueue_->executor) {
     unchecked_.push_back(for_enqueue_->executor);
@@ -259,7 +301,6 @@ void ContextCore::check() {
   while (!unchecked_.empty()) {
     const std::shared_ptr<Executor> executor = std::move(unchecked_.back());
     unchecked_.pop_back();
-    const StreamScope scope(executor->queue(), last_stream_);
     executor->finish();
   }
 }
@@ -276,6 +317,7 @@ void ContextCore::set_scratch(void* memory, std::size_t bytes) {
   if (reinterpret_cast<std::uintptr_t>(memory) % kScratchAlignment != 0) {
     fail<InputError>("scratch memory must start at a multiple of {} bytes", kScratchAlignment);
   }
+  order_.wait();
   scratch_ = memory;
   scratch_bytes_ = bytes;
   for (const auto& executor : executors_) executor->use_workspace(memory, bytes);

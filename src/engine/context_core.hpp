@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/engine_core.hpp"
+#include "engine/stream_order.hpp"
 #include "runtime/executor.hpp"
 
 namespace tinforge {
@@ -21,7 +22,11 @@ class ContextCore {
 
   void set_input_shapes(const ShapeMap& shapes);
   std::optional<Ints> output_shape(const std::string& name);
-  void enqueue(const Context::Buffers& buffers, void* stream, const Context::Allocator& allocate);
+  void enqueue(const Context::Buffers& buffers, void* stream, const Context::Allocator& allocate,
+               const std::shared_ptr<const void>& owner = {});
+  TensorMap enqueue_allocating(const Context::Buffers& buffers, void* stream,
+                               const std::shared_ptr<const void>& owner);
+  void order_before(void* stream);
   void check();
   std::shared_ptr<void> allocate(std::size_t bytes) { return engine_->backend().allocate(bytes); }
   void copy(void* target, const void* source, std::size_t bytes);
@@ -38,6 +43,12 @@ class ContextCore {
     std::vector<std::optional<Ints>> output_shapes;
   };
 
+  struct Claim {
+    std::uintptr_t begin;
+    std::uintptr_t end;
+    const std::string* name;  ///< Null for the scratch memory.
+  };
+
   Selection select(std::vector<Ints> shapes);
   Selection& selection_for(const std::vector<Tensor>& inputs);
   Selection& enqueue_selection();
@@ -46,7 +57,9 @@ class ContextCore {
   auto with_executor(Selection& selection, const std::function<Tensor(int)>& value_of,
                      Action&& action);
   void* output_address(const Context::Buffers& buffers, const Context::Allocator& allocate,
-                       const Plan& plan, int output, const Ints& shape) const;
+                       const Plan& plan, int output, const Ints& shape);
+  /// Notes a buffer of the run that is starting. One that is written may overlap no other.
+  void claim(const void* address, std::size_t bytes, const std::string* name, bool is_written);
   Queue& copy_queue();
   Tensor read_input(int input, void* stream);
 
@@ -59,9 +72,11 @@ class ContextCore {
   /// Those with enqueued work that no `check` has seen.
   std::vector<std::shared_ptr<Executor>> unchecked_;
   std::unique_ptr<Queue> copy_queue_;
-  void* last_stream_ = nullptr;
   void* scratch_ = nullptr;
   std::size_t scratch_bytes_ = 0;
+  std::vector<Claim> claims_;
+  /// Last, so that its destructor waits for the runs before their memory goes.
+  StreamOrder order_;
 };
 
 }  // namespace tinforge

@@ -6,8 +6,10 @@
 #include "base/build_id.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "base/hash.hpp"
 #include "engine/accuracy/report.hpp"
+#include "engine/forks.hpp"
 #include "engine/signature.hpp"
 #include "ir/printer.hpp"
 
@@ -90,6 +92,7 @@ EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Ba
 
 std::shared_ptr<const Plan> EngineCore::plan_for(const PlanRequest& request) {
   if (plans_[request.profile] && !request.exact_broadcasts) return plans_[request.profile];
+  const ForkBarrier barrier;
   const std::scoped_lock lock(variants_mutex_);
   std::shared_ptr<const Plan> plan = find_or_compile(request, {});
   cache_->tidy();
@@ -138,11 +141,18 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
 
 std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
                                                      const PlanRequest& request,
-                                                     const Progress& progress) {
+                                                     const Progress& callback) {
+  const ForkBarrier barrier;
+  const StandardFloatMode mode;
+  const Progress progress = [&](std::string_view stage, int done, int total) {
+    if (!callback) return;
+    const ForkBarrier::Lifted lifted;
+    callback(stage, done, total);
+  };
   require_unchanged(source_);
   // The plan outlives the caller's memory.
   for (auto& [name, value] : options.input_values) value = copy_of(value);
-  if (progress) progress("importing", 0, 1);
+  progress("importing", 0, 1);
   Graph graph = import_source(source_, options);
   auto sizes = sizes_at(graph, request.shapes);
   if (std::holds_alternative<std::string>(sizes) && graph.assumes_equal_sizes &&
@@ -172,6 +182,7 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
 std::vector<std::shared_ptr<const Plan>> EngineCore::all_plans() const {
   std::vector<std::shared_ptr<const Plan>> plans = plans_;
   std::erase(plans, nullptr);
+  const ForkBarrier barrier;
   const std::scoped_lock lock(variants_mutex_);
   for (const Variant& variant : variants_) plans.push_back(variant.plan);
   return plans;

@@ -70,7 +70,7 @@ class EngineCore {
   std::shared_ptr<const Plan> find_or_compile(const PlanRequest& request, const Progress& progress);
   std::optional<ImportOptions> import_options(const PlanRequest& request) const;
   std::shared_ptr<const Plan> compile_plan(ImportOptions options, const PlanRequest& request,
-                                           const Progress& progress);
+                                           const Progress& callback);
   std::vector<std::shared_ptr<const Plan>> all_plans() const;
 
   Source source_;

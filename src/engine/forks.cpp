@@ -1,19 +1,50 @@
 #include "engine/forks.hpp"
 
-#include <omp.h>
 #include <pthread.h>
 
+#include <memory>
 #include <mutex>
+#include <shared_mutex>
+#include <utility>
 
 namespace tinforge {
+namespace {
 
-// A child would inherit the forking thread's OpenMP pool without its workers, and wait for them for
-// ever. So the pool ends before a fork, and each side makes a new one when it needs it.
+// Barriers share it, and a fork takes it whole.
+std::shared_mutex gate;
+thread_local int barriers = 0;
+
 void prepare_for_forks() {
   static std::once_flag once;
   std::call_once(once, [] {
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    // A thread that forks behind its own barrier, as a plugin might, cannot wait for itself.
+    pthread_atfork([] { barriers == 0 ? gate.lock() : void(); },
+                   [] { barriers == 0 ? gate.unlock() : void(); },
+                   [] {
+                     std::construct_at(&gate);
+                     if (barriers > 0) gate.lock_shared();
+                   });
   });
+}
+
+}  // namespace
+
+ForkBarrier::ForkBarrier() {
+  prepare_for_forks();
+  if (barriers++ == 0) gate.lock_shared();
+}
+
+ForkBarrier::~ForkBarrier() {
+  if (--barriers == 0) gate.unlock_shared();
+}
+
+ForkBarrier::Lifted::Lifted() : depth_(std::exchange(barriers, 0)) {
+  if (depth_ > 0) gate.unlock_shared();
+}
+
+ForkBarrier::Lifted::~Lifted() {
+  if (depth_ > 0) gate.lock_shared();
+  barriers = depth_;
 }
 
 }  // namespace tinforge

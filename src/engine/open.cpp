@@ -16,7 +16,6 @@
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
-#include "engine/forks.hpp"
 #include "engine/graph/versioned.hpp"
 #include "engine/ranks.hpp"
 #include "engine/refit.hpp"
@@ -48,7 +47,6 @@ class Opener {
         timings_(read_timing_cache(controls.load_timing_cache)),
         settings_(overridden(std::move(stored), options)) {
     if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
-    prepare_for_forks();
     backend_ = open_backend(device_of(options), options.threads);
     cache_ = std::make_shared<Cache>(cache_settings(options, controls), build_of(*backend_));
     if (settings_.tf32 && backend_->info().uses_host_memory) {

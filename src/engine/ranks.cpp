@@ -38,7 +38,8 @@ EngineOptions options_for_rank(const Source& source, EngineOptions options) {
   if (!has_collectives(source) || !launched_ranks() || AsOneRank::is_active()) return options;
   const Job& job = Job::join();
   options.device = device_for(device_of(options), job.local_rank());
-  if (options.threads == 0) options.threads = std::max(1, available_cores() / job.core_sharers());
+  if (options.threads == 0)
+    options.threads = std::clamp(available_cores() / job.core_sharers(), 1, default_threads());
   return options;
 }
 

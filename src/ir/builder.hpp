@@ -104,6 +104,8 @@ class Builder {
   Value pad(Value x, const Shape& before, const Shape& after, Value fill);
   /// Integers of any type as int64 in [0, extent); negative ones count from the end.
   Value checked_indices(Value indices, const Dim& extent);
+  /// The divisor of the user's own division. If it is an integer, zero makes the run fail.
+  Value checked_divisor(Value divisor);
   /// `indices` are int64 and in range.
   Value gather(Value x, Value indices, int axis);
 

@@ -4,6 +4,7 @@
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "ir/builder.hpp"
+#include "ir/folding.hpp"
 #include "ir/printer.hpp"
 
 namespace tinforge {
@@ -171,6 +172,16 @@ Value Builder::checked_indices(Value indices, const Dim& extent) {
   require(min(product(indices.shape()), 1), Relation::at_most, extent,
           "an empty axis cannot be indexed");
   return binary(Opcode::checked_index, cast(indices, DataType::int64), size_value(extent));
+}
+
+Value Builder::checked_divisor(Value divisor) {
+  if (!is_integer(divisor.dtype())) return divisor;
+  // Arithmetic on sizes must stay visible to folding.
+  const std::optional<Shape> sizes = known_sizes(divisor);
+  if (!sizes) return unary(Opcode::checked_divisor, divisor);
+  for (const Dim& size : *sizes)
+    require(is_equal(size, 0), Relation::at_most, 0, "an integer is divided by zero");
+  return divisor;
 }
 
 Value Builder::gather(Value x, Value indices, int axis) {

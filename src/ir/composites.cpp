@@ -29,7 +29,10 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
   const Value keys = b.transpose(repeat_heads(b, in[1], heads), {0, 2, 3, 1});
   const Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
   Value scores = b.mul(b.matmul(queries, keys), attention.scale);
-  if (in.size() > 3) scores = b.add(scores, in[3]);
+  if (in.size() > 3) {
+    const auto [mask, replaces] = unpack_mask(b, in[3]);
+    scores = replaces ? b.select(replaces, mask, b.add(scores, mask)) : b.add(scores, mask);
+  }
   Value weights = softmax(b, op::Softmax{3}, scores);
   if (attention.zeroes_nan_rows) {
     weights = b.select(b.unary(Opcode::is_nan, weights), b.scalar(weights.dtype(), 0), weights);
@@ -39,10 +42,24 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
 
 }  // namespace
 
+Value pack_mask(Builder& builder, const Mask& mask) {
+  const Value values = builder.cast(mask.values, DataType::float32);
+  if (!mask.replaces) return values;
+  const Value bits = builder.binary(Opcode::bit_and, builder.bitcast(values, kSelectingMask), ~1U);
+  return builder.binary(Opcode::bit_or, bits, builder.cast(mask.replaces, kSelectingMask));
+}
+
+Mask unpack_mask(Builder& builder, Value mask) {
+  if (mask.dtype() != kSelectingMask) return {mask};
+  return {builder.bitcast(builder.binary(Opcode::bit_and, mask, ~1U), DataType::float32),
+          builder.cast(builder.binary(Opcode::bit_and, mask, 1), DataType::boolean)};
+}
+
 Value decompose(Builder& builder, const Op& composite, const Values& inputs) {
   const DataType type = inputs[0].dtype();
   Values wide;
-  for (const Value& input : inputs) wide.push_back(builder.cast(input, compute_type(type)));
+  for (const Value& input : inputs)
+    wide.push_back(is_float(input.dtype()) ? builder.cast(input, compute_type(type)) : input);
   if (const auto* kind = std::get_if<op::Softmax>(&composite)) {
     return builder.cast(softmax(builder, *kind, wide[0]), type);
   }

@@ -80,7 +80,8 @@ std::string summary_of(const Layer& layer) {
   if (layer.anchor) words.emplace_back(name_of(*layer.anchor));
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
     std::string word;
-    if (step.kind == Instruction::Kind::compute) word = format_as(step.opcode);
+    if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
+      word = format_as(step.opcode);
     if (step.kind == Instruction::Kind::reduce) word = fmt::format("reduce_{}", step.reduction);
     if (step.offset != Instruction::kNone) word = "gather";
     if (!word.empty() && std::ranges::find(words, word) == words.end()) words.push_back(word);
@@ -95,8 +96,8 @@ std::string summary_of(const Layer& layer) {
 std::string to_string(const Layer& layer) {
   std::string text = "program\n";
   if (layer.anchor) {
-    text = fmt::format("{} of {} : {}\n", to_string(*layer.anchor), layer.anchor_inputs,
-                       to_string(layer.anchor_type));
+    text = fmt::format("{} of {} : {}{}\n", to_string(*layer.anchor), layer.anchor_inputs,
+                       to_string(layer.anchor_type), layer.is_lowered ? ", lowered" : "");
   }
   for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
     text += fmt::format("  in{} {}\n", i, to_string(layer.inputs[i]));

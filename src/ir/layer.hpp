@@ -60,6 +60,8 @@ struct Layer {
   Sources sources;
   /// The branches of an If, or the body of a Loop.
   std::vector<std::shared_ptr<const LayerGraph>> subgraphs;
+  /// Whether the model has the anchor in float32, so that rounding its result must not overflow.
+  bool is_lowered = false;
 
   template <class Kind>
   const Kind* as() const {

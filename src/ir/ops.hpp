@@ -33,9 +33,14 @@ struct Window {
   Shape output;
 };
 
+/// An attention mask of this type holds the bits of float32 values, but for the lowest bit. Where
+/// that is set, the value replaces the score, and otherwise it is added.
+inline constexpr DataType kSelectingMask = DataType::uint32;
+
 /// What a tile of an attention mask holds. A hidden one is too far below the rest of its rows to
-/// count.
+/// count, as long as the queries, keys and values are tame: finite, and below kTameMagnitude.
 enum class MaskTile : std::uint8_t { zeros, mixed, hidden };
+inline constexpr float kTameMagnitude = 0x1p16F;
 
 /// The core ops. Each lists its attributes in `fields`, which printing and comparing use.
 namespace op {
@@ -186,14 +191,19 @@ struct MatMul {
   void fields(auto&& /*field*/) const {}
 };
 
-/// Channels last: (x [n,spatial...,c], weights [k,kernel...,c/groups], optional bias [k]).
+/// Channels last: (x [n,spatial...,c], weights [k,kernel...,c/groups], optional bias [k]). Padding
+/// is zeros. Kernels may skip it, so passes leave none beside weights that may not be finite.
 struct Conv {
   static constexpr std::string_view kName = "conv";
   Window window;
   std::int64_t groups;
+  /// The last tap along the last axis does not read so many of the last channels. Its weights there
+  /// are zeros, which would spread a NaN. Only `widen_channels` sets it.
+  std::int64_t unread_channels = 0;
   void fields(auto&& field) const {
     field("window", window);
     field("groups", groups);
+    if (unread_channels > 0) field("unread_channels", unread_channels);
   }
 };
 
@@ -245,8 +255,8 @@ struct Normalize {
 
 /// (q [b,queries,heads,d], k [b,keys,kv_heads,d], v [b,keys,kv_heads,e], optional mask) gives
 /// softmax(scale * q k' + mask) v as [b,queries,heads,e]. Neighbouring heads share a kv head.
-/// The mask is a float that broadcasts to [b,heads,queries,keys]. A pass may add a fifth input, a
-/// MaskTile for each square of the mask (see Capabilities::mask_tile), as uint8 of rank 4.
+/// The mask, a float or a kSelectingMask, broadcasts to [b,heads,queries,keys]. A pass may add a
+/// fifth input, a MaskTile for each square of the mask (see Capabilities::mask_tile), as uint8.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale;

@@ -14,16 +14,60 @@
 namespace tinforge {
 namespace {
 
-constexpr auto kOpcodeNames = std::to_array<std::string_view>(
-    {"cast",          "bitcast",    "neg",         "abs",   "bit_not", "from_float8",
-     "is_nan",        "to_float8",  "floor",       "ceil",  "round",   "sqrt",
-     "rsqrt",         "exp",        "log",         "log1p", "sin",     "cos",
-     "tan",           "asin",       "acos",        "atan",  "sinh",    "cosh",
-     "tanh",          "asinh",      "acosh",       "atanh", "erf",     "sigmoid",
-     "gelu",          "gelu_tanh",  "add",         "sub",   "mul",     "div",
-     "rem",           "pow",        "min",         "max",   "bit_and", "bit_or",
-     "bit_xor",       "shift_left", "shift_right", "equal", "less",    "less_equal",
-     "checked_index", "select"});
+constexpr auto kOpcodeNames = std::to_array<std::string_view>({"cast",
+                                                               "bitcast",
+                                                               "neg",
+                                                               "abs",
+                                                               "bit_not",
+                                                               "from_float8",
+                                                               "checked_divisor",
+                                                               "is_nan",
+                                                               "to_float8",
+                                                               "checked_float16",
+                                                               "checked_bfloat16",
+                                                               "checked_finite",
+                                                               "floor",
+                                                               "ceil",
+                                                               "round",
+                                                               "sqrt",
+                                                               "rsqrt",
+                                                               "exp",
+                                                               "log",
+                                                               "log1p",
+                                                               "sin",
+                                                               "cos",
+                                                               "tan",
+                                                               "asin",
+                                                               "acos",
+                                                               "atan",
+                                                               "sinh",
+                                                               "cosh",
+                                                               "tanh",
+                                                               "asinh",
+                                                               "acosh",
+                                                               "atanh",
+                                                               "erf",
+                                                               "sigmoid",
+                                                               "gelu",
+                                                               "gelu_tanh",
+                                                               "add",
+                                                               "sub",
+                                                               "mul",
+                                                               "div",
+                                                               "rem",
+                                                               "pow",
+                                                               "min",
+                                                               "max",
+                                                               "bit_and",
+                                                               "bit_or",
+                                                               "bit_xor",
+                                                               "shift_left",
+                                                               "shift_right",
+                                                               "equal",
+                                                               "less",
+                                                               "less_equal",
+                                                               "checked_index",
+                                                               "select"});
 static_assert(kOpcodeNames.size() == static_cast<std::size_t>(Opcode::select) + 1);
 
 constexpr std::int64_t kChunk = 256;
@@ -182,6 +226,22 @@ bool check_indices(std::span<const void* const> operands, void* result, std::int
   return all_valid;
 }
 
+bool are_acceptable(Opcode check, DataType type, const void* values, std::int64_t count) {
+  if (check == Opcode::checked_divisor) {
+    constexpr std::int64_t kZero = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto* divisor = static_cast<const std::byte*>(values) + i * size_of(type);
+      if (std::memcmp(divisor, &kZero, size_of(type)) == 0) return false;
+    }
+    return true;
+  }
+  return std::ranges::all_of(std::span(static_cast<const float*>(values), count), [&](float x) {
+    return check == Opcode::checked_finite
+               ? std::isfinite(x)
+               : !std::isfinite(x) || std::abs(x) < overflow_threshold(check);
+  });
+}
+
 }  // namespace
 
 std::string_view format_as(Opcode opcode) {
@@ -215,9 +275,11 @@ Tensor identity_of(ReduceKind kind, DataType type) {
 bool apply(Opcode opcode, DataType type, std::span<const void* const> operands,
            DataType type_of_result, void* result, std::int64_t count) {
   if (opcode == Opcode::checked_index) return check_indices(operands, result, count);
-  if (opcode == Opcode::bitcast) {
+  if (opcode == Opcode::bitcast || fault_of(opcode)) {
     std::memmove(result, operands[0], count * size_of(type));
-  } else if (opcode == Opcode::to_float8) {
+    return opcode == Opcode::bitcast || are_acceptable(opcode, type, result, count);
+  }
+  if (opcode == Opcode::to_float8) {
     std::ranges::transform(std::span(static_cast<const float*>(operands[0]), count),
                            static_cast<std::uint8_t*>(result), float_to_float8);
   } else if (opcode == Opcode::from_float8) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,11 +16,16 @@ enum class Opcode : std::uint8_t {
   bitcast,  ///< To another type of the same width.
   neg,
   abs,
-  bit_not,      ///< On booleans, the bit operations are the logical ones.
-  from_float8,  ///< From the uint8 bits of a float8_e4m3fn to float32.
+  bit_not,          ///< On booleans, the bit operations are the logical ones.
+  from_float8,      ///< From the uint8 bits of a float8_e4m3fn to float32.
+  checked_divisor,  ///< The integer itself. Zero makes the run fail.
   is_nan,
   // One float operand.
   to_float8,  ///< From float32 to those bits. It rounds halves to even, and saturates.
+  /// The float32 itself. One that is finite, but would not be in this type, makes the run fail.
+  checked_float16,
+  checked_bfloat16,
+  checked_finite,  ///< The float32 itself. A NaN or an infinity makes the run fail.
   floor,
   ceil,
   round,  ///< Halves to even.
@@ -68,6 +74,27 @@ enum class Opcode : std::uint8_t {
   select,
 };
 
+/// Why a `checked_` opcode has made a run fail.
+enum class Fault : std::uint8_t { bad_index, zero_divisor, overflow, not_finite };
+inline constexpr int kFaultKinds = 4;
+
+constexpr std::optional<Fault> fault_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::checked_index: return Fault::bad_index;
+    case Opcode::checked_divisor: return Fault::zero_divisor;
+    case Opcode::checked_float16:
+    case Opcode::checked_bfloat16: return Fault::overflow;
+    case Opcode::checked_finite: return Fault::not_finite;
+    default: return std::nullopt;
+  }
+}
+/// Whether it checks that a lower precision can hold a value, and is no part of the model.
+constexpr bool checks_range(Opcode opcode) { return fault_of(opcode) >= Fault::overflow; }
+/// The least magnitude that checked_float16 or checked_bfloat16 refuses.
+constexpr float overflow_threshold(Opcode opcode) {
+  return opcode == Opcode::checked_float16 ? 65520.0F : 0x1.FFp127F;
+}
+
 enum class ReduceKind : std::uint8_t { sum, product, min, max };
 
 std::string_view format_as(Opcode opcode);
@@ -100,7 +127,7 @@ Opcode combiner(ReduceKind kind);
 Tensor identity_of(ReduceKind kind, DataType type);
 
 /// The meaning of every opcode: applies it to `count` elements of each operand. `type` is that of
-/// the last operand. Returns false if checked_index met an index out of range.
+/// the last operand. Returns false if a `checked_` opcode has met its fault.
 [[nodiscard]] bool apply(Opcode opcode, DataType type, std::span<const void* const> operands,
                          DataType type_of_result, void* result, std::int64_t count);
 

@@ -157,8 +157,11 @@ class ShapeRules {
     const auto is_suitable = [](const TensorType& input) {
       return input.shape.size() == 4 && is_float(input.dtype);
     };
-    expect(in_.size() >= 3 && std::ranges::all_of(in_ | std::views::take(4), is_suitable),
+    expect(in_.size() >= 3 && std::ranges::all_of(in_ | std::views::take(3), is_suitable),
            "it needs float operands of rank 4");
+    expect(in_.size() == 3 || is_suitable(in_[3]) ||
+               (in_[3].shape.size() == 4 && in_[3].dtype == kSelectingMask),
+           "it needs a mask of rank 4");
     const Shape& q = in_[0].shape;
     const Shape& v = in_[2].shape;
     expect(in_[1] == TensorType{in_[0].dtype, {q[0], v[1], v[2], q[3]}} && v[0] == q[0] &&
@@ -198,7 +201,7 @@ class ShapeRules {
     if (is_opaque(type) || is_opaque(result)) return false;
     if (opcode == Opcode::cast) return true;
     if (result != result_type(opcode, type)) return false;
-    if (opcode == Opcode::to_float8) return type == DataType::float32;
+    if (opcode == Opcode::to_float8 || checks_range(opcode)) return type == DataType::float32;
     if (opcode == Opcode::from_float8) return type == DataType::uint8;
     if (needs_float(opcode)) return is_float(type);
     switch (opcode) {
@@ -208,6 +211,7 @@ class ShapeRules {
       case Opcode::bit_xor: return !is_float(type);
       case Opcode::shift_left:
       case Opcode::shift_right: return is_integer(type) && !is_signed_integer(type);
+      case Opcode::checked_divisor: return is_integer(type);
       case Opcode::checked_index: return type == DataType::int64;
       case Opcode::min:
       case Opcode::max: return true;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/convert.hpp"
+#include "base/mapped_file.hpp"
 #include "ir/folding.hpp"
 #include "passes/view.hpp"
 
@@ -72,6 +73,18 @@ std::optional<double> scalar_of(Value value) {
   if (constant == nullptr || constant->value.size() != 1 || is_opaque(value.dtype()))
     return std::nullopt;
   return to_vector<double>(constant->value)[0];
+}
+
+double constant_bound(Value value) {
+  // Weights are large, and what only moves or widens them need not be computed.
+  while (is_view(value.node().op) || (is_pointwise(value, Opcode::cast) &&
+                                      value.dtype() == compute_type(value.input(0).dtype()))) {
+    value = value.input(0);
+  }
+  const Tensor elements = evaluate_constants(value);
+  const double bound = magnitude_bound(elements);
+  release_mapped_pages(elements.data(), elements.bytes());
+  return bound;
 }
 
 bool is_pointwise(Value value, Opcode opcode) {

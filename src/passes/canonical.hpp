@@ -21,6 +21,8 @@ class CanonicalBuilder : public Builder {
 
 /// The value of a constant with one element.
 std::optional<double> scalar_of(Value value);
+/// No element of a foldable value is larger. It is infinite if one may be a NaN.
+double constant_bound(Value value);
 bool is_pointwise(Value value, Opcode opcode);
 /// The tensor under a Broadcast that only repeats axes of size 1; otherwise the value itself.
 Value without_broadcast(Value value);

@@ -1,6 +1,8 @@
 // Rewrites that bring convolutions to the forms that matrix units run well.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
@@ -34,15 +36,15 @@ Value resized(Builder& b, Value x, const Shape& before, const Shape& shape) {
   return b.bitcast(b.emit(op::Pad{before, shape}, {bits, b.scalar(bits.dtype(), 0)}), x.dtype());
 }
 
-// Twice as many 8-bit channels fill the same bytes.
-std::int64_t channel_multiple(const Rewriter& r, const Node& node) {
+// So many channels of this type fill the same bytes as the back end's multiple of 16-bit ones.
+std::int64_t channel_multiple(const Rewriter& r, DataType type) {
   const std::int64_t multiple = r.capabilities().channel_multiple;
-  return multiple > 1 && is_8_bit_code(node.inputs[0].dtype()) ? 2 * multiple : multiple;
+  return multiple > 1 ? ceil_div(2 * multiple, width_of(type)) : multiple;
 }
 
 std::optional<Value> widen_depth(Rewriter& r, const Node& node) {
   const Value left = node.inputs[0];
-  const std::int64_t multiple = channel_multiple(r, node);
+  const std::int64_t multiple = channel_multiple(r, left.dtype());
   if (!is_8_bit_code(left.dtype()) || left.rank() != 2 || !node.inputs[1].node().is_foldable ||
       left.dim(1).is_multiple_of(multiple)) {
     return std::nullopt;
@@ -54,6 +56,33 @@ std::optional<Value> widen_depth(Rewriter& r, const Node& node) {
 }
 
 }  // namespace
+
+Value pad_explicitly(Builder& b, Value x, Value fill, Window& window) {
+  Shape before(x.rank(), 0);
+  Shape shape = x.shape();
+  for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    before[axis + 1] = std::exchange(window.pads_before[axis], 0);
+    const Dim reach = (window.output[axis] - 1) * window.strides[axis] +
+                      (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+    shape[axis + 1] = max(reach, shape[axis + 1] + before[axis + 1]);
+  }
+  if (shape == x.shape()) return x;
+  return b.emit(op::Pad{before, shape}, {x, b.reshape(b.cast(fill, x.dtype()), {})});
+}
+
+std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node) {
+  const auto* conv = std::get_if<op::Conv>(&node.op);
+  if (conv == nullptr || !is_float(node.inputs[1].dtype())) return std::nullopt;
+  op::Conv unpadded = *conv;
+  Values operands = r.mapped(node.inputs);
+  const Value x = operands[0];
+  operands[0] = pad_explicitly(r, x, r.scalar(x.dtype(), 0), unpadded.window);
+  if (operands[0] == x ||
+      (operands[1].node().is_foldable && std::isfinite(constant_bound(operands[1])))) {
+    return std::nullopt;
+  }
+  return r.emit(unpadded, operands);
+}
 
 std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
   const op::Conv* conv = as_dense_convolution(node);
@@ -91,19 +120,23 @@ std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
   return r.reshape(r.emit(op::MatMul{}, operands), node.outputs[0].shape);
 }
 
-std::optional<Value> widen_channels(Rewriter& r, const Node& node) {
+std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy) {
   if (is_any<op::MatMul>(node.op)) return widen_depth(r, node);
   const op::Conv* conv = as_dense_convolution(node);
   if (conv == nullptr || conv->window.kernel.empty()) return std::nullopt;
-  const std::int64_t multiple = channel_multiple(r, node);
+  DataType type = node.inputs[0].dtype();
+  if (type == DataType::float32 && policy.widening_of(node.sources) != Widening::whole)
+    type = policy.storage_type.value_or(type);
+  const std::int64_t multiple = channel_multiple(r, type);
   if (node.inputs[0].dim(-1).is_multiple_of(multiple)) return std::nullopt;
   Values operands = r.mapped(node.inputs);
   op::Conv widened = *conv;
   Window& window = widened.window;
   const std::int64_t channels = operands[0].dim(-1).value();
   // With few channels, the pixels within one stride join as channels, so fewer zeros are needed.
-  const bool joins_pixels = channels < multiple && window.dilations.back() == 1 &&
-                            window.strides.back() > 1 &&
+  // The library that runs float32 cannot leave channels unread.
+  const bool joins_pixels = type != DataType::float32 && channels < multiple &&
+                            window.dilations.back() == 1 && window.strides.back() > 1 &&
                             window.strides.back() <= window.kernel.back();
   const std::int64_t joined = joins_pixels ? window.strides.back() : 1;
   const std::int64_t padded = round_up(channels, multiple / std::gcd(multiple, joined));
@@ -120,6 +153,8 @@ std::optional<Value> widen_channels(Rewriter& r, const Node& node) {
     shape.back() = padded * joined;
     return r.reshape(x, shape);
   };
+  widened.unread_channels =
+      (round_up(window.kernel.back(), joined) - window.kernel.back()) * padded;
   window.kernel.back() = ceil_div(window.kernel.back(), joined);
   operands[1] = widen(operands[1], 0, window.kernel.back());
   if (joins_pixels) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/composites.hpp"
 #include "passes/patterns.hpp"
@@ -7,17 +8,22 @@
 namespace tinforge {
 namespace {
 
-// An element this far below the largest of its row has no weight, whatever the scores are.
+// An element this far below the largest of its row has no weight beside tame scores, which stay
+// below 2^32 times the depth and the scale.
 constexpr double kHiddenGap = -1e20;
 
 Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
+  const auto [values, replaces] = unpack_mask(b, mask);
+  Value adds_nothing = b.binary(Opcode::equal, values, 0);
+  if (replaces)
+    adds_nothing = b.binary(Opcode::bit_and, adds_nothing, b.unary(Opcode::bit_not, replaces));
   const auto code = [&](MaskTile tile) {
     return b.scalar(DataType::float32, static_cast<int>(tile));
   };
-  const Value gap = b.sub(mask, b.reduce(ReduceKind::max, mask, {3}));
-  const Value codes = b.select(
-      b.binary(Opcode::less_equal, gap, kHiddenGap), code(MaskTile::hidden),
-      b.select(b.binary(Opcode::equal, mask, 0), code(MaskTile::zeros), code(MaskTile::mixed)));
+  const Value gap = b.sub(values, b.reduce(ReduceKind::max, values, {3}));
+  const Value codes =
+      b.select(b.binary(Opcode::less_equal, gap, kHiddenGap), code(MaskTile::hidden),
+               b.select(adds_nothing, code(MaskTile::zeros), code(MaskTile::mixed)));
   const Dim down = ceil_div(mask.dim(2), side);
   const Dim across = ceil_div(mask.dim(3), side);
   const auto extreme = [&](ReduceKind kind, MaskTile neutral) {
@@ -32,12 +38,13 @@ Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
   return b.reshape(b.cast(tiles, DataType::uint8), {mask.dim(0), mask.dim(1), down, across});
 }
 
-Value with_ready_mask(Rewriter& r, const Op& attention, Values operands) {
+Value with_ready_mask(Rewriter& r, const op::Attention& attention, Values operands) {
   operands.resize(4);
   Value& mask = operands[3];
-  mask = without_broadcast(r.cast(mask, DataType::float32));
+  mask = without_broadcast(is_float(mask.dtype()) ? pack_mask(r, {mask}) : mask);
   const std::int64_t side = r.capabilities().mask_tile;
-  if (side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side) {
+  if (side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side &&
+      std::abs(attention.scale) <= kLargestAttentionScale) {
     operands.push_back(summarise_tiles(r, mask, side));
   }
   return r.emit(attention, operands);
@@ -82,9 +89,11 @@ bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_
 std::optional<Value> expand_composites(Rewriter& r, const Node& node) {
   if (!is_composite(node.op)) return std::nullopt;
   const Values operands = r.mapped(node.inputs);
-  if (is_any<op::Attention>(node.op) &&
+  const auto* attention = std::get_if<op::Attention>(&node.op);
+  if (attention != nullptr &&
       is_claimed(r.capabilities(), operands[0].dtype(), operands[0].dim(3), operands[2].dim(3))) {
-    return operands.size() == 3 ? r.emit(node.op, operands) : with_ready_mask(r, node.op, operands);
+    return operands.size() == 3 ? r.emit(node.op, operands)
+                                : with_ready_mask(r, *attention, operands);
   }
   if (const auto* normalize = std::get_if<op::Normalize>(&node.op)) {
     if (const auto normal = normalize_as_stored(r, *normalize, operands[0])) return normal;

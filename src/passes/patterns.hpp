@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/precision/policy.hpp"
 #include "passes/rewriter.hpp"
 
 namespace tinforge {
@@ -8,6 +9,8 @@ namespace tinforge {
 std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
 /// A product of softmax weights, whose scores are a scaled and masked product, becomes Attention.
 std::optional<Value> recover_attention(Rewriter& r, const Node& node);
+/// Attention's kernels apply its scale to the product, which must then stay far from overflowing.
+inline constexpr double kLargestAttentionScale = 0x1p20;
 /// Whether the back end has a kernel for such an Attention.
 bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
                 const Dim& value_depth);
@@ -17,15 +20,20 @@ std::optional<Value> expand_composites(Rewriter& r, const Node& node);
 /// A product with one matrix on the right gets one matrix on the left.
 std::optional<Value> flatten_product(Rewriter& r, const Node& node);
 /// A constant scale or shift for each channel, as in batch normalisation, moves into the weights
-/// and the bias of the product or convolution before it.
+/// and the bias of the product or convolution before it, if that changes only the last bits.
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);
 /// Products of one tensor with several weights, as for Q, K and V, become slices of one product.
 std::optional<Value> merge_products(Rewriter& r, const Node& node);
+/// Moves a window's padding into its input, as copies of `fill`.
+Value pad_explicitly(Builder& b, Value x, Value fill, Window& window);
+/// Does so for a convolution whose weights may not be finite: zeros times those are NaNs, which a
+/// kernel that skips its padding would miss.
+std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node);
 /// A convolution over patches that do not overlap becomes a product.
 std::optional<Value> convolution_as_product(Rewriter& r, const Node& node);
 /// Gives the input of a convolution, or of a product of codes, the multiple of channels that the
 /// back end wants.
-std::optional<Value> widen_channels(Rewriter& r, const Node& node);
+std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.

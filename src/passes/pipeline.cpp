@@ -66,6 +66,7 @@ Graph canonicalize(const Graph& source, const PassOptions& options) {
        {flatten_product, is_kind<op::MatMul>, "flatten_products"},
        {recover_integer_product, gives_bytes},
        {keep_weights_coded, gives_bytes},
+       {pad_for_any_weights, is_kind<op::Conv>},
        {fold_into_weights, is_kind<op::MatMul, op::Conv>, "fold_scales"},
        {merge_products, is_kind<op::MatMul>, "merge_products"}},
       graph, options);
@@ -79,8 +80,11 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     if (options.capabilities.fuses_rounding)
       run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
+  const auto widen = [&](Rewriter& r, const Node& node) {
+    return widen_channels(r, node, options.precision);
+  };
   run({{convolution_as_product, is_kind<op::Conv>, "conv_as_product"},
-       {widen_channels, has_channels, "widen_channels"},
+       {widen, has_channels, "widen_channels"},
        {extend_concatenation, is_long_concatenation},
        {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);

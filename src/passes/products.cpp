@@ -51,16 +51,29 @@ std::optional<int> constant_side(Value value) {
   return std::nullopt;
 }
 
-// Large factors could push weights out of the range of their type, or of float16 later. Small ones,
-// such as a layer scale, could leave small weights with too few bits for float16.
-bool is_safe_scale(Value constant, Value weights) {
-  constexpr double kLargest = 1e3;
-  constexpr double kSmallest = 1e-2;
-  const Tensor factors = evaluate_constants(constant);
-  const auto is_moderate = [](double x) { return std::abs(x) <= kLargest; };
-  if (!std::ranges::all_of(to_vector<double>(factors), is_moderate)) return false;
-  return largest_magnitude(factors) >= kSmallest ||
-         largest_magnitude(evaluate_constants(weights)) >= 1;
+// A large shift rounds the sum that it is added to, and a model may rely on that, as in adding and
+// subtracting 1.5 * 2^23. Merged with another, or as the start of the accumulators, it would not.
+bool is_safe_shift(Value constant) {
+  return constant_bound(constant) <= (is_half(constant.dtype()) ? 64 : 1024);
+}
+
+// Scaled weights must keep their range and their bits, also if float16 is to store them later.
+bool is_safe_scale(Value scale, Value weights) {
+  constexpr double kLargestFactor = 1e3;
+  // Below this, as in a layer scale, small weights would be subnormal in float16.
+  constexpr double kSmallFactor = 1e-2;
+  // Further from 1 than this, the products might leave float32's range.
+  constexpr double kWidestRange = 1e18;
+  // Rounded to 16 bits again, weights would no longer cancel against the shift.
+  if (is_half(weights.dtype())) return false;
+  const double largest_factor = constant_bound(scale);
+  const double largest_weight = constant_bound(weights);
+  const auto is_in_range = [](double x) {
+    return x == 0 || (std::abs(x) >= 1 / kWidestRange && std::abs(x) <= kWidestRange);
+  };
+  return largest_factor <= kLargestFactor && is_in_range(largest_weight) &&
+         std::ranges::all_of(to_vector<double>(evaluate_constants(scale)), is_in_range) &&
+         (largest_factor >= kSmallFactor || largest_weight >= 1);
 }
 
 Value bias_of(Rewriter& r, const Node& node) {
@@ -110,9 +123,7 @@ std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {
   const Dim channels = source.dim(-1);
   for (const AffineStep& step : steps) {
     if (!is_per_channel(step.constant, step.user, channels)) return std::nullopt;
-    if (is_pointwise(step.user, Opcode::mul) &&
-        !is_safe_scale(step.constant, product_node.inputs[1]))
-      return std::nullopt;
+    if (!is_pointwise(step.user, Opcode::mul) && !is_safe_shift(step.constant)) return std::nullopt;
   }
 
   const DataType wide = compute_type(source.dtype());
@@ -126,9 +137,10 @@ std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {
   }
   Value weights = r.mapped(product_node.inputs[1]);
   if (scalar_of(scale) != 1) {
+    if (!is_safe_scale(scale, weights)) return std::nullopt;
     Shape along(weights.rank(), 1);
     along[is_any<op::Conv>(product_node.op) ? 0 : 1] = scale.dim(0);
-    weights = r.cast(r.mul(r.cast(weights, wide), r.reshape(scale, along)), source.dtype());
+    weights = r.mul(weights, r.reshape(scale, along));
   }
   bias = r.constant(evaluate_constants(bias));
   const Value folded = r.emit(product_node.op, {r.mapped(product_node.inputs[0]), weights, bias});

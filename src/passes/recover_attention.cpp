@@ -1,5 +1,10 @@
+// Finds softmax(q k') v, with any scales, casts, added masks and selections on the scores. Those
+// steps become one mask, which is what they make of scores of zero, and where they replace a score.
+#include <algorithm>
 #include <cmath>
+#include <ranges>
 
+#include "ir/composites.hpp"
 #include "passes/patterns.hpp"
 #include "passes/view.hpp"
 
@@ -7,8 +12,6 @@ namespace tinforge {
 namespace {
 
 constexpr int kLongestChain = 12;
-// Adding this much or more leaves nothing of any score, so it is the same as selecting it.
-constexpr double kAbsorbingFill = -1e20;
 
 bool keeps_matrix(Value reshape) {
   const Value x = reshape.input(0);
@@ -38,17 +41,20 @@ std::optional<std::pair<Value, double>> as_scaled(Value value) {
   return std::nullopt;
 }
 
-struct MaskTerm {
-  Value node;  ///< An add or a select.
+struct ScoreStep {
+  Value node;  ///< A pointwise op.
   int scores_input;
-  double factor;
 };
 
 struct Scores {
   Value product;
   double scale = 1;
-  std::vector<MaskTerm> masks;
+  std::vector<ScoreStep> steps;  ///< The last first.
 };
+
+bool is_masking(const ScoreStep& step) {
+  return is_pointwise(step.node, Opcode::add) || is_pointwise(step.node, Opcode::select);
+}
 
 std::optional<Scores> match_scores(const Rewriter& r, Value value, Scores so_far, int depth = 0) {
   if (depth == kLongestChain || !r.has_one_use(value)) return std::nullopt;
@@ -56,19 +62,21 @@ std::optional<Scores> match_scores(const Rewriter& r, Value value, Scores so_far
     so_far.product = value;
     return so_far;
   }
-  if (only_relabels(value)) return match_scores(r, value.input(0), so_far, depth + 1);
+  if (only_relabels(value)) {
+    if (is_float_cast(value)) so_far.steps.push_back({value, 0});
+    return match_scores(r, value.input(0), so_far, depth + 1);
+  }
   if (const auto scaled = as_scaled(value)) {
     so_far.scale *= scaled->second;
+    so_far.steps.push_back({value, value.input(0) == scaled->first ? 0 : 1});
     return match_scores(r, scaled->first, so_far, depth + 1);
   }
-  const bool is_select = is_pointwise(value, Opcode::select);
-  if (!is_select && !is_pointwise(value, Opcode::add)) return std::nullopt;
-  const int first = is_select ? 1 : 0;
+  if (!is_masking({value})) return std::nullopt;
+  const int first = is_pointwise(value, Opcode::select) ? 1 : 0;
   for (const int side : {first, first + 1}) {
     if (value.input(side).shape() != value.shape()) continue;
-    if (is_select && !(scalar_of(value.input(3 - side)).value_or(0) <= kAbsorbingFill)) continue;
     Scores masked = so_far;
-    masked.masks.push_back({value, side, so_far.scale});
+    masked.steps.push_back({value, side});
     if (auto found = match_scores(r, value.input(side), masked, depth + 1)) return found;
   }
   return std::nullopt;
@@ -87,8 +95,8 @@ Value unscaled(Rewriter& r, Value old, double& scale, int depth = 0) {
 
 // [batch, heads], as the model or the queries' layout has them.
 Shape batch_and_heads(const Scores& scores) {
-  for (const MaskTerm& term : scores.masks) {
-    if (term.node.rank() == 4) return {term.node.dim(0), term.node.dim(1)};
+  for (const ScoreStep& step : scores.steps) {
+    if (is_masking(step) && step.node.rank() == 4) return {step.node.dim(0), step.node.dim(1)};
   }
   const Shape& shape = scores.product.shape();
   if (shape.size() > 3) return {product({shape.begin(), shape.end() - 3}), shape[shape.size() - 3]};
@@ -113,23 +121,42 @@ Value regrouped(Rewriter& r, Value x, Shape leading, Shape outer) {
 
 Shape leading_axes(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
+// Added in 16 bits, a mask that is large all along a row rounds the scores away. Softmax ignores
+// a shift of a row, so such rows move to where float32's steps are as coarse.
+Value absorbing_as(Builder& b, DataType half, Value mask) {
+  constexpr double kSmallestAbsorbing = 64;
+  constexpr double kAbsorbsInFloat32 = 1e20;
+  const double further_bits = half == DataType::float16 ? 13 : 16;
+  mask = b.cast(mask, DataType::float32);
+  const Value peak = b.reduce(ReduceKind::max, mask, {3});
+  const Value size = b.unary(Opcode::abs, peak);
+  const Value moves =
+      b.binary(Opcode::bit_and, b.binary(Opcode::less, size, kAbsorbsInFloat32),
+               b.binary(Opcode::less_equal, b.scalar(DataType::float32, kSmallestAbsorbing), size));
+  return b.select(moves, b.add(b.sub(mask, peak), b.mul(peak, std::exp2(further_bits))), mask);
+}
+
 Value mask_of(Rewriter& r, const Scores& scores, const Shape& outer) {
-  Value total;
-  for (const MaskTerm& term : scores.masks) {
-    Value part;
-    if (is_pointwise(term.node, Opcode::add)) {
-      part = r.mapped(term.node.input(1 - term.scores_input));
-    } else {
-      Values operands{r.mapped(term.node.input(0)), {}, {}};
-      operands[term.scores_input] = r.scalar(term.node.dtype(), 0);
-      operands[3 - term.scores_input] = r.mapped(term.node.input(3 - term.scores_input));
-      part = r.pointwise(Opcode::select, operands);
+  Mask mask;
+  std::optional<DataType> added_half;
+  for (const auto& [node, side] : std::views::reverse(scores.steps)) {
+    if (!mask.values && !is_masking({node})) continue;
+    Values operands = node.node().inputs;
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      if (i != side) operands[i] = regrouped(r, r.mapped(operands[i]), leading_axes(node), outer);
     }
-    part = without_broadcast(r.mul(r.cast(part, DataType::float32), term.factor));
-    part = regrouped(r, part, leading_axes(term.node), outer);
-    total = total ? r.add(total, part) : part;
+    operands[side] = mask.values ? mask.values : r.scalar(node.dtype(), 0);
+    const Opcode opcode = node.as<op::Pointwise>()->opcode;
+    if (opcode == Opcode::add && is_half(node.dtype())) added_half = node.dtype();
+    mask.values = opcode == Opcode::cast                  ? r.cast(mask.values, node.dtype())
+                  : opcode == Opcode::add && !mask.values ? operands[1 - side]
+                                                          : r.pointwise(opcode, operands);
+    if (opcode != Opcode::select) continue;
+    const Value replaces = side == 2 ? operands[0] : r.unary(Opcode::bit_not, operands[0]);
+    mask.replaces = mask.replaces ? r.binary(Opcode::bit_or, mask.replaces, replaces) : replaces;
   }
-  return total;
+  if (added_half) mask.values = absorbing_as(r, *added_half, without_broadcast(mask.values));
+  return without_broadcast(pack_mask(r, mask));
 }
 
 // Exporters repeat each shared key and value head; the kernel can share them itself.
@@ -191,8 +218,10 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
       operand(unscaled(r, product_value.input(0), attention.scale), product_value, {0, 2, 1, 3}),
       operand(unscaled(r, product_value.input(1), attention.scale), product_value, {0, 3, 1, 2}),
       operand(r.mapped(node.inputs[1]), result, {0, 2, 1, 3})};
+  if (std::max(attention.scale, 1 / attention.scale) > kLargestAttentionScale) return std::nullopt;
   share_heads(r, operands[1], operands[2]);
-  if (!scores->masks.empty()) operands.push_back(mask_of(r, *scores, outer));
+  if (std::ranges::any_of(scores->steps, is_masking))
+    operands.push_back(mask_of(r, *scores, outer));
   return r.reshape(r.transpose(r.emit(attention, operands), {0, 2, 1, 3}), result.shape());
 }
 

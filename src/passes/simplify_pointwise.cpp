@@ -23,8 +23,13 @@ std::optional<Value> expand_power(Builder& b, Value x, double exponent) {
   if (exponent == 3) return b.mul(b.mul(x, x), x);
   if (exponent == 4) return b.mul(b.mul(x, x), b.mul(x, x));
   if (!is_float(x.dtype())) return std::nullopt;
-  if (exponent == 0.5) return b.unary(Opcode::sqrt, x);
-  if (exponent == -0.5) return b.unary(Opcode::rsqrt, x);
+  if (std::abs(exponent) == 0.5) {
+    // Unlike a root, a power drops the sign of -0 and of -inf.
+    const Value size = b.unary(Opcode::abs, x);
+    const Value has_root = b.binary(Opcode::bit_or, b.binary(Opcode::equal, x, 0),
+                                    b.binary(Opcode::equal, size, HUGE_VAL));
+    return b.unary(exponent > 0 ? Opcode::sqrt : Opcode::rsqrt, b.select(has_root, size, x));
+  }
   if (exponent == -1) return b.div(b.scalar(x.dtype(), 1), x);
   return std::nullopt;
 }

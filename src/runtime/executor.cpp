@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "runtime/frame.hpp"
 
 namespace tinforge {
@@ -40,6 +41,7 @@ Queue& Executor::queue() { return state_->run.queue(); }
 
 void Executor::enqueue(std::span<const DeviceTensor> inputs,
                        const OutputAllocator& allocate_output) {
+  const StandardFloatMode mode;
   State& state = *state_;
   if (!state.last_sizes ||
       !std::ranges::equal(inputs, state.last_shapes, {}, &DeviceTensor::shape)) {
@@ -111,5 +113,6 @@ void Executor::use_workspace(void* memory, std::size_t bytes) {
 
 void Executor::set_observer(LayerObserver observer) { state_->run.observer = std::move(observer); }
 void Executor::set_replays(bool is_allowed) { state_->run.allows_replays = is_allowed; }
+void Executor::ignore_range_errors() { state_->run.ignores_range_errors = true; }
 
 }  // namespace tinforge

@@ -9,6 +9,15 @@
 
 namespace tinforge {
 
+/// A run has met a value that the precision which Tinforge chose for a layer cannot hold.
+class RangeError : public InputError {
+ public:
+  RangeError(const std::string& message, Sources layer)
+      : InputError(message), sources(std::move(layer)) {}
+
+  Sources sources;
+};
+
 /// A dense tensor in the device's memory, of the type that its port has.
 struct DeviceTensor {
   void* data;
@@ -39,7 +48,7 @@ class Executor {
   /// multiples of kBufferAlignment, and outputs overlap nothing. It waits only at host steps. Once
   /// sizes repeat it allocates nothing, and once addresses repeat too it replays a recording.
   void enqueue(std::span<const DeviceTensor> inputs, const OutputAllocator& allocate_output);
-  /// Waits for the device. Throws InputError if a kernel has met an index out of range.
+  /// Waits for the device. Throws InputError, or RangeError, for the first Fault of any kernel.
   void finish();
   /// Runs on host tensors, whose types it checks, and waits.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
@@ -53,6 +62,8 @@ class Executor {
   /// With an observer, nothing is recorded or replayed.
   void set_observer(LayerObserver observer);
   void set_replays(bool is_allowed);
+  /// For tools that study what a lower precision does: runs go on where RangeError is due.
+  void ignore_range_errors();
 
  private:
   struct State;

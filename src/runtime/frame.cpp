@@ -204,7 +204,8 @@ void Frame::launch(const Launch& launch) {
   for (const Place& output : launch.more_outputs) more_outputs_.push_back(output.get());
   Queue& queue = state_.queue();
   launch.launcher->launch({arguments_, launch.output.get(), launch.scratch.get(), queue,
-                           queue.fault(), first_fault_code_ + launch.layer, more_outputs_});
+                           queue.fault(), first_fault_code_ + launch.layer * kFaultKinds,
+                           more_outputs_});
 }
 
 }  // namespace tinforge

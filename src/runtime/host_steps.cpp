@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "ir/printer.hpp"
 #include "runtime/frame.hpp"
+#include "runtime/interrupt.hpp"
 
 namespace tinforge {
 namespace {
@@ -104,6 +105,7 @@ void Frame::run_loop(int layer, const std::vector<DeviceTensor>& inputs, Sizes& 
   std::vector<DeviceTensor> stacks(results);
   std::int64_t trip = 0;
   for (; goes_on && trip < most_trips; ++trip) {
+    check_for_interrupt();
     write_scalar(state_, arguments[0].data, trip);
     const auto out = call(step, *own.subframes[0], state_, arguments, sizes, slot_set(trip % 2));
     for (int i = 0; i < carried; ++i) arguments[i + 1] = out[i + 1];

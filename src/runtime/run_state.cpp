@@ -54,15 +54,29 @@ void RunState::use_workspace(void* memory, std::size_t bytes) {
 
 std::int32_t RunState::add_fault_code(const Layer& layer) {
   layer_by_fault_code_.push_back(&layer);
-  return static_cast<std::int32_t>(layer_by_fault_code_.size());
+  return static_cast<std::int32_t>(layer_by_fault_code_.size()) * kFaultKinds;
 }
 
 void RunState::finish() {
   queue_->synchronize();
-  if (const std::int32_t code = std::exchange(*queue_->fault(), 0); code != 0) {
-    fail<InputError>("an index is out of range in {}",
-                     describe_sources(layer_by_fault_code_.at(code - 1)->sources));
-  }
+  const std::int32_t code = std::exchange(*queue_->fault(), 0);
+  if (code == 0) return;
+  const Layer& layer = *layer_by_fault_code_.at(code / kFaultKinds - 1);
+  const std::string place = describe_sources(layer.sources);
+  const auto fault = static_cast<Fault>(code % kFaultKinds);
+  if (fault == Fault::bad_index) fail<InputError>("an index is out of range in {}", place);
+  if (fault == Fault::zero_divisor) fail<InputError>("an integer is divided by zero in {}", place);
+  if (ignores_range_errors) return;
+  throw RangeError(
+      fault == Fault::overflow
+          ? fmt::format("these inputs overflow the 16 bits that {} was lowered to; build with such "
+                        "inputs as --guard-inputs (guard_inputs), which keeps it in float32, or "
+                        "build in fp32",
+                        place)
+          : fmt::format("a NaN or an infinity has reached {}, whose 8 bits would turn it into a "
+                        "number; mend the inputs, or build without --int8 or --fp8 (quantization)",
+                        place),
+      layer.sources);
 }
 
 }  // namespace tinforge

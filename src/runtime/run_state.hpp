@@ -31,13 +31,14 @@ class RunState {
   /// From now on memory is never freed, as the caller's own recording may refer to it.
   void note_capture() { was_captured_ = true; }
 
-  /// What the layer's kernel reports if it meets a bad index.
+  /// What the layer's kernels add their Fault to. Each layer's is kFaultKinds above the last one's.
   std::int32_t add_fault_code(const Layer& layer);
-  /// Waits for the device, and throws InputError if a kernel has met a bad index.
+  /// Waits for the device, and throws the first fault that a kernel has reported.
   void finish();
 
   LayerObserver observer;
   bool allows_replays = true;
+  bool ignores_range_errors = false;
 
  private:
   std::shared_ptr<Backend> backend_;

@@ -39,7 +39,7 @@ class SpecialValues : public DeviceTest {
 TEST_P(SpecialValues, FunctionsAreAccurateEverywhere) {
   for (auto code = static_cast<int>(Opcode::neg); code < static_cast<int>(Opcode::add); ++code) {
     const auto opcode = static_cast<Opcode>(code);
-    if (opcode == Opcode::bit_not || opcode == Opcode::from_float8) continue;
+    if (opcode == Opcode::bit_not || opcode == Opcode::from_float8 || fault_of(opcode)) continue;
     SCOPED_TRACE(format_as(opcode));
     // These cross or approach zero away from the origin, where only an absolute bound can hold.
     const bool has_absolute_bound = opcode == Opcode::sin || opcode == Opcode::cos ||

@@ -62,6 +62,26 @@ TEST(Context, RefusesMissingNullAndMisalignedBuffers) {
   refuses({{"x", start}, {"y", start + 32}, {"z", start}}, "no input 'z'");
 }
 
+TEST(Context, RefusesBuffersThatOverlap) {
+  const auto define = [](GraphBuilder& g) {
+    const GraphValue x = g.input("x", DataType::float32, {8});
+    g.output("y", g.relu(x));
+    g.output("z", g.add(x, x));
+  };
+  Context context = open_engine(define, {.cache = {.mode = CacheMode::off}}).create_context();
+  const std::shared_ptr<void> memory = context.allocate(1024);
+  char* start = reinterpret_cast<char*>(round_up(reinterpret_cast<std::intptr_t>(memory.get()), 256));
+  const auto refuses = [&](int y, int z, const std::string& cause) {
+    const Context::Buffers buffers{{"x", start}, {"y", start + y}, {"z", start + z}};
+    EXPECT_THAT([&] { context.enqueue(buffers); }, ThrowsMessage<InputError>(HasSubstr(cause)));
+  };
+  refuses(32, 32, "the buffer of 'z' overlaps the buffer of 'y'");
+  refuses(48, 32, "the buffer of 'z' overlaps the buffer of 'y'");
+  refuses(16, 64, "the buffer of 'y' overlaps the buffer of 'x'");
+  context.set_scratch(start + 256, 256);
+  refuses(32, 496, "the buffer of 'z' overlaps the scratch memory");
+}
+
 TEST(Context, SharesScratchMemoryBetweenEngines) {
   Context first = open_model().create_context();
   Context second = open_model().create_context();

@@ -12,8 +12,8 @@ namespace tinforge::test {
 class PassTest : public testing::Test {
  protected:
   /// The simplified graph as text, without its constants' values or the numbers of its nodes.
-  std::vector<std::string> ops_after() {
-    const Graph graph = simplify(b.done().graph, {capabilities});
+  std::vector<std::string> ops_after(std::optional<DataType> storage_type = {}) {
+    const Graph graph = simplify(b.done().graph, {capabilities, {storage_type}});
     const std::vector<int> uses = count_uses(graph);
     std::vector<std::string> ops;
     for (const auto& node : graph.nodes) {

@@ -6,8 +6,10 @@
 namespace tinforge::test {
 namespace {
 
+using testing::AllOf;
 using testing::Contains;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
 
@@ -73,7 +75,28 @@ TEST_F(Simplify, TurnsPatchesIntoAProduct) {
 TEST_F(Simplify, JoinsPixelsWhereChannelsAreFew) {
   capabilities.channel_multiple = 8;
   b.out(convolution(b.in({n, 3, 16, 16}), 16, {{7, 7}, {2, 2}}));
-  EXPECT_THAT(ops_after(), Contains(StartsWith("conv<window=(kernel=[7,4] strides=[2,1]")));
+  EXPECT_THAT(ops_after(DataType::float16),
+              Contains(AllOf(StartsWith("conv<window=(kernel=[7,4] strides=[2,1]"),
+                             HasSubstr("unread_channels=4"))));
+}
+
+TEST_F(Simplify, OnlyPadsFewChannelsOfFloat32) {
+  capabilities.channel_multiple = 8;
+  b.out(convolution(b.in({n, 3, 16, 16}), 16, {{7, 7}, {2, 2}}));
+  EXPECT_THAT(ops_after(), Contains(AllOf(StartsWith("pad"), HasSubstr("[n,16,16,4]"))));
+}
+
+TEST_F(Simplify, PadsTheInputOfWeightsThatMayNotBeFinite) {
+  const Value x = b.in({n, 5, 5, 8});
+  b.out(b.emit(op::Conv{WindowSpec{{3, 3}}.over(x), 1}, {x, b.in({4, 3, 3, 8})}));
+  EXPECT_THAT(ops_after(), ElementsAre(HasSubstr("[n,7,7,8]"), StartsWith("conv")));
+}
+
+TEST_F(Simplify, FoldsAShiftButNoScaleIntoFloat16) {
+  const auto half = [&](const Ints& shape) { return b.weights(DataType::float16, shape); };
+  const Value product = b.matmul(b.in(DataType::float16, {n, 8}), half({8, 8}));
+  b.out(b.mul(b.add(product, half({8})), half({8})));
+  EXPECT_THAT(ops_after(), ElementsAre("matmul : float16[n,8]", "mul : float16[n,8]"));
 }
 
 TEST_F(Simplify, RecoversGeluInEitherForm) {
@@ -101,10 +124,9 @@ TEST_F(Simplify, RecoversAttentionThatSelectsItsMask) {
   EXPECT_THAT(ops_after().back(), StartsWith("attention"));
 }
 
-// A row of -10000s is uniform, where adding -10000 would keep the scores' differences.
-TEST_F(Simplify, DoesNotTakeASmallFillForAnAddedMask) {
+TEST_F(Simplify, RecoversAttentionThatSelectsASmallFill) {
   attend(b.emit(op::Softmax{3}, {masked(-10000)}));
-  EXPECT_THAT(ops_after(), Not(Contains(StartsWith("attention"))));
+  EXPECT_THAT(ops_after().back(), StartsWith("attention"));
 }
 
 TEST_F(Simplify, KeepsWeightsThatAreAnOutput) {

@@ -1,12 +1,13 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/composites.hpp"
 #include "support/cases.hpp"
 
 namespace tinforge::test {
 namespace {
 
-enum class Mask : std::uint8_t { none, bias, padding, causal, band, hides_rows, lowest_rows };
+enum class Mask : std::uint8_t { none, bias, padding, causal, band, hides_rows, lowest_rows, selects, selects_keys };
 
 struct Problem {
   std::string name;
@@ -28,7 +29,7 @@ Value mask_of(CaseBuilder& b, const Problem& p) {
   const Value last = b.add(b.iota(p.queries, 2, 4), b.size_value(p.keys - p.queries));
   Value visible = b.binary(Opcode::less_equal, key, last);
   const auto also = [&](Value other) { visible = b.binary(Opcode::bit_and, visible, other); };
-  if (p.mask == Mask::padding) {
+  if (p.mask == Mask::padding || p.mask == Mask::selects_keys) {
     visible = b.binary(Opcode::less, key, b.in(DataType::int64, {p.batch, 1, 1, 1}, Range{1, 100}));
   } else if (p.mask == Mask::band) {
     also(b.binary(Opcode::less, b.sub(last, 40), key));
@@ -38,6 +39,10 @@ Value mask_of(CaseBuilder& b, const Problem& p) {
   const bool is_finite = p.mask == Mask::padding || p.mask == Mask::lowest_rows;
   const double lowest =
       b.type() == DataType::float32 ? std::numeric_limits<float>::lowest() : -65504;
+  if (p.mask == Mask::selects || p.mask == Mask::selects_keys) {
+    const Value fill = b.scalar(b.type(), p.mask == Mask::selects ? lowest : -HUGE_VAL);
+    return pack_mask(b, {b.select(visible, b.scalar(b.type(), 0), fill), b.unary(Opcode::bit_not, visible)});
+  }
   return b.select(visible, b.scalar(b.type(), 0),
                   b.scalar(b.type(), is_finite ? lowest : -HUGE_VAL));
 }
@@ -66,6 +71,8 @@ std::vector<Problem> problems() {
           {"band", 1, 256, 256, 1, 1, 32, 32, band},
           {"hidden_rows", 2, 80, 144, 2, 2, 32, 32, hides_rows},
           {"lowest_rows", 2, 80, 144, 2, 2, 32, 32, lowest_rows, stored_narrow},
+          {"selected_rows", 2, 80, 200, 2, 2, 32, 32, selects, all_floats()},
+          {"selected_keys", 3, 40, 105, 2, 2, 32, 32, selects_keys},
           {"grouped", 2, 33, 50, 6, 2, 64, 64, causal},
           {"one_query", 2, 1, 300, 8, 2, 64, 64, padding},
           {"few_queries", 1, 3, 45, 2, 2, 20, 12, causal},

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -61,6 +62,7 @@ class GuardedMemory {
 struct Outcome {
   std::vector<Tensor> outputs;
   std::string fault;
+  std::int32_t reported = 0;
 };
 
 Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, const Sizes& sizes,
@@ -100,7 +102,7 @@ Outcome run_tactic(Backend& backend, const Tactic& tactic, const Layer& layer, c
     queue->copy(copy.data(), outputs[i].data(), copy.bytes());
   }
   queue->synchronize();
-  if (*queue->fault() != 0) outcome.fault = "it reported a bad index";
+  outcome.reported = *queue->fault();
   if (!std::ranges::all_of(inputs, &GuardedMemory::is_intact))
     outcome.fault = "it wrote by an input";
   if (!scratch.is_intact()) outcome.fault = "it wrote outside its scratch memory";
@@ -148,6 +150,16 @@ class TacticCheck {
     make_tactics();
     const Sample sample = case_.sample();
     for (const Sizes& sizes : case_.sizes) run_at(sizes, sample.inputs(sizes));
+    // What is not finite must reach the outputs that read it, and no others.
+    std::mt19937 random(0);
+    const std::vector<Tensor> clean = sample.inputs(case_.sizes[0]);
+    for (std::size_t i = 0; i < std::min<std::size_t>(clean.size(), 3); ++i) {
+      if (!is_float(clean[i].type())) continue;
+      std::vector<Tensor> inputs = clean;
+      inputs[i] = with_planted(clean[i], {NAN, HUGE_VAL}, random);
+      remark_ = fmt::format(", with a NaN and an infinity in input {}", i);
+      run_at(case_.sizes[0], inputs);
+    }
     return faults_;
   }
 
@@ -196,14 +208,14 @@ class TacticCheck {
       if (!has_work(layer, sizes)) continue;
       const Outcome expected =
           run_tactic(*reference_, *make_reference_tactic(layer), layer, sizes, buffers, 1);
-      check_layer(layer, sizes, buffers, expected.outputs);
+      check_layer(layer, sizes, buffers, expected);
       for (std::size_t i = 0; i < layer.outputs.size(); ++i)
         buffers[layer.outputs[i].buffer] = expected.outputs[i];
     }
   }
 
   void check_layer(const Layer& layer, const Sizes& sizes, const std::vector<Tensor>& buffers,
-                   const std::vector<Tensor>& expected) {
+                   const Outcome& expected) {
     bool has_run = false;
     for (const Candidate& candidate : candidates_) {
       if (candidate.layer != &layer || !candidate.tactic) continue;
@@ -211,8 +223,13 @@ class TacticCheck {
       try {
         // The second launch meets the scratch memory that the first one left.
         Outcome outcome = run_tactic(backend_, *candidate.tactic, layer, sizes, buffers, 2);
-        for (std::size_t i = 0; i < expected.size() && outcome.fault.empty(); ++i)
-          outcome.fault = difference_in(layer, outcome.outputs[i], expected[i]);
+        if (outcome.reported != expected.reported) {
+          // A library's infinities cannot be told from overflows.
+          if (layer.is_lowered && candidate.config.get("split") != 0 && !remark_.empty()) continue;
+          outcome.fault = fmt::format("it reported {}, not {}", outcome.reported, expected.reported);
+        }
+        for (std::size_t i = 0; i < expected.outputs.size() && outcome.fault.empty(); ++i)
+          outcome.fault = difference_in(layer, outcome.outputs[i], expected.outputs[i]);
         if (!outcome.fault.empty()) report(candidate, sizes, outcome.fault);
       } catch (const std::exception& error) {
         report(candidate, sizes, error.what());
@@ -223,7 +240,7 @@ class TacticCheck {
 
   void report(const Candidate& candidate, const Sizes& sizes, const std::string& fault) {
     faults_.push_back(
-        fmt::format("tactic '{}' at sizes {}: {}", to_string(candidate.config), sizes, fault));
+        fmt::format("tactic '{}' at sizes {}{}: {}", to_string(candidate.config), sizes, remark_, fault));
     if (std::exchange(last_shown_, candidate.layer) != candidate.layer) {
       faults_.back() += "\n" + to_string(*candidate.layer);
     }
@@ -235,6 +252,7 @@ class TacticCheck {
   LayerGraph graph_;
   std::vector<Candidate> candidates_;
   std::vector<std::string> faults_;
+  std::string remark_;
   const Layer* last_shown_ = nullptr;
 };
 

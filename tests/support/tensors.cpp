@@ -64,6 +64,17 @@ Tensor random_tensor(DataType type, const Ints& shape, Range range, std::mt19937
   return float_tensor(type, shape, values);
 }
 
+Tensor with_planted(const Tensor& tensor, const std::vector<double>& values, std::mt19937& random) {
+  Tensor planted = copy_of(tensor);
+  for (const double value : values) {
+    if (tensor.size() == 0) break;
+    store_elements(&value, 1, tensor.type(),
+                   static_cast<std::byte*>(planted.data()) +
+                       random() % tensor.size() * size_of(tensor.type()));
+  }
+  return planted;
+}
+
 std::string difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   if (actual.type() != expected.type() || actual.shape() != expected.shape()) {
     return fmt::format("{}{} is not {}{}", actual.type(), to_string(actual.shape()),

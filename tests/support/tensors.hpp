@@ -18,6 +18,9 @@ struct Range {
 Range usual_range(DataType type);
 Tensor random_tensor(DataType type, const Ints& shape, Range range, std::mt19937& random);
 
+/// A copy of a float tensor, with each of `values` at a random place.
+Tensor with_planted(const Tensor& tensor, const std::vector<double>& values, std::mt19937& random);
+
 /// Floats agree if they differ by at most `relative` * |expected| + `absolute`, or are both NaN.
 /// Other types must be equal.
 struct Tolerance {

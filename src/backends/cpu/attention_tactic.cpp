@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/product/panels.hpp"
 #include "backends/cpu/tactics.hpp"
@@ -55,7 +56,10 @@ class AttentionLauncher final : public Launcher {
         scores_stride_(round_up(keys_, 16) | 16),
         team_(team.sized_for(static_cast<double>(q_.shape[0] * heads_ * (queries_ + 8)) *
                              static_cast<double>(keys_ * key_depth_) / 4)) {
-    if (layer.anchor_inputs > 3) mask_ = View(layer.inputs[3], sizes);
+    if (layer.anchor_inputs > 3) {
+      mask_ = View(layer.inputs[3], sizes);
+      mask_selects_ = layer.inputs[3].dtype == kSelectingMask;
+    }
     if (layer.anchor_inputs > 4) summary_ = View(layer.inputs[4], sizes);
     const std::int64_t parts = ceil_div(team_.size(), q_.shape[0] * heads_);
     task_queries_ = round_up(ceil_div(queries_, parts), kBlockQueries);
@@ -81,6 +85,7 @@ class AttentionLauncher final : public Launcher {
     std::int64_t head;
     const float* keys;
     const float* values;
+    bool may_skip = false;
     std::int64_t query = 0;
     std::int64_t rows = 0;
     std::int64_t first_key = 0;
@@ -93,6 +98,9 @@ class AttentionLauncher final : public Launcher {
     const std::int64_t shared_head = work.head / (heads_ / k_.shape[2]);
     work.keys = floats_of(args, 1) + k_.at(work.batch, 0, shared_head);
     work.values = floats_of(args, 2) + v_.at(work.batch, 0, shared_head);
+    work.query = task % parts * task_queries_;
+    const std::int64_t end = std::min(queries_, work.query + task_queries_);
+    work.may_skip = summary_.exists() && is_tame(work, end);
     if (packs_keys_) {
       key_panels_.pack(work.keys, 1, k_.strides[1], part_of<float>(workspace, keys_offset_));
       work.keys = part_of<float>(workspace, keys_offset_);
@@ -101,8 +109,7 @@ class AttentionLauncher final : public Launcher {
       value_panels_.pack(work.values, v_.strides[1], 1, part_of<float>(workspace, values_offset_));
       work.values = part_of<float>(workspace, values_offset_);
     }
-    const std::int64_t end = std::min(queries_, (task % parts + 1) * task_queries_);
-    for (work.query = task % parts * task_queries_; work.query < end; work.query += work.rows) {
+    for (; work.query < end; work.query += work.rows) {
       work.rows = std::min(kBlockQueries, end - work.query);
       find_visible_keys(work);
       score(work);
@@ -110,11 +117,25 @@ class AttentionLauncher final : public Launcher {
     }
   }
 
+  // A hidden key still counts if its score is a NaN or huge, or if its value is not finite. These
+  // sums bound every score at least as tightly as kTameMagnitude does.
+  bool is_tame(const Work& work, std::int64_t end_query) const {
+    constexpr float kLargestSum = 1024 * kTameMagnitude * kTameMagnitude;
+    const float* queries = floats_of(work.args, 0) + q_.at(work.batch, work.query, work.head);
+    const auto sum = [&](Rows rows, TileSize size) {
+      return kernels_.sum_squares(rows, size, nullptr);
+    };
+    return sum({queries, q_.strides[1]}, {end_query - work.query, key_depth_}) +
+               sum({work.keys, k_.strides[1]}, {keys_, key_depth_}) +
+               sum({work.values, v_.strides[1]}, {keys_, value_depth_}) <
+           kLargestSum;
+  }
+
   // Leaves out the keys at either end that the mask hides from the whole block.
   void find_visible_keys(Work& work) const {
     work.first_key = 0;
     work.key_count = keys_;
-    if (!summary_.exists()) return;
+    if (!work.may_skip) return;
     const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[4]);
     const auto is_hidden = [&](std::int64_t column) {
       const auto hides = [&](std::int64_t query) {
@@ -161,7 +182,8 @@ class AttentionLauncher final : public Launcher {
                         mask_.at(work.batch, work.head, work.query + row);
     if (stride == 1) return mask;
     auto* copy = part_of<float>(work.workspace, mask_offset_);
-    for (std::int64_t i = 0; i < work.key_count; ++i) copy[i] = mask[i * stride];
+    for (std::int64_t i = 0; i < work.key_count; ++i)
+      std::memcpy(copy + i, mask + i * stride, sizeof *copy);
     return copy;
   }
 
@@ -170,8 +192,9 @@ class AttentionLauncher final : public Launcher {
     std::array<float, kBlockQueries> factors;
     for (std::int64_t row = 0; row < work.rows; ++row) {
       float* weights = scores + row * scores_stride_;
-      const float sum = kernels_.exponentiate(
-          weights, work.key_count, static_cast<float>(attention_.scale), mask_row(work, row));
+      const float sum =
+          kernels_.exponentiate(weights, work.key_count, static_cast<float>(attention_.scale),
+                                mask_row(work, row), mask_selects_);
       const bool is_zero = keys_ == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
       if (is_zero) std::fill_n(weights, work.key_count, 0.0F);
       factors[row] = is_zero ? 1 : 1 / sum;
@@ -204,6 +227,7 @@ class AttentionLauncher final : public Launcher {
   View k_;
   View v_;
   View mask_;
+  bool mask_selects_ = false;
   View summary_;
   std::int64_t queries_;
   std::int64_t heads_;

@@ -14,13 +14,13 @@
 #include "backends/reference/reference_backend.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "base/thread_pool.hpp"
 
 namespace tinforge {
 namespace {
 
 using cpu::Team;
 
-constexpr int kMostThreads = 1024;
 // Below this many multiply-adds, a layer is over too soon for a choice to matter.
 constexpr double kLeastTunedWork = 1 << 16;
 
@@ -33,7 +33,7 @@ class FallbackLauncher final : public Launcher {
   std::size_t scratch_bytes() const override { return launcher_->scratch_bytes(); }
 
   void launch(const LaunchArgs& args) override {
-    const cpu::TeamScope scope(team_);
+    const ThreadLimit limit(team_.size());
     launcher_->launch(args);
   }
 
@@ -69,7 +69,7 @@ std::string first_family(const Layer& layer) {
   if (layer.as<op::MatMul>() != nullptr) return "matmul";
   if (layer.as<op::Attention>() != nullptr) {
     const bool has_other_mask =
-        layer.anchor_inputs > 3 && layer.inputs[3].dtype != DataType::float32;
+        layer.anchor_inputs > 3 && size_of(layer.inputs[3].dtype) != sizeof(float);
     return has_other_mask ? "reference" : "attention";
   }
   if (!is_any<op::Conv, op::Pool>(*layer.anchor) || !cpu::WindowWalk::suits(layer)) {
@@ -105,6 +105,7 @@ std::unique_ptr<cpu::NarrowKernel> byte_kernel(std::string_view family,
 class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(int threads) : team_(threads) {
+    reserve_workers(threads);
     const std::string processor = processor_name();
     info_ = {.name = "cpu",
              .description = processor,
@@ -216,7 +217,8 @@ std::shared_ptr<Backend> make_cpu_backend(int threads) {
     fail<InputError>("{} threads were asked for; the number must be 0 (all cores) to {}", threads,
                      kMostThreads);
   }
-  return std::make_shared<CpuBackend>(threads > 0 ? threads : available_cores());
+  return std::make_shared<CpuBackend>(threads > 0 ? threads
+                                                  : std::min(default_threads(), kMostThreads));
 }
 
 }  // namespace tinforge

@@ -1,8 +1,7 @@
-#include <oneapi/dnnl/dnnl.hpp>
-
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/onednn_threads.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "base/error.hpp"
@@ -98,7 +97,7 @@ bool fits_post_ops(const Layer& layer) {
 }
 
 dnnl::primitive_desc describe(const Layer& layer, Team team) {
-  const TeamScope scope(team);
+  make_primitives_for(team);
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
@@ -118,7 +117,7 @@ class OnednnLauncher final : public Launcher {
       : primitive_(std::move(primitive)),
         residual_input_(residual_input),
         slices_(slices),
-        team_(team) {
+        threads_(team) {
     for (const auto& [name, memory] : {std::pair(DNNL_ARG_SRC, description.src_desc()),
                                        {DNNL_ARG_WEIGHTS, description.weights_desc()},
                                        {DNNL_ARG_BIAS, description.weights_desc(1)},
@@ -134,7 +133,6 @@ class OnednnLauncher final : public Launcher {
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
 
   void launch(const LaunchArgs& args) override {
-    const TeamScope scope(team_);
     bind(DNNL_ARG_WEIGHTS, args.inputs[1]);
     bind(DNNL_ARG_SCRATCHPAD, args.scratch);
     if (arguments_.contains(DNNL_ARG_BIAS)) bind(DNNL_ARG_BIAS, args.inputs[2]);
@@ -156,11 +154,11 @@ class OnednnLauncher final : public Launcher {
   }
 
   dnnl::primitive primitive_;
-  dnnl::stream stream_{engine()};
   std::unordered_map<int, dnnl::memory> arguments_;
   int residual_input_;
   std::int64_t slices_;
-  Team team_;
+  OnednnThreads threads_;
+  dnnl::stream stream_ = threads_.stream(engine());
   std::size_t source_bytes_;
   std::size_t result_bytes_;
   std::size_t scratch_bytes_;
@@ -173,19 +171,19 @@ class OnednnTactic final : public Tactic {
     if (std::string_view(description_.impl_info_str()).starts_with("ref")) {
       fail<UnsupportedError>("oneDNN has only a reference kernel for this layer");
     }
-    const TeamScope scope(team);
     primitive_ = dnnl::primitive(description_);
   }
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     if (input != 1) return std::nullopt;
-    const TeamScope scope(team_);
+    make_primitives_for(team_);
     Tensor plain = dense_weight(layer_.inputs[1], buffer);
     const auto bytes = static_cast<std::int64_t>(description_.weights_desc().get_size());
     Tensor packed(DataType::uint8, {bytes});
     dnnl::memory source(weights_description(layer_), engine(), plain.data());
     dnnl::memory target(description_.weights_desc(), engine(), packed.data());
-    dnnl::stream stream(engine());
+    OnednnThreads threads(team_);
+    dnnl::stream stream = threads.stream(engine());
     dnnl::reorder(source, target).execute(stream, source, target);
     stream.wait();
     return packed;

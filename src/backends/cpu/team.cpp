@@ -1,10 +1,10 @@
 #include "backends/cpu/team.hpp"
 
-#include <omp.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
+
+#include "base/parallel.hpp"
 
 namespace tinforge::cpu {
 namespace {
@@ -24,29 +24,12 @@ std::size_t Team::scratch_bytes(std::int64_t bytes) const { return threads_ * sp
 
 void Team::run(std::int64_t count, void* scratch, std::int64_t workspace_bytes,
                const Task& task) const {
-  if (threads_ == 1 || count < 2) {
-    for (std::int64_t i = 0; i < count; ++i) task(i, static_cast<std::byte*>(scratch));
-    return;
-  }
-  // Threads claim ever smaller runs of tasks: long runs stream well, and short ones end together.
-  std::atomic<std::int64_t> next = 0;
-#pragma omp parallel num_threads(threads_)
-  {
-    auto* workspace = part_of<std::byte>(scratch, omp_get_thread_num() * spaced(workspace_bytes));
-    for (std::int64_t first = next; first < count;) {
-      const std::int64_t last = first + ceil_div(count - first, std::int64_t{2} * threads_);
-      if (!next.compare_exchange_weak(first, last, std::memory_order_relaxed)) continue;
-      for (std::int64_t i = first; i < last; ++i) task(i, workspace);
-      first = next;
-    }
-  }
+  const std::int64_t pitch = spaced(workspace_bytes);
+  const auto in_seat = [&task, scratch, pitch](std::int64_t index, int seat) {
+    task(index, part_of<std::byte>(scratch, seat * pitch));
+  };
+  share_tasks(threads_, count, std::cref(in_seat));
 }
-
-TeamScope::TeamScope(Team team) : previous_(omp_get_max_threads()) {
-  omp_set_num_threads(team.size());
-}
-
-TeamScope::~TeamScope() { omp_set_num_threads(previous_); }
 
 std::int64_t core_cache_bytes() {
   static const std::int64_t bytes =

@@ -8,7 +8,7 @@
 
 namespace tinforge::cpu {
 
-/// The threads that a back end may use, all from OpenMP's one pool.
+/// The threads that a back end may use, all from the process's one pool.
 class Team {
  public:
   using Task = std::function<void(std::int64_t index, std::byte* workspace)>;
@@ -20,24 +20,11 @@ class Team {
   Team sized_for(double elements) const;
   /// The scratch memory that gives each thread a workspace of `bytes`.
   std::size_t scratch_bytes(std::int64_t bytes) const;
-  /// Calls `task` for each index below `count`, with its thread's part of `scratch`. A task must
-  /// not throw.
+  /// Calls `task` for each index below `count`, with its thread's part of `scratch`.
   void run(std::int64_t count, void* scratch, std::int64_t workspace_bytes, const Task& task) const;
 
  private:
   int threads_;
-};
-
-/// While it lives, OpenMP regions that this thread opens, in libraries too, use the team's size.
-class TeamScope {
- public:
-  explicit TeamScope(Team team);
-  TeamScope(const TeamScope&) = delete;
-  TeamScope& operator=(const TeamScope&) = delete;
-  ~TeamScope();
-
- private:
-  int previous_;
 };
 
 /// Lays out a workspace in parts that start on cache lines.

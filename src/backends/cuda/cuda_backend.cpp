@@ -60,6 +60,7 @@ class CudaBackend final : public Backend, public ExternalHost {
   Capabilities capabilities() const override { return capabilities_of(device_.target()); }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return device_.allocate(bytes); }
   std::unique_ptr<Queue> create_queue() override { return make_queue(device_); }
+  std::unique_ptr<Event> create_event() override { return make_event(device_); }
 
   std::shared_ptr<const void> upload(const Tensor& tensor) override {
     const std::shared_ptr<void> memory = allocate(tensor.bytes());
@@ -121,7 +122,7 @@ class CudaBackend final : public Backend, public ExternalHost {
     const auto vendor = std::ranges::find(kVendors, config.family, &VendorFamily::name);
     if (vendor == kVendors.end()) return make_generated(layer, config, context);
     if (config.get("split") == 0) return make_in_library(**vendor, layer, config, context);
-    const auto [anchor, epilogue] = split_epilogue(layer);
+    const auto [anchor, epilogue] = split_after_library(layer);
     const TacticConfig usual = list_generated(epilogue, context, device_.target()).at(0);
     return make_split_tactic(layer, make_in_library(**vendor, anchor, config, context),
                              make_generated(epilogue, usual, context));

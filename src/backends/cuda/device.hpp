@@ -33,6 +33,8 @@ struct Driver {
   TINFORGE_IMPORT(cuStreamCreate);
   TINFORGE_IMPORT(cuStreamDestroy);
   TINFORGE_IMPORT(cuStreamSynchronize);
+  TINFORGE_IMPORT(cuStreamWaitEvent);
+  TINFORGE_IMPORT(cuStreamGetId);
   TINFORGE_IMPORT(cuStreamIsCapturing);
   TINFORGE_IMPORT(cuStreamBeginCapture);
   TINFORGE_IMPORT(cuStreamEndCapture);
@@ -44,6 +46,8 @@ struct Driver {
   TINFORGE_IMPORT(cuEventCreate);
   TINFORGE_IMPORT(cuEventDestroy);
   TINFORGE_IMPORT(cuEventRecord);
+  TINFORGE_IMPORT(cuEventRecordWithFlags);
+  TINFORGE_IMPORT(cuEventQuery);
   TINFORGE_IMPORT(cuEventSynchronize);
   TINFORGE_IMPORT(cuEventElapsedTime);
   TINFORGE_IMPORT(cuModuleLoadData);

@@ -114,6 +114,13 @@ class CudaQueue final : public Queue, public TimelineSource {
 
   void* stream() const override { return stream_; }
 
+  std::uint64_t stream_id() const override {
+    const Device::Scope scope(device_);
+    unsigned long long id = 0;
+    check(api_.cuStreamGetId(stream_, &id), "examining a stream");
+    return id;
+  }
+
   bool is_capturing() const override {
     if (stream_ == own_) return false;
     const Device::Scope scope(device_);
@@ -158,7 +165,55 @@ class CudaQueue final : public Queue, public TimelineSource {
   std::vector<std::span<const std::byte>> weights_;
 };
 
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Device& device) : device_(device) {
+    const Device::Scope scope(device_);
+    check(api_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "creating an event");
+  }
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+  ~CudaEvent() override {
+    const Device::Scope scope(device_);
+    api_.cuEventDestroy(event_);
+  }
+
+  void record(Queue& queue) override {
+    const Device::Scope scope(device_);
+    const unsigned flags =
+        queue.is_capturing() ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT;
+    check(api_.cuEventRecordWithFlags(event_, stream_of(queue), flags), "ordering streams");
+  }
+
+  void hold_back(Queue& queue) override {
+    const Device::Scope scope(device_);
+    const unsigned flags = queue.is_capturing() ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT;
+    check(api_.cuStreamWaitEvent(stream_of(queue), event_, flags), "ordering streams");
+  }
+
+  bool has_happened() override {
+    const Device::Scope scope(device_);
+    const CUresult result = api_.cuEventQuery(event_);
+    if (result != CUDA_ERROR_NOT_READY) check(result, "running kernels");
+    return result == CUDA_SUCCESS;
+  }
+
+  void synchronize() override {
+    const Device::Scope scope(device_);
+    check(api_.cuEventSynchronize(event_), "running kernels");
+  }
+
+ private:
+  const Driver& api_ = driver();
+  const Device& device_;
+  CUevent event_ = nullptr;
+};
+
 }  // namespace
+
+std::unique_ptr<Event> make_event(const Device& device) {
+  return std::make_unique<CudaEvent>(device);
+}
 
 std::unique_ptr<Queue> make_queue(const Device& device) {
   return std::make_unique<CudaQueue>(device);

@@ -6,6 +6,7 @@
 namespace tinforge::cuda {
 
 std::unique_ptr<Queue> make_queue(const Device& device);
+std::unique_ptr<Event> make_event(const Device& device);
 /// Where a launch on a queue of `make_queue` goes now.
 CUstream stream_of(Queue& queue);
 

@@ -113,7 +113,7 @@ class Interpreter {
     Tensor result = uninitialised_tensor(step.type, {rows_, width()});
     const DataType type = program_.steps[step.operands.back()].type;
     if (!apply(step.opcode, type, operands, step.type, result.data(), result.size())) {
-      *args_.fault = args_.fault_code;
+      args_.report(step.opcode);
     }
     return result;
   }

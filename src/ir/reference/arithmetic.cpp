@@ -36,7 +36,10 @@ void run(const op::Pointwise& pointwise, Inputs inputs, Tensor& result, const Si
     for (const Tensor& operand : operands) addresses.push_back(element(operand, first));
     if (!apply(pointwise.opcode, inputs.back().type(), addresses, result.type(),
                element(result, first), std::min(kChunk, result.size() - first))) {
-      report_bad_index(inputs[0], inputs[1]);
+      if (pointwise.opcode == Opcode::checked_index) report_bad_index(inputs[0], inputs[1]);
+      throw InputError(pointwise.opcode == Opcode::checked_divisor
+                           ? "an integer is divided by zero"
+                           : "a value that is to be quantised is not finite");
     }
   });
 }

@@ -56,7 +56,9 @@ std::array<Tensor, 2> widened_float8(Inputs inputs) {
   return wide;
 }
 
-// Calls `visit(tap, input pixel)` for each tap of an output pixel's window that is not padding.
+constexpr std::int64_t kPadding = -1;
+
+// Calls `visit(tap, input pixel or kPadding)` for each tap of an output pixel's window.
 class WindowWalk {
  public:
   WindowWalk(const Window& window, const Ints& input, const Ints& output, const Sizes& sizes)
@@ -85,7 +87,7 @@ class WindowWalk {
         rest /= output_[axis + 1];
         tap_rest /= window_.kernel[axis];
       }
-      if (is_inside) visit(tap, rest * stride + pixel);
+      visit(tap, is_inside ? rest * stride + pixel : kPadding);
     }
   }
 
@@ -139,12 +141,17 @@ void run(const op::Conv& conv, Inputs inputs, Tensor& result, const Sizes& sizes
     const std::vector<Wide> image = to_vector<Wide>(inputs[0]);
     const std::vector<Wide> weights = to_vector<Wide>(inputs[1]);
     const std::vector<Wide> bias = bias_of<Wide>(inputs, filters);
+    const std::vector<Wide> zeros(conv.groups * depth);
     parallel_for(result.size() / filters, inputs[1].size(), [&](std::int64_t output_pixel) {
       std::vector<Wide> sums = bias;
       walk.each_tap(output_pixel, [&](std::int64_t tap, std::int64_t pixel) {
+        const Wide* x = pixel == kPadding ? zeros.data() : image.data() + pixel * zeros.size();
+        const bool is_partial =
+            conv.unread_channels > 0 && (tap + 1) % conv.window.kernel.back() == 0;
         for (std::int64_t k = 0; k < filters; ++k) {
-          sums[k] += dot(image.data() + (pixel * conv.groups + k / filters_per_group) * depth,
-                         weights.data() + (k * walk.taps() + tap) * depth, depth);
+          sums[k] += dot(x + k / filters_per_group * depth,
+                         weights.data() + (k * walk.taps() + tap) * depth,
+                         depth - (is_partial ? conv.unread_channels : 0));
         }
       });
       store_elements(sums.data(), filters, result.type(), element(result, output_pixel * filters));
@@ -162,7 +169,7 @@ void run(const op::Pool& pool, Inputs inputs, Tensor& result, const Sizes& sizes
     parallel_for(result.size() / channels, channels * walk.taps(), [&](std::int64_t output_pixel) {
       std::vector<Wide> totals(channels, identity);
       walk.each_tap(output_pixel, [&](std::int64_t /*tap*/, std::int64_t pixel) {
-        for (std::int64_t c = 0; c < channels; ++c) {
+        for (std::int64_t c = 0; c < channels && pixel != kPadding; ++c) {
           totals[c] = combine(kind, totals[c], image[pixel * channels + c]);
         }
       });

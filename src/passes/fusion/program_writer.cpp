@@ -149,7 +149,13 @@ class Writer {
     for (const Value& input : node.inputs) operands.push_back(evaluate(input, request));
     // Asked last, as a reduction among the operands may turn the unused loops into rows.
     if (is_expensive(pointwise.opcode) && is_repeated(request.at)) throw Refusal{&node};
-    return steps_.pointwise(pointwise, node.inputs.back().dtype(), std::move(operands));
+    const DataType type = node.inputs.back().dtype();
+    // What is computed for an element that does not exist must not fail the run.
+    if (fault_of(pointwise.opcode) && request.guard != kNone) {
+      operands[0] =
+          select(node, request.guard, operands[0], steps_.constant(integer_tensor(type, {}, {1})));
+    }
+    return steps_.pointwise(pointwise, type, std::move(operands));
   }
 
   int compute(const op::Reduce& reduce, const Node& node, const Request& request) {
@@ -175,7 +181,7 @@ class Writer {
     for (std::size_t i = 0; i < axes.size(); ++i) along.at[axes[i]] = loops_.counter((*shares)[i]);
     return steps_.add({.kind = Kind::reduce,
                        .type = compute_type(x.dtype()),
-                       .operands = {evaluate(x, along)},
+                       .operands = {steps_.rounded_if_sum(evaluate(x, along), x.dtype())},
                        .reduction = reduce.kind});
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/convert.hpp"
@@ -13,6 +14,12 @@ using Kind = Instruction::Kind;
 
 Affine constant_like(const Affine& other, const Dim& value) {
   return {value, Shape(other.strides.size(), 0)};
+}
+
+// Rounding before such a step or after it gives the same.
+bool only_chooses(Opcode opcode) {
+  return opcode == Opcode::min || opcode == Opcode::max || opcode == Opcode::select ||
+         opcode == Opcode::neg || opcode == Opcode::abs;
 }
 
 }  // namespace
@@ -34,7 +41,12 @@ int StepList::add(Instruction step) {
   if (step.kind == Kind::constant)
     key.append(static_cast<const char*>(step.value.data()), step.value.bytes());
   const auto [entry, is_new] = step_by_key_.try_emplace(key, static_cast<int>(steps_.size()));
-  if (is_new) steps_.push_back(std::move(step));
+  if (!is_new) return entry->second;
+  const auto holds_sum = [&](int operand) { return holds_sum_[operand]; };
+  holds_sum_.push_back(
+      step.opcode == Opcode::add || step.opcode == Opcode::sub ||
+      (only_chooses(step.opcode) && std::ranges::any_of(step.operands, holds_sum)));
+  steps_.push_back(std::move(step));
   return entry->second;
 }
 
@@ -58,9 +70,16 @@ int StepList::cast(int step, DataType type) {
   return steps_[step].type == type ? step : compute(Opcode::cast, type, {step});
 }
 
+int StepList::rounded_if_sum(int step, DataType type) {
+  return is_half(type) && holds_sum_[step] ? cast(cast(step, type), compute_type(type)) : step;
+}
+
 int StepList::pointwise(const op::Pointwise& pointwise, DataType operand_type,
                         std::vector<int> operands) {
   const DataType held = compute_type(pointwise.result);
+  if (!only_chooses(pointwise.opcode)) {
+    for (int& operand : operands) operand = rounded_if_sum(operand, operand_type);
+  }
   if (pointwise.opcode == Opcode::cast) return cast(cast(operands[0], pointwise.result), held);
   if (pointwise.opcode != Opcode::bitcast)
     return compute(pointwise.opcode, held, std::move(operands));

@@ -23,6 +23,9 @@ class StepList {
   /// An op of the graph, on operands whose 16-bit floats are held as float32, as its result's are.
   int pointwise(const op::Pointwise& pointwise, DataType operand_type, std::vector<int> operands);
   int cast(int step, DataType type);
+  /// A sum in a 16-bit `type` is rounded as the model says, since a later step may cancel it and
+  /// leave only the rounding. Other results keep their float32 bits.
+  int rounded_if_sum(int step, DataType type);
   /// The conjunction; either may be kNone, for "true".
   int both(int a, int b);
   /// The value of a boolean step, if it is a constant.
@@ -40,6 +43,7 @@ class StepList {
 
  private:
   std::vector<Instruction> steps_;
+  std::vector<bool> holds_sum_;
   std::unordered_map<std::string, int> step_by_key_;
 };
 

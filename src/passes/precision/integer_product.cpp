@@ -1,11 +1,11 @@
 #include "passes/precision/integer_product.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/convert.hpp"
 #include "ir/coded_product.hpp"
 #include "ir/folding.hpp"
+#include "passes/patterns.hpp"
 
 namespace tinforge {
 namespace {
@@ -125,20 +125,6 @@ SignedWeights signed_weights(Rewriter& r, const Node& node, const Dequantized& w
   return result;
 }
 
-// A convolution pads with the code 0, but the value 0 is the zero point.
-Value pad_with(Builder& b, Value x, Value zero, Window& window) {
-  Shape before(x.rank(), 0);
-  Shape shape = x.shape();
-  for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
-    before[axis + 1] = std::exchange(window.pads_before[axis], 0);
-    const Dim reach = (window.output[axis] - 1) * window.strides[axis] +
-                      (window.kernel[axis] - 1) * window.dilations[axis] + 1;
-    shape[axis + 1] = max(reach, shape[axis + 1] + before[axis + 1]);
-  }
-  if (shape == x.shape()) return x;
-  return b.emit(op::Pad{before, shape}, {x, b.reshape(b.cast(zero, x.dtype()), {})});
-}
-
 // The sum of the codes under each of the result's rows.
 Value row_sums(Builder& b, const Op& operation, Value codes, const Tensor& weights) {
   if (is_any<op::MatMul>(operation)) return b.reduce(ReduceKind::sum, b.cast(codes, int32), {1});
@@ -159,7 +145,8 @@ Value multiply_codes(Rewriter& r, const Node& node, const Dequantized& left,
   const Value zero =
       left.zero && scalar_of(left.zero) != 0 ? as_vector(r, left.zero, int32) : Value();
   if (auto* conv = std::get_if<op::Conv>(&operation); conv != nullptr && zero) {
-    codes = pad_with(r, codes, zero, conv->window);
+    // A convolution pads with the code 0, but the value 0 is the zero point.
+    codes = pad_explicitly(r, codes, zero, conv->window);
   }
   Value sums = r.emit(operation, {codes, r.constant(weights.codes)});
   if (zero) sums = r.sub(sums, r.mul(zero, per_channel(weights.sums)));

@@ -8,6 +8,7 @@
 #include "ir/folding.hpp"
 #include "ir/printer.hpp"
 #include "passes/precision/integer_product.hpp"
+#include "passes/precision/range_checks.hpp"
 
 namespace tinforge {
 namespace {
@@ -90,21 +91,21 @@ class Quantizer {
   };
 
   // All that read a tensor with one range share its codes.
-  Codes encode(Rewriter& r, Value x, const ActivationRange& range) {
+  Codes encode(Rewriter& r, Value x, const ActivationRange& range, bool is_pooled = false) {
     auto& known = encoded_[{&x.node(), x.index()}];
     for (const auto& [other, codes] : known) {
       if (*other == range) return codes;
     }
-    return known.emplace_back(&range, round_to_codes(r, x, range)).second;
+    return known.emplace_back(&range, round_to_codes(r, x, range, is_pooled)).second;
   }
 
-  Codes round_to_codes(Rewriter& r, Value x, const ActivationRange& range) {
+  Codes round_to_codes(Rewriter& r, Value x, const ActivationRange& range, bool is_pooled) {
     const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
     // The largest code stands for the largest value, and the pool then moves fewer bytes.
     if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
                                              r.capabilities().fuses_rounding &&
                                              std::ranges::all_of(r.users(x), is_quantized)) {
-      Codes codes = encode(r, x.input(0), range);
+      Codes codes = encode(r, x.input(0), range, true);
       codes.values = r.emit(*pool, {codes.values});
       return codes;
     }
@@ -114,6 +115,11 @@ class Quantizer {
     std::vector<float> factors;
     for (float& step : codes.steps) factors.push_back(1 / (step *= range.high / top));
     Value scaled = r.mul(r.cast(r.mapped(x), float32), vector_of(r, factors));
+    if (!is_always_finite(r.mapped(x))) {
+      // Models pad a pool's input with -inf.
+      if (is_pooled) scaled = r.binary(Opcode::max, scaled, -top);
+      scaled = r.unary(Opcode::checked_finite, scaled);
+    }
     if (held_type_ == float8_e4m3fn) {
       codes.values = r.bitcast(r.unary(Opcode::to_float8, scaled), held_type_);
       return codes;

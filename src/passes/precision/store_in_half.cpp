@@ -7,6 +7,7 @@
 #include "base/mapped_file.hpp"
 #include "ir/coded_product.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/precision/range_checks.hpp"
 #include "passes/precision/roundings.hpp"
 #include "passes/precision/value_ranges.hpp"
 #include "passes/storage.hpp"
@@ -172,6 +173,7 @@ class Narrower {
         release_mapped_pages(wide.value.data(), wide.value.bytes());
       } else {
         graph_.layers.push_back(copy_layer(whole(buffer), whole(entry->second), sources));
+        check_stored_range(graph_.layers.back());
       }
     }
     if (--readers_[buffer] == 0) graph_.buffers[buffer].value = {};
@@ -185,7 +187,10 @@ class Narrower {
         input.buffer = narrow_twin(input.buffer, layer.sources);
     }
     std::optional<Layer> widening;
+    const bool stored_float32 =
+        !layer.outputs.empty() && layer.outputs[0].dtype == DataType::float32;
     if (is_narrow) {
+      layer.is_lowered = true;
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
       if (!layer.program && graph_.buffers[output].type.dtype != half_) {
@@ -200,6 +205,7 @@ class Narrower {
     for (auto* operands : {&layer.inputs, &layer.outputs}) {
       for (Operand& operand : *operands) operand.dtype = graph_.buffers[operand.buffer].type.dtype;
     }
+    if (stored_float32 && layer.outputs[0].dtype == half_) check_stored_range(layer);
     graph_.layers.push_back(std::move(layer));
     if (widening) graph_.layers.push_back(std::move(*widening));
   }

@@ -75,5 +75,17 @@ TEST_F(LargeTiles, AttentionOnCuda) {
       {{{"n", 2}}});
 }
 
+// So many heads that the blocks of the first ones screen the last ones' keys.
+TEST_F(LargeTiles, CausalAttentionOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        const Shape shape{n, 200, 12, 16};
+        const Value visible = b.binary(Opcode::less_equal, b.iota(200, 3, 4), b.iota(200, 2, 4));
+        const Value mask = b.select(visible, b.scalar(b.type(), 0), b.scalar(b.type(), -HUGE_VAL));
+        b.out(b.emit(op::Attention{0.5, false}, {b.in(shape), b.in(shape), b.in(shape), mask}));
+      },
+      {{{"n", 36}}, {{"n", 1}}});
+}
+
 }  // namespace
 }  // namespace tinforge::test

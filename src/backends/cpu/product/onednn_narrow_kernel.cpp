@@ -1,11 +1,10 @@
 // oneDNN multiplies one block at a time, so that any epilogue finds the sums in cache and a new
 // number of rows compiles nothing.
-#include <oneapi/dnnl/dnnl.hpp>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "backends/cpu/onednn_threads.hpp"
 #include "backends/cpu/product/narrow_product.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "base/error.hpp"
@@ -48,7 +47,7 @@ class OnednnNarrowKernel final : public NarrowKernel {
                 .copy_left = is_half(problem.left_type) ? copy_elements<2> : copy_elements<1>},
         weights_({depth_, layout_.columns}, weight_type_, dnnl::memory::format_tag::any) {
     if (problem.has_bias) bias_ = {{1, layout_.columns}, Type::f32, dnnl::memory::format_tag::ab};
-    const TeamScope alone(Team(1));
+    make_primitives_for(Team(1));
     // The largest block chooses the weights' layout for all.
     for (std::size_t i = kRowCounts.size(); i-- > 0;) {
       const auto description = describe(kRowCounts[i], problem.left_type);
@@ -63,7 +62,7 @@ class OnednnNarrowKernel final : public NarrowKernel {
   const Layout& layout() const override { return layout_; }
 
   void pack(const void* weights, std::byte* packed) const override {
-    const TeamScope alone(Team(1));
+    make_primitives_for(Team(1));
     dnnl::memory source = over({{depth_, layout_.columns}, weight_type_, Ints{1, depth_}}, weights);
     dnnl::memory target = over(weights_, packed);
     dnnl::stream stream(engine_);
@@ -72,7 +71,7 @@ class OnednnNarrowKernel final : public NarrowKernel {
   }
 
   void multiply(const Operands& block, std::byte* workspace) const override {
-    const TeamScope alone(Team(1));
+    make_primitives_for(Team(1));
     const Variant& variant =
         variants_[std::ranges::lower_bound(kRowCounts, block.rows) - kRowCounts.begin()];
     dnnl::stream stream(engine_);

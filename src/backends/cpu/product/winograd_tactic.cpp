@@ -1,8 +1,12 @@
 // Winograd's method takes a tile of n x n outputs from (n + 2)^2 products, one for each point of a
-// transformed tile, where a direct 3x3 convolution needs 9 n^2.
+// transformed tile, where a direct 3x3 convolution needs 9 n^2. Every input of the tile enters
+// every output and cancels again, but for its rounding error. So a tile with a NaN, an infinity, or
+// values that dwarf those of one of its windows is computed directly.
 
 #include <algorithm>
 #include <array>
+#include <bitset>
+#include <cmath>
 
 #include "backends/cpu/product/panels.hpp"
 #include "backends/cpu/program/epilogue.hpp"
@@ -12,6 +16,24 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kMostPoints = 36;
+constexpr std::int64_t kMostBlockTiles = 72;
+constexpr std::int64_t kTaps = 9;
+// The most that a tile's sum of squares may exceed a window's. The error that the rest of the tile
+// then brings into that window's outputs is about 2e-5 of their usual size.
+constexpr float kMostEnergyRatio = 1024;
+
+// The derived weights, one after the other.
+struct Filters {
+  Filters(std::int64_t side, std::int64_t channels, std::int64_t count)
+      : transformed((side + 2) * (side + 2) * channels, count), plain(kTaps * channels, count) {}
+
+  std::int64_t plain_offset() const { return transformed.size(); }
+  /// For each channel, the sum of the squares of its weights.
+  std::int64_t energy_offset() const { return transformed.size() + plain.size(); }
+
+  Panels transformed;
+  Panels plain;
+};
 
 // For each point along one axis, the shares of the filter's three taps.
 std::vector<std::array<float, 3>> filter_transform(std::int64_t side) {
@@ -39,14 +61,23 @@ void mix_taps(const std::array<float, 3>& shares, const float* taps, std::int64_
   }
 }
 
-// Filters [k,3,3,c] as the Panels of a matrix [points * c, k].
-Tensor transformed_filters(const Tensor& filters, std::int64_t side) {
+// Lays out filters [k,3,3,c] as Filters says.
+Tensor derive_filters(const Tensor& filters, std::int64_t side) {
   const std::int64_t count = filters.shape()[0];
   const std::int64_t channels = filters.shape()[3];
   const auto transform = filter_transform(side);
   const std::int64_t depth = std::ssize(transform) * std::ssize(transform) * channels;
   const std::int64_t width = product_kernels().panel_columns;
-  Tensor packed = uninitialised_tensor(DataType::float32, {Panels(depth, count).size()});
+  const Filters layout(side, channels, count);
+  Tensor packed = uninitialised_tensor(DataType::float32, {layout.energy_offset() + channels});
+  const float* weights = filters.values<float>().data();
+  layout.plain.pack(weights, 1, kTaps * channels, &packed.values<float>()[layout.plain_offset()]);
+  float* energies = &packed.values<float>()[layout.energy_offset()];
+  std::fill_n(energies, channels, 0.0F);
+  for (const float* tap = weights; tap != weights + filters.size(); tap += channels) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < channels; ++i) energies[i] += tap[i] * tap[i];
+  }
   std::vector<float> panel(width * depth);
   std::vector<float> row(3 * channels);
   for (std::int64_t first = 0; first < count; first += width) {
@@ -54,7 +85,7 @@ Tensor transformed_filters(const Tensor& filters, std::int64_t side) {
     float* next = panel.data();
     for (std::int64_t filter = first; filter < first + columns; ++filter) {
       for (const auto& down : transform) {
-        mix_taps(down, &filters.values<float>()[filter * 9 * channels], 3 * channels, row.data());
+        mix_taps(down, weights + filter * kTaps * channels, 3 * channels, row.data());
         for (const auto& along : transform) {
           mix_taps(along, row.data(), channels, next);
           next += channels;
@@ -84,13 +115,13 @@ class WinogradLauncher final : public Launcher {
         tiles_across_(ceil_div(output_[2], side)),
         tiles_(output_[0] * tiles_down_ * tiles_across_),
         has_bias_(layer.anchor_inputs > 2),
-        panels_(points_ * channels_, filters_),
+        layout_(side, channels_, filters_),
         zeros_(channels_),
         epilogue_(layer, sizes, {}),
         team_(team) {
     // A block's points stay in the core's cache, unless that leaves too few to reuse the weights.
     const std::int64_t fitting = core_cache_bytes() / 2 / (points_ * channels_ * 4);
-    blocks_ = ceil_div(tiles_, std::clamp<std::int64_t>(fitting, 36, 72));
+    blocks_ = ceil_div(tiles_, std::clamp<std::int64_t>(fitting, 36, kMostBlockTiles));
     if (blocks_ > team_.size()) blocks_ = round_up(blocks_, team_.size());
     block_tiles_ = ceil_div(tiles_, blocks_);
     blocks_ = ceil_div(tiles_, block_tiles_);
@@ -101,6 +132,7 @@ class WinogradLauncher final : public Launcher {
     sums_stride_ = round_up(block_tiles_ * kernels_.panel_columns, 16) | 16;
     workspace_.add<float>(points_ * inputs_stride_);
     sums_offset_ = workspace_.add<float>(points_ * sums_stride_);
+    windows_offset_ = workspace_.add<float>(side * kTaps * channels_);
   }
 
   std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
@@ -123,8 +155,11 @@ class WinogradLauncher final : public Launcher {
             tile % tiles_across_ * side_};
   }
 
-  void transform_input(const float* input, Place place, float* points) const {
-    std::array<const float*, kMostPoints> pixels;
+  // The input pixels under a tile, row by row.
+  using Pixels = std::array<const float*, kMostPoints>;
+
+  Pixels pixels_under(const float* input, Place place) const {
+    Pixels pixels;
     auto* next = pixels.begin();
     for (std::int64_t y = place.y - pads_[0]; y < place.y - pads_[0] + side_ + 2; ++y) {
       for (std::int64_t x = place.x - pads_[1]; x < place.x - pads_[1] + side_ + 2; ++x) {
@@ -133,7 +168,61 @@ class WinogradLauncher final : public Launcher {
                             : zeros_.data();
       }
     }
-    transforms_.to_points(pixels.data(), channels_, points, inputs_stride_);
+    return pixels;
+  }
+
+  TileSize outputs_of(Place place) const {
+    return {std::min(side_, output_[1] - place.y), std::min(side_, output_[2] - place.x)};
+  }
+
+  std::int64_t pixel_of(std::int64_t y, std::int64_t x, std::int64_t tap) const {
+    return (y + tap / 3) * (side_ + 2) + x + tap % 3;
+  }
+
+  // Returns whether the points will give accurate outputs.
+  bool transform_input(const LaunchArgs& args, Place place, float* points) const {
+    const Pixels pixels = pixels_under(floats_of(args, 0), place);
+    const float* weights = floats_of(args, 1) + layout_.energy_offset();
+    const TileEnergy energy =
+        transforms_.to_points(pixels.data(), weights, channels_, points, inputs_stride_);
+    if (!std::isfinite(energy.total)) return false;
+    const float needed = energy.total / kMostEnergyRatio;
+    if (energy.least_central >= needed) return true;
+    std::array<float, kMostPoints> energies;
+    for (std::int64_t i = 0; i < points_; ++i)
+      energies[i] = kernels_.sum_squares({pixels[i]}, {1, channels_}, weights);
+    const TileSize size = outputs_of(place);
+    for (std::int64_t i = 0; i < size.rows * size.columns; ++i) {
+      float window = 0;
+      for (std::int64_t tap = 0; tap < kTaps; ++tap)
+        window += energies[pixel_of(i / size.columns, i % size.columns, tap)];
+      if (window < needed) return false;
+    }
+    return true;
+  }
+
+  // For the filters [first, end), which start at a panel.
+  void convolve_directly(const LaunchArgs& args, Place place, std::int64_t first, std::int64_t end,
+                         std::byte* workspace) const {
+    const Pixels pixels = pixels_under(floats_of(args, 0), place);
+    const Destination result = epilogue_.begin({}, args, workspace);
+    const TileSize size = outputs_of(place);
+    auto* windows = part_of<float>(workspace, windows_offset_);
+    for (std::int64_t y = 0; y < size.rows; ++y) {
+      for (std::int64_t i = 0; i < size.columns * kTaps; ++i)
+        std::copy_n(pixels[pixel_of(y, i / kTaps, i % kTaps)], channels_, windows + i * channels_);
+      const std::int64_t row = (place.image * output_[1] + place.y + y) * output_[2] + place.x;
+      for (std::int64_t column = first; column < end; column += kernels_.panel_columns) {
+        kernels_.multiply(
+            {.left = {windows, kTaps * channels_},
+             .right = layout_.plain.panel(floats_of(args, 1) + layout_.plain_offset(), column),
+             .start = {has_bias_ ? floats_of(args, 2) + column : nullptr},
+             .result = result.at(row, column),
+             .rows = size.columns,
+             .columns = std::min(kernels_.panel_columns, filters_ - column),
+             .depth = kTaps * channels_});
+      }
+    }
   }
 
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
@@ -141,18 +230,20 @@ class WinogradLauncher final : public Launcher {
     const std::int64_t count = std::min(block_tiles_, tiles_ - first);
     auto* inputs = part_of<float>(workspace, 0);
     auto* sums = part_of<float>(workspace, sums_offset_);
-    for (std::int64_t i = 0; i < count; ++i) {
-      transform_input(floats_of(args, 0), place_of(first + i), inputs + i * tile_stride_);
-    }
+    std::bitset<kMostBlockTiles> is_accurate;
+    for (std::int64_t i = 0; i < count; ++i)
+      is_accurate[i] = transform_input(args, place_of(first + i), inputs + i * tile_stride_);
     const Destination result = epilogue_.begin({}, args, workspace);
     const std::int64_t width = kernels_.panel_columns;
     const auto edge = [&](std::int64_t part) {
       return part * ceil_div(filters_, width) / parts_ * width;
     };
-    for (std::int64_t column = edge(task % parts_); column < edge(task % parts_ + 1);
-         column += width) {
+    const std::int64_t first_column = edge(task % parts_);
+    const std::int64_t end_column = edge(task % parts_ + 1);
+    for (std::int64_t column = first_column; column < end_column; column += width) {
       for (std::int64_t point = 0; point < points_; ++point) {
-        const Rows weights = panels_.panel(floats_of(args, 1), column, point * channels_);
+        const Rows weights =
+            layout_.transformed.panel(floats_of(args, 1), column, point * channels_);
         kernels_.multiply({.left = {inputs + point * inputs_stride_, tile_stride_},
                            .right = weights,
                            .result = {sums + point * sums_stride_, width},
@@ -164,12 +255,17 @@ class WinogradLauncher final : public Launcher {
       }
       const float* bias = has_bias_ ? floats_of(args, 2) + column : nullptr;
       for (std::int64_t i = 0; i < count; ++i) {
-        const auto [image, y, x] = place_of(first + i);
+        if (!is_accurate[i]) continue;
+        const Place place = place_of(first + i);
         transforms_.to_pixels(
             {sums + i * width, sums_stride_}, std::min(width, filters_ - column), bias,
-            {std::min(side_, output_[1] - y), std::min(side_, output_[2] - x)}, output_[2],
-            result.at((image * output_[1] + y) * output_[2] + x, column));
+            outputs_of(place), output_[2],
+            result.at((place.image * output_[1] + place.y) * output_[2] + place.x, column));
       }
+    }
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (!is_accurate[i])
+        convolve_directly(args, place_of(first + i), first_column, end_column, workspace);
     }
   }
 
@@ -186,7 +282,7 @@ class WinogradLauncher final : public Launcher {
   std::int64_t tiles_across_;
   std::int64_t tiles_;
   bool has_bias_;
-  Panels panels_;
+  Filters layout_;
   std::vector<float> zeros_;
   Epilogue epilogue_;
   Team team_;
@@ -198,6 +294,7 @@ class WinogradLauncher final : public Launcher {
   std::int64_t sums_stride_;
   WorkspaceLayout workspace_;
   std::int64_t sums_offset_;
+  std::int64_t windows_offset_;
 };
 
 class WinogradTactic final : public Tactic {
@@ -207,7 +304,7 @@ class WinogradTactic final : public Tactic {
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     if (input != 1) return std::nullopt;
-    return transformed_filters(dense_weight(layer_.inputs[1], buffer), side_);
+    return derive_filters(dense_weight(layer_.inputs[1], buffer), side_);
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {

@@ -99,6 +99,8 @@ class ChainProgram::Writer {
     const DataType from = operand(step, 0).type;
     if (step.opcode == Opcode::round) {
       steps.push_back({Link::Kind::round});
+    } else if (step.opcode == Opcode::checked_finite) {
+      steps.push_back({Link::Kind::check_finite});
     } else if (step.opcode != Opcode::cast) {
       return false;
     } else if (from != float32 && step.type == float32) {
@@ -161,8 +163,8 @@ std::int64_t ChainProgram::run(const LaunchArgs& args, Tile anchor, std::int64_t
   const std::span used = std::span(links).first(steps_.size());
   if (const std::optional<Requantization> job = match_requantization(used)) {
     requantize(*job, size);
-  } else {
-    kernel.run(used, size);
+  } else if (!kernel.run(used, size)) {
+    args.report(Opcode::checked_finite);
   }
   return size.columns;
 }

@@ -51,7 +51,8 @@ TileOperation::TileOperation(Opcode opcode, DataType type, DataType result)
       width_(width_of(type)),
       result_width_(width_of(result)),
       tile_kernel_(type == DataType::float32 && result == type ? float_kernel(opcode) : nullptr),
-      array_kernel_(array_kernel(opcode, type, result)) {}
+      array_kernel_(array_kernel(opcode, type, result)),
+      check_kernel_(check_kernel(opcode)) {}
 
 std::int64_t TileOperation::operand_width(int operand) const {
   return opcode_ == Opcode::select && operand == 0 ? 1 : width_;
@@ -72,6 +73,8 @@ void TileOperation::join_rows(Operands& operands, const Tile& result, TileSize& 
 
 bool TileOperation::run(Operands operands, Tile result, TileSize size) const {
   join_rows(operands, result, size);
+  if (check_kernel_ != nullptr && !operands[0].is_splat)
+    return check_kernel_(operands[0], result, size);
   if (tile_kernel_ == nullptr) return run_as_arrays(operands, result, size);
   tile_kernel_(operands.data(), result, size);
   return true;

@@ -14,7 +14,7 @@ class TileOperation {
   /// `type` is that of the last operand.
   TileOperation(Opcode opcode, DataType type, DataType result);
 
-  /// Returns false if checked_index met an index out of range.
+  /// Returns false if a `checked_` opcode has met its fault.
   bool run(Operands operands, Tile result, TileSize size) const;
 
  private:
@@ -29,6 +29,7 @@ class TileOperation {
   std::int64_t result_width_;
   TileKernel tile_kernel_;
   ArrayKernel array_kernel_;
+  CheckKernel check_kernel_;
 };
 
 /// A reduction within tiles.

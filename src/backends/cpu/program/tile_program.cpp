@@ -1,7 +1,6 @@
 #include "backends/cpu/program/tile_program.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "backends/cpu/team.hpp"
@@ -89,9 +88,7 @@ Tile TileProgram::evaluate_step(const Step& step, Tile slot, TileSize size,
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
       operands[i] = values(cursor)[instruction.operands[i]];
     }
-    if (!step.operation->run(operands, slot, size)) {
-      std::atomic_ref(*cursor.args.fault).store(cursor.args.fault_code, std::memory_order_relaxed);
-    }
+    if (!step.operation->run(operands, slot, size)) cursor.args.report(instruction.opcode);
     return slot;
   }
   switch (instruction.kind) {

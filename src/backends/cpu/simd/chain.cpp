@@ -51,6 +51,8 @@ template <int kRows>
 struct Registers {
   std::array<Floats, kRows> values;
   std::array<Floats, kRows> saved;
+  /// NaN in some lane once a check has failed.
+  Floats checked;
 
   template <class Step>
   HWY_INLINE void each(const Step& step) {
@@ -84,6 +86,8 @@ struct Registers {
       case to_float:
         return each([](Floats& x, int) HWY_ATTR { x = hn::ConvertTo(kFloats, as_integers(x)); });
       case round: return each([](Floats& x, int) HWY_ATTR { x = hn::Round(x); });
+      case check_finite:
+        return each([&](Floats& x, int) HWY_ATTR { checked = hn::Or(checked, hn::Sub(x, x)); });
       case to_signed_byte:
         return each([](Floats& x, int) HWY_ATTR {
           x = as_floats(hn::ShiftRight<24>(hn::ShiftLeft<24>(with_low_byte_of(x))));
@@ -114,20 +118,22 @@ struct Registers {
 };
 
 template <int kRows>
-HWY_FLATTEN std::int64_t run_rows(std::span<const Link> links, std::int64_t row, TileSize size) {
+HWY_FLATTEN bool run_rows(std::span<const Link> links, std::int64_t row, TileSize size) {
   Registers<kRows> registers;
+  registers.checked = splat(0);
   registers.each([&](Floats& x, int i) HWY_ATTR { registers.saved[i] = x = splat(0); });
   for (; row + kRows <= size.rows; row += kRows) {
     for (std::int64_t column = 0; column < size.columns; column += kLanes) {
       for (const Link& link : links) registers.run(link, row, column);
     }
   }
-  return row;
+  return hn::AllFalse(kFloats, hn::IsNaN(registers.checked));
 }
 
-void run_chain(std::span<const Link> links, TileSize size) {
+bool run_chain(std::span<const Link> links, TileSize size) {
   constexpr int kRows = kLanes == 16 ? 8 : 6;
-  run_rows<1>(links, run_rows<kRows>(links, 0, size), size);
+  const bool has_passed = run_rows<kRows>(links, 0, size);
+  return run_rows<1>(links, size.rows / kRows * kRows, size) && has_passed;
 }
 
 const ChainKernel* chain_table() {

@@ -19,6 +19,7 @@ struct Link {
     save,
     to_float,
     round,
+    check_finite,
     to_signed_byte,
     to_unsigned_byte,
     // These give `value op operand`, or with no operand, `saved op value`.
@@ -41,8 +42,8 @@ struct Link {
 
 struct ChainKernel {
   std::int64_t lanes;
-  /// The columns are a multiple of `lanes`.
-  void (*run)(std::span<const Link> links, TileSize size);
+  /// The columns are a multiple of `lanes`. Returns false if a `check_finite` has failed.
+  bool (*run)(std::span<const Link> links, TileSize size);
 };
 const ChainKernel& chain_kernel();
 

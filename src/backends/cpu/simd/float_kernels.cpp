@@ -193,6 +193,36 @@ void fold(const Tile* operands, Tile result, TileSize size) {
   }
 }
 
+template <Opcode kOpcode>
+bool check(Tile operand, Tile result, TileSize size) {
+  // x - x and x * 0 are NaN unless x is finite, and a maximum skips a NaN on its left.
+  Floats seen = hn::Zero(kFloats);
+  const auto pass = [&](auto lanes, std::int64_t row, std::int64_t column) HWY_ATTR {
+    const Floats x = lanes.load(operand.row<float>(row) + column);
+    lanes.store(x, result.row<float>(row) + column);
+    if constexpr (kOpcode == Opcode::checked_finite) {
+      seen = hn::Or(seen, hn::Sub(x, x));
+    } else {
+      seen = hn::Max(hn::MulAdd(x, hn::Zero(kFloats), hn::Abs(x)), seen);
+    }
+  };
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    std::int64_t column = 0;
+    for (; column + kLanes <= size.columns; column += kLanes) pass(Whole{}, row, column);
+    if (column < size.columns) pass(Part{size.columns - column}, row, column);
+  }
+  return hn::AllTrue(kFloats, hn::Lt(seen, splat(overflow_threshold(kOpcode))));
+}
+
+CheckKernel find_check(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::checked_float16: return check<Opcode::checked_float16>;
+    case Opcode::checked_bfloat16: return check<Opcode::checked_bfloat16>;
+    case Opcode::checked_finite: return check<Opcode::checked_finite>;
+    default: return nullptr;
+  }
+}
+
 template <Opcode... kOpcodes>
 TileKernel map_among(Opcode opcode) {
   TileKernel found = nullptr;
@@ -224,8 +254,10 @@ namespace tinforge::cpu {
 
 HWY_EXPORT(find_map);
 HWY_EXPORT(find_fold);
+HWY_EXPORT(find_check);
 
 TileKernel float_kernel(Opcode opcode) { return HWY_DYNAMIC_DISPATCH(find_map)(opcode); }
+CheckKernel check_kernel(Opcode opcode) { return HWY_DYNAMIC_DISPATCH(find_check)(opcode); }
 TileKernel float_fold_kernel(ReduceKind kind) { return HWY_DYNAMIC_DISPATCH(find_fold)(kind); }
 
 }  // namespace tinforge::cpu

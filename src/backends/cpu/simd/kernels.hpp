@@ -34,6 +34,11 @@ TileKernel float_kernel(Opcode opcode);
 /// Reduces each row of its one float32 operand, which is no splat, to one element.
 TileKernel float_fold_kernel(ReduceKind kind);
 
+/// Copies its operand, which is no splat, and returns whether every element passes.
+using CheckKernel = bool (*)(Tile operand, Tile result, TileSize size);
+/// Null unless the opcode `checks_range`.
+CheckKernel check_kernel(Opcode opcode);
+
 using ArrayKernel = void (*)(const void* const* operands, void* result, std::int64_t count);
 /// For the common operations on other types; null for the rest. `type` is the last operand's.
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result);
@@ -92,8 +97,11 @@ struct ProductKernels {
   /// result[i] = `vector` . row i of `matrix`.
   void (*dots)(const float* vector, Rows matrix, TileSize size, float* result);
   /// Replaces `scores` by exp(s - max(s)), where s = scale * scores + mask, and returns their sum.
-  /// `mask` may be null.
-  float (*exponentiate)(float* scores, std::int64_t count, float scale, const float* mask);
+  /// `mask` may be null, and holds the bits of a kSelectingMask if `selects`.
+  float (*exponentiate)(float* scores, std::int64_t count, float scale, const float* mask,
+                        bool selects);
+  /// The sum of the squares of a matrix, each times its column's weight unless `weights` is null.
+  float (*sum_squares)(Rows matrix, TileSize size, const float* weights);
 };
 const ProductKernels& product_kernels();
 
@@ -126,11 +134,18 @@ WindowKernel window_kernel(WindowKind kind);
 inline constexpr float kNearPoint = 0.625F;
 inline constexpr float kFarPoint = 1.5F;
 
+/// Weighted sums of the squares of a tile's inputs, over the channels.
+struct TileEnergy {
+  float total;
+  /// Of the four pixels in the middle, one of which lies under every window.
+  float least_central;
+};
+
 /// The transforms of a square tile of n outputs a side, which has (n + 2)^2 points.
 struct WinogradKernels {
   /// From the pixels under the tile, to points `stride` apart that have room for whole vectors.
-  void (*to_points)(const float* const* pixels, std::int64_t channels, float* points,
-                    std::int64_t stride);
+  TileEnergy (*to_points)(const float* const* pixels, const float* channel_weights,
+                          std::int64_t channels, float* points, std::int64_t stride);
   /// Adds the bias, which may be null, and delivers the first `size` pixels of the tile. The
   /// Destination's rows are pixels, `image_width` to a row of the image.
   void (*to_pixels)(Rows points, std::int64_t channels, const float* bias, TileSize size,

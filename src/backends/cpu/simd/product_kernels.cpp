@@ -263,19 +263,30 @@ HWY_INLINE Floats share_of(Floats x, Floats peak) {
   return hn::IfThenZeroElse(hn::Lt(power, splat(-100)), small_power_of_two(power));
 }
 
-float exponentiate(float* scores, std::int64_t count, float scale, const float* mask) {
+template <bool kSelects, class Lanes>
+HWY_INLINE Floats masked(const float* scores, float scale, const float* mask, std::int64_t first,
+                         Lanes lanes) {
+  const Floats value = mask != nullptr ? lanes.load(mask + first) : hn::Zero(kFloats);
+  const Floats sum = hn::MulAdd(lanes.load(scores + first), splat(scale), value);
+  if constexpr (!kSelects) return sum;
+  const hn::RebindToUnsigned<decltype(kFloats)> words;
+  const auto flag = hn::Set(words, 1);
+  const auto replaces = hn::RebindMask(kFloats, hn::TestBit(hn::BitCast(words, value), flag));
+  return hn::IfThenElse(replaces, hn::AndNot(hn::BitCast(kFloats, flag), value), sum);
+}
+
+template <bool kSelects>
+float exponentiate_with(float* scores, std::int64_t count, float scale, const float* mask) {
   const std::int64_t whole = count / kLanes * kLanes;
   const Part part{count - whole};
   Floats last = splat(-kInfinity);
   if (part.count > 0) {
-    const Floats added = mask != nullptr ? part.load(mask + whole) : hn::Zero(kFloats);
     last = hn::IfThenElse(hn::FirstN(kFloats, part.count),
-                          hn::MulAdd(part.load(scores + whole), splat(scale), added), last);
+                          masked<kSelects>(scores, scale, mask, whole, part), last);
   }
   Floats peak = last;
   for (std::int64_t i = 0; i < whole; i += kLanes) {
-    const Floats added = mask != nullptr ? Whole::load(mask + i) : hn::Zero(kFloats);
-    const Floats x = hn::MulAdd(Whole::load(scores + i), splat(scale), added);
+    const Floats x = masked<kSelects>(scores, scale, mask, i, Whole{});
     Whole::store(x, scores + i);
     peak = hn::Max(peak, x);
   }
@@ -290,9 +301,36 @@ float exponentiate(float* scores, std::int64_t count, float scale, const float* 
   return hn::ReduceSum(kFloats, sum);
 }
 
+float exponentiate(float* scores, std::int64_t count, float scale, const float* mask,
+                   bool selects) {
+  return (selects ? exponentiate_with<true> : exponentiate_with<false>)(scores, count, scale, mask);
+}
+
+float sum_squares(Rows matrix, TileSize size, const float* weights) {
+  Floats total = hn::Zero(kFloats);
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    Floats sum = hn::Zero(kFloats);
+    const auto add = [&](auto lanes, std::int64_t column) HWY_ATTR {
+      const Floats x = lanes.load(matrix.data + row * matrix.stride + column);
+      sum = hn::MulAdd(weights != nullptr ? hn::Mul(x, lanes.load(weights + column)) : x, x, sum);
+    };
+    std::int64_t column = 0;
+    for (; column + kLanes <= size.columns; column += kLanes) add(Whole{}, column);
+    if (column < size.columns) add(Part{size.columns - column}, column);
+    total = hn::Add(total, sum);
+  }
+  return hn::ReduceSum(kFloats, total);
+}
+
 const ProductKernels* kernel_table() {
-  static const ProductKernels table{
-      hwy::TargetName(HWY_TARGET), kLanes, kPanelColumns, multiply, pack, dots, exponentiate};
+  static const ProductKernels table{hwy::TargetName(HWY_TARGET),
+                                    kLanes,
+                                    kPanelColumns,
+                                    multiply,
+                                    pack,
+                                    dots,
+                                    exponentiate,
+                                    sum_squares};
   return &table;
 }
 

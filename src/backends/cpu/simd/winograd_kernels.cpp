@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/simd/targets.hpp"
 
@@ -60,15 +62,31 @@ HWY_INLINE Line<kCount> across(const std::array<Line<kLength>, kCount>& lines, i
   return line;
 }
 
+struct Energies {
+  Floats total;
+  Line<4> central;
+};
+
 template <int kSpan, class Lanes>
 HWY_INLINE void vector_to_points(const float* const* pixels, std::int64_t channel, float* points,
-                                 std::int64_t stride, Lanes lanes) {
+                                 std::int64_t stride, Floats weights, Energies& energies,
+                                 Lanes lanes) {
   std::array<Line<kSpan>, kSpan> rows;
   for (int y = 0; y < kSpan; ++y) {
     Line<kSpan> row;
+    Floats squares = hn::Zero(kFloats);
 #pragma GCC unroll 6
-    for (int x = 0; x < kSpan; ++x) row[x] = lanes.load(pixels[y * kSpan + x] + channel);
+    for (int x = 0; x < kSpan; ++x) {
+      row[x] = lanes.load(pixels[y * kSpan + x] + channel);
+      squares = hn::MulAdd(row[x], row[x], squares);
+    }
+    energies.total = hn::MulAdd(squares, weights, energies.total);
     rows[y] = line_to_points(row);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    const Floats x = lanes.load(pixels[(kSpan / 2 - i / 2) * kSpan + kSpan / 2 - i % 2] + channel);
+    energies.central[i] = hn::MulAdd(hn::Mul(x, x), weights, energies.central[i]);
   }
   for (int x = 0; x < kSpan; ++x) {
     const Line<kSpan> column = line_to_points(across(rows, x));
@@ -79,15 +97,23 @@ HWY_INLINE void vector_to_points(const float* const* pixels, std::int64_t channe
 }
 
 template <int kSpan>
-void to_points(const float* const* pixels, std::int64_t channels, float* points,
-               std::int64_t stride) {
+TileEnergy to_points(const float* const* pixels, const float* channel_weights,
+                     std::int64_t channels, float* points, std::int64_t stride) {
+  const Floats zero = hn::Zero(kFloats);
+  Energies energies{zero, {zero, zero, zero, zero}};
   std::int64_t channel = 0;
   for (; channel + kLanes <= channels; channel += kLanes) {
-    vector_to_points<kSpan>(pixels, channel, points, stride, Whole{});
+    vector_to_points<kSpan>(pixels, channel, points, stride, Whole::load(channel_weights + channel),
+                            energies, Whole{});
   }
-  if (channel < channels) {
-    vector_to_points<kSpan>(pixels, channel, points, stride, Part{channels - channel});
+  if (const Part part{channels - channel}; part.count > 0) {
+    vector_to_points<kSpan>(pixels, channel, points, stride, part.load(channel_weights + channel),
+                            energies, part);
   }
+  float least = kInfinity;
+  for (const Floats& pixel : energies.central)
+    least = std::min(least, hn::ReduceSum(kFloats, pixel));
+  return {hn::ReduceSum(kFloats, energies.total), least};
 }
 
 template <int kSpan, class Lanes>

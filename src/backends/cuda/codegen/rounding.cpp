@@ -34,7 +34,8 @@ Bounds bounds_of(const Program& program, int index, int depth = 0) {
   const Bounds a = bounds_of(program, step.operands.front(), depth + 1);
   const Bounds b = step.operands.size() > 1 ? bounds_of(program, step.operands[1], depth + 1) : a;
   switch (step.opcode) {
-    case Opcode::cast: return a;
+    case Opcode::cast:
+    case Opcode::checked_finite: return a;
     case Opcode::round: return {std::floor(a.low), std::ceil(a.high)};
     case Opcode::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
     case Opcode::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};

@@ -19,6 +19,14 @@ bool has_quick_form(Opcode opcode) {
   return std::ranges::count(kQuick, opcode) > 0;
 }
 
+bool is_unary_check(const Instruction& step) {
+  return step.kind == Kind::compute && fault_of(step.opcode) && arity(step.opcode) == 1;
+}
+
+std::string fault_arguments(Opcode check) {
+  return fmt::format("a.fault, a.fault_code + {}", static_cast<int>(fault_of(check).value()));
+}
+
 bool may_be_quick(const Layer& layer, const Program& program) {
   const auto jumps = [&](const Instruction& step) { return is_jump(program, step); };
   return program.may_approximate ||
@@ -147,7 +155,8 @@ std::string StepPrinter::expression(const Instruction& step) {
   std::vector<std::string> operands;
   operands.reserve(step.operands.size());
   for (const int operand : step.operands) operands.push_back(value(operand));
-  if (step.opcode == Opcode::checked_index) operands.emplace_back("a.fault, a.fault_code");
+  if (is_unary_check(step)) return operands[0];
+  if (step.opcode == Opcode::checked_index) operands.push_back(fault_arguments(step.opcode));
   const bool converts = step.opcode == Opcode::cast || step.opcode == Opcode::bitcast;
   const bool is_quick = is_quick_ && step.type == DataType::float32 && has_quick_form(step.opcode);
   return fmt::format("{}::{}{}({})", is_quick ? "quick" : "op", step.opcode,
@@ -174,6 +183,10 @@ void StepPrinter::print(int step) {
   } else {
     source_.line("const {} {} = {};", register_type(own.type), name(step), text);
   }
+  if (!is_unary_check(own)) return;
+  source_.line("{{ {0} all[{1}]; EACH(v, {1}) all[v] = {2}; op::{3}(all, {4}); }}",
+               register_type(own.type), is_vector_[step] ? width_ : 1, value(step), own.opcode,
+               fault_arguments(own.opcode));
 }
 
 void StepPrinter::forget_part() {

@@ -5,6 +5,45 @@ constexpr int kBlockDepth = kRowBytes / sizeof(Element);
 // Each matrix instruction takes 32 bytes of depth.
 constexpr int kSteps = smaller(ceil_div<int>(kDepth * sizeof(Element), 32), kRowBytes / 32);
 
+// Packed weights are blocks in depth; in each, a row of kRowBytes for every column.
+INLINE const char* weight_block(const Args& a, int block, int column) {
+  return reinterpret_cast<const char*>(a.in1) +
+         (i64(block) * kColumnTiles * kTileColumns + column) * kRowBytes;
+}
+
+#if HAS_IDLE_WEIGHTS
+// Zeros stand as the weights of channels that an output does not read, and turn an infinity or a
+// NaN there into a NaN. So a sum that is a NaN is computed again, from what it does read.
+INLINE float plain_sum(const Args& a, i64 row, int column) {
+  constexpr int kChunk = 16 / sizeof(Element), kGroup = 4 * kRun;
+  const int tile_column = column / kTileColumns * kTileColumns;
+  const LeftRow left = left_row(a, row, tile_column);
+  const int first_own = column / kGroupColumns * kGroupChannels - first_channel(tile_column);
+  // The inverse of column_at, and the swizzle, as in pack_weights.
+  const int packed =
+      column / kGroup * kGroup + column % kRun / 2 * 8 + column % kGroup / kRun * 2 + column % 2;
+  const int swizzle = packed * kRowBytes / 128 % (kRowBytes / 16);
+  const auto value_of = [](auto x) {
+    if constexpr (sizeof x == 1)
+      return op::from_float8(x);
+    else
+      return widen(x);
+  };
+  float sum = kHasBias ? bias_of(a)[column] : 0.f;
+#pragma unroll 1
+  for (int i = 0; i < kKernelZ * kKernelY * kKernelX * kGroupChannels; ++i) {
+    const int tap = i / kGroupChannels, own = i % kGroupChannels;
+    bool exists = tap % kKernelX < kKernelX - 1 || own < kGroupChannels - kUnreadChannels;
+    const Element* x = left_element(a, left, tap * kTapChannels + first_own + own, exists);
+    const int depth = tap * kTapPitch + first_own + own;
+    const auto* weights =
+        reinterpret_cast<const Element*>(weight_block(a, depth / kBlockDepth, packed));
+    if (exists) sum += value_of(*x) * value_of(weights[depth % kBlockDepth ^ swizzle * kChunk]);
+  }
+  return sum;
+}
+#endif
+
 struct alignas(16) FourSums {
   Sum at[4];
 };
@@ -69,6 +108,7 @@ struct Accumulators {
   template <class Owns>
   INLINE void finish_all(const Args& a, Owns owns) {
     Columns shared[kRunsPerRow];
+    u32 spoilt_runs = 0;
     EACH(run, kRuns) {
       if (kSharesColumns && down(run) == 0) {
         EACH(ahead, kColumnsAhead + 1) {
@@ -77,7 +117,7 @@ struct Accumulators {
             shared[group] = fetch_columns(a, 0, column_to_read(group * kRows));
         }
       }
-      if (owns(run) && row_of(run) < rows(a)) {
+      if (owns(run) && row_of(run) < rows(a) && !note_nan(run, spoilt_runs)) {
         EACH(part, kRun / kEpilogueWidth) {
           const int column = column_of(run) + part * kEpilogueWidth;
           if (kColumns % kTileColumns != 0 && column >= kColumns) continue;
@@ -94,17 +134,40 @@ struct Accumulators {
         if (later < kRuns && owns(later)) fetch_run(a, later);
       }
     }
+    if (spoilt_runs != 0) finish_plainly(a, spoilt_runs);
   }
+
+#if HAS_IDLE_WEIGHTS
+  INLINE bool note_nan(int run, u32& runs) {
+    static_assert(kRuns <= 32);
+    bool has_nan = false;
+    EACH(i, kRun) has_nan |= op::is_nan(at(run, i));
+    runs |= u32(has_nan) << run;
+    return has_nan;
+  }
+
+  INLINE void finish_plainly(const Args& a, u32 runs) const {
+#pragma unroll 1
+    for (int i = 0; i < kRuns * (kRun / kEpilogueWidth); ++i) {
+      const int run = i % kRuns, column = column_of(run) + i / kRuns * kEpilogueWidth;
+      if ((runs >> run & 1) == 0 || column >= kColumns) continue;
+      Sum values[kEpilogueWidth] = {};
+#pragma unroll 1
+      for (int next = 0; next < kEpilogueWidth; ++next) {
+        EACH(v, kEpilogueWidth - 1) values[v] = values[v + 1];
+        values[kEpilogueWidth - 1] = plain_sum(a, row_of(run), column + next);
+      }
+      finish(a, row_of(run), column, values, fetch(a, row_of(run), column));
+    }
+  }
+#else
+  INLINE bool note_nan(int, u32&) { return false; }
+  INLINE void finish_plainly(const Args&, u32) const {}
+#endif
 };
 
 // Tiles go through the smaller operand first, so that the larger one is read from memory once.
 INLINE void locate_tile(u32 tile, u32 row_tiles, u32& row_tile, u32& column_tile) {
   row_tile = kRowsFirst ? tile % row_tiles : tile / kColumnTiles;
   column_tile = kRowsFirst ? tile / row_tiles : tile % kColumnTiles;
-}
-
-// Packed weights are blocks in depth; in each, a row of kRowBytes for every column.
-INLINE const char* weight_block(const Args& a, int block, int column) {
-  return reinterpret_cast<const char*>(a.in1) +
-         (i64(block) * kColumnTiles * kTileColumns + column) * kRowBytes;
 }

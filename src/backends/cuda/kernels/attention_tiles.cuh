@@ -41,8 +41,16 @@ using Scores = float[kSlabs][kWarpKeys / 2];
 using Results = float[kSlabs][kValueSteps * 8];
 using QueryParts = u32[kSlabs][kKeySteps][4];
 
+// A row that gives zeros still multiplies them by the values, which may not be finite. So its NaNs
+// stay in its total, and leave its weights.
 INLINE void pack_weights(u32 (&packed)[4], const float* eight) {
-  EACH(i, 4) packed[i] = pack_pair<Element>(eight[2 * i], eight[2 * i + 1]);
+  EACH(i, 4) {
+    packed[i] = pack_pair<Element>(eight[2 * i], eight[2 * i + 1]);
+    if constexpr (kZeroesNanRows && is_same<Element, Half>)
+      asm("max.f16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
+    else if constexpr (kZeroesNanRows)
+      asm("max.bf16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
+  }
 }
 
 #if USES_WARPGROUPS

@@ -33,8 +33,8 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   const auto mask_pair = [&](int query, int key) {
     float2 pair{};
 #if HAS_MASK
-    const float* row = a.in3 + batch * mask_stride0(a) + head * mask_stride1(a) +
-                       smaller(query, queries - 1) * mask_stride2(a);
+    const float* row = reinterpret_cast<const float*>(a.in3) + batch * mask_stride0(a) +
+                       head * mask_stride1(a) + smaller(query, queries - 1) * mask_stride2(a);
     if constexpr (kHasPairedMask)
       pair = *reinterpret_cast<const float2*>(row + smaller(key, keys - 2));
     else
@@ -61,6 +61,12 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
                                   tile_row * tiles_stride2(a) + i]
                           : kHidden;
     }
+  if (!may_skip_tiles<kThreads, kQueries>(a, batch, head, first_query, known)) {
+    EACH(row, kMaskRows)
+      for (int i = threadIdx.x; i < known; i += kThreads) {
+        if (codes[row][i] == kHidden) codes[row][i] = kMixed;
+      }
+  }
   const auto code_at = [&](int row, int key) {
     return key >= keys                          ? kHidden
            : key / kMaskSide < kMaskTableLength ? codes[row][key / kMaskSide]
@@ -124,17 +130,16 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     Scores scores;
     start_scores(scores, query_parts, keys_of(stage), warp_key);
     await_scores(scores);
-    if (is_raw && kScale > 0 && (kHasWholeTiles || first + warp_key + kWarpKeys <= keys)) {
-      softmax.weigh<true>(scores);
-    } else {
+    is_raw &= kScale > 0 && (kHasWholeTiles || first + warp_key + kWarpKeys <= keys);
+    if (!is_raw || !softmax.weigh<true>(scores)) {
       EACH(s, kSlabs)
         EACH(j, kWarpKeys / 8)
           EACH(h, 2) {
             const float2 pair = mask[(2 * s + h) % kMaskHalves][j];
             float* two = &scores[s][4 * j + 2 * h];
-            two[0] = kHasWholeTiles || own_key + 8 * j < keys ? fmaf(two[0], kScale, pair.x)
-                                                              : MINUS_INFINITY;
-            two[1] = kHasWholeTiles || own_key + 8 * j + 1 < keys ? fmaf(two[1], kScale, pair.y)
+            two[0] =
+                kHasWholeTiles || own_key + 8 * j < keys ? masked(two[0], pair.x) : MINUS_INFINITY;
+            two[1] = kHasWholeTiles || own_key + 8 * j + 1 < keys ? masked(two[1], pair.y)
                                                                   : MINUS_INFINITY;
           }
       softmax.weigh<false>(scores);

@@ -26,11 +26,15 @@ KERNEL(256, 1) attention(const __grid_constant__ Args a) {
     query_tile[i % kKeyDepth][i / kKeyDepth] = widen(
         a.in0[batch * q_stride0(a) + query * q_stride1(a) + head * q_stride2(a) + i % kKeyDepth]);
   }
+#if HAS_MASK_TILES
+  const bool may_skip =
+      may_skip_tiles<256, kQueries>(a, batch, head, first_query, ceil_div<i64>(keys, kMaskSide));
+#endif
   for (i64 first = 0; first < keys; first += kKeys) {
 #if HAS_MASK_TILES
     const int code = a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
                            first_query / kMaskSide * tiles_stride2(a) + first / kMaskSide];
-    if (code == kHidden) continue;
+    if (code == kHidden && may_skip) continue;
 #else
     const int code = kMixed;
 #endif
@@ -57,20 +61,24 @@ KERNEL(256, 1) attention(const __grid_constant__ Args a) {
       EACH(q, kWarpQueries) scores[q] += four[q] * key_tile[d][lane];
     }
     EACH(q, kWarpQueries) {
-      float score = first + lane < keys ? scores[q] * kScale : kMinusInfinity;
+      float score = first + lane < keys ? __fmul_rn(scores[q], kScale) : kMinusInfinity;
 #if HAS_MASK
       const i64 query = smaller(first_query + warp_query + q, queries - 1);
-      if (code == kMixed && first + lane < keys)
-        score += widen(a.in3[batch * mask_stride0(a) + head * mask_stride1(a) +
-                             query * mask_stride2(a) + (first + lane) * mask_stride3(a)]);
+      if (code != kZeros && first + lane < keys) {
+        score = masked(scores[q],
+                       reinterpret_cast<const float*>(
+                           a.in3)[batch * mask_stride0(a) + head * mask_stride1(a) +
+                                  query * mask_stride2(a) + (first + lane) * mask_stride3(a)]);
+      }
 #endif
       const float most = fmaxf(
           peak[q], reduce_neighbours<32>(score, [](float x, float y) { return fmaxf(x, y); }));
       const float shift = most == kMinusInfinity ? 0.f : most;
-      const float fade = expf(peak[q] - shift);
+      const float fade = unless_nan(expf(peak[q] - shift));
       peak[q] = most;
       scores[q] = expf(score - shift);
       total[q] = total[q] * fade + scores[q];
+      scores[q] = unless_nan(scores[q]);
       EACH(c, kColumnsPerLane) result[q][c] *= fade;
     }
 #pragma unroll 8
@@ -89,7 +97,7 @@ KERNEL(256, 1) attention(const __grid_constant__ Args a) {
     EACH(c, kColumnsPerLane) {
       if (query >= queries || 32 * c + lane >= kValueDepth) continue;
       const i64 row = (batch * queries + query) * head_count(a) + head;
-      const float value[1] = {is_zero ? 0.f : result[q][c] / sum};
+      const float value[1] = {is_zero ? result[q][c] * 0.f : result[q][c] / sum};
       finish(a, row, 32 * c + lane, value, fetch(a, row, 32 * c + lane));
     }
   }

@@ -84,6 +84,16 @@ INLINE u32 pack_pair(float low, float high) {
   return pair;
 }
 
+// Adds zero times each of a pair to `zeros`, which stays 0 until one is not finite.
+template <class T>
+INLINE u32 note_non_finite(u32 pair, u32 zeros) {
+  if constexpr (is_same<T, Half>)
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+  else
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+  return zeros;
+}
+
 template <class T, class Wide>
 INLINE T narrow(Wide x) {
   if constexpr (is_same<T, Wide>)

@@ -10,11 +10,10 @@ INLINE float across_quad(float x, Combine combine) {
 // Subtracting a maximum of -inf would turn masked scores into NaN.
 INLINE float finite_or_zero(float x) { return x == MINUS_INFINITY ? 0.f : x; }
 
-// What a row's results are multiplied by, or 0 if they are to be zeros whatever they hold.
+// What a row's results are multiplied by.
 INLINE float normaliser(float total, int keys) {
   return keys == 0 || (kZeroesNanRows && !(total > 0)) ? 0.f : __fdividef(1.f, total);
 }
-INLINE float normalised(float x, float factor) { return factor == 0 ? 0.f : x * factor; }
 
 // Where the block's queries leave, eight columns at a time.
 struct Output {
@@ -49,18 +48,28 @@ struct RunningSoftmax {
   }
 
   // Turns scores into weights. Raw scores have no mask, and still lack the scale.
+  // Returns false, and does nothing, if raw scores are so large that scaling and shifting them in
+  // one instruction would not bring the peak to zero.
   template <bool AreRaw>
-  INLINE void weigh(Scores& scores) {
+  INLINE bool weigh(Scores& scores) {
+    constexpr float kLargestRawPeak = 4096;
+    float peaks[kSlabs][2];
+    bool is_moderate = true;
     EACH(s, kSlabs)
       EACH(h, 2) {
         float most = scores[s][2 * h];
         EACH(j, kWarpKeys / 8)
           most = fmaxf(most, fmaxf(scores[s][4 * j + 2 * h], scores[s][4 * j + 2 * h + 1]));
         most = across_quad(most, [](float x, float y) { return fmaxf(x, y); });
-        most = fmaxf(peak[s][h], AreRaw ? most * kScale : most);
-        const float shift = finite_or_zero(most);
-        const float fade = quick::exp2((peak[s][h] - shift) * kLog2E);
-        peak[s][h] = most;
+        peaks[s][h] = fmaxf(peak[s][h], AreRaw ? __fmul_rn(most, kScale) : most);
+        is_moderate &= fabsf(peaks[s][h]) < kLargestRawPeak;
+      }
+    if (AreRaw && !__all_sync(~0u, is_moderate)) return false;
+    EACH(s, kSlabs)
+      EACH(h, 2) {
+        const float shift = AreRaw ? peaks[s][h] : finite_or_zero(peaks[s][h]);
+        const float fade = unless_nan(quick::exp2((peak[s][h] - shift) * kLog2E));
+        peak[s][h] = peaks[s][h];
         float sums[2] = {total[s][h] * fade, 0.f};
         if constexpr (kStages > 1)
           EACH(j, kValueSteps * 2)
@@ -74,6 +83,7 @@ struct RunningSoftmax {
           }
         total[s][h] = sums[0] + sums[1];
       }
+    return true;
   }
 
   INLINE float row_total(int s, int h) const {
@@ -92,8 +102,8 @@ struct RunningSoftmax {
         u32* row =
             reinterpret_cast<u32*>(own + (16 * s + 8 * h + lane / 4) * staging.kPitch) + lane % 4;
         EACH(j, kChunks)
-          row[4 * j] = pack_pair<Element>(normalised(results[s][4 * j + 2 * h], factor),
-                                          normalised(results[s][4 * j + 2 * h + 1], factor));
+          row[4 * j] = pack_pair<Element>(results[s][4 * j + 2 * h] * factor,
+                                          results[s][4 * j + 2 * h + 1] * factor);
       }
     __syncwarp();
     EACH(i, ceil_div(kSlabs * 16 * kChunks, 32)) {
@@ -129,12 +139,13 @@ struct RunningSoftmax {
       float most = MINUS_INFINITY, sum = 0, values[8] = {};
       EACH(w, kKeyWarps) most = fmaxf(most, parts[w][row][kPeak]);
       EACH(w, kKeyWarps) {
-        const float fade = quick::exp2((parts[w][row][kPeak] - finite_or_zero(most)) * kLog2E);
+        const float fade =
+            unless_nan(quick::exp2((parts[w][row][kPeak] - finite_or_zero(most)) * kLog2E));
         sum = fmaf(fade, parts[w][row][kTotal], sum);
         const auto part = load<8>(&parts[w][row][column]);
         EACH(v, 8) values[v] = fmaf(fade, part[v], values[v]);
       }
-      EACH(v, 8) values[v] = normalised(values[v], normaliser(sum, keys));
+      EACH(v, 8) values[v] *= normaliser(sum, keys);
       output.put(row, column, values);
     }
   }

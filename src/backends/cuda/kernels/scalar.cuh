@@ -196,10 +196,56 @@ INLINE bool less_equal(T a, T b) {
   return a <= b;
 }
 
+// The first fault is the cause of the others. The word is in the host's memory.
+INLINE void report(int* fault, int code) {
+  if (*static_cast<volatile int*>(fault) == 0) *fault = code;
+}
+
 INLINE i64 checked_index(i64 index, i64 extent, int* fault, int code) {
   if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
   *fault = code;
   return 0;
+}
+
+// These take a thread's whole vector, so that one branch serves it.
+template <class T, int N>
+INLINE void checked_divisor(const T (&values)[N], int* fault, int code) {
+  bool has_zero = false;
+  EACH(v, N) has_zero |= values[v] == 0;
+  if (has_zero) report(fault, code);
+}
+
+template <int N>
+INLINE void checked_finite(const float (&values)[N], int* fault, int code) {
+  float zero = 0;
+  EACH(v, N) zero = fmaf(values[v], 0.f, zero);
+  if (__builtin_expect(zero != 0, false)) report(fault, code);
+}
+
+// The store shares the packed pairs, so a finite pair costs one instruction.
+template <class Stored, int N>
+INLINE void check_range(const float (&values)[N], float threshold, int* fault, int code) {
+  u32 zeros = 0;
+  EACH(i, ceil_div(N, 2))
+    zeros = note_non_finite<Stored>(
+        pack_pair<Stored>(values[2 * i], 2 * i + 1 < N ? values[(2 * i + 1) % N] : 0.f), zeros);
+  if (__builtin_expect(zeros == 0, true)) return;
+  // An infinity times zero is a NaN, which a maximum skips.
+  float largest = 0;
+  EACH(v, N) {
+    float x = values[v];
+    asm volatile("" : "+f"(x));
+    largest = fmaxf(largest, fmaf(x, 0.f, fabsf(x)));
+  }
+  if (largest >= threshold) report(fault, code);
+}
+template <int N>
+INLINE void checked_float16(const float (&values)[N], int* fault, int code) {
+  check_range<Half>(values, 65520.f, fault, code);
+}
+template <int N>
+INLINE void checked_bfloat16(const float (&values)[N], int* fault, int code) {
+  check_range<Brain>(values, 0x1.FFp127f, fault, code);
 }
 
 }  // namespace op

@@ -49,7 +49,10 @@ bool has_aligned_rows(const Operand& operand, std::int64_t elements) {
          });
 }
 
-void print_problem(Source& source, const Layer& layer) {
+// Each key tile of each head has a byte of scratch memory if blocks share their screening, for the
+// head that lies `lookahead` further on.
+void print_problem(Source& source, const Layer& layer, std::int64_t screening_width,
+                   const Dim& lookahead = 0) {
   const op::Attention& attention = *layer.as<op::Attention>();
   const Extents extents(layer);
   source.line("#define HAS_MASK {:d}\n#define HAS_MASK_TILES {:d}", layer.anchor_inputs > 3,
@@ -73,6 +76,13 @@ void print_problem(Source& source, const Layer& layer) {
                            stride_of(layer.inputs[input], axis));
     }
   }
+  source.constant("kMaskSelects", extents.has_mask && layer.inputs[3].dtype == kSelectingMask);
+  source.line("constexpr float kTameMagnitude = {:a};", kTameMagnitude);
+  source.constant("kScreeningWidth", screening_width);
+  source.line("#define SHARES_SCREENING {:d}", lookahead != 0);
+  source.size_function("all_heads", extents.batch * extents.heads);
+  source.size_function("lookahead", lookahead);
+  source.include("attention_masks");
 }
 
 struct FlashPlan {
@@ -112,7 +122,7 @@ struct FlashPlan {
 
 bool suits_flash(const Layer& layer) {
   return layer.as<op::Attention>() && is_half(layer.anchor_type.dtype) &&
-         (layer.anchor_inputs == 3 || layer.inputs[3].dtype == DataType::float32) &&
+
          std::ranges::all_of(std::span(layer.inputs).first(3),
                              [](const Operand& x) { return has_aligned_rows(x, 8); });
 }
@@ -156,6 +166,9 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const Targe
                                       {"slabs", plan.slabs},
                                       {"warp_keys", plan.warp_keys},
                                       {"wgmma", plan.uses_warpgroups}}});
+    // Its launch pays once blocks no longer wait for the one that skips nothing.
+    if (layer.anchor_inputs > 4 && per_multiprocessor > 1)
+      costed.back().second.parameters["shares_screening"] = 1;
   }
   return cheapest(std::move(costed), 9, context);
 }
@@ -165,18 +178,23 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
                        config.get("warp_keys"), config.get("wgmma") != 0};
   const Extents extents(layer);
   Source source(layer);
-  print_problem(source, layer);
+  const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
+      std::min(65536 / (plan.threads() * round_up(plan.registers(extents), 8)),
+               target.shared_bytes / plan.shared_bytes(extents)),
+      1, 4);
+  // A head's screening is done if it began before the blocks that are running now.
+  const bool shares = layer.anchor_inputs > 4 && config.get("shares_screening") != 0;
+  const Dim lookahead = ceil_div(Dim(target.multiprocessors * blocks_at_once),
+                                 max(ceil_div(extents.queries, plan.queries()), 1)) +
+                        1;
+  print_problem(source, layer, 8, shares ? lookahead : 0);
   print_epilogue(source, layer, 8);
   source.constant("kQueryWarps", plan.query_warps);
   source.constant("kKeyWarps", plan.key_warps);
   source.constant("kSlabs", plan.slabs);
   source.constant("kWarpKeys", plan.warp_keys);
   source.constant("kStages", plan.stages(extents));
-  source.constant("kBlocksAtOnce",
-                  std::clamp<std::int64_t>(
-                      std::min(65536 / (plan.threads() * round_up(plan.registers(extents), 8)),
-                               target.shared_bytes / plan.shared_bytes(extents)),
-                      1, 4));
+  source.constant("kBlocksAtOnce", blocks_at_once);
   source.constant("kTableOffset", plan.table_offset(extents));
   source.constant("kMaskTableLength", kMaskTableLength);
   source.constant("kHasWholeTiles", extents.keys.is_multiple_of(plan.warp_keys));
@@ -193,8 +211,15 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   }
   for (const char* part : {"attention_tiles", "running_softmax", "flash_attention"})
     source.include(part);
-  return source.finish(
-      {{"attention", extents.blocks(plan.queries()), plan.threads(), plan.shared_bytes(extents)}});
+  const Dim heads = extents.batch * extents.heads;
+  const Dim key_tiles = ceil_div(extents.keys, kMaskTile);
+  std::vector<KernelLaunch> launches;
+  if (shares) launches.push_back({"start_screening", min(heads, lookahead) * key_tiles, 128});
+  launches.push_back(
+      {"attention", extents.blocks(plan.queries()), plan.threads(), plan.shared_bytes(extents)});
+  KernelSpec spec = source.finish(std::move(launches));
+  if (shares) spec.scratch_bytes = heads * key_tiles;
+  return spec;
 }
 
 // Beside the flash kernels it is the second opinion.
@@ -206,7 +231,7 @@ KernelSpec generate_plain(const Layer& layer, const TacticConfig& /*config*/,
                           const Target& /*target*/) {
   const Extents extents(layer);
   Source source(layer);
-  print_problem(source, layer);
+  print_problem(source, layer, 1);
   print_epilogue(source, layer, 1);
   source.include("reduce");
   source.include("plain_attention");

@@ -53,10 +53,12 @@ Extents print_convolution(Source& source, const Layer& layer, const op::Conv& co
   const Extents extents{conv.groups, x.shape[0] * product(window.output),
                         floor_div(layer.anchor_type.shape.back(), conv.groups),
                         channels * element_count(window.kernel)};
-  source.line(
-      "INLINE Sum left(const Args& a, i64 group, u64 row, u64 k) {{\n"
-      "i64 offset = group * {0} + k % {0}, at; k /= {0};",
-      source.size(channels));
+  source.line("INLINE Sum left(const Args& a, i64 group, u64 row, u64 k) {{");
+  if (conv.unread_channels > 0) {
+    const std::int64_t line = window.kernel.back() * channels.value();
+    source.line("if (k % {} >= {}) return 0;", line, line - conv.unread_channels);
+  }
+  source.line("i64 offset = group * {0} + k % {0}, at; k /= {0};", source.size(channels));
   for (std::size_t axis = window.kernel.size(); axis-- > 0;) {
     source.line(
         "at = row % {0} * {1} + k % {2} * {3} - {4}; row /= {0}; k /= {2};\n"

@@ -168,6 +168,15 @@ void print_accumulators(Source& source, const Layer& layer, const ProductShape& 
   source.constant("kRowsFirst", tiling.rows_first ? 1 : 0);
   source.constant("kHasBias", layer.anchor_inputs > 2 ? 1 : 0);
   source.size_function("rows", shape.rows);
+  // Integers have no NaN.
+  const auto* conv = layer.as<op::Conv>();
+  const bool has_idle_weights = conv != nullptr && is_float(layer.anchor_type.dtype) &&
+                                (conv->groups > 1 || conv->unread_channels > 0);
+  source.line("#define HAS_IDLE_WEIGHTS {:d}", has_idle_weights);
+  if (has_idle_weights) {
+    source.constant("kTapPitch", tiling.tap_pitch);
+    source.constant("kUnreadChannels", conv->unread_channels);
+  }
   source.line("INLINE const float* bias_of(const Args& a) {{ return {}; }}",
               layer.anchor_inputs > 2 ? "a.in2" : "nullptr");
   source.include("tensor_core");
@@ -252,7 +261,8 @@ double epilogue_cycles(const Layer& layer) {
   double instructions = size_of(layer.outputs[0].dtype) == 1 ? 1 : 6;
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
     if (step.kind == Instruction::Kind::load) instructions += handles_codes(layer) ? 1 : 5;
-    if (step.kind == Instruction::Kind::compute) instructions += is_expensive(step.opcode) ? 10 : 1;
+    if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
+      instructions += is_expensive(step.opcode) ? 10 : 1;
   }
   return instructions / kLanes;
 }

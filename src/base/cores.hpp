@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+namespace tinforge {
+
+/// The cores that this thread can keep busy: its affinity mask, within its cgroup's quota.
+int available_cores();
+
+/// The CPU threads to use unless told otherwise: those cores, within OMP_NUM_THREADS.
+int default_threads();
+
+/// The tightest CPU quota of this process's cgroup and its ancestors, in cores. `root` is where
+/// /proc and /sys lie.
+std::optional<double> cgroup_quota(const std::filesystem::path& root = "/");
+
+}  // namespace tinforge

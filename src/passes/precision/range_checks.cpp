@@ -1,0 +1,119 @@
+// Interval arithmetic, over a layer's program and over the graph.
+#include "passes/precision/range_checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/convert.hpp"
+#include "passes/canonical.hpp"
+
+namespace tinforge {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// Whether a step can give a finite value below, or above, the stored type's range.
+struct Reach {
+  bool too_low = true;
+  bool too_high = true;
+};
+constexpr Reach kFits{false, false};
+
+Reach reach_of_compute(const Instruction& step, const std::vector<Reach>& reaches) {
+  const std::size_t count = step.operands.size();
+  const Reach a = reaches[step.operands[count > 1 ? count - 2 : 0]];
+  const Reach b = reaches[step.operands.back()];
+  switch (step.opcode) {
+    case Opcode::sigmoid:
+    case Opcode::tanh: return kFits;
+    case Opcode::select: return {a.too_low || b.too_low, a.too_high || b.too_high};
+    case Opcode::min: return {a.too_low || b.too_low, a.too_high && b.too_high};
+    case Opcode::max: return {a.too_low && b.too_low, a.too_high || b.too_high};
+    default: return {};
+  }
+}
+
+bool can_overflow(const Layer& layer, Opcode check) {
+  const DataType stored = layer.outputs[0].dtype;
+  std::vector<Reach> reaches;
+  for (const Instruction& step : layer.program->steps) {
+    const bool fits =
+        (step.kind == Kind::load && layer.inputs[step.input].dtype == stored) ||
+        (step.kind == Kind::constant && magnitude_bound(step.value) < overflow_threshold(check));
+    reaches.push_back(fits                         ? kFits
+                      : step.kind == Kind::compute ? reach_of_compute(step, reaches)
+                                                   : Reach{});
+  }
+  return reaches.back().too_low || reaches.back().too_high;
+}
+
+// The largest magnitude of each value; infinite where it is not known to be finite.
+class Bounds {
+ public:
+  double of(Value x) {
+    constexpr std::size_t kMostNodes = 64;
+    const auto [entry, is_new] = known_.try_emplace(&x.node(), HUGE_VAL);
+    if (!is_new || known_.size() > kMostNodes) return entry->second;
+    const double bound = computed(x);
+    const double largest = x.dtype() == DataType::float16 ? 65504 : 1e30;
+    return entry->second = bound <= largest ? bound : HUGE_VAL;
+  }
+
+ private:
+  double largest_input(Value x) {
+    double largest = 0;
+    for (const Value& input : x.node().inputs) largest = std::max(largest, of(input));
+    return largest;
+  }
+
+  double computed(Value x) {
+    if (is_opaque(x.dtype())) return HUGE_VAL;
+    if (!is_float(x.dtype())) return std::exp2(8 * size_of(x.dtype()));
+    const Node& node = x.node();
+    if (node.is_foldable) return constant_bound(x);
+    if (is_view(node.op) || is_any<op::Concat, op::Pad, op::Pool>(node.op)) return largest_input(x);
+    if (is_any<op::Conv>(node.op) && is_static(x.input(1).shape())) {
+      const auto terms = static_cast<double>(product(x.input(1).shape()).value());
+      return terms * of(x.input(0)) * of(x.input(1)) +
+             (node.inputs.size() > 2 ? of(x.input(2)) : 0);
+    }
+    const auto* pointwise = x.as<op::Pointwise>();
+    if (pointwise == nullptr) return HUGE_VAL;
+    switch (pointwise->opcode) {
+      case Opcode::add:
+      case Opcode::sub: return of(x.input(0)) + of(x.input(1));
+      case Opcode::mul: return of(x.input(0)) * of(x.input(1));
+      case Opcode::cast:
+      case Opcode::min:
+      case Opcode::max:
+      case Opcode::gelu:
+      case Opcode::gelu_tanh: return largest_input(x);
+      case Opcode::sigmoid:
+      case Opcode::tanh: return std::isfinite(largest_input(x)) ? 1 : HUGE_VAL;
+      default: return HUGE_VAL;
+    }
+  }
+
+  std::map<const Node*, double> known_;
+};
+
+}  // namespace
+
+void check_stored_range(Layer& layer) {
+  // Pools and attention only average their operands.
+  if (layer.anchor && !is_any<op::MatMul, op::Conv>(*layer.anchor)) return;
+  if (!layer.program) layer.program = identity_epilogue(layer.anchor_type);
+  const Opcode check = layer.outputs[0].dtype == DataType::float16 ? Opcode::checked_float16
+                                                                   : Opcode::checked_bfloat16;
+  if (!can_overflow(layer, check)) return;
+  std::vector<Instruction>& steps = layer.program->steps;
+  steps.push_back({.kind = Kind::compute,
+                   .type = DataType::float32,
+                   .operands = {static_cast<int>(steps.size()) - 1},
+                   .opcode = check});
+}
+
+bool is_always_finite(Value x) { return std::isfinite(Bounds().of(x)); }
+
+}  // namespace tinforge
