@@ -1,16 +1,31 @@
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 import tinforge._core as _core
-from tinforge._arrays import Copier, DeviceArray, gpu_of, to_host, to_numpy
+from tinforge._arrays import Copier, DeviceArray, Writer, gpu_of, to_host, to_numpy
 from tinforge._errors import InputError
 from tinforge._types import CacheReport, EngineInfo, Signature, TensorSpec
 
 _STATUSES: tuple[Literal["hit", "miss", "off"], ...] = ("hit", "miss", "off")
+
+
+def _any_on_gpu(arrays: Mapping[str, Any]) -> bool:
+    return any(gpu_of(array) is not None for array in arrays.values())
+
+
+def _each(
+    role: str, arrays: Mapping[str, Any], convert: Callable[[str, Any], Any]
+) -> dict[str, Any]:
+    """Converts each array, and names the one that cannot be."""
+    converted = {}
+    for name, array in arrays.items():
+        try:
+            converted[name] = convert(name, array)
+        except InputError as error:
+            raise InputError(f"{role} '{name}': {error}") from error.__cause__
+    return converted
 
 
 class Context:
@@ -22,6 +37,7 @@ class Context:
         self._types = {spec.name: spec.dtype for spec in engine.signature.inputs}
         self._output_types = {spec.name: spec.dtype for spec in engine.signature.outputs}
         self._lock = threading.Lock()
+        self._writer = Writer(self._core, self._lock)
         self._in_use: object = None
         self._enqueue_shapes: dict[str, list[int]] | None = None
 
@@ -32,40 +48,49 @@ class Context:
         """
         if not hasattr(inputs, "keys"):
             raise InputError(f"the inputs are a dictionary by name, not {type(inputs).__name__}")
+        # Asked first, as `_core.run` would have such an array exported just to learn where it is.
+        may_be_on_gpu = self._copier.gpu is not None or DeviceArray in map(type, inputs.values())
+        if on_device or (may_be_on_gpu and _any_on_gpu(inputs)):
+            return self._run_on_device(inputs)
         with self._lock:
-            outputs = None if on_device else self._core.run(dict(inputs))
-            if outputs is None:
-                if on_device or any(gpu_of(array) is not None for array in inputs.values()):
-                    return self._run_on_device(inputs)
-                outputs = self._core.run(self._made_plain(inputs))
+            outputs = self._core.run(dict(inputs))
+        if outputs is None:
+            if _any_on_gpu(inputs):
+                return self._run_on_device(inputs)
+            plain = _each("input", inputs, self._made_plain)
+            with self._lock:
+                outputs = self._core.run(plain)
         for name, output in outputs.items():
             if type(output) is _core.Memory:
                 outputs[name] = to_numpy(output)
         return outputs
 
-    def _made_plain(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        plain = {name: to_host(array, self._types.get(name)) for name, array in inputs.items()}
-        for name, array in plain.items():
-            try:
-                _core.Memory.from_host(array)
-            except InputError as error:
-                raise InputError(f"input '{name}': {error}") from None
+    def _made_plain(self, name: str, array: Any) -> Any:
+        plain = to_host(array, self._types.get(name))
+        _core.Memory.from_host(plain)
         return plain
 
+    def _order_after_writers(self, arrays: Iterable[Any], stream: int) -> None:
+        """This takes the locks of other contexts, so this one's must be free."""
+        for array in arrays:
+            if isinstance(array, DeviceArray) and array._copier.gpu == self._copier.gpu:
+                array._order_before(stream, self._writer)
+
     def _run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        memories = {
-            name: self._copier.on_device(array, 0, self._types.get(name))
-            for name, array in inputs.items()
-        }
-        self._core.set_input_shapes({name: memory.shape for name, memory in memories.items()})
-        try:
-            outputs = self._enqueue(memories, 0)
-            self._core.check()
-        finally:
-            # The caller has sized the buffers of later enqueues by these.
-            if self._enqueue_shapes is not None:
-                self._core.set_input_shapes(self._enqueue_shapes)
-        return outputs
+        memories = _each(
+            "input", inputs, lambda name, x: self._copier.on_device(x, 0, self._types.get(name))
+        )
+        self._order_after_writers(inputs.values(), 0)
+        with self._lock:
+            self._core.set_input_shapes({name: memory.shape for name, memory in memories.items()})
+            try:
+                made = self._enqueue(memories, 0)
+                self._core.check()
+            finally:
+                # The caller has sized the buffers of later enqueues by these.
+                if self._enqueue_shapes is not None:
+                    self._core.set_input_shapes(self._enqueue_shapes)
+        return {name: DeviceArray(memory, self._copier, None) for name, memory in made.items()}
 
     def _set_shapes(self, shapes: dict[str, list[int]]) -> None:
         self._core.set_input_shapes(shapes)
@@ -86,32 +111,35 @@ class Context:
         """Starts a run on a CUDA stream, with no copy or wait; on the CPU it also finishes it.
 
         A buffer is an array on the engine's device, or an address. If every input is an array,
-        their shapes are set first. Outputs with no buffer are allocated and returned; call `check`
-        before reading those.
+        their shapes are set first. Outputs with no buffer are allocated and returned.
         """
-        for name in self._output_types.keys() & buffers.keys():
-            if isinstance(array := buffers[name], np.ndarray) and not array.flags.writeable:
-                raise InputError(f"the buffer of '{name}' is read-only")
+
+        def borrow(name: str, buffer: Any) -> Any:
+            is_output = name in self._output_types
+            return buffer if type(buffer) is int else self._copier.borrow(buffer, stream, is_output)
+
+        memories = _each("buffer", buffers, borrow)
+        self._order_after_writers(buffers.values(), stream)
         with self._lock:
-            memories: dict[str, Any] = {
-                name: buffer if type(buffer) is int else self._copier.borrow(buffer, stream)
-                for name, buffer in buffers.items()
-            }
             arrays = {name: one for name, one in memories.items() if type(one) is not int}
             if arrays.keys() >= self._types.keys():
                 self._set_shapes({name: arrays[name].shape for name in self._types})
             elif arrays.keys() & self._types.keys():
                 raise InputError("give every input as an array, or every one as an address")
-            return self._enqueue(memories, stream)
+            made = self._enqueue(memories, stream)
+        for name in self._output_types.keys() & buffers.keys():
+            if isinstance(buffers[name], DeviceArray):
+                buffers[name]._writer = self._writer
+        return {name: DeviceArray(one, self._copier, self._writer) for name, one in made.items()}
 
-    def _enqueue(self, memories: dict[str, Any], stream: int) -> dict[str, DeviceArray]:
+    def _enqueue(self, memories: dict[str, Any], stream: int) -> dict[str, Any]:
         for name, memory in memories.items():
             if type(memory) is not int:
                 self._check_buffer(name, memory)
         addresses = {name: getattr(one, "address", one) for name, one in memories.items()}
         made = self._core.enqueue(addresses, stream)
         self._in_use = memories, made
-        return {name: DeviceArray(memory, self._copier) for name, memory in made.items()}
+        return made
 
     def _check_buffer(self, name: str, memory: Any) -> None:
         dtype = self._types.get(name) or self._output_types.get(name)

@@ -93,8 +93,9 @@ auto ContextCore::with_executor(Selection& selection, const std::function<Tensor
     try {
       return action(executor);
     } catch (const AssumptionFailed&) {
-      if (selection.request.exact_broadcasts) throw;
+      if (selection.request.exact_reshapes) throw;
       PlanRequest exact = selection.request;
+      exact.exact_reshapes = exact.exact_broadcasts;
       exact.exact_broadcasts = true;
       selection.executor = executor_of(engine_->plan_for(exact));
       selection.request = std::move(exact);

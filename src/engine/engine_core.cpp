@@ -39,7 +39,8 @@ std::variant<Sizes, std::string> sizes_at(const Graph& graph, const ShapeMap& sh
 }
 
 std::string key_of(int profile, const ImportOptions& options) {
-  std::string key = fmt::format("{} {}", profile, options.exact_broadcasts);
+  std::string key =
+      fmt::format("{} {} {}", profile, options.exact_broadcasts, options.exact_reshapes);
   for (const auto& [name, shape] : options.input_shapes) key += digest(name) + to_string(shape);
   for (const auto& [name, value] : options.input_values) {
     key += digest(name) + digest(bytes_of(value));
@@ -124,7 +125,8 @@ std::shared_ptr<const Plan> EngineCore::find_or_compile(const PlanRequest& reque
 }
 
 std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& request) const {
-  ImportOptions options{request.exact_broadcasts};
+  ImportOptions options{.exact_broadcasts = request.exact_broadcasts,
+                        .exact_reshapes = request.exact_reshapes};
   if (!settings_.profiles.empty()) {
     options.input_shapes = narrowed_shapes(declared_.inputs, settings_.profiles[request.profile]);
   }
@@ -155,8 +157,9 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
   progress("importing", 0, 1);
   Graph graph = import_source(source_, options);
   auto sizes = sizes_at(graph, request.shapes);
-  if (std::holds_alternative<std::string>(sizes) && graph.assumes_equal_sizes &&
-      !options.exact_broadcasts) {
+  while (std::holds_alternative<std::string>(sizes) && graph.assumes_equal_sizes &&
+         !options.exact_reshapes) {
+    options.exact_reshapes = options.exact_broadcasts;
     options.exact_broadcasts = true;
     graph = import_source(source_, options);
     sizes = sizes_at(graph, request.shapes);

@@ -25,6 +25,8 @@ struct PlanRequest {
   ShapeMap shapes;
   /// Brings an input's value to the host. Without it, a model that needs one has no plan.
   std::function<Tensor(int input)> value_of;
+  /// Tried once `exact_broadcasts` has not been enough.
+  bool exact_reshapes = false;
 };
 
 /// Changes each imported graph before it is compiled, as a probe that gives it other outputs does.

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "onnx/import/scope.hpp"
 #include "onnx/syntax.hpp"
 
@@ -14,6 +13,17 @@ using importer::Blocked;
 
 // Each try can uncover more equal sizes, but they only make the graph simpler, not more right.
 constexpr int kMostTries = 3;
+
+// A new version may give an operator another meaning under the same name and attributes.
+void refuse_newer(const syntax::Opsets& opsets, std::string_view user) {
+  static const syntax::Opsets newest{{"", importer::kNewestOpset}, {"com.microsoft", 1}};
+  for (const auto& [domain, version] : opsets) {
+    if (!newest.contains(domain) || version <= newest.at(domain)) continue;
+    fail<UnsupportedError>(
+        "{} uses opset {} of {}, but the newest that is supported is {}: export it for that opset",
+        user, version, domain.empty() ? "ai.onnx" : domain, newest.at(domain));
+  }
+}
 
 // Says why, for each input and output that Tinforge cannot have.
 std::vector<std::string> port_refusals(const syntax::Graph& graph) {
@@ -70,7 +80,7 @@ void import_graph(const syntax::Model& model, const ImportOptions& options,
   Blocked blocked;
   blocked.refusals = port_refusals(model.graph);
   const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
-  importer::Session session(model, options.external_ops);
+  importer::Session session(model, options);
   const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;
@@ -116,9 +126,9 @@ OnnxSignature signature_of(const OnnxModel& model) {
 Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {
   const syntax::Model parsed = syntax::parse(model);
   if (parsed.graph.outputs.empty()) fail<ModelError>("the model has no outputs");
-  if (parsed.opset > importer::kNewestOpset) {
-    log(LogLevel::warning, "the model uses opset {}; its operators are read as those of opset {}",
-        parsed.opset, importer::kNewestOpset);
+  refuse_newer(parsed.opsets, "the model");
+  for (const auto& [key, function] : parsed.functions) {
+    refuse_newer(function.opsets, fmt::format("function '{}'", key.substr(0, key.rfind(':'))));
   }
   try {
     return import_with_aliases(parsed, options);

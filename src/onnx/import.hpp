@@ -54,6 +54,9 @@ struct ImportOptions {
   std::map<std::string, Tensor> input_values;
   /// Ops beside the built-in ones, or null.
   const ExternalOps* external_ops = nullptr;
+  /// Unless set, a size that a Reshape computes from other sizes is assumed not to be one of the
+  /// codes 0 and -1, which keeps shapes simple. A run where it is throws AssumptionFailed.
+  bool exact_reshapes = false;
 };
 
 /// The graph's structure depends on some inputs, so it can be imported only once a run shows them.

@@ -42,11 +42,14 @@ std::string qualified(std::string_view domain, std::string_view name) {
   return is_standard(domain) ? std::string(name) : fmt::format("{}.{}", domain, name);
 }
 
-std::optional<std::int64_t> standard_opset(const auto& imports) {
+// Where a domain is listed twice, ONNX binds nodes to the highest version.
+Opsets opsets_of(const auto& imports) {
+  Opsets opsets;
   for (const pb::OperatorSetIdProto& opset : imports) {
-    if (is_standard(opset.domain())) return opset.version();
+    std::int64_t& version = opsets[is_standard(opset.domain()) ? "" : opset.domain()];
+    version = std::max(version, opset.version());
   }
-  return std::nullopt;
+  return opsets;
 }
 
 // Exporters use these for "unknown", not to say that two sizes are equal.
@@ -132,7 +135,7 @@ class Reader {
   }
 
   Function function(const pb::FunctionProto& proto) const {
-    Function function{.opset = standard_opset(proto.opset_import())};
+    Function function{.opsets = opsets_of(proto.opset_import())};
     for (const auto& name : proto.input()) function.body.inputs.push_back({name});
     for (const auto& name : proto.output()) function.body.outputs.push_back({name});
     for (const auto& step : proto.node()) function.body.nodes.push_back(node(step));
@@ -231,8 +234,8 @@ Model parse(const OnnxModel& model) {
   google::protobuf::Arena arena;
   const pb::ModelProto& proto = read_proto(model.structure, arena);
   const Reader reader(model.weights);
-  Model parsed{.graph = reader.graph(proto.graph()),
-               .opset = standard_opset(proto.opset_import()).value_or(1)};
+  Model parsed{.graph = reader.graph(proto.graph()), .opsets = opsets_of(proto.opset_import())};
+  parsed.opsets.emplace("", 1);
   for (const pb::FunctionProto& function : proto.functions()) {
     parsed.functions[qualified(function.domain(), function.name()) + ":" + function.overload()] =
         reader.function(function);

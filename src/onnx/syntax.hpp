@@ -77,16 +77,19 @@ struct Graph {
   std::vector<std::string> outer_names;
 };
 
+/// Versions by domain. The standard domain is "".
+using Opsets = std::map<std::string, std::int64_t>;
+
 struct Function {
   Graph body;
   std::vector<Attribute> defaults;
-  std::optional<std::int64_t> opset;
+  Opsets opsets;
 };
 
 struct Model {
   Graph graph;
   std::map<std::string, Function> functions;
-  std::int64_t opset = 0;  ///< Of the standard domain.
+  Opsets opsets;  ///< Always has the standard domain.
 };
 
 /// Throws MalformedModel unless the bytes are a ModelProto with a graph.

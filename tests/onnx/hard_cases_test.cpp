@@ -1,5 +1,5 @@
 // Kinds of model that other runtimes have been reported to get wrong.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "onnx/model_test.hpp"
 
@@ -165,6 +165,42 @@ TEST_P(HardCases, ShapesFromDataAreChecked) {
   for (const Ints& shape : {Ints{4, 2}, {-2, -3}, {-1, -1}, {-1, 4}, {1LL << 62, 1LL << 62}}) {
     EXPECT_THROW(reshape.run({x, integers_of({2}, shape)}), Error) << to_string(shape);
   }
+}
+
+TEST_P(HardCases, ASizeComputedFromShapesMayBeACode) {
+  const auto reshaped = [&](const Ints& from, const Ints& like, std::string_view attributes = "") {
+    const auto port = [](char name, const Ints& shape) {
+      return fmt::format("float[{}] {}", fmt::join(std::vector(shape.size(), '?'), ","), name);
+    };
+    const std::string model =
+        fmt::format("g ({}, {}) => (y) {{ s = Shape(b)  y = Reshape{}(a, s) }}", port('a', from),
+                    port('b', like), attributes);
+    return first_output(model, {Tensor(DataType::float32, from), Tensor(DataType::float32, like)})
+        .shape();
+  };
+  EXPECT_THAT(reshaped({3, 0}, {0, 0}), ElementsAre(3, 0));
+  EXPECT_THAT(reshaped({3, 0}, {0, 0}, "<allowzero = 1>"), ElementsAre(0, 0));
+  EXPECT_THAT(reshaped({3, 4}, {0, 2, 2}), ElementsAre(3, 2, 2));
+  EXPECT_THAT(reshaped({3}, {0}), ElementsAre(3));
+  EXPECT_THROW(reshaped({3}, {2}), InputError);
+  EXPECT_THROW(reshaped({3, 4}, {0, 5}), InputError);
+
+  OnnxRunner shorter = runner(R"(g (float[n, 6] a, float[m] b) => (y)
+      <int64[1] one = {1}, int64[1] two = {2}> {
+        size = Shape(b)  less = Sub(size, one)  s = Concat<axis = 0>(two, less)  y = Reshape(a, s) })");
+  for (const std::int64_t size : {7, 0, 1}) {
+    const Tensor y =
+        shorter.run({Tensor(DataType::float32, {2, 6}), Tensor(DataType::float32, {size})})[0];
+    EXPECT_THAT(y.shape(), ElementsAre(2, 6));
+  }
+}
+
+TEST_P(HardCases, AComputedZeroThatCannotCopyIsAZero) {
+  OnnxRunner swap = runner(R"(g (float[n, m] x) => (y) {
+      t = Transpose(x)  s = Shape(t)  y = Reshape(x, s) })");
+  EXPECT_THAT(swap.run({Tensor(DataType::float32, {3, 0})})[0].shape(), ElementsAre(0, 3));
+  EXPECT_THAT(swap.run({Tensor(DataType::float32, {3, 2})})[0].shape(), ElementsAre(2, 3));
+  EXPECT_EQ(swap.builds(), 1);
 }
 
 TINFORGE_TEST_ON_ALL_DEVICES(HardCases);

@@ -77,6 +77,36 @@ TEST(Import, NamesEveryUnsupportedNode) {
                                        "'fourth' (Cast): strings"));
 }
 
+TEST(Import, RefusesOpsetsNewerThanItKnows) {
+  const auto with_opsets = [](std::string_view model, std::string_view function = R"("" : 21)") {
+    return importing(fmt::format(
+        R"(<ir_version: 10, opset_import: [{}, "local" : 9]>
+           g (float[2] x) => (y) {{ y = local.F(x) }}
+           <domain: "local", opset_import: [{}]> F (x) => (y) {{ y = Neg(x) }})",
+        model, function));
+  };
+  EXPECT_NO_THROW(with_opsets(R"("" : 27, "com.microsoft" : 1)")());
+  for (const char* opsets : {R"("" : 28)", R"("ai.onnx" : 28)", R"("" : 13, "ai.onnx" : 28)"}) {
+    EXPECT_THAT(with_opsets(opsets), throws<UnsupportedError>("opset 28 of ai.onnx", "is 27"));
+  }
+  EXPECT_THAT(with_opsets(R"("" : 21, "com.microsoft" : 2)"),
+              throws<UnsupportedError>("opset 2 of com.microsoft"));
+  EXPECT_THAT(with_opsets(R"("" : 21)", R"("" : 28)"),
+              throws<UnsupportedError>("function 'local.F' uses opset 28"));
+}
+
+TEST(Import, LeavesBatchNormalizationAsAScaleAndAShift) {
+  const Graph graph = import_onnx(text_model(R"(g (float[n, 2, 4] x) => (y)
+      <float[2] p = {3, 5}> { y = BatchNormalization(x, p, p, p, p) })"));
+  Value value = graph.outputs[0].value;
+  for (const Opcode opcode : {Opcode::add, Opcode::mul}) {
+    EXPECT_EQ(value.as<op::Pointwise>()->opcode, opcode);
+    EXPECT_NE(value.input(1).as<op::Constant>(), nullptr);
+    value = value.input(0);
+  }
+  EXPECT_EQ(value, graph.inputs[0].value);
+}
+
 TEST(Import, NamesTheNodeThatIsInvalid) {
   const auto invalid = [](std::string_view node) {
     return importing(

@@ -39,7 +39,8 @@ std::vector<Tensor> OnnxRunner::run(const std::vector<Tensor>& inputs) {
         options.input_shapes[name] = to_shape(named(name).shape());
       }
     } catch (const AssumptionFailed&) {
-      if (options.exact_broadcasts) throw;
+      if (options.exact_reshapes) throw;
+      options.exact_reshapes = options_.exact_reshapes = options.exact_broadcasts;
       options.exact_broadcasts = options_.exact_broadcasts = true;
       executor_.reset();
     }

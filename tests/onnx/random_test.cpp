@@ -1,6 +1,9 @@
 // Each bound is six standard errors or more, so a right generator all but never fails.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "onnx/model_test.hpp"
 
@@ -57,6 +60,52 @@ TEST_P(RandomOps, OnlyASeedRepeatsADraw) {
   EXPECT_EQ(numbers(first[1]), numbers(second[1]));
 }
 
+TEST_P(RandomOps, ASeedDrawsAnewAtEachTripOfALoop) {
+  const auto loop = [](std::string_view body) {
+    return fmt::format(
+        "y = Loop(three, yes) <body = b (i, go) => (on, y) {{ on = Identity(go) {} }}>", body);
+  };
+  const auto scan = [](std::string_view rows, std::string_view body) {
+    return fmt::format("y = Scan({}) <num_scan_inputs = 1, body = b (row) => (y) {{ {} }}>", rows,
+                       body);
+  };
+  const std::string draw = "y = RandomUniform<shape = [4], seed = 1.0, dtype = 11>()";
+  const std::string branch = fmt::format(
+      "y = If(yes) <then_branch = t () => (y) {{ {0} }}, else_branch = e () => (y) {{ {0} }}>",
+      draw);
+  const std::string mapped = fmt::format(
+      "s = SplitToSequence(fixed)  m = SequenceMap(s) <body = b (part) => (y) {{ {} }}>"
+      "y = ConcatFromSequence<axis = 0>(m)",
+      draw);
+  for (const auto& [nodes, count] :
+       std::vector<std::pair<std::string, std::size_t>>{{loop(draw), 12},
+                                                        {loop(loop(draw)), 36},
+                                                        {loop(branch), 12},
+                                                        {loop("y = local.Draw()"), 12},
+                                                        {scan("fixed", draw), 12},
+                                                        {scan("free", draw), 12},
+                                                        {scan("fixed", loop(draw)), 36},
+                                                        {mapped, 12}}) {
+    OnnxRunner model = runner(fmt::format(
+        R"(<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+           g (int64 three, bool yes, float[3] fixed, float[n] free) => (y) {{ {} }}
+           <domain: "local", opset_import: ["" : 21]> Draw () => (y) {{ {} }})",
+        nodes, draw));
+    const Tensor rows(DataType::float32, {3});
+    const std::vector inputs{integers_of({}, {3}), truth(true), rows, rows};
+    const std::vector<double> drawn = numbers(model.run(inputs)[0]);
+    EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), count) << nodes;
+    EXPECT_EQ(numbers(model.run(inputs)[0]), drawn) << nodes;
+  }
+}
+
+TEST_P(RandomOps, OldDropoutTrainsIfItSaysSo) {
+  const Tensor y = first_output(R"(<ir_version: 3, opset_import: ["" : 6]>
+      g (float[n] x) => (y) { y = Dropout<is_test = 0, ratio = 0.75>(x) })",
+                                {floats({kCount}, std::vector<double>(kCount, 1))});
+  EXPECT_NEAR(share_below(y, 4), 0.75, 0.014);
+}
+
 TEST_P(RandomOps, BernoulliAndDropoutFollowTheirChances) {
   const auto y =
       runner(R"(g (float[n] p) => (coin, kept, mask) <float ratio = {0.75}, bool yes = {1}> {
@@ -76,6 +125,10 @@ TEST_P(RandomOps, MultinomialFollowsItsLogits) {
   EXPECT_NEAR(share_below(y, 1), 0.1, 0.01);
   EXPECT_EQ(share_below(y, 2), share_below(y, 1));
   EXPECT_NEAR(share_below(y, 3), 0.4, 0.016);
+  const Tensor even =
+      first_output("g (float[1, 2] x) => (y) { y = Multinomial<sample_size = 40000>(x) }",
+                   {floats({1, 2}, {-1e9, -1e9})});
+  EXPECT_NEAR(share_below(even, 1), 0.5, 0.016);
 }
 
 TINFORGE_TEST_ON_ALL_DEVICES(RandomOps);

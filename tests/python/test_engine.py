@@ -98,6 +98,14 @@ def test_output_whose_size_depends_on_data_is_allocated():
         context.enqueue({"x": x, "y": np.zeros((1, 4), np.int64)})
 
 
+def test_a_computed_zero_in_a_reshape_copies_its_axis():
+    save_model("g (float[n,m] x, float[p,q] like) => (y) { s = Shape(like) y = Reshape(x, s) }")
+    engine = tinforge.open_engine("model.onnx")
+    for shape, like, wanted in [((3, 0), (0, 0), (3, 0)), ((3, 2), (2, 3), (2, 3))] * 2:
+        inputs = {"x": np.zeros(shape, np.float32), "like": np.zeros(like, np.float32)}
+        assert engine.run(inputs)["y"].shape == wanted
+
+
 def test_declared_signature_is_checked_on_a_build_and_on_a_hit():
     dense_model()
     x, y = TensorSpec("x", "float32", (-1, 64)), TensorSpec("y")

@@ -239,3 +239,10 @@ def test_a_version_of_none_is_no_version():
 
         engine = tinforge.open_engine(define, name="n", graph_version=None)
         assert engine.run({"x": 0})["y"] == step
+
+
+def test_sums_are_not_limited_by_their_type():
+    found = evaluate(lambda g, x: g.mean(x, [1]), np.int8([[100, 120]]))
+    assert found.ravel().tolist() == [110]
+    found = evaluate(lambda g, x: g.cumsum(x, 1), np.float16([[2048, 1, 1]]))
+    assert found.tolist() == [[2048, 2048, 2050]]

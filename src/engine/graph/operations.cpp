@@ -54,7 +54,7 @@ Expr reduce(Arguments a) {
       importer::normal_axes({a.call.integers.begin(), a.call.integers.end() - 1}, a[0].rank());
   const std::string& op = a.call.op;
   Expr y = op == "argmax" ? importer::extreme_position(a[0], ReduceKind::max, axes.at(0))
-           : op == "mean" ? a[0].mean(axes)
+           : op == "mean" ? importer::average(a[0], axes)
            : op == "sum"  ? a[0].sum(axes)
            : op == "max"  ? a[0].max(axes)
                           : a[0].min(axes);
@@ -156,7 +156,10 @@ const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
       {"max", reduce},
       {"min", reduce},
       {"argmax", reduce},
-      {"cumsum", [](Arguments a) { return a[0].running(ReduceKind::sum, axis_of(a)); }},
+      {"cumsum",
+       [](Arguments a) {
+         return a[0].widened().running(ReduceKind::sum, axis_of(a)).cast(a[0].dtype());
+       }},
       {"matmul", [](Arguments a) { return general_matmul(a[0], a[1]); }},
       {"softmax", [](Arguments a) { return emit(op::Softmax{axis_of(a)}, {a[0]}); }},
       {"layer_norm",

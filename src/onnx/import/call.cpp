@@ -67,6 +67,10 @@ Region& Call::region() const { return scope_.region(); }
 
 std::int64_t Call::opset() const { return scope_.opset(); }
 
+bool Call::exact_reshapes() const { return scope_.exact_reshapes(); }
+
+const Exprs& Call::trips() const { return scope_.trips(); }
+
 Expr Call::operator[](int input) const {
   if (input < 0 || !has(input)) fail<ModelError>("input {} is missing", input);
   if (inputs_[input].sequence) fail<ModelError>("input {} is a sequence, not a tensor", input);
@@ -183,9 +187,10 @@ Shape Call::size_list(std::string_view name, int input) const {
   return has(input) ? read_sizes((*this)[input]) : to_shape(integers(name));
 }
 
-Items Call::run(std::string_view name, Region& region, const Items& inputs) const {
+Items Call::run(std::string_view name, Region& region, const Items& inputs,
+                const Exprs& trips) const {
   const auto& graph = get<std::shared_ptr<const syntax::Graph>>(name, "a graph");
-  return Scope(scope_, *graph, region).run(inputs);
+  return Scope(scope_, *graph, region, trips).run(inputs);
 }
 
 }  // namespace tinforge::importer

@@ -63,6 +63,10 @@ class Call {
   Region& region() const;
   /// The version of the standard operators that is in force.
   std::int64_t opset() const;
+  /// See ImportOptions.
+  bool exact_reshapes() const;
+  /// The trip number of each loop around the node, as int64 scalars, outermost first.
+  const Exprs& trips() const;
 
   // Inputs and outputs.
   int input_count() const { return static_cast<int>(inputs_.size()); }
@@ -88,6 +92,10 @@ class Call {
   double real(std::string_view name, double fallback) const;
   DataType type(std::string_view name) const;
   DataType type(std::string_view name, DataType fallback) const;
+  /// For an attribute that names the type to compute in. Narrower ones are served by float32.
+  bool asks_for_float64(std::string_view name) const {
+    return type(name, DataType::float32) == DataType::float64;
+  }
   std::string_view text(std::string_view name) const;
   /// One of `options`, and the first if the attribute is absent.
   std::string_view choice(std::string_view name,
@@ -101,8 +109,10 @@ class Call {
   Ints fixed_list(std::string_view name, int input) const;
   Shape size_list(std::string_view name, int input) const;
 
-  /// Imports the graph in an attribute into `region`, and returns its outputs.
-  Items run(std::string_view name, Region& region, const Items& inputs) const;
+  /// Imports the graph in an attribute into `region`, and returns its outputs. A node that runs
+  /// the graph many times gives the `trips` that tell those runs apart.
+  Items run(std::string_view name, Region& region, const Items& inputs,
+            const Exprs& trips = {}) const;
 
   /// Null if it is absent. Follows references to the attributes of enclosing function calls.
   const syntax::Attribute* find(std::string_view name) const;

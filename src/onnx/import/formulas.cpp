@@ -1,14 +1,32 @@
 #include "onnx/import/formulas.hpp"
 
+#include <algorithm>
+
+#include "base/convert.hpp"
+#include "base/error.hpp"
+#include "ir/folding.hpp"
+
 namespace tinforge::importer {
+namespace {
+
+// exp(x) - 1 for x below 1. Unlike the subtraction, it keeps its digits near 0.
+Expr small_exp_minus_one(Expr x) {
+  const Expr half = tanh(x * 0.5);
+  return half * 2 / (1 - half);
+}
+
+Expr to_the(Expr x, double power) {
+  if (power == 1) return x;
+  return power == 2 ? x * x : power == 0.5 ? sqrt(x) : binary(Opcode::pow, x, power);
+}
+
+}  // namespace
 
 Expr softplus(Expr x) { return maximum(x, 0) + exp(-abs(x)).apply(Opcode::log1p); }
 
-Expr elu(Expr x, double alpha) {
-  // exp(x) - 1 loses its digits near 0; this form of it does not.
-  const Expr half = tanh(x * 0.5);
-  return select(x < 0, half * (2 * alpha) / (1 - half), x);
-}
+Expr exp_minus_one(Expr x) { return select(x < 1, small_exp_minus_one(x), exp(x) - 1); }
+
+Expr elu(Expr x, double alpha) { return select(x < 0, small_exp_minus_one(x) * alpha, x); }
 
 Expr leaky_relu(Expr x, Operand slope) { return select(x < 0, x * slope, x); }
 
@@ -25,16 +43,53 @@ Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scal
   return bias ? scaled + bias : scaled;
 }
 
+Expr lp_norm(Expr x, const Axes& axes, double p) {
+  using enum DataType;
+  if (!(p > 0)) fail<ModelError>("p must be positive, not {}", p);
+  const auto norm = [&](Expr magnitudes) { return to_the(to_the(magnitudes, p).sum(axes), 1 / p); };
+  // Where a wider type holds the squares, one pass does.
+  if (p <= 2 && x.dtype() != float64) {
+    return norm(abs(x.cast(x.dtype() == float16 ? float32 : float64)));
+  }
+  const Expr magnitudes = abs(x.widened());
+  const Expr largest = magnitudes.max(axes);
+  const Expr unit = select((largest > 0) & (largest < kInfinity), largest, 1);
+  return norm(magnitudes / unit) * unit;
+}
+
+Expr average(Expr x, const Axes& axes) {
+  const bool is_small = is_integer(x.dtype()) && size_of(x.dtype()) < 8;
+  return (is_small ? x.cast(DataType::int64) : x).mean(axes).cast(x.dtype());
+}
+
+Expr weighted(Expr x, Expr weight) {
+  const std::optional<Tensor> known = constant_value(weight);
+  if (known && std::ranges::count(to_vector<double>(*known), 0) == 0) return x * weight;
+  return select(equal(weight, 0), 0, x * weight);
+}
+
 Expr cubic_weight(Expr distance, double a) {
   const Expr near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
   const Expr far = (((distance - 5) * distance + 8) * distance - 4) * a;
-  return select(distance <= 1, near, select(distance < 2, far, 0));
+  return select(distance < 1, near, select(distance < 2, far, 0));
 }
 
 Expr general_matmul(Expr a, Expr b) {
   Expr result = matmul(a.rank() == 1 ? a.unsqueeze(0) : a, b.rank() == 1 ? b.unsqueeze(1) : b);
   if (a.rank() == 1) result = result.squeeze(-2);
   return b.rank() == 1 ? result.squeeze(-1) : result;
+}
+
+Expr from_front(Expr indices) {
+  if (!is_integer(indices.dtype())) {
+    fail<ModelError>("indices must be integers, not {}", indices.dtype());
+  }
+  indices = indices.cast(DataType::int64);
+  return select(indices < 0, kMaxElements + 1, indices);
+}
+
+Expr checked_lengths(Expr lengths, const Dim& most) {
+  return from_front(lengths).checked(most + 1);
 }
 
 Exprs split_by(Expr x, int axis, const Shape& sizes) {

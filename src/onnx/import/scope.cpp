@@ -23,9 +23,10 @@ void merge(Blocked& all, const Blocked& more, const syntax::Node& node, const st
 
 }  // namespace
 
-Session::Session(const syntax::Model& imported, const ExternalOps* external)
+Session::Session(const syntax::Model& imported, const ImportOptions& options)
     : model(imported),
-      external_ops(external),
+      external_ops(options.external_ops),
+      exact_reshapes(options.exact_reshapes),
       steps_left(100'000 + 8 * syntax::expanded_size(imported)) {}
 
 bool Session::is_external(const syntax::Node& node) const {
@@ -36,19 +37,21 @@ Scope::Scope(Session& session, Region& region)
     : session_(session),
       region_(region),
       graph_(session.model.graph),
-      opset_(session.model.opset) {}
+      opset_(session.model.opsets.at("")) {}
 
-Scope::Scope(const Scope& outer, const syntax::Graph& graph, Region& region)
+Scope::Scope(const Scope& outer, const syntax::Graph& graph, Region& region, const Exprs& trips)
     : session_(outer.session_),
       region_(region),
       graph_(graph),
       outer_(&outer),
       opset_(outer.opset_),
       depth_(outer.depth_ + 1),
+      trips_(outer.trips_),
       function_(outer.function_),
       caller_(outer.caller_),
       prefix_(outer.prefix_) {
   if (depth_ > syntax::kMaxNesting) syntax::refuse_nesting();
+  trips_.insert(trips_.end(), trips.begin(), trips.end());
 }
 
 const syntax::Attribute* Scope::argument(std::string_view name) const {
@@ -144,7 +147,7 @@ Items Scope::call_function(const syntax::Function& function, Call& call,
                            const std::string& name) const {
   Scope body(*this, function.body, region_);
   body.outer_ = nullptr;
-  body.opset_ = function.opset.value_or(session_.model.opset);
+  body.opset_ = (function.opsets.contains("") ? function.opsets : session_.model.opsets).at("");
   body.function_ = &function;
   body.caller_ = &call;
   body.prefix_ = name + "/";

@@ -12,13 +12,14 @@ namespace tinforge::importer {
 
 /// What all scopes of one import share.
 struct Session {
-  Session(const syntax::Model& imported, const ExternalOps* external);
+  Session(const syntax::Model& imported, const ImportOptions& options);
 
   /// A plugin's op takes the place of a function or an operator of its name.
   bool is_external(const syntax::Node& node) const;
 
   const syntax::Model& model;
   const ExternalOps* external_ops;
+  bool exact_reshapes;
   /// Loops are unrolled, or imported again with looser shapes; nested, that multiplies.
   std::int64_t steps_left;
 };
@@ -28,14 +29,16 @@ class Scope {
  public:
   /// The main graph.
   Scope(Session& session, Region& region);
-  /// A subgraph, which sees the names around it.
-  Scope(const Scope& outer, const syntax::Graph& graph, Region& region);
+  /// A subgraph, which sees the names around it. `trips` are as for Call::run.
+  Scope(const Scope& outer, const syntax::Graph& graph, Region& region, const Exprs& trips = {});
 
   /// Goes on past nodes that it cannot import, adds their causes to `blocked`, and throws that.
   Items run(const Items& inputs, Blocked blocked = {});
 
   Region& region() const { return region_; }
   std::int64_t opset() const { return opset_; }
+  bool exact_reshapes() const { return session_.exact_reshapes; }
+  const Exprs& trips() const { return trips_; }
   /// An attribute of the function call that this scope is in, or null.
   const syntax::Attribute* argument(std::string_view name) const;
 
@@ -53,6 +56,7 @@ class Scope {
   const Scope* outer_ = nullptr;
   std::int64_t opset_;
   int depth_ = 0;
+  Exprs trips_;
   /// Set inside a function.
   const syntax::Function* function_ = nullptr;
   const Call* caller_ = nullptr;

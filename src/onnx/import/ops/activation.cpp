@@ -41,7 +41,7 @@ Items selu(Call& n) {
 
 Items celu(Call& n) {
   const double alpha = n.real("alpha", 1);
-  return {select(n[0] < 0, (exp(n[0] / alpha) - 1) * alpha, n[0])};
+  return {select(n[0] < 0, exp_minus_one(n[0] / alpha) * alpha, n[0])};
 }
 
 Items hard_logistic(Call& n) {
@@ -95,7 +95,7 @@ Operators activation_operators() {
       {"HardSigmoid", 1, in_float32<hard_logistic>, "alpha beta"},
       {"HardSwish", 1, in_float32<hard_swish>},
       {"Hardmax", 1, over_axis<hardmax>, "axis"},
-      {"LeakyRelu", 1, leaky, "alpha"},
+      {"LeakyRelu", 1, in_float32<leaky>, "alpha"},
       {"LogSoftmax", 1, in_float32<over_axis<log_softmax>>, "axis"},
       {"Mish", 1, in_float32<mish>},
       {"PRelu", 2, prelu},

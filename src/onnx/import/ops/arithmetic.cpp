@@ -37,6 +37,11 @@ Items chained(Call& n) {
   return {total};
 }
 
+// One addition is rounded once as it is.
+Items sum(Call& n) {
+  return n.input_count() > 2 ? in_float32<chained<Opcode::add>>(n) : chained<Opcode::add>(n);
+}
+
 Items mean(Call& n) { return {chained<Opcode::add>(n)[0].tensor / n.input_count()}; }
 
 // Exporters round sizes that are already integers.
@@ -146,7 +151,7 @@ Operators arithmetic_operators() {
       {"Sinh", 1, unary<Opcode::sinh>},
       {"Sqrt", 1, unary<Opcode::sqrt>},
       {"Sub", 2, ordered<Opcode::sub>, kOld},
-      {"Sum", kVariadic, chained<Opcode::add>},
+      {"Sum", kVariadic, sum},
       {"Tan", 1, unary<Opcode::tan>},
       {"Where", 3, where},
       {"Xor", 2, ordered<Opcode::bit_xor>, kOld},

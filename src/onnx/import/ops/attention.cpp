@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "onnx/import/attend.hpp"
+#include "onnx/import/formulas.hpp"
 #include "onnx/import/loops.hpp"
 #include "onnx/import/operators.hpp"
 
@@ -15,15 +16,30 @@ Expr in_layout_of(Expr original, Expr x) {
   return original.rank() == 3 ? x.merge_axes(2, 2) : swap_heads(x);
 }
 
-void add_user_mask(Attend& attend, Expr mask) {
-  const bool is_boolean = mask.dtype() == DataType::boolean;
-  if (!is_boolean) mask = mask.cast(attend.queries.dtype());
-  // A short mask hides the keys that it does not reach.
-  const Dim missing = attend.keys.dim(1) - mask.dim(-1);
-  mask.region().require(0, Relation::at_most, missing, "the mask is longer than the keys");
-  mask = mask.pad(-1, 0, missing, is_boolean ? 0 : -kInfinity);
+// From opset 24 on, a short mask hides the keys that it does not reach. Before, it broadcasts.
+void add_user_mask(const Call& n, Attend& attend) {
+  const bool is_boolean = n[3].dtype() == DataType::boolean;
+  Expr mask = is_boolean ? n[3] : n[3].cast(attend.queries.dtype());
+  if (n.opset() >= 24 && mask.rank() > 0) {
+    const Dim missing = attend.keys.dim(1) - mask.dim(-1);
+    n.region().require(0, Relation::at_most, missing, "the mask is longer than the keys");
+    mask = mask.pad(-1, 0, missing, is_boolean ? 0 : -kInfinity);
+  } else {
+    mask = mask.with_rank(4);
+    Shape shape = mask.shape();
+    shape.back() = attend.keys.dim(1);
+    mask = mask.broadcast_to(shape);
+  }
   if (is_boolean) attend.hide_unless(mask);
   if (!is_boolean) attend.add(mask);
+}
+
+// A cache may hold anything past its length, and a weight of 0 does not stop a NaN.
+void hide_past(Attend& attend, Expr lengths) {
+  attend.hide_unless(attend.key_positions() < lengths);
+  const Expr is_valid = lengths.region().positions(attend.keys.dim(1), 1, 4) < lengths;
+  attend.keys = select(is_valid, attend.keys, 0);
+  attend.values = select(is_valid, attend.values, 0);
 }
 
 Items attention(Call& n) {
@@ -33,23 +49,31 @@ Items attention(Call& n) {
   };
   const Expr keys = with_past(1, 4);
   const Expr values = with_past(2, 5);
-  Attend attend{.queries = heads_of(n, 0, "q_num_heads"),
-                .keys = swap_heads(keys),
-                .values = swap_heads(values),
+  const auto in_precision = [&](Expr x) {
+    return n.asks_for_float64("softmax_precision") ? x.cast(DataType::float64) : x;
+  };
+  Attend attend{.queries = in_precision(heads_of(n, 0, "q_num_heads")),
+                .keys = in_precision(swap_heads(keys)),
+                .values = in_precision(swap_heads(values)),
                 .scale = n.real("scale", 0),
                 .softcap = n.real("softcap", 0),
                 .zeroes_hidden_rows = n.has(3) || n.has(6)};
   if (n.has("scale") && attend.scale == 0) attend.queries = attend.queries * 0;
-  if (n.has(3)) add_user_mask(attend, n[3].rank() == 0 ? n[3].broadcast_to({keys.dim(2)}) : n[3]);
+  if (n.has(3)) add_user_mask(n, attend);
+  const Expr lengths =
+      n.has(6) ? checked_lengths(n[6].of_shape({keys.dim(0)}), keys.dim(2)).along(0, 4) : Expr();
   if (n.flag("is_causal")) {
-    const Dim past = n.has(4) ? n[4].dim(2) : 0;
+    // The queries follow the past, or are the last valid tokens of an external cache.
+    const Expr past = lengths && !n.has(4) ? lengths - attend.queries.dim(1)
+                                           : n.region().size(n.has(4) ? n[4].dim(2) : 0);
     attend.hide_unless(attend.key_positions() <= attend.query_positions() + past);
   }
-  if (n.has(6)) attend.hide_unless(attend.key_positions() < n[6].along(0, 4));
-  Items results{in_layout_of(n[0], attend.result()), keys, values};
+  const Attend with_padding = attend;
+  if (lengths) hide_past(attend, lengths);
+  Items results{in_layout_of(n[0], attend.result()).cast(n[0].dtype()), keys, values};
   if (n.wants(3)) {
     const int stage = normal_axis(n.integer("qk_matmul_output_mode", 0), 4);
-    results.emplace_back(attend.scores()[stage].cast(n[0].dtype()));
+    results.emplace_back((stage < 2 ? with_padding : attend).scores()[stage].cast(n[0].dtype()));
   }
   return results;
 }
@@ -104,7 +128,8 @@ Operators attention_operators() {
   return {
       {"Attention", 7, attention,
        "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-       "A query whose keys are all masked gives zeros."},
+       "A query whose keys are all masked gives zeros. With `nonpad_kv_seqlen`, causal queries are "
+       "the last valid tokens."},
       {"LinearAttention", 6, linear_attention,
        "chunk_size kv_num_heads q_num_heads scale update_rule"},
       {"RotaryEmbedding", 4, rotary_embedding, "interleaved num_heads rotary_embedding_dim"},

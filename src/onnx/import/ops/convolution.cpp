@@ -9,44 +9,75 @@ namespace {
 
 Items conv(Call& n) { return {with_bias(convolve(n, n[0], n[1]), n.optional(2))}; }
 
-// The transposed convolution with nothing cut off, and perhaps zeros added at the end. Output
-// position q * stride + r sums x[q - t] * w[t * stride + r], so one plain convolution with a filter
-// for each phase r gives it all, with no work on inserted zeros.
-Expr full_transposed_convolution(Expr x, Expr weights, const Ints& strides, const Ints& dilations,
+// A transposed convolution as plain ones. Output position q * stride + r sums
+// x[q - t] * w[t * stride + r], so each phase r has a filter of its own, and no work is done on
+// inserted zeros. No zero enters the weights either: it would spread a NaN that no tap reads.
+struct Polyphase {
+  Expr x;
+  Ints strides;
+  Ints dilations;  // 1 wherever the stride is not.
+  std::int64_t groups;
+
+  int spatial() const { return x.rank() - 2; }
+
+  // From weights [group, channel, filter, (tap, phase)...] to [batch, (position, phase)..., group,
+  // filter].
+  Expr convolved(Expr weights) const {
+    Window window{.strides = Ints(spatial(), 1), .dilations = dilations};
+    Axes order{0};
+    for (int i = 0; i < spatial(); ++i) {
+      window.kernel.push_back(weights.dim(3 + 2 * i).value());
+      window.pads_before.push_back(Dim(window.kernel[i] - 1) * dilations[i]);
+      window.output.push_back(x.dim(2 + i) + window.pads_before[i]);
+      order.push_back(4 + 2 * i);
+    }
+    order.insert(order.end(), {2, 1});
+    for (int i = 0; i < spatial(); ++i) order.push_back(3 + 2 * i);
+    weights = weights.transpose(order);
+    const Shape channels(weights.shape().begin(), weights.shape().begin() + spatial() + 2);
+    // [batch, position..., group, phase..., filter].
+    const Expr y = convolve(x, weights.merge_axes(0, spatial() + 2), window, groups)
+                       .move_axis(1, -1)
+                       .split_axis(-1, channels);
+    order = {0};
+    for (int i = 0; i < spatial(); ++i) order.insert(order.end(), {1 + i, spatial() + 2 + i});
+    order.insert(order.end(), {spatial() + 1, y.rank() - 1});
+    return y.transpose(order);
+  }
+
+  // The same, where the spatial axes from `i` on are not yet split into taps and phases. Unless the
+  // stride divides the kernel, the first phases have one tap more, and a convolution of their own.
+  Expr by_phases(Expr weights, int i) const {
+    if (i == spatial()) return convolved(weights);
+    const int axis = 3 + 2 * i;
+    const std::int64_t kernel = weights.dim(axis).value();
+    const std::int64_t stride = strides[i];
+    const std::int64_t taps = ceil_div(kernel, stride);
+    const std::int64_t longer = kernel - (taps - 1) * stride;
+    weights = weights.pad(axis, 0, stride - longer).split_axis(axis, {taps, stride});
+    const auto part = [&](std::int64_t first, std::int64_t phases, std::int64_t count) {
+      return by_phases(weights.slice(axis, 0, count).slice(axis + 1, first, phases).reversed(axis),
+                       i + 1);
+    };
+    const Expr y = part(0, longer, taps);
+    if (longer == stride || taps == 1) return y.pad(2 + 2 * i, 0, stride - longer);
+    return concat({y, part(longer, stride - longer, taps - 1).pad(1 + 2 * i, 0, 1)}, 2 + 2 * i);
+  }
+};
+
+// The transposed convolution with nothing cut off, and perhaps zeros added at the end.
+Expr full_transposed_convolution(Expr x, Expr weights, Ints strides, const Ints& dilations,
                                  std::int64_t groups) {
   const int spatial = x.rank() - 2;
-  Window window{.strides = Ints(spatial, 1), .dilations = Ints(spatial, 1)};
-  Axes phases;
-  Axes taps;
-  // To [group, channel, filter, (tap, phase)...].
-  weights = weights.split_axis(0, {groups, floor_div(weights.dim(0), groups)});
+  // The convolutions double with each axis.
+  constexpr int kMostAxesWithPhases = 3;
   for (int i = 0; i < spatial; ++i) {
-    const int axis = 3 + 2 * i;
-    const Dim reach = (weights.dim(axis) - 1) * dilations[i] + 1;
-    const Dim count = ceil_div(reach, strides[i]);
-    weights = weights.unsqueeze(axis + 1).pad(axis + 1, 0, dilations[i] - 1).merge_axes(axis, 2);
-    weights = weights.pad(axis, 0, count * strides[i] - weights.dim(axis))
-                  .split_axis(axis, {count, strides[i]})
-                  .reversed(axis);
-    taps.push_back(axis);
-    phases.push_back(axis + 1);
-    window.kernel.push_back(count.value());
-    window.pads_before.push_back(count - 1);
-    window.output.push_back(x.dim(2 + i) + count - 1);
+    if (dilations[i] == 1 && i < kMostAxesWithPhases) continue;
+    x = x.unsqueeze(3 + i).pad(3 + i, 0, strides[i] - 1).merge_axes(2 + i, 2);
+    strides[i] = 1;
   }
-  Axes order{0};
-  order.insert(order.end(), phases.begin(), phases.end());
-  order.insert(order.end(), {2, 1});
-  order.insert(order.end(), taps.begin(), taps.end());
-  weights = weights.transpose(order);
-  const Shape channels(weights.shape().begin(), weights.shape().begin() + spatial + 2);
-  // From [batch, position..., group, phase..., filter] to [batch, (position, phase)..., channel].
-  Expr y = convolve(x, weights.merge_axes(0, spatial + 2), window, groups);
-  y = y.move_axis(1, -1).split_axis(-1, channels);
-  order = {0};
-  for (int i = 0; i < spatial; ++i) order.insert(order.end(), {1 + i, spatial + 2 + i});
-  order.insert(order.end(), {spatial + 1, y.rank() - 1});
-  y = y.transpose(order);
+  Expr y = Polyphase{x, strides, dilations, groups}.by_phases(
+      weights.split_axis(0, {groups, floor_div(weights.dim(0), groups)}), 0);
   for (int axis = 1; axis <= spatial + 1; ++axis) y = y.merge_axes(axis, 2);
   return y.move_axis(-1, 1);
 }
@@ -125,7 +156,8 @@ Items causal_conv_with_state(Call& n) {
 Operators convolution_operators() {
   return {
       {"CausalConvWithState", 4, in_float32<causal_conv_with_state>, "activation"},
-      {"Col2Im", 3, column_to_image, "dilations pads strides", "Specialises on `block_shape`."},
+      {"Col2Im", 3, in_float32<column_to_image>, "dilations pads strides",
+       "Specialises on `block_shape`."},
       {"Conv", 3, conv, "auto_pad dilations group kernel_shape pads strides"},
       {"ConvTranspose", 3, conv_transpose,
        "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},

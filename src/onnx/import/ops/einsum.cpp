@@ -61,10 +61,11 @@ Term diagonal(Term term) {
   return term;
 }
 
+// Sums of 16-bit floats stay in float32, until the whole result is rounded.
 Term summed_except(Term term, const Labels& needed) {
   for (int axis = term.x.rank(); axis-- > 0;) {
     if (has(needed, term.labels[axis])) continue;
-    term.x = term.x.sum({axis}).squeeze(axis);
+    term.x = term.x.widened().sum({axis}).squeeze(axis);
     term.labels.erase(axis, 1);
   }
   return term;
@@ -82,6 +83,10 @@ Term contracted(Term a, Term b, const Labels& needed) {
   }
   a = summed_except(a, needed + b.labels);
   b = summed_except(b, needed + a.labels);
+  if (a.x.dtype() != b.x.dtype()) {
+    a.x = a.x.widened();
+    b.x = b.x.widened();
+  }
   const Labels batch = those(a.labels, [&](char c) { return has(b.labels, c) && has(needed, c); });
   const Labels inner = those(a.labels, [&](char c) { return !has(needed, c); });
   const Labels rows = those(a.labels, [&](char c) { return !has(b.labels, c); });
@@ -133,7 +138,7 @@ Items einsum(Call& n) {
       fail<ModelError>("'{}' does not fit {} axes", text, x.rank());
     ellipsis_axes = std::max(ellipsis_axes, unnamed);
     all += labels;
-    terms.push_back(diagonal({x, labels}));
+    terms.push_back(diagonal({n.input_count() > 2 ? x.widened() : x, labels}));
   }
   const Labels result = arrow == Labels::npos
                             ? implicit_result(all, ellipsis_axes)
@@ -149,7 +154,7 @@ Items einsum(Call& n) {
     fail<ModelError>("the result of '{}' repeats a letter, or has one that no operand has",
                      equation);
   }
-  return {arranged(total, result)};
+  return {arranged(total, result).cast(n[0].dtype())};
 }
 
 }  // namespace

@@ -30,7 +30,12 @@ Items constant_of_shape(Call& n) {
 Dim range_length(Expr start, Expr limit, Expr step) {
   if (is_float(start.dtype()) && !(known_sizes(start) && known_sizes(limit) && known_sizes(step))) {
     const auto wide = [](Expr x) { return x.cast(DataType::float64); };
-    return read_count(ceil((wide(limit) - wide(start)) / wide(step)).cast(DataType::int64));
+    const Expr steps = ceil((wide(limit) - wide(start)) / wide(step));
+    const Dim length =
+        read_size(select(abs(steps) < kInfinity, maximum(steps, 0), -1).cast(DataType::int64));
+    start.region().require(0, Relation::at_most, length,
+                           "the range must be finite, and its step not 0");
+    return max(length, 0);
   }
   const Shape sizes = known_sizes(start) && known_sizes(limit) && known_sizes(step)
                           ? Shape{read_size(start), read_size(limit), read_size(step)}
@@ -71,8 +76,9 @@ Items one_hot(Call& n) {
   const int axis = n.axis(-1, n[0].rank() + 1);
   const Dim depth = read_count(n[1].cast(DataType::int64));
   const Expr index = n[0].cast(DataType::int64).unsqueeze(axis);
-  const Expr is_hot = equal(select(index < 0, index + depth, index),
-                            n.region().positions(depth, axis, index.rank()));
+  Expr is_hot = equal(select(index < 0, index + depth, index),
+                      n.region().positions(depth, axis, index.rank()));
+  if (is_float(n[0].dtype())) is_hot = is_hot & ~n[0].apply(Opcode::is_nan).unsqueeze(axis);
   const Expr values = n[2].reshape({2});
   return {select(is_hot, values.at(0, 1), values.at(0, 0))};
 }

@@ -63,6 +63,13 @@ std::optional<ReduceKind> combination(const Call& n) {
   return name == "min" ? ReduceKind::min : ReduceKind::max;
 }
 
+// A sum or product of many updates would be rounded to 16 bits at each one.
+template <ImportFunction Import>
+Items in_float32_if_accumulating(Call& n) {
+  const std::optional<ReduceKind> kind = combination(n);
+  return kind == ReduceKind::sum || kind == ReduceKind::product ? in_float32<Import>(n) : Import(n);
+}
+
 Items scatter_nd(Call& n) {
   const auto [table, rows] = address_rows(n[0], n[1], 0);
   return {scatter_rows(table, rows, n[2], combination(n)).reshape(n[0].shape())};
@@ -85,7 +92,8 @@ Items tensor_scatter(Call& n) {
   const Expr update = n[1].of_shape(shape).merge_axes(0, axis + 1);
   Expr places = n.region().positions(shape[axis], axis, axis + 1);
   if (n.has(2)) places = places + n[2].along(0, axis + 1);
-  if (n.choice("mode", {"linear", "circular"}) == "circular") places = places % capacity;
+  const bool is_circular = n.choice("mode", {"linear", "circular"}) == "circular";
+  places = is_circular ? places % max(capacity, 1) : from_front(places);
   shape.resize(axis + 1);
   places = places.checked(capacity).broadcast_to(shape);
   shape[axis] = capacity;
@@ -98,9 +106,9 @@ Items reverse_sequence(Call& n) {
   const int time = normal_axis(n.integer("time_axis", 0), 2);
   const int batch = normal_axis(n.integer("batch_axis", 1), 2);
   if (time == batch) fail<ModelError>("the time and batch axes are the same");
-  const Expr lengths = n[1].of_shape({x.dim(batch)}).along(batch, 2);
+  const Expr lengths = checked_lengths(n[1].of_shape({x.dim(batch)}), x.dim(time)).along(batch, 2);
   const Expr steps = n.region().positions(x.dim(time), time, 2);
-  const Expr source = select(steps < lengths, lengths - 1 - steps, steps).checked(x.dim(time));
+  const Expr source = select(steps < lengths, lengths - 1 - steps, steps);
   return {x.merge_axes(0, 2).take(0, flat_positions({x.dim(0), x.dim(1)}, time, source))};
 }
 
@@ -113,8 +121,8 @@ Operators indexing_operators() {
       {"GatherND", 2, gather_nd, "batch_dims"},
       {"ReverseSequence", 2, reverse_sequence, "batch_axis time_axis"},
       {"Scatter", 3, scatter_elements, "axis"},
-      {"ScatterElements", 3, scatter_elements, "axis reduction"},
-      {"ScatterND", 3, scatter_nd, "reduction"},
+      {"ScatterElements", 3, in_float32_if_accumulating<scatter_elements>, "axis reduction"},
+      {"ScatterND", 3, in_float32_if_accumulating<scatter_nd>, "reduction"},
       {"TensorScatter", 3, tensor_scatter, "axis mode"},
   };
 }

@@ -56,7 +56,7 @@ class LoopImporter {
     const Expr yes = region.number(boolean, 1);
     Items inputs{as_declared(index, 0), as_declared(yes, 1)};
     inputs.insert(inputs.end(), state.begin(), state.end());
-    const Items outputs = n_.run("body", region, inputs);
+    const Items outputs = n_.run("body", region, inputs, {index});
     if (outputs.size() <= state.size() || !outputs[0].tensor) {
       fail<ModelError>("its body must give a condition and {} carried values", state.size());
     }
@@ -155,8 +155,10 @@ std::int64_t entry(const Call& n, std::string_view list, std::size_t position) {
   return position < values.size() ? values[position] : 0;
 }
 
-// `inputs` are the first states, then the tensors to walk along.
-Exprs scan_over(const Call& n, Region& region, const Exprs& inputs, std::string_view directions) {
+// `inputs` are the first states, then the tensors to walk along. `sample` is the position in the
+// batch, if there is one.
+Exprs scan_over(const Call& n, Region& region, const Exprs& inputs, std::string_view directions,
+                Expr sample = {}) {
   const std::int64_t states = std::ssize(inputs) - n.positive("num_scan_inputs");
   if (states < 0) fail<ModelError>("it has fewer inputs than num_scan_inputs");
   Exprs walked(inputs.begin() + states, inputs.end());
@@ -170,7 +172,8 @@ Exprs scan_over(const Call& n, Region& region, const Exprs& inputs, std::string_
   const auto body = [&](Expr index, const Exprs& state) {
     Items arguments(state.begin(), state.end());
     for (const Expr& x : walked) arguments.emplace_back(x.take(0, index));
-    const Exprs outputs = tensors_of(n.run("body", index.region(), arguments),
+    const Exprs trips = sample ? Exprs{sample, index} : Exprs{index};
+    const Exprs outputs = tensors_of(n.run("body", index.region(), arguments, trips),
                                      std::max<std::size_t>(n.output_count(), states));
     return Trip{{outputs.begin(), outputs.begin() + states},
                 {outputs.begin() + states, outputs.end()}};
@@ -191,7 +194,7 @@ Exprs batched_scan(const Call& n) {
   return repeat(n.region(), batch, {}, [&](Expr index, const Exprs& /*state*/) {
     Exprs inputs = n.tensors(1);
     for (Expr& x : inputs) x = x.slice(0, 0, batch).take(0, index);
-    return Trip{.rows = scan_over(n, index.region(), inputs, "directions")};
+    return Trip{.rows = scan_over(n, index.region(), inputs, "directions", index)};
   });
 }
 

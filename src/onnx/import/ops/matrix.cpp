@@ -22,7 +22,16 @@ Items gemm(Call& n) {
   return {n.has(2) && beta != 0 ? (result + scaled(n[2], beta)).of_rank(2) : result};
 }
 
-// Gaussian elimination with partial pivoting.
+// A 16-bit product could overflow before it is scaled, and 16 bits may not hold the factor.
+template <ImportFunction Import>
+Items in_float32_if_scaled(Call& n) {
+  const double beta = n.has(2) ? n.real("beta", 1) : 0;
+  const bool is_scaled = n.real("alpha", 1) != 1 || (beta != 0 && beta != 1);
+  return is_scaled ? in_float32<Import>(n) : Import(n);
+}
+
+// Gaussian elimination with partial pivoting. The pivots are multiplied in float64, since the
+// product of the first ones may be far from that of all.
 Items determinant(Call& n) {
   Region& region = n.region();
   const Expr x = n[0].of_rank_at_least(2);
@@ -38,12 +47,12 @@ Items determinant(Call& n) {
     matrix = select(equal(rows, chosen), matrix.take(1, step).unsqueeze(1), matrix);
     const Expr factors = select(equal(pivot, 0), 0, matrix.take(2, step).unsqueeze(2) / pivot);
     return Trip{{select(rows > step, matrix - factors * pivot_row, 0),
-                 state[1] * select(equal(chosen, step), pivot, -pivot)}};
+                 state[1] * select(equal(chosen, step), pivot, -pivot).cast(DataType::float64)}};
   };
   const Expr matrices = x.reshape({product(batch), x.dim(-2), size});
-  const Expr ones = region.number(x.dtype(), 1).broadcast_to({matrices.dim(0), 1, 1});
+  const Expr ones = region.number(DataType::float64, 1).broadcast_to({matrices.dim(0), 1, 1});
   const Exprs initial{matrices.of_shape({matrices.dim(0), size, size}), ones};
-  return {repeat(region, size, initial, eliminate)[1].reshape(batch)};
+  return {repeat(region, size, initial, eliminate)[1].reshape(batch).cast(x.dtype())};
 }
 
 Items fused_product(Call& n) {
@@ -60,9 +69,9 @@ Items fused_product(Call& n) {
 Operators matrix_operators() {
   return {
       {"Det", 1, in_float32<determinant>},
-      {"Gemm", 3, gemm, "alpha beta broadcast transA transB"},
+      {"Gemm", 3, in_float32_if_scaled<gemm>, "alpha beta broadcast transA transB"},
       {"MatMul", 2, matrix_product},
-      {"com.microsoft.FusedMatMul", 2, fused_product,
+      {"com.microsoft.FusedMatMul", 2, in_float32_if_scaled<fused_product>,
        "alpha transA transB transBatchA transBatchB"},
   };
 }

@@ -1,5 +1,6 @@
 // The attention operators that ONNX Runtime's optimisers write.
 #include "onnx/import/attend.hpp"
+#include "onnx/import/formulas.hpp"
 #include "onnx/import/operators.hpp"
 
 namespace tinforge::importer {
@@ -109,6 +110,20 @@ Expr updated_cache(Expr cache, Expr tokens, Expr past, const Dim& capacity) {
   return select(place < 0, cache.pad(2, 0, capacity - cache.dim(2)), written);
 }
 
+// Tokens past the `valid` ones are padding. They enter the cache, as in ONNX Runtime, but only if
+// they are finite: a weight of 0 does not stop a NaN.
+Expr with_finite_padding(Expr tokens, Expr valid) {
+  const Expr is_valid = tokens.region().positions(tokens.dim(1), 1, 4) < valid.along(0, 4);
+  return select(is_valid | (abs(tokens) < kInfinity), tokens, 0);
+}
+
+// On a first prompt, every sequence counts up from the first of all the ids.
+Expr given_positions(Expr ids, const Dim& count, const Dim& has_past) {
+  Region& region = ids.region();
+  const Expr counted = ids.flat().pad(0, 0, 1).at(0, 0) + region.positions(count, 1, 2);
+  return from_front(select(region.size(has_past).cast(DataType::boolean), ids, counted));
+}
+
 Items group_query_attention(Call& n) {
   refuse_flag(n, "qk_output");
   Region& region = n.region();
@@ -117,20 +132,29 @@ Items group_query_attention(Call& n) {
   const Dim total = read_count(n[6]);
   const Expr lengths = n[5].cast(DataType::int64).reshape({parts[0].dim(0), 1}) + 1;
   // A first prompt may be padded at its end, so its length says nothing about a past.
-  const Expr past = maximum(lengths - count, 0) * is_less(count, total);
+  const Dim has_past = is_less(count, total);
+  const Expr past = maximum(lengths - count, 0) * has_past;
   const Expr positions = past + region.positions(count, 1, 2);
   if (n.flag("do_rotary")) {
+    const Expr angles =
+        n.has(9) ? given_positions(n[9].cast(DataType::int64), count, has_past) : positions;
     for (int i = 0; i < 2; ++i) {
-      parts[i] = rotate_at(parts[i], n.has(9) ? n[9] : positions, n[7], n[8],
-                           n.flag("rotary_interleaved"));
+      parts[i] = rotate_at(parts[i], angles, n[7], n[8], n.flag("rotary_interleaved"));
     }
   }
-  const Dim capacity = n.has(3) ? max(n[3].dim(2), total) : total;
-  const Expr keys = updated_cache(n.optional(3), parts[1], past, capacity);
-  const Expr values = updated_cache(n.optional(4), parts[2], past, capacity);
+  const Dim cached = n.has(3) ? n[3].dim(2) : 0;
+  region.require(total - count, Relation::at_most, cached,
+                 "the cache must hold the past that total_sequence_length counts");
+  const auto updated = [&](int cache, Expr tokens) {
+    return updated_cache(n.optional(cache), with_finite_padding(tokens, lengths - past), past,
+                         max(cached, total));
+  };
+  const Expr keys = updated(3, parts[1]);
+  const Expr values = updated(4, parts[2]);
   Attend attend{parts[0], swap_heads(keys.slice(2, 0, total)),
                 swap_heads(values.slice(2, 0, total)), n.real("scale", 0), n.real("softcap", 0)};
-  const Expr distance = positions.checked(total).unsqueeze(1).unsqueeze(3) - attend.key_positions();
+  const Expr latest = minimum(positions.checked(total), maximum(lengths - 1, 0));
+  const Expr distance = latest.unsqueeze(1).unsqueeze(3) - attend.key_positions();
   const std::int64_t window = n.integer("local_window_size", -1);
   attend.hide_unless(window > 0 ? (distance >= 0) & (distance < window) : distance >= 0);
   if (n.has(10)) attend.add(n[10].slice(3, 0, total));
@@ -150,8 +174,8 @@ Items rotary_embedding(Call& n) {
   // A single position is that of the first token.
   const Expr positions =
       n[1].rank() == 2 ? n[1] : n[1].scalar() + n.region().positions(x.dim(1), 1, 2);
-  const Expr y = rotate_at(x, positions, n[2].slice(1, 0, pairs), n[3].slice(1, 0, pairs),
-                           n.flag("interleaved"));
+  const Expr y = rotate_at(x, from_front(positions), n[2].slice(1, 0, pairs),
+                           n[3].slice(1, 0, pairs), n.flag("interleaved"));
   return {n[0].rank() == 3 ? y.merge_axes(2, 2) : swap_heads(y)};
 }
 

@@ -1,3 +1,5 @@
+#include "base/convert.hpp"
+#include "ir/folding.hpp"
 #include "onnx/import/formulas.hpp"
 #include "onnx/import/operators.hpp"
 
@@ -6,23 +8,36 @@ namespace {
 
 double epsilon_of(const Call& n) { return n.real("epsilon", 1e-5); }
 
+// x * factor + shift folds into a convolution, but its two terms cancel where x is near the mean.
+// Up to this size, float32 loses about 1e-5 by that.
+constexpr double kLargestCancelledTerm = 256;
+
+Expr standardized(Expr x, Expr mean, Expr factor, Expr bias) {
+  const std::optional<Tensor> cancelled = constant_value(mean * factor);
+  if (cancelled && largest_magnitude(*cancelled) <= kLargestCancelledTerm) {
+    return x * factor + (bias - mean * factor);
+  }
+  return (x - mean) * factor + bias;
+}
+
 Items batch_normalization(Call& n) {
-  const Expr x = n[0];
-  const DataType wide = compute_type(x.dtype());
+  const Expr x = n[0].widened();
   // With spatial=0, old opsets have parameters for every position, not only every channel.
   const auto parameter = [&](int input) {
-    const Expr values = n[input].cast(wide);
+    const Expr values = n[input].cast(x.dtype());
     return values.rank() > 1 || x.rank() < 2 ? values : values.along(1, x.rank());
   };
   const auto normalized = [&](Expr mean, Expr variance) {
     const Expr factor = parameter(1) / sqrt(variance + epsilon_of(n));
-    return x * factor.cast(x.dtype()) + (parameter(2) - mean * factor).cast(x.dtype());
+    return standardized(x, mean, factor, parameter(2)).cast(n[0].dtype());
   };
-  if (!n.flag("training_mode") && !n.wants(1)) return {normalized(parameter(3), parameter(4))};
+  const bool trains =
+      n.flag("training_mode") || !n.flag("is_test", true) || n.wants(1) || n.wants(2);
+  if (!trains) return {normalized(parameter(3), parameter(4))};
   Axes axes = n.flag("spatial", true) ? axes_between(2, x.rank()) : Axes();
   axes.insert(axes.begin(), 0);
-  const Expr mean = x.widened().mean(axes);
-  const Expr deviation = x.widened() - mean;
+  const Expr mean = x.mean(axes);
+  const Expr deviation = x - mean;
   const Expr variance = (deviation * deviation).mean(axes);
   const double momentum = n.real("momentum", 0.9);
   const auto like = [&](int input, Expr value) {
@@ -33,30 +48,36 @@ Items batch_normalization(Call& n) {
           like(4, variance)};
 }
 
+// The input in the type that its statistics need. The core op widens 16-bit floats itself.
+Expr stashed(const Call& n) {
+  return n.asks_for_float64("stash_type") ? n[0].cast(DataType::float64) : n[0];
+}
+
 Expr inverse_deviation(Expr x, const Axes& axes, double epsilon) {
   return ((x * x).mean(axes) + epsilon).apply(Opcode::rsqrt);
 }
 
 Items layer_normalization(Call& n) {
   const int axis = n.axis(-1, n[0].rank());
-  const Expr y = layer_norm(n[0], axis, epsilon_of(n), true, n[1], n.optional(2));
+  const Expr y = layer_norm(stashed(n), axis, epsilon_of(n), true, n[1], n.optional(2));
   if (!n.wants(1) && !n.wants(2)) return {y};
   const Axes axes = axes_between(axis, y.rank());
   const DataType stash = n.type("stash_type", DataType::float32);
-  const Expr x = n[0].widened();
+  const Expr x = stashed(n).widened();
   const Expr mean = x.mean(axes);
   return {y, mean.cast(stash), inverse_deviation(x - mean, axes, epsilon_of(n)).cast(stash)};
 }
 
 Items rms_normalization(Call& n) {
   const int axis = n.axis(-1, n[0].rank());
-  const Expr y = layer_norm(n[0], axis, epsilon_of(n), false, n[1], {});
+  const Expr y = layer_norm(stashed(n), axis, epsilon_of(n), false, n[1], {});
   if (!n.wants(1)) return {y};
   return {y, inverse_deviation(n[0].widened(), axes_between(axis, y.rank()), epsilon_of(n))};
 }
 
 Expr normalize_from_axis_2(const Call& n, Expr x) {
-  return emit(op::Normalize{axes_between(2, x.rank()), epsilon_of(n), true}, {x});
+  return emit(op::Normalize{axes_between(2, x.rank()), epsilon_of(n), true}, {x})
+      .cast(n[0].dtype());
 }
 
 Expr scale_axis_1(const Call& n, Expr x) {
@@ -66,7 +87,7 @@ Expr scale_axis_1(const Call& n, Expr x) {
 Items instance_normalization(Call& n) { return {scale_axis_1(n, normalize_from_axis_2(n, n[0]))}; }
 
 Items group_normalization(Call& n) {
-  const Expr x = n[0];
+  const Expr x = stashed(n);
   const Dim groups = n.positive("num_groups");
   const Expr y = normalize_from_axis_2(n, x.split_axis(1, {groups, floor_div(x.dim(1), groups)}));
   // Opset 18 has a scale for each group, and later ones for each channel.
@@ -77,7 +98,11 @@ Items group_normalization(Call& n) {
 Items mean_variance_normalization(Call& n) {
   const Axes axes = normal_axes(n.has("axes") ? n.integers("axes") : Ints{0, 2, 3}, n[0].rank());
   const Expr deviation = n[0] - n[0].mean(axes);
-  return {deviation / (sqrt((deviation * deviation).mean(axes)) + 1e-9)};
+  Dim count = 1;
+  for (const int axis : axes) count = count * deviation.dim(axis);
+  const Expr norm = lp_norm(deviation, axes, 2);
+  const Expr spread = norm / sqrt(n.region().size(count).cast(norm.dtype()));
+  return {deviation / (spread.cast(deviation.dtype()) + 1e-9)};
 }
 
 Items lp_normalization(Call& n) {
@@ -85,8 +110,8 @@ Items lp_normalization(Call& n) {
   const Axes axes{n.axis(-1, x.rank())};
   const std::int64_t p = n.integer("p", 2);
   if (p != 1 && p != 2) fail<ModelError>("p must be 1 or 2, not {}", p);
-  const Expr norm = p == 1 ? abs(x).sum(axes) : sqrt((x * x).sum(axes));
-  return {select(equal(norm, 0), 0, x / norm)};
+  const Expr norm = lp_norm(x, axes, static_cast<double>(p));
+  return {select(equal(norm, 0), 0, x.cast(norm.dtype()) / norm).cast(x.dtype())};
 }
 
 Items local_response_normalization(Call& n) {
@@ -133,7 +158,7 @@ Operators normalization_operators() {
       {"InstanceNormalization", 3, instance_normalization, "epsilon"},
       {"LRN", 1, in_float32<local_response_normalization>, "alpha beta bias size"},
       {"LayerNormalization", 3, layer_normalization, "axis epsilon stash_type"},
-      {"LpNormalization", 1, in_float32<lp_normalization>, "axis p"},
+      {"LpNormalization", 1, lp_normalization, "axis p"},
       {"MeanVarianceNormalization", 1, in_float32<mean_variance_normalization>, "axes"},
       {"NegativeLogLikelihoodLoss", 3, in_float32<likelihood_loss>, "ignore_index reduction"},
       {"RMSNormalization", 2, rms_normalization, "axis epsilon stash_type"},

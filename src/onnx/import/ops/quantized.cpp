@@ -56,9 +56,8 @@ Items quantized_conv(Call& n) {
 
 Items matmul_integer_to_float(Call& n) {
   const Expr sums = integer_product(n[0], n.optional(4), n[1], n.optional(5));
-  const Expr y = (sums.cast(float32) * (parameter(n[2], sums, -2).widened() * n[3].widened()))
-                     .cast(n[2].dtype());
-  return {n.has(6) ? y + n[6] : y};
+  const Expr y = sums.cast(float32) * (parameter(n[2], sums, -2).widened() * n[3].widened());
+  return {(n.has(6) ? y + n[6].widened() : y).cast(n[2].dtype())};
 }
 
 Items dynamic_quantize_matmul(Call& n) {

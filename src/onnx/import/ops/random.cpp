@@ -16,14 +16,24 @@ Expr mixed(Expr bits) {
   return bits ^ (bits >> 31);
 }
 
-// 64 random bits for each element. With a seed they are the same at every run.
-Expr random_bits(const Call& n, const Shape& shape) {
+// The numbers at these int64 positions of SplitMix64's sequence for a key.
+Expr sequence_at(Expr key, Expr positions) {
+  return mixed(mixed(key) + (positions.cast(uint64) + 1) * std::uint64_t{0x9e3779b97f4a7c15});
+}
+
+// A seed gives the same key at every run, but another at each trip of a loop.
+Expr key_of(const Call& n) {
   Region& region = n.region();
-  const Expr key = region.wrap(
-      n.has("seed") ? region.integer(uint64, std::bit_cast<std::int64_t>(n.real("seed", 0)))
-                    : region.emit(op::Entropy{}, {}));
-  const Expr counter = region.positions(product(shape)).cast(uint64) + 1;
-  return mixed(mixed(key) + counter * std::uint64_t{0x9e3779b97f4a7c15}).reshape(shape);
+  if (!n.has("seed")) return region.wrap(region.emit(op::Entropy{}, {}));
+  Expr key = region.wrap(region.integer(uint64, std::bit_cast<std::int64_t>(n.real("seed", 0))));
+  for (const Expr& trip : n.trips()) key = sequence_at(key, region.local(trip));
+  return key;
+}
+
+// 64 random bits for each element.
+Expr random_bits(const Call& n, const Shape& shape) {
+  const Expr key = key_of(n);
+  return sequence_at(key, n.region().positions(product(shape))).reshape(shape);
 }
 
 // In [0, 1), from the highest bits, and with no more of them than `type` holds, so that rounding to
@@ -70,19 +80,22 @@ Items bernoulli(Call& n) {
 Items multinomial(Call& n) {
   const Expr logits = n[0].of_rank(2).widened().unsqueeze(1);
   const Expr bits = random_bits(n, {logits.dim(0), n.positive("sample_size", 1), logits.dim(2)});
-  const Expr noisy = logits - ln(-ln(maximum(unit(bits, logits.dtype()), 1e-30)));
+  // Beside large logits, the noise would be rounded away.
+  const Expr noisy = logits - logits.max({2}) - ln(-ln(maximum(unit(bits, logits.dtype()), 1e-30)));
   return {extreme_position(noisy, ReduceKind::max, 2).squeeze(2).cast(n.type("dtype", int32))};
 }
 
 Items dropout(Call& n) {
   const Expr x = n[0];
   Region& region = n.region();
-  if (!n.has(2) || fixed_integer(n[2], "whether it trains") == 0) {
-    return {x, region.number(n.opset() < 10 ? x.dtype() : boolean, 1).broadcast_to(x.shape())};
-  }
-  const Expr ratio = n.has(1) ? n[1].scalar().cast(float32) : region.number(float32, 0.5);
+  const DataType mask_type = n.opset() < 10 ? x.dtype() : boolean;
+  const bool trains =
+      n.has(2) ? fixed_integer(n[2], "whether it trains") != 0 : !n.flag("is_test", true);
+  if (!trains) return {x, region.number(mask_type, 1).broadcast_to(x.shape())};
+  const Expr ratio =
+      n.has(1) ? n[1].scalar().cast(float32) : region.number(float32, n.real("ratio", 0.5));
   const Expr keeps = unit(random_bits(n, x.shape()), float32) >= ratio;
-  return {select(keeps, x / (1 - ratio).cast(x.dtype()), 0), keeps};
+  return {select(keeps, x / (1 - ratio).cast(x.dtype()), 0), keeps.cast(mask_type)};
 }
 
 }  // namespace

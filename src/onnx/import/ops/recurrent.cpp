@@ -121,11 +121,12 @@ Exprs run_direction(const Cell& cell, Step step, Expr inputs, const Exprs& initi
                     bool backwards) {
   const Call& n = cell.call;
   const Dim& steps = inputs.dim(0);
+  const Expr lengths = n.has(4) ? checked_lengths(n[4].of_shape({inputs.dim(1)}), steps) : Expr();
   const auto body = [&](Expr index, const Exprs& state) {
     const Expr now = backwards ? (steps - 1) - index : index;
     Exprs next = step(cell, inputs.take(0, now), state);
-    if (!n.has(4)) return Trip{next, {next[0]}};
-    const Expr is_active = now < n[4].cast(DataType::int64).of_shape({inputs.dim(1)}).unsqueeze(1);
+    if (!lengths) return Trip{next, {next[0]}};
+    const Expr is_active = now < lengths.unsqueeze(1);
     const Expr output = select(is_active, next[0], 0);
     for (std::size_t i = 0; i < next.size(); ++i) next[i] = select(is_active, next[i], state[i]);
     return Trip{next, {output}};

@@ -13,17 +13,11 @@ Expr plain(Expr x, const Axes& axes) {
   return x.reduce(Kind, axes);
 }
 
-Expr mean(Expr x, const Axes& axes) {
-  // The sum of small integers may not fit their own type.
-  const bool is_small = is_integer(x.dtype()) && size_of(x.dtype()) < 8;
-  return (is_small ? x.cast(DataType::int64) : x).mean(axes).cast(x.dtype());
-}
-
 Expr sum_of_magnitudes(Expr x, const Axes& axes) { return abs(x).sum(axes); }
 
 Expr sum_of_squares(Expr x, const Axes& axes) { return (x * x).sum(axes); }
 
-Expr length(Expr x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }
+Expr length(Expr x, const Axes& axes) { return lp_norm(x, axes, 2).cast(x.dtype()); }
 
 Expr log_sum(Expr x, const Axes& axes) { return ln(x.sum(axes)); }
 
@@ -82,11 +76,11 @@ Operators reduction_operators() {
       {"CumProd", 2, in_float32<cumulative<product>>, "exclusive reverse", kAxis},
       {"CumSum", 2, in_float32<cumulative<sum>>, "exclusive reverse", kAxis},
       {"ReduceL1", 2, in_float32<reduce<sum_of_magnitudes>>, kList, kAxes},
-      {"ReduceL2", 2, in_float32<reduce<in_floats<length>>>, kList, kAxes},
+      {"ReduceL2", 2, reduce<length>, kList, kAxes},
       {"ReduceLogSum", 2, in_float32<reduce<in_floats<log_sum>>>, kList, kAxes},
       {"ReduceLogSumExp", 2, in_float32<reduce<in_floats<log_sum_exp>>>, kList, kAxes},
       {"ReduceMax", 2, reduce<plain<max>>, kList, kAxes},
-      {"ReduceMean", 2, reduce<mean>, kList, kAxes},
+      {"ReduceMean", 2, reduce<average>, kList, kAxes},
       {"ReduceMin", 2, reduce<plain<min>>, kList, kAxes},
       {"ReduceProd", 2, in_float32<reduce<plain<product>>>, kList, kAxes},
       {"ReduceSum", 2, in_float32<reduce<plain<sum>>>, kList, kAxes},

@@ -20,8 +20,10 @@ struct Tap {
 using Taps = std::vector<Tap>;
 
 Taps taps_around(Expr at, std::string_view mode) {
-  if (mode == "nearest")
-    return {{at.apply(Opcode::round).cast(int64), at.region().number(at.dtype(), 1)}};
+  // A position that is NaN gives NaN, as in the other modes, and not the first pixel.
+  if (mode == "nearest") {
+    return {{at.apply(Opcode::round).cast(int64), select(at.apply(Opcode::is_nan), at, 1)}};
+  }
   const Expr below = floor(at).cast(int64);
   const Expr fraction = at - floor(at);
   if (mode.ends_with("linear")) return {{below, 1 - fraction}, {below + 1, fraction}};
@@ -38,7 +40,7 @@ Taps zero_outside(Taps taps, const Dim& extent) {
 }
 
 Taps reflected(Taps taps, const Dim& extent, bool repeats_edge) {
-  const Dim period = extent * 2 - (repeats_edge ? 0 : 2);
+  const Dim period = max(extent * 2 - (repeats_edge ? 0 : 2), 1);
   for (Tap& tap : taps) {
     const Expr turn = (tap.index % period + period) % period;
     tap.index = select(turn < extent, turn, (period - (repeats_edge ? 1 : 0)) - turn);
@@ -66,7 +68,7 @@ Exprs weighted_neighbours(Expr x, Expr images, const std::vector<Taps>& taps_by_
   Exprs terms;
   for (const Tap& corner : corners) {
     const Expr weight = corner.weight.unsqueeze(-1).cast(x.dtype());
-    terms.push_back(select(equal(weight, 0), 0, pixels.take(0, corner.index) * weight));
+    terms.push_back(weighted(pixels.take(0, corner.index), weight));
   }
   return terms;
 }
@@ -166,7 +168,7 @@ Items roi_align(Call& n) {
                     n.positive("output_width", 1), x.dim(1)};
   const Bins rows = bins_of(n, 0, shape[1]);
   const Bins columns = bins_of(n, 1, shape[2]);
-  const Expr images = n[2].checked(x.dim(0)).along(0, 3);
+  const Expr images = from_front(n[2]).checked(x.dim(0)).along(0, 3);
   const bool averages = n.choice("mode", {"avg", "max"}) == "avg";
   const Opcode opcode = averages ? Opcode::add : Opcode::max;
   const auto add_sample = [&](Expr index, const Exprs& state) {
@@ -189,18 +191,23 @@ Items max_roi_pool(Call& n) {
   const Ints pooled = window_list(n, "pooled_shape", 2, 1);
   const Expr rois = n[1].of_shape({n[1].dim(0), 5});
   const Expr scaled = rois * n.real("spatial_scale", 1);
-  const Expr box = select(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5));
-  Expr y = n[0].of_rank(4).take(0, rois.at(1, 0).cast(int64).checked(n[0].dim(0)));
+  const Expr box =
+      select(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5)).cast(int32).cast(int64);
+  Expr y = n[0].of_rank(4).take(0, from_front(rois.at(1, 0).cast(int64)).checked(n[0].dim(0)));
   // Each round replaces axis 2 by its bins, and moves them last.
+  Expr is_empty = region.number(boolean, 0);
   for (int axis = 0; axis < 2; ++axis) {
     const Expr start = box.at(1, 2 - axis).along(0, 5);
-    const Expr width = maximum(box.at(1, 4 - axis).along(0, 5) - start + 1, 1) / pooled[axis];
-    const Expr bin = region.positions(pooled[axis], 4, 5).cast(y.dtype());
-    const Expr at = region.positions(y.dim(2), 2, 5).cast(y.dtype()) - start;
-    const Expr is_inside = (at >= floor(bin * width)) & (at < ceil((bin + 1) * width));
+    const Expr span = maximum(box.at(1, 4 - axis).along(0, 5) - start + 1, 1);
+    const Expr bin = region.positions(pooled[axis], 4, 5);
+    const Expr at = region.positions(y.dim(2), 2, 5) - start;
+    // Whether the pixel overlaps the bin, in integers, since the two may just touch.
+    const Expr is_inside =
+        ((at + 1) * pooled[axis] > bin * span) & (at * pooled[axis] < (bin + 1) * span);
     y = select(is_inside, y.unsqueeze(4), -kInfinity).max({2}).squeeze(2);
+    is_empty = is_empty | ~is_inside.max({2}).squeeze(2).move_axis(3, 2 + axis);
   }
-  return {select(equal(y, -kInfinity), 0, y)};
+  return {select(is_empty, 0, y)};
 }
 
 Items deform_conv(Call& n) {

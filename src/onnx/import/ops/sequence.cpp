@@ -108,7 +108,8 @@ Items sequence_map(Call& n) {
   for (std::size_t i = 0; i < count; ++i) {
     Items inputs;
     for (const Exprs& list : lists) inputs.emplace_back(list[i]);
-    const Exprs outputs = tensors_of(n.run("body", n.region(), inputs), mapped.size());
+    const Expr trip = n.region().size(static_cast<std::int64_t>(i));
+    const Exprs outputs = tensors_of(n.run("body", n.region(), inputs, {trip}), mapped.size());
     for (std::size_t j = 0; j < mapped.size(); ++j) mapped[j].elements.push_back(outputs[j]);
   }
   return Items(mapped.begin(), mapped.end());

@@ -36,10 +36,54 @@ Shape resolve_on_device(Expr x, Expr given, bool copies_zeros) {
   }
   const Expr is_rest = equal(given, -1);
   const Expr known = select(is_rest, 1, given).reduce(ReduceKind::product, {0});
-  return region.read_sizes(select(is_rest, region.size(x.count()) / known, given));
+  return region.read_sizes(select(is_rest, region.size(x.count()) / maximum(known, 1), given));
 }
 
-// A size that was computed from other sizes is taken at its word, even where it is 0.
+// Whether a size that was computed from other sizes can be a 0 that copies another size than 0.
+bool may_copy(const Dim& size, Expr x, int axis) {
+  return size.lower_bound() <= 0 && axis < x.rank() && !exact_div(x.dim(axis), size);
+}
+
+// 0 where copying cannot keep the number of elements, as `x` is empty and no size would be 0. Such
+// a model is invalid, but exporters write it for an empty tensor, and mean the 0.
+Dim copying_may_fit(Expr x, const std::vector<std::optional<Dim>>& given) {
+  Dim least = 1;
+  for (int axis = 0; axis < std::ssize(given); ++axis) {
+    if (!given[axis] || *given[axis] == -1) return 1;
+    least = min(least, axis < x.rank() ? max(*given[axis], x.dim(axis)) : *given[axis]);
+  }
+  return max(min(x.count(), 1), Dim(1) - least);
+}
+
+// A size that was computed from other sizes is taken at its word, with a check that it is not a
+// code. For the runs where it is, `exact_reshapes` leaves it to the device.
+void settle_computed_sizes(const Call& n, std::vector<std::optional<Dim>>& given) {
+  const Expr x = n[0];
+  for (int axis = 0; axis < std::ssize(given); ++axis) {
+    if (!given[axis] || given[axis]->is_constant()) continue;
+    const Dim size = *given[axis];
+    if (axis < x.rank() && size == x.dim(axis)) continue;
+    const bool copies = !n.flag("allowzero") && may_copy(size, x, axis);
+    if (!copies && size.lower_bound() >= 0) continue;
+    if (n.exact_reshapes()) {
+      given[axis].reset();
+      continue;
+    }
+    const bool is_only_size = std::ranges::count(given, Dim(1)) + 1 == std::ssize(given);
+    if (is_only_size && size.as_symbol() && size.lower_bound() >= 0) {
+      // Taken at its word, the symbol would become an alias of the count, and could never be 0.
+      n.region().require(size + is_equal(size, 0) * x.dim(axis), Relation::equal, x.count(),
+                         "reshaping must keep the number of elements");
+      given[axis] = -1;
+      continue;
+    }
+    const Dim least = copies ? min(x.dim(axis), copying_may_fit(x, given)) : 0;
+    n.region().note_assumption();
+    n.region().require(is_less(size, least), Relation::equal, 0,
+                       "a computed size was taken not to be the code 0 or -1");
+  }
+}
+
 Items reshape(Call& n) {
   const Expr x = n[0];
   const bool copies_zeros = !n.flag("allowzero");
@@ -50,6 +94,7 @@ Items reshape(Call& n) {
     given = known_elements(n[1]);
   }
   if (std::ranges::count(given, Dim(-1)) > 1) fail<ModelError>("the shape has two -1s");
+  settle_computed_sizes(n, given);
   Shape sizes(given.size());
   if (std::ranges::count(given, std::optional<Dim>()) > 0) {
     sizes = resolve_on_device(x, n[1].flat().cast(DataType::int64), copies_zeros);

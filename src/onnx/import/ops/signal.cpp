@@ -98,6 +98,10 @@ Items stft(Call& n) {
   const Expr signal = as_complex(n[0].rank() == 2 ? n[0].unsqueeze(2) : n[0].of_rank(3));
   const Dim step = read_size(n[1]);
   const Dim length = n.has(2) ? n[2].of_rank(1).dim(0) : n.has(3) ? read_size(n[3]) : signal.dim(1);
+  if (n.has(2) && n.has(3)) {
+    region.require(read_size(n[3]), Relation::equal, length,
+                   "frame_length must be the window's length");
+  }
   region.require(1, Relation::at_most, min(step, length),
                  "a frame's step and length must be positive");
   region.require(length, Relation::at_most, signal.dim(1), "the signal is shorter than a frame");

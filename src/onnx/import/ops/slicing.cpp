@@ -95,7 +95,7 @@ Expr pad_from_itself(Expr x, int axis, const Dim& before, const Dim& after, std:
   } else if (mode == "wrap") {
     index = (index % extent + extent) % extent;
   } else {
-    index = (extent - 1) - abs(abs(index) % (extent * 2 - 2) - (extent - 1));
+    index = (extent - 1) - abs(abs(index) % max(extent * 2 - 2, 1) - (extent - 1));
   }
   return x.take(axis, index);
 }
