@@ -13,6 +13,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/shared_targets.hpp"
 
 namespace tinforge {
@@ -50,6 +51,15 @@ void leave_to_another_process(const std::vector<std::string>& paths) {
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(is_left(path) ? "/dev/null" : std::move(path)) {
+  if (path_ == "/dev/stdout" || path_ == "/dev/stderr") {
+    // If the stream goes to a file, replacing that would lose all else that is printed.
+    std::FILE* stream = path_ == "/dev/stdout" ? stdout : stderr;
+    std::fflush(stream);
+    file_ = Descriptor(fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0));
+    if (!file_) fail_with_errno();
+    return;
+  }
+  note_write(path_);
   struct stat existing{};
   const bool exists = stat(path_.c_str(), &existing) == 0;
   if (path_.empty() || (exists && !S_ISREG(existing.st_mode))) {

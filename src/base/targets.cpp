@@ -11,15 +11,6 @@
 
 namespace tinforge {
 
-void refuse_overwriting(const std::string& path, const std::vector<std::string>& inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(path, input, missing)) {
-      fail<FileError>("cannot write '{}': this command reads that file", path);
-    }
-  }
-}
-
 void require_writable(const std::string& path) {
   std::error_code missing;
   if (std::filesystem::is_directory(path, missing)) {

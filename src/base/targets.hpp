@@ -2,13 +2,10 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 /// Files that a command writes.
 namespace tinforge {
 
-/// Throws FileError if `path` is one of `inputs` under any name.
-void refuse_overwriting(const std::string& path, const std::vector<std::string>& inputs);
 /// Throws FileError if `path` plainly cannot be written, before a long build finds that out.
 void require_writable(const std::string& path);
 

@@ -145,13 +145,9 @@ int run_bench(BenchFlags& flags) {
   flags.bench.allows_replays = !flags.skips_graphs;
   flags.bench.profiles_layers =
       flags.bench.measures_limits || !flags.trace.empty() || !flags.report.empty();
-  if (!flags.trace.empty()) require_writable(flags.trace);
-  if (!flags.report.empty()) require_writable(flags.report);
   const Stopwatch clock;
   const Session session = flags.open();
   const double open_seconds = clock.seconds();
-  if (!flags.trace.empty()) refuse_overwriting(flags.trace, session.source_paths());
-  refuse_overwriting(flags.report, session.source_paths());
   const std::vector<TensorMap> inputs = session.inputs();
   if (inputs.size() > 1) print_message("notice", "only the first set of inputs is timed");
   const BenchResult result = bench(session.engine(), inputs[0], flags.bench);
@@ -191,9 +187,9 @@ void add_bench(Command root) {
                               [flags] { return run_bench(*flags); });
   command.flag("--profile", flags->bench.measures_limits,
                "Also time each layer, and measure the device's limits");
-  command.option("--trace", "FILE", "Save runs and layers for Perfetto or chrome://tracing",
+  command.output("--trace", "FILE", "Save runs and layers for Perfetto or chrome://tracing",
                  flags->trace);
-  command.option("--report", "FILE.html", "A page with the latency, and times and fusions by layer",
+  command.output("--report", "FILE.html", "A page with the latency, and times and fusions by layer",
                  flags->report);
   command.option("--duration", "SECONDS", "How long to measure [2]",
                  [flags](const std::string& text) {

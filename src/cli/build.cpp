@@ -1,6 +1,6 @@
 #include <chrono>
-#include <filesystem>
 
+#include "base/file_ledger.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
@@ -111,7 +111,9 @@ void print_summary(const Engine& engine, bool has_plan, const std::string& outpu
 int build(BuildFlags& flags) {
   const auto start = std::chrono::steady_clock::now();
   if (flags.strips_weights && flags.output.empty()) fail<UsageError>("--strip-weights needs -o");
-  if (!flags.output.empty()) require_writable(flags.output);
+  // An engine holds its whole source, so replacing it with itself loses nothing.
+  if (!is_engine_file(flags.session.path) || flags.strips_weights)
+    declare_input(flags.session.path);
   flags.session.engine.input_shapes = flags.session.input_shapes;
   const Session session = flags.open();
   const Engine engine(session.engine());
@@ -120,17 +122,7 @@ int build(BuildFlags& flags) {
     ContextCore context(session.engine(), std::nullopt);
     for (const TensorMap& inputs : session.inputs()) context.executor_for(inputs);
   }
-  if (!flags.output.empty()) {
-    // An engine holds its whole source, so replacing it with itself loses nothing.
-    const bool may_replace = is_engine_file(flags.session.path) && !flags.strips_weights;
-    Words sources = session.source_paths();
-    std::erase_if(sources, [&](const std::string& path) {
-      std::error_code missing;
-      return may_replace && std::filesystem::equivalent(path, flags.session.path, missing);
-    });
-    refuse_overwriting(flags.output, sources);
-    save_engine(*session.engine(), flags.output, flags.strips_weights);
-  }
+  if (!flags.output.empty()) save_engine(*session.engine(), flags.output, flags.strips_weights);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (flags.prints_json) {
     print_json(engine, flags.output, elapsed.count());
@@ -147,8 +139,8 @@ void add_build(Command root) {
   const auto flags = std::make_shared<BuildFlags>();
   Command command = root.verb("build", "Compile a model through the cache, and say what was built",
                               [flags] { return build(*flags); });
-  command.option("-o,--output", "FILE", "Also save an engine file, with the weights",
-                 flags->output);
+  command.output("-o,--output", "FILE", "Also save an engine file, with the weights", flags->output,
+                 "MODEL");
   command.flag("--strip-weights,--strip-plan", flags->strips_weights, "Save it without them");
   flags->add_to(command);
 }

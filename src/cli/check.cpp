@@ -1,6 +1,5 @@
 #include <fmt/ranges.h>
 
-#include "base/atomic_file.hpp"
 #include "cli/messages.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/model_tools.hpp"
@@ -20,9 +19,6 @@ struct LintFlags {
 };
 
 int lint(const LintFlags& flags) {
-  if (!flags.output.empty()) require_writable(flags.output);
-  refuse_overwriting(flags.output, {flags.path});
-  refuse_overwriting(flags.output, flags.data.input_files);
   const LintReport report = lint_model(flags.path, flags.request, flags.data);
   for (const auto& [is_exception, source, message, nodes] : report.entries) {
     const std::string place =
@@ -33,12 +29,7 @@ int lint(const LintFlags& flags) {
   }
   print_result(
       fmt::format("LINT | {} node(s) pass, {} fail", report.passing.size(), report.failing.size()));
-  if (!flags.output.empty()) {
-    refuse_overwriting(flags.output, report.data_files);
-    AtomicFile file(flags.output);
-    file.write(to_json(report));
-    file.commit();
-  }
+  if (!flags.output.empty()) write_file(flags.output, to_json(report));
   return report.passed() ? 0 : 1;
 }
 
@@ -50,7 +41,7 @@ void add_check(Command root) {
                         .verb("lint", "Find every faulty or unused node of an ONNX model",
                               [flags] { return lint(*flags); });
   command.positional("MODEL", flags->path, "An ONNX model");
-  command.option("-o,--output", "FILE", "Also write the findings as JSON", flags->output);
+  command.output("-o,--output", "FILE", "Also write the findings as JSON", flags->output);
   add_loading_flags(command.group("LOADING"), flags->request);
   add_plugins_flag(command.group("LOADING"), flags->data.engine.plugins);
   Command inputs = command.group("INPUTS");

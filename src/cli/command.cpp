@@ -4,11 +4,15 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <exception>
 #include <map>
 
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
+#include "cli/messages.hpp"
 #include "cli/polygraphy.hpp"
 #include "tinforge/engine.hpp"
+#include "toolkit/named_files.hpp"
 
 namespace tinforge {
 namespace {
@@ -77,12 +81,61 @@ std::optional<Number> parse(const std::string& text) {
   return error == std::errc() && *end == '\0' ? std::optional(number) : std::nullopt;
 }
 
+bool names_files(const CLI::Option& option) {
+  const std::string value_name = option.get_type_name();
+  return option.get_positional() || value_name.starts_with("FILE") || value_name == "LIBRARY";
+}
+
+struct OutputMark {
+  FileRole role;
+  std::string may_replace;
+  const std::string* value = nullptr;
+};
+
 }  // namespace
 
 struct Command::Shared {
   Words words;
   Action chosen;
   std::map<const CLI::Option*, Words*> rests_of_line;
+  std::map<const CLI::Option*, OutputMark> outputs;
+
+  std::vector<NamedFile> files_of(const CLI::App& root) const {
+    const CLI::App* verb = &root;
+    while (!verb->get_subcommands().empty()) verb = verb->get_subcommands()[0];
+    std::vector<NamedFile> files;
+    for (const CLI::Option* option :
+         verb->get_options([](const CLI::Option* one) { return names_files(*one); })) {
+      NamedFile file{option->get_name()};
+      Words paths = unshielded(option->results());
+      if (const auto mark = outputs.find(option); mark != outputs.end()) {
+        file.may_replace = mark->second.may_replace;
+        file.role = mark->second.role;
+        if (mark->second.value != nullptr) paths = {*mark->second.value};
+      }
+      for (const std::string& path : paths) {
+        file.path = path;
+        if (path != "-") files.push_back(file);
+      }
+    }
+    return files;
+  }
+
+  int run_chosen(const CLI::App& root, bool has_summary) const {
+    const FileLedger ledger;
+    Action action = [this] {
+      const int code = chosen();
+      require_complete_output();
+      return code;
+    };
+    try {
+      declare_files(files_of(root));
+      open_log_file();
+    } catch (const Error&) {
+      action = [error = std::current_exception()]() -> int { std::rethrow_exception(error); };
+    }
+    return has_summary ? run_with_summary(chosen_verbs(root), action) : action();
+  }
 
   // Returns the words that are left for CLI11, in the reverse order that it wants.
   Words prepare(CLI::App& root, const Words& words, bool completes_prefixes) {
@@ -124,9 +177,7 @@ int Command::run(Words words, const std::function<void(Command)>& define, bool i
     }
     fail<UsageError>("{}", message);
   }
-  if (shared.chosen) {
-    return is_like_argparse ? run_with_summary(chosen_verbs(app), shared.chosen) : shared.chosen();
-  }
+  if (shared.chosen) return shared.run_chosen(app, is_like_argparse);
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }
@@ -148,9 +199,7 @@ void Command::for_each_verb(const std::function<void(Command)>& visit) {
   for (CLI::App* verb : verbs) Command(*verb, *shared_).for_each_verb(visit);
 }
 
-const Words& Command::words() const { return shared_->words; }
-
-bool Command::is_idle() const { return std::ranges::count(words(), app_->get_name()) == 0; }
+bool Command::is_idle() const { return std::ranges::count(shared_->words, app_->get_name()) == 0; }
 
 Command Command::group(std::string heading) const {
   Command same = *this;
@@ -202,6 +251,18 @@ void Command::option(const std::string& names, const std::string& value_name,
     if (text.empty()) fail("it needs a value");
     value = text;
   });
+}
+
+void Command::output(const std::string& names, const std::string& value_name,
+                     const std::string& help, std::string& value, const std::string& may_replace) {
+  if (is_idle()) return;
+  option(names, value_name, help, value);
+  shared_->outputs[app_->get_option(names.substr(0, names.find(',')))] = {FileRole::output,
+                                                                          may_replace, &value};
+}
+
+void Command::mark_update(const std::string& name, const std::string& may_replace) {
+  if (!is_idle()) shared_->outputs[app_->get_option(name)] = {FileRole::update, may_replace};
 }
 
 void Command::list(const std::string& names, const std::string& value_name, const std::string& help,

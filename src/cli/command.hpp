@@ -24,6 +24,10 @@ class UsageError : public Error {
 using Words = std::vector<std::string>;
 
 /// A verb and its flags. It keeps CLI11, whose header is slow to compile, in one file.
+///
+/// Before a verb runs, its files are entered in a FileLedger. Every positional, and every value
+/// that is named FILE or LIBRARY, is an input unless it is marked otherwise. So a flag that lacks
+/// its mark cannot write at all.
 class Command {
  public:
   /// Returns the exit code.
@@ -42,8 +46,6 @@ class Command {
   void for_each_verb(const std::function<void(Command)>& visit);
   /// The same verb, with later flags under another heading of its help, or hidden under "".
   Command group(std::string heading) const;
-  /// The whole command line.
-  const Words& words() const;
 
   void positional(const std::string& name, std::string& value, const std::string& help);
   void optional_positional(const std::string& name, std::string& value, const std::string& help);
@@ -57,6 +59,12 @@ class Command {
               const std::function<void(const std::string&)>& take);
   void option(const std::string& names, const std::string& value_name, const std::string& help,
               std::string& value);
+  /// A file to write. `value` may hold a default. `may_replace` is the flag or positional whose
+  /// file it may be, as in an edit in place.
+  void output(const std::string& names, const std::string& value_name, const std::string& help,
+              std::string& value, const std::string& may_replace = "");
+  /// Marks the file of an earlier flag as one that is read if it exists, and then written.
+  void mark_update(const std::string& name, const std::string& may_replace = "");
   /// A flag with one or more values, which may be repeated. `take` gets those of each use.
   void list(const std::string& names, const std::string& value_name, const std::string& help,
             const std::function<void(const Words&)>& take);

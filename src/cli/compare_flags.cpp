@@ -97,7 +97,7 @@ CheckOptions CompareFlags::options(double error_limit) const {
   CheckOptions options = options_;
   CompareOptions& rules = options.compare;
   rules.max_error = error_limit;
-  options.validates_before_top = !speaks_polygraphy();
+  options.follows_polygraphy = speaks_polygraphy();
   rules.rule = rule_.value_or(
       speaks_polygraphy() || tunes_simple_rule() ? CompareRule::simple : CompareRule::relative_l2);
   const bool has_script = !options.compare_script.empty();

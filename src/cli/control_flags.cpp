@@ -1,6 +1,5 @@
 #include "cli/control_flags.hpp"
 
-#include "base/targets.hpp"
 #include "engine/streaming.hpp"
 #include "toolkit/tune/routes.hpp"
 
@@ -16,12 +15,14 @@ void add_control_flags(Command command, SessionOptions& session) {
                    }
                  }
                });
-  command.option("--save-tactics,--save-tactic-replay", "FILE",
-                 "Save each layer's tactic, in Polygraphy's JSON", controls.save_tactics);
+  command.output("--save-tactics,--save-tactic-replay", "FILE",
+                 "Save each layer's tactic, in Polygraphy's JSON", controls.save_tactics,
+                 "--load-tactics");
   command.option("--load-tactics,--load-tactic-replay", "FILE",
                  "Build with those tactics, and time nothing", controls.load_tactics);
   command.option("--save-timing-cache", "FILE", "Add the build's choices and kernels to a file",
                  controls.save_timing_cache);
+  command.mark_update("--save-timing-cache", "--load-timing-cache");
   command.option("--load-timing-cache", "FILE", "Time and compile nothing that the file holds",
                  controls.load_timing_cache);
   command.flag("--error-on-timing-cache-miss", session.controls.fails_on_timing_cache_miss,
@@ -37,22 +38,17 @@ void add_control_flags(Command command, SessionOptions& session) {
       [&](const std::string& text) { controls.weight_budget = parse_weight_budget(text); });
 }
 
-void check_saved_choices(const SessionOptions& session) {
-  Words sources = session.input_files;
-  sources.insert(sources.end(), {session.path, session.engine.calibration.cache});
-  sources.insert(sources.end(), session.guard_files.begin(), session.guard_files.end());
-  sources.insert(sources.end(), session.engine.plugins.begin(), session.engine.plugins.end());
-  sources.insert(sources.end(), session.engine.weights.begin(), session.engine.weights.end());
-  for (const std::string& path :
-       {session.controls.save_tactics, session.controls.save_timing_cache}) {
-    if (path.empty()) continue;
-    refuse_overwriting(path, sources);
-    require_writable(path);
-  }
+std::string flag_that_needs_an_engine(const SessionOptions& session) {
   const BuildControls& controls = session.controls;
-  refuse_overwriting(controls.save_tactics,
-                     {controls.load_timing_cache, controls.save_timing_cache});
-  refuse_overwriting(controls.save_timing_cache, {controls.load_tactics});
+  if (!session.engine.weights.empty()) return "--refit-from";
+  if (!controls.save_tactics.empty()) return "--save-tactics";
+  if (!controls.load_tactics.empty()) return "--load-tactics";
+  if (!controls.save_timing_cache.empty()) return "--save-timing-cache";
+  if (!controls.load_timing_cache.empty()) return "--load-timing-cache";
+  if (controls.fails_on_timing_cache_miss) return "--error-on-timing-cache-miss";
+  const WeightBudget& budget = controls.weight_budget;
+  if (budget.share < 1 || budget.bytes != WeightBudget().bytes) return "--weight-streaming-budget";
+  return "";
 }
 
 }  // namespace tinforge

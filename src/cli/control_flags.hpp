@@ -8,7 +8,7 @@ namespace tinforge {
 /// Knobs, tactic and timing files, refitting and weight streaming.
 void add_control_flags(Command command, SessionOptions& session);
 
-/// Throws FileError if the build would write a file that it cannot, or must not.
-void check_saved_choices(const SessionOptions& session);
+/// A given flag for tactics, timings or weights, which only an engine can follow; or else empty.
+std::string flag_that_needs_an_engine(const SessionOptions& session);
 
 }  // namespace tinforge

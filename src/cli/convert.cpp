@@ -1,4 +1,6 @@
+#include "base/file_ledger.hpp"
 #include "cli/choices.hpp"
+#include "cli/control_flags.hpp"
 #include "cli/engine_flags.hpp"
 #include "cli/messages.hpp"
 #include "cli/onnx_flags.hpp"
@@ -30,25 +32,28 @@ ModelType target_of(const ConvertFlags& flags) {
 
 void warn_of_build_flags(const ConvertFlags& flags) {
   const SessionOptions options = flags.options();
-  if (overridden({}, options.engine) != BuildSettings() || !options.input_shapes.empty() ||
-      !flags.engine_outputs.is_default() || !flags.network_scripts.empty() ||
-      flags.strips_weights || flags.prints_json) {
+  const std::string flag = flag_that_needs_an_engine(options);
+  if (!flag.empty() && !speaks_polygraphy())
+    fail<UsageError>("{} needs an engine as the output", flag);
+  if (!flag.empty() || overridden({}, options.engine) != BuildSettings() ||
+      !options.input_shapes.empty() || !flags.engine_outputs.is_default() ||
+      !flags.network_scripts.empty() || flags.strips_weights || flags.prints_json) {
     print_message("warning", "no engine is built, so the flags for that have no effect");
   }
 }
 
 void convert_to_onnx(const ConvertFlags& flags) {
-  const std::string& path = flags.session.path;
-  if (type_of_model(path, flags.request) != ModelType::onnx)
-    refuse_overwriting(flags.output, {path});
-  save_model(load_model(path, flags.request), flags.output, flags.saving);
+  save_model(load_model(flags.session.path, flags.request), flags.output, flags.saving);
 }
 
 void convert_to_engine(const ConvertFlags& flags) {
   if (flags.saving.external_data) fail<UsageError>("an engine has no external data");
+  if (!flags.saving.is_default()) {
+    print_message("warning",
+                  "an engine has no external data, so the flags for that have no effect");
+  }
   const Session session(flags.load());
   clear_progress();
-  refuse_overwriting(flags.output, session.source_paths());
   print_result("Saving engine to " + flags.output);
   save_engine(*session.engine(), flags.output, flags.strips_weights);
 }
@@ -56,8 +61,8 @@ void convert_to_engine(const ConvertFlags& flags) {
 int convert(const ConvertFlags& flags) {
   const ModelType target = target_of(flags);
   const std::string& path = flags.session.path;
-  if (target == ModelType::safetensors) refuse_overwriting(flags.output, {path});
-  require_writable(flags.output);
+  // Only an ONNX model may be edited in place.
+  if (target != ModelType::onnx) declare_input(path);
   if (target != ModelType::engine) warn_of_build_flags(flags);
   if (target == ModelType::safetensors) {
     if (flags.request.converts_to_float16) fail<UsageError>("--fp-to-fp16 needs an ONNX model");
@@ -74,7 +79,8 @@ void add_convert(Command root) {
   Command command = root.verb(
       "convert", "Turn a model into ONNX or an engine, or a PyTorch checkpoint into safetensors",
       [flags] { return convert(*flags); });
-  command.option("-o,--output", "FILE", "A .onnx, .engine or .safetensors file", flags->output);
+  command.output("-o,--output", "FILE", "A .onnx, .engine or .safetensors file", flags->output,
+                 "MODEL");
   add_choice<ModelType>(command, "--convert-to", "By default the output's name tells",
                         {{"onnx", ModelType::onnx}, {"trt", ModelType::engine}}, flags->target);
   command.flag("--strip-plan,--strip-weights", flags->strips_weights,

@@ -153,8 +153,8 @@ void add_data(Command root) {
           .verb("to-input", "Merge saved inputs and outputs into inputs, iteration by iteration",
                 [merging] { return merge_to_inputs(*merging); });
   merge.positionals("FILE", merging->paths, "Later files replace arrays of the same name");
-  merge.option("-o,--output", "FILE", "The file to write, which may be one of those",
-               merging->output);
+  merge.output("-o,--output", "FILE", "The file to write, which may be one of those",
+               merging->output, "FILE");
 }
 
 }  // namespace tinforge

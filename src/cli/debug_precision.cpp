@@ -103,8 +103,10 @@ class Searcher {
       order.push_back(port.name);
     for (const TensorMap& inputs : session.inputs())
       results.iterations.push_back({context.run(inputs), 0, order});
-    return check_results({results, golden_[0]},
-                         flags_.comparing.options(error_limit(*session.engine())));
+    CheckOptions checks = flags_.comparing.options(error_limit(*session.engine()));
+    // The results may have been saved with `mark all`.
+    checks.allows_other_outputs = true;
+    return check_results({results, golden_[0]}, checks);
   }
 
   bool matches_golden() const { return compare_with_golden(*session_).passed(); }

@@ -29,22 +29,12 @@ int reduce(const ReduceFlags& flags) {
   if (!options.reduces_inputs && !options.reduces_outputs) {
     fail<UsageError>("--no-reduce-inputs and --no-reduce-outputs leave nothing to do");
   }
-  for (const std::string& path :
-       {flags.output, flags.good_output, flags.rounds.options.replay_to_save}) {
-    if (!path.empty()) require_writable(path);
-    refuse_overwriting(path, {flags.path});
-  }
   LoadedModel loaded = load_model(flags.path, flags.request);
-  for (const std::string& path :
-       {flags.output, flags.good_output, flags.rounds.options.replay_to_save}) {
-    refuse_overwriting(path, loaded.data_files);
-    refuse_overwriting(path, options.data.input_files);
-  }
   sanitize_model(loaded.model,
                  {.infers_shapes = flags.inference.infers_shapes, .data = options.data});
   // The rounds' data is removed with their model, so it never has the name that the user chose.
   if (options.saving.external_data) options.saving.external_data = "";
-  options.saving.files_in_use = loaded.data_files;
+  options.saving.weights_read = loaded.weights_read;
   Rounds rounds = flags.rounds.start();
   const Reduction reduction = reduce_model(loaded.model, options, rounds);
   print_tally(rounds);
@@ -56,12 +46,11 @@ int reduce(const ReduceFlags& flags) {
                   "every round passed, that of the whole model too, so nothing was reduced");
   }
   if (!flags.output.empty()) {
-    save_model({reduction.bad, loaded.data_files, loaded.path}, flags.output, flags.options.saving);
+    save_model({reduction.bad, loaded.weights_read}, flags.output, flags.options.saving);
   }
   if (flags.good_output.empty()) return 0;
   if (reduction.good)
-    save_model({*reduction.good, loaded.data_files, loaded.path}, flags.good_output,
-               options.saving);
+    save_model({*reduction.good, loaded.weights_read}, flags.good_output, options.saving);
   if (!reduction.good)
     print_message("warning", "no smaller model passed, so --min-good has nothing to write");
   return 0;
@@ -75,8 +64,8 @@ void add_debug_reduce(Command debug) {
   Command command = debug.verb("reduce", "Shrink a model to the few nodes that fail a check",
                                [flags] { return reduce(*flags); });
   command.positional("MODEL", flags->path, "An ONNX model");
-  command.option("-o,--output", "FILE", "The smallest model that fails", flags->output);
-  command.option("--min-good,--minimal-good", "FILE", "Also write a model near it that passes",
+  command.output("-o,--output", "FILE", "The smallest model that fails", flags->output);
+  command.output("--min-good,--minimal-good", "FILE", "Also write a model near it that passes",
                  flags->good_output);
   add_choice<bool>(command, "--mode", "linear tries every cut [bisect]",
                    {{"bisect", false}, {"linear", true}}, options.is_linear);

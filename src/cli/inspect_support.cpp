@@ -1,9 +1,10 @@
 // `inspect capability` and `inspect sparsity`.
 #include <filesystem>
 
-#include "base/atomic_file.hpp"
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
+#include "base/targets.hpp"
 #include "cli/messages.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/onnx_flags.hpp"
@@ -39,6 +40,10 @@ std::string summarize(const edit::Graph& graph, const std::vector<Refusal>& refu
 }
 
 int inspect_capability(const SupportFlags& flags) {
+  if (!flags.partitions && !flags.saving.is_default()) {
+    print_message("warning",
+                  "without --with-partitioning no model is saved, nor any external data");
+  }
   LoadedModel loaded = load_model(flags.path, flags.request);
   edit::sort_nodes(loaded.model.graph);
   const std::vector<Refusal> refusals = find_refusals(loaded.model, flags.plugins);
@@ -49,16 +54,18 @@ int inspect_capability(const SupportFlags& flags) {
   const std::string summary = summarize(loaded.model.graph, refusals);
   print_result(summary);
   fs::create_directories(flags.folder);
-  AtomicFile results(fs::path(flags.folder) / "results.txt");
-  results.write(printable(summary) + "\n");
-  results.commit();
+  const auto output_named = [&](const std::string& name) {
+    const std::string path = fs::path(flags.folder) / name;
+    declare_output(path, "--output");
+    return path;
+  };
+  write_file(output_named("results.txt"), printable(summary) + "\n");
   if (!flags.partitions) return 0;
   edit::infer_shapes(loaded.model);
   for (auto& [first, last, is_supported, model] : partition_model(loaded.model, refusals)) {
     const std::string name =
         fmt::format("{}supported_subgraph-nodes-{}-{}.onnx", is_supported ? "" : "un", first, last);
-    save_model({std::move(model), loaded.data_files, loaded.path}, fs::path(flags.folder) / name,
-               flags.saving);
+    save_model({std::move(model), loaded.weights_read}, output_named(name), flags.saving);
   }
   return 0;
 }

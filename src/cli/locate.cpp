@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/file_ledger.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
@@ -31,7 +32,7 @@ struct LocateFlags : ModelFlags {
     return std::filesystem::path(output).replace_extension(extension);
   }
   Words paths_written() const {
-    return {output, beside_output(".inputs.json"), beside_output(".outputs.json"), report};
+    return {output, beside_output(".inputs.json"), beside_output(".outputs.json")};
   }
 };
 
@@ -231,21 +232,17 @@ int locate(LocateFlags& flags) {
   }
   if (!flags.providers.empty() && !flags.uses_onnx_runtime)
     fail<UsageError>("--providers needs --onnxrt");
-  require_writable(flags.output);
-  if (!flags.report.empty()) require_writable(flags.report);
+  declare_output(flags.paths_written()[1], "the reproducer's inputs");
+  declare_output(flags.paths_written()[2], "the reproducer's outputs");
   SessionOptions options = flags.options();
   std::vector<RunnerResults> golden(1);
   if (!flags.golden.empty()) golden = load_outputs(flags.golden);
   follow_saved_results(golden, options);
   const Session session(options);
-  for (const std::string& path : flags.paths_written()) {
-    refuse_overwriting(path, session.source_paths());
-    refuse_overwriting(path, {flags.golden});
-  }
   if (golden.empty()) fail<FileError>("'{}' holds no results", flags.golden);
   const Located found = examine(flags, session, golden.back().iterations);
   if (found.reproducer) {
-    save_onnx(found.reproducer->model, flags.output, {.files_in_use = session.source_paths()});
+    save_onnx(found.reproducer->model, flags.output);
     save_inputs(flags.paths_written()[1], {found.reproducer->inputs});
     save_outputs(flags.paths_written()[2], {{"reference", {Iteration{found.reproducer->outputs}}}});
   }
@@ -270,10 +267,10 @@ void add_locate(Command root) {
                  "Or from results that were saved with `mark all`", flags->golden);
   command.option("--max-layer-error", "E", "The relative L2 error that is wrong [by the precision]",
                  [flags](const std::string& text) { flags->limit = parse_amount(text); });
-  command.option("-o,--output", "FILE",
+  command.output("-o,--output", "FILE",
                  "The small model to write, with its data beside it [reproducer.onnx]",
                  flags->output);
-  command.option("--report", "FILE.html", "A page with errors, times and fusions by layer",
+  command.output("--report", "FILE.html", "A page with errors, times and fusions by layer",
                  flags->report);
   add_iterations_flag(command, flags->session);
   flags->add_to(command);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <new>
 
+#include "base/sigbus_guard.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/plugin.hpp"
 #include "cli/ranks.hpp"
@@ -53,7 +54,11 @@ int run_verb(const std::string& program, Words words) {
 int run_command_line(int count, char** arguments) {
   try {
     const int code = run_verb(arguments[0], Words(arguments + 1, arguments + count));
-    if (std::fflush(stdout) != 0) throw FileError("cannot write to standard output");
+    require_complete_output();
+    // Verbs that only show a model do not check its files again.
+    if (code == 0 && SigbusGuard::has_any_faulted()) {
+      throw FileError("a file was truncated while it was being read");
+    }
     return code;
   } catch (const UsageError& error) {
     print_message("usage", std::string(error.what()) + " (see --help)");

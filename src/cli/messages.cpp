@@ -24,7 +24,9 @@ struct Style {
   std::optional<Severity> named_threshold;
   bool is_silent = false;
   bool shows_time = false;
+  std::string log_path;
   std::FILE* log = nullptr;
+  int log_errno = 0;
 };
 
 Style& style() {
@@ -44,44 +46,18 @@ void write_line(std::FILE* stream, std::string_view line) {
   if (stream == stderr) std::fflush(stdout);
   if (!style().is_silent) std::fputs(fmt::format("{}\n", line).c_str(), stream);
   if (style().log == nullptr) return;
-  fmt::println(style().log, "{}", line);
-  std::fflush(style().log);
-}
-
-// Whether another flag names it, as FILE, --flag=FILE or FILE:FUNCTION.
-bool is_named_elsewhere(const std::string& path, const Words& words) {
-  for (std::size_t i = 1; i < words.size(); ++i) {
-    const std::string& word = words[i];
-    const bool is_its_value =
-        words[i - 1].starts_with("--log") && words[i - 1].find('=') == word.npos;
-    if (word.starts_with("--log") || is_its_value) continue;
-    const std::string value = word.starts_with("--") ? word.substr(word.find('=') + 1) : word;
-    for (const std::string& other : {value, value.substr(0, value.rfind(':'))}) {
-      std::error_code missing;
-      if (std::filesystem::equivalent(path, other, missing)) return true;
-    }
+  if (std::fputs(fmt::format("{}\n", line).c_str(), style().log) < 0 ||
+      std::fflush(style().log) != 0) {
+    style().log_errno = errno;
   }
-  return false;
 }
 
-// Such as a model's external data, which no flag names.
 bool is_binary(const std::string& path) {
   std::array<char, 4096> start{};
   const auto count =
       std::ifstream(path, std::ios::binary).read(start.data(), start.size()).gcount();
   return std::any_of(start.begin(), start.begin() + count,
                      [](unsigned char letter) { return letter < '\a'; });
-}
-
-// The log is added to, never replaced, so a mistaken name loses nothing.
-void open_log(const std::string& path, const Words& words) {
-  std::error_code missing;
-  if (std::filesystem::is_regular_file(path, missing)) {
-    if (is_named_elsewhere(path, words)) fail("the command also uses '{}'", path);
-    if (is_binary(path)) fail("'{}' exists, and is not text", path);
-  }
-  style().log = std::fopen(path.c_str(), "ae");
-  if (style().log == nullptr) fail("cannot write '{}': {}", path, std::strerror(errno));
 }
 
 Severity severity_named(std::string name) {
@@ -112,8 +88,7 @@ void add_logging_flags(Command command) {
   flags.flag(
       "--silent", [] { style().is_silent = std::freopen("/dev/null", "w", stdout) != nullptr; },
       "Print nothing");
-  flags.option("--log-file", "FILE", "Also append what is printed to this file",
-               [command](const std::string& path) { open_log(path, command.words()); });
+  flags.output("--log-file", "FILE", "Also append what is printed to this file", style().log_path);
   Command hidden = command.group("");
   hidden.list("--verbosity", "LEVEL", "", [](const Words& levels) {
     for (const std::string& level : levels) style().named_threshold = severity_named(level);
@@ -124,6 +99,25 @@ void add_logging_flags(Command command) {
       style().shows_time |= format == "timestamp";
     }
   });
+}
+
+// The log is added to, never replaced, so a mistaken name loses nothing.
+void open_log_file() {
+  const std::string& path = style().log_path;
+  if (path.empty()) return;
+  if (std::error_code missing; std::filesystem::is_regular_file(path, missing) && is_binary(path)) {
+    fail<FileError>("cannot write '{}': it exists, and is not text", path);
+  }
+  style().log = std::fopen(path.c_str(), "ae");
+  if (style().log == nullptr) fail<FileError>("cannot write '{}': {}", path, std::strerror(errno));
+}
+
+void require_complete_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    fail<FileError>("cannot write to standard output");
+  }
+  if (style().log_errno == 0) return;
+  fail<FileError>("cannot write '{}': {}", style().log_path, std::strerror(style().log_errno));
 }
 
 bool is_shown(Severity severity) {

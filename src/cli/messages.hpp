@@ -18,6 +18,10 @@ const std::string& polygraphy_command_line();
 
 /// -v, -q, --silent, --log-file and the like.
 void add_logging_flags(Command command);
+/// Starts the log of --log-file, if that was given.
+void open_log_file();
+/// Throws FileError if something that was printed could not be written, to stdout or to the log.
+void require_complete_output();
 bool is_shown(Severity severity);
 
 /// A result of one or more lines on stdout, with control characters escaped. In Polygraphy's

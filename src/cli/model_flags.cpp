@@ -74,6 +74,7 @@ void ModelFlags::add_all_but_model(Command command) {
   command.flag("--json", prints_json, "Print one JSON object in place of the table");
   add_build_flags(command.group("BUILD"));
   precision_.add_to(command.group("PRECISION"), session);
+  command.mark_update("--calibration-cache");
   add_input_flags(command.group("INPUTS (a shape is x:[1,3,224,224] or x:1x3x224x224)"));
   add_cache_flags(command.group("CACHE"));
   add_control_flags(command.group("TACTICS AND WEIGHTS"), session);
@@ -184,7 +185,6 @@ SessionOptions ModelFlags::options() const {
   if (skips_cache_) options.engine.cache.mode = CacheMode::off;
   if (forces_rebuild_) options.engine.cache.mode = CacheMode::force_rebuild;
   if (never_builds_) options.engine.cache.mode = CacheMode::never_build;
-  check_saved_choices(options);
   if (!config_script_.empty()) configure_by_script(config_script_, options);
   options.engine.progress = show_progress;
   return options;

@@ -33,7 +33,7 @@ void add_loading_flags(Command command, ModelRequest& request) {
   flags.option("--opset", "N", "The operator set to convert to",
                [&](const std::string& text) { tensorflow.opset = parse_integer(text, 1); });
   flags.flag("--freeze-graph", [] {}, "Variables always become constants");
-  flags.option("--save-pb", "FILE", "Write the frozen graph", tensorflow.graph_path);
+  flags.output("--save-pb", "FILE", "Write the frozen graph", tensorflow.graph_path);
   flags.option("--save-tensorboard", "DIR", "Write the graph for TensorBoard",
                tensorflow.tensorboard_path);
 }
@@ -72,7 +72,7 @@ void add_network_scripts_flag(Command command, Words& scripts) {
 }
 
 void add_saving_flags(Command command, SaveOptions& options) {
-  command.optional_value("--save-external-data,--external-data-path", "FILE",
+  command.optional_value("--save-external-data,--external-data-path", "NAME",
                          "Write weights to a file beside the model [MODEL.data]",
                          options.external_data);
   add_external_data_flags(command, options);
@@ -96,14 +96,12 @@ void add_tensorflow_runner_flags(Command command, TensorFlowOptions& options) {
                });
   flags.flag("--allow-growth", options.allows_growth, "Take that memory only as it is needed");
   flags.flag("--xla", options.uses_xla, "Compile the graph with XLA");
-  flags.option("--save-timeline", "FILE", "Write a Chrome trace of the last run",
+  flags.output("--save-timeline", "FILE", "Write a Chrome trace of the last run",
                options.timeline_path);
 }
 
 void save_model(const LoadedModel& loaded, const std::string& path, SaveOptions options) {
-  options.files_in_use.insert(options.files_in_use.end(), loaded.data_files.begin(),
-                              loaded.data_files.end());
-  options.source = loaded.path;
+  options.weights_read = loaded.weights_read;
   print_result("Saving ONNX model to: " + path);
   const Words data_files = save_onnx(edit::to_onnx(loaded.model), path, options);
   if (data_files.size() == 1) print_result("Its external data is in: " + data_files[0]);

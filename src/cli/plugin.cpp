@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <ranges>
 
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "base/targets.hpp"
 #include "base/text.hpp"
@@ -101,13 +101,7 @@ int match(const PatternFlags& flags, bool saves) {
   const Patterns patterns = chosen_patterns(flags);
   const LoadedModel loaded = load_model(flags.path, flags.request);
   const std::string output = flags.or_beside_model(flags.output, "config.yaml");
-  if (saves) {
-    require_writable(output);
-    Words inputs = loaded.data_files;
-    inputs.push_back(flags.path);
-    std::ranges::copy(std::views::values(patterns), std::back_inserter(inputs));
-    refuse_overwriting(output, inputs);
-  }
+  if (saves) declare_output(output, "--output");
   const PatternReport report = match_patterns(loaded.model, patterns);
   Words counts;
   for (const auto& [name, count] : report.counts) {
@@ -125,9 +119,8 @@ int replace(const PatternFlags& flags) {
   const std::string config = flags.or_beside_model(flags.config, "config.yaml");
   const std::string output = flags.or_beside_model(flags.output, "replaced.onnx");
   const Patterns patterns = flags.folder.empty() ? Patterns() : find_patterns(flags.folder);
-  require_writable(output);
-  refuse_overwriting(output, {config});
-  if (flags.output.empty()) refuse_overwriting(output, {flags.path});
+  declare_input(config);
+  declare_output(output, "--output");
   LoadedModel loaded = load_model(flags.path, flags.request);
   for (const auto& [name, instances, replaced] : replace_matches(loaded.model, config, patterns)) {
     print_result(fmt::format("replaced {} instances of {} plugin", replaced, name));
@@ -189,9 +182,10 @@ void add_pattern_verbs(Command plugin) {
     command.list("--include", "NAME", "Only these plugins", append_to(flags->included));
     command.list("--exclude", "NAME", "All plugins but these", append_to(flags->excluded));
   }
-  matching.option("-o,--output", "FILE", "[config.yaml beside the model]", flags->output);
+  matching.output("-o,--output", "FILE", "[config.yaml beside the model]", flags->output);
   replacing.option("--config", "FILE", "[config.yaml beside the model]", flags->config);
-  replacing.option("-o,--output", "FILE", "[replaced.onnx beside the model]", flags->output);
+  replacing.output("-o,--output", "FILE", "[replaced.onnx beside the model]", flags->output,
+                   "MODEL");
   add_saving_flags(replacing, flags->saving);
 }
 

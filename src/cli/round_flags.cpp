@@ -48,24 +48,24 @@ void RoundFlags::add_to(Command command, const std::string& artifact, bool has_r
              });
   flags.flag("--show-output", shows_good_output_, "Show the check's output in good rounds too");
   flags.flag("--hide-fail-output", hides_bad_output_, "Hide it in bad rounds");
-  flags.list("--artifacts", "FILE", "Files to move to good/ or bad/ after each round",
+  flags.list("--artifacts", "ARTIFACT", "Files to move to good/ or bad/ after each round",
              [&](const Words& paths) {
                options.sorted_files.insert(options.sorted_files.end(), paths.begin(), paths.end());
              });
   flags.option("--art-dir,--artifacts-dir", "DIR", "Where those are [polygraphy_artifacts]",
                options.sorted_folder);
-  flags.option("--iter-info,--iteration-info", "FILE",
+  flags.output("--iter-info,--iteration-info", "FILE",
                "JSON with the round's number, for the check", options.info_path);
   if (!artifact.empty()) {
     options.artifact = artifact;
-    flags.option("--iter-artifact,--intermediate-artifact", "FILE",
+    flags.output("--iter-artifact,--intermediate-artifact", "FILE",
                  "What each round writes [" + artifact + "]", options.artifact);
     flags.flag("--no-remove-intermediate", options.keeps_artifact, "Leave the last one there");
   }
   if (!has_replay) return;
   options.replay_to_save = "polygraphy_debug_replay.json";
-  flags.option("--save-debug-replay", "FILE", "Each round's result [polygraphy_debug_replay.json]",
-               options.replay_to_save);
+  flags.output("--save-debug-replay", "FILE", "Each round's result [polygraphy_debug_replay.json]",
+               options.replay_to_save, "--load-debug-replay");
   flags.option("--load-debug-replay", "FILE", "Skip the rounds that this file has",
                options.replay_to_load);
 }

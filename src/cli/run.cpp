@@ -7,11 +7,11 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "cli/control_flags.hpp"
 #include "cli/onnx_flags.hpp"
 #include "cli/polygraphy.hpp"
 #include "cli/terminal.hpp"
 #include "cli/verbs.hpp"
-#include "engine/open.hpp"
 #include "engine/save.hpp"
 #include "toolkit/locate/locate.hpp"
 #include "toolkit/report/page.hpp"
@@ -20,13 +20,6 @@ namespace tinforge {
 namespace {
 
 constexpr double kFloat32ErrorLimit = 1e-4;
-
-Words paths_written(const RunFlags& flags) {
-  Words paths{flags.inputs_path, flags.outputs_path, flags.engine_path, flags.onnx_path,
-              flags.report_path};
-  std::erase(paths, "");
-  return paths;
-}
 
 void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
@@ -50,6 +43,15 @@ void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
   need(!runners.model.outputs.is_default(),
        has_onnx_runtime || has_reference || !flags.onnx_path.empty(),
        "--onnx-outputs needs --onnxrt; the engine takes --trt-outputs");
+  const std::string building = flag_that_needs_an_engine(session);
+  need(!building.empty(), has_engine || has_reference, building + " needs --trt");
+  need(!flags.onnx_saving.is_default(), !flags.onnx_path.empty(),
+       "--save-external-data and its like need --save-onnx");
+  const TensorFlowOptions& tensorflow = runners.model.tensorflow;
+  need(!tensorflow.timeline_path.empty() || tensorflow.gpu_memory_fraction ||
+           tensorflow.allows_growth || tensorflow.uses_xla,
+       runners.has(RunnerKind::tensorflow),
+       "--save-timeline, --gpu-memory-fraction, --allow-growth and --xla need --tf");
   need(!runners.providers.empty(), has_onnx_runtime, "--providers needs --onnxrt");
   need(!flags.inputs_path.empty() || !flags.onnx_path.empty() || !flags.outputs_path.empty(),
        !runners.kinds.empty(), "saving needs a runner, such as --trt");
@@ -71,36 +73,7 @@ void settle_runners(RunFlags& flags) {
   }
 }
 
-// Those that the runners do not know of, or that a generated script will read.
-Words paths_read(const RunFlags& flags) {
-  const SessionOptions& session = flags.session;
-  Words paths = flags.runners.network_scripts;
-  paths.insert(paths.end(), {session.path, session.data_loader_script, flags.config_script(),
-                             flags.comparing.script()});
-  for (std::string& path : paths) {
-    if (const auto end = path.rfind(".py:"); end != std::string::npos) path.resize(end + 3);
-  }
-  paths.insert(paths.end(), {session.controls.load_tactics, session.controls.load_timing_cache,
-                             session.engine.calibration.cache});
-  paths.insert(paths.end(), session.input_files.begin(), session.input_files.end());
-  paths.insert(paths.end(), flags.result_files.begin(), flags.result_files.end());
-  return paths;
-}
-
-void check_paths(const RunFlags& flags) {
-  std::set<std::filesystem::path> seen;
-  for (const std::string& path : paths_written(flags)) {
-    require_writable(path);
-    refuse_overwriting(path, paths_read(flags));
-    if (!seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
-      fail<UsageError>("two flags would write '{}'", path);
-    }
-  }
-}
-
 std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
-  const Words sources = runners.source_paths();
-  for (const std::string& path : paths_written(flags)) refuse_overwriting(path, sources);
   if (!flags.onnx_path.empty()) {
     save_model(runners.onnx_model(flags.runners.model.outputs), flags.onnx_path, flags.onnx_saving);
   }
@@ -163,10 +136,6 @@ void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners
 int write_script(const RunFlags& flags, const SessionOptions& session) {
   const std::string script = script_for(flags, session);
   if (flags.script_path == "-") return std::fputs(script.c_str(), stdout) < 0 ? 1 : 0;
-  refuse_overwriting(flags.script_path, paths_read(flags));
-  if (!session.path.empty() && !is_engine_file(session.path)) {
-    refuse_overwriting(flags.script_path, load_onnx_files(session.path, {}).data_files);
-  }
   write_file(flags.script_path, script);
   std::error_code ignored;
   if (std::filesystem::is_regular_file(flags.script_path, ignored)) {
@@ -180,12 +149,13 @@ int run(RunFlags& flags) {
   settle_runners(flags);
   SessionOptions session = flags.options();
   refuse_unused(flags, session);
-  check_paths(flags);
   std::vector<RunnerResults> loaded;
   for (const std::string& path : flags.result_files) {
     // A script may be written before the results that it will read.
     if (!flags.script_path.empty() && !std::filesystem::exists(path)) continue;
-    std::ranges::move(load_outputs(path), std::back_inserter(loaded));
+    std::vector<RunnerResults> saved = load_outputs(path);
+    if (saved.empty() && !speaks_polygraphy()) fail<FileError>("'{}' holds no results", path);
+    std::ranges::move(saved, std::back_inserter(loaded));
   }
   follow_saved_results(loaded, session);
   if (!flags.script_path.empty()) return write_script(flags, session);
@@ -201,6 +171,7 @@ int run(RunFlags& flags) {
   const EngineCore* engine = runners ? runners->engine().get() : nullptr;
   outcome.options =
       flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
+  outcome.options.allows_other_outputs = flags.runners.chooses_outputs();
   outcome.report = check_results(outcome.results, outcome.options);
   if (flags.prints_json) {
     print_json(outcome, engine);
@@ -247,17 +218,17 @@ void add_file_flags(Command command, RunFlags& flags) {
                [&](const Words& paths) {
                  flags.result_files.insert(flags.result_files.end(), paths.begin(), paths.end());
                });
-  command.option("--save-inputs,--save-input-data", "FILE",
+  command.output("--save-inputs,--save-input-data", "FILE",
                  ".npz, .npy, .safetensors or Polygraphy's JSON", flags.inputs_path);
-  command.option("--save-outputs,--save-results", "FILE",
+  command.output("--save-outputs,--save-results", "FILE",
                  "The same formats; JSON holds all runners", flags.outputs_path);
-  command.option("--save-engine", "FILE", "The engine", flags.engine_path);
+  command.output("--save-engine", "FILE", "The engine", flags.engine_path);
   command.flag("--strip-plan", flags.strips_engine, "Leave the weights out of it");
-  command.option("--save-onnx", "FILE", "The model as ONNX Runtime gets it", flags.onnx_path);
+  command.output("--save-onnx", "FILE", "The model as ONNX Runtime gets it", flags.onnx_path);
   add_saving_flags(command, flags.onnx_saving);
-  command.option("--report", "FILE.html", "A page with errors, times and fusions by layer",
+  command.output("--report", "FILE.html", "A page with errors, times and fusions by layer",
                  flags.report_path);
-  command.option("--gen-script,--gen", "FILE", "Only write a Python script that does all this",
+  command.output("--gen-script,--gen", "FILE", "Only write a Python script that does all this",
                  flags.script_path);
 }
 

@@ -28,6 +28,18 @@ def with_outputs(names, excluded):
 
 )";
 
+constexpr std::string_view kRefuseNans = R"(        for name, other, *_ in comparison.verdicts:
+            if any(array.size and (array != array).all() for array in (a[name], b[other])):
+                print(f"FAILED | Output: {name!r} | all its values are NaN, or all the reference's")
+                passed = False
+)";
+
+constexpr std::string_view kRefuseLostOutputs =
+    R"(        for name in b.keys() - {verdict.reference for verdict in comparison.verdicts}:
+            print(f"FAILED | Output: {name!r} | only the reference has this output")
+            passed = False
+)";
+
 constexpr std::string_view kValidate = R"(for runner, iterations in results:
     for outputs in iterations:
         for name, array in outputs.items():
@@ -207,14 +219,19 @@ std::string checks_text(const CheckOptions& options, bool compares) {
     verdict = "all(comparison.values())";
   }
   if (compares) {
+    std::string after;
+    if (!options.follows_polygraphy && options.compare_script.empty()) {
+      after = kRefuseNans;
+      if (!options.allows_other_outputs) after += kRefuseLostOutputs;
+    }
     text +=
         fmt::format(R"(for (first, candidates), (second, references) in zip(results, results[1:]):
     print(f"{{first}} vs. {{second}}")
-    for a, b in zip(candidates, references):
+    for a, b in zip(candidates, references, strict={}):
 {}        print(comparison)
         passed &= {}
-)",
-                    judge, verdict);
+{})",
+                    options.follows_polygraphy ? "False" : "True", judge, verdict, after);
     if (options.fails_fast) text += "        if not passed:\n            sys.exit(1)\n";
   }
   if (options.validates) text += kValidate;
@@ -227,8 +244,8 @@ std::string script_for(const RunFlags& flags, const SessionOptions& session) {
   refuse_inexpressible(flags, session);
   const RunnerOptions& runners = flags.runners;
   const bool marks = !runners.engine_outputs.is_default() || !runners.model.outputs.is_default();
-  const CheckOptions checks =
-      flags.comparing.options(error_limit(overridden({}, session.engine), true));
+  CheckOptions checks = flags.comparing.options(error_limit(overridden({}, session.engine), true));
+  checks.allows_other_outputs = runners.chooses_outputs();
   std::string text =
       "#!/usr/bin/env python3\n# Written by `tinforge run --gen-script`. Paths are relative to the "
       "folder that it ran in.\n";

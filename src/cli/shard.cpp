@@ -28,9 +28,10 @@ struct ShardFlags {
   std::string hints_path;
   SaveOptions saving;
 
-  void add_to(Command command, const std::string& output_help) {
+  void add_to(Command command, const std::string& output_help,
+              const std::string& may_replace = "") {
     command.positional("MODEL", path, "An ONNX model");
-    command.option("-o,--output", "FILE", output_help, output);
+    command.output("-o,--output", "FILE", output_help, output, may_replace);
     command.list(
         "--plugins", "LIBRARY", "Libraries of the model's custom ops",
         [this](const Words& paths) { plugins.insert(plugins.end(), paths.begin(), paths.end()); });
@@ -38,20 +39,14 @@ struct ShardFlags {
     add_shape_inference_flags(command.group("LOADING"), request);
   }
 
-  LoadedModel load(const Words& other_inputs) const {
+  LoadedModel load() const {
     if (output.empty()) fail<UsageError>("give the file to write with -o");
-    require_writable(output);
-    refuse_overwriting(output, other_inputs);
-    refuse_overwriting(output, plugins);
-    LoadedModel loaded = load_model(path, request);
-    refuse_overwriting(output, loaded.data_files);
-    return loaded;
+    return load_model(path, request);
   }
 };
 
 int write_hints(const ShardFlags& flags) {
-  const ShardHints hints =
-      suggest_hints(flags.load({flags.path}).model, flags.suggestions, flags.plugins);
+  const ShardHints hints = suggest_hints(flags.load().model, flags.suggestions, flags.plugins);
   if (hints.layers.empty()) print_message("warning", "the model has no attention layer");
   write_file(flags.output, to_json(hints, flags.layout));
   print_result(fmt::format("Found {} attention layers; saved the hints to: {}", hints.layers.size(),
@@ -61,10 +56,7 @@ int write_hints(const ShardFlags& flags) {
 
 int shard(const ShardFlags& flags) {
   if (flags.hints_path.empty()) fail<UsageError>("give the hints file with -s");
-  if (type_of_model(flags.path, flags.request) != ModelType::onnx) {
-    refuse_overwriting(flags.output, {flags.path});
-  }
-  LoadedModel loaded = flags.load({flags.hints_path});
+  LoadedModel loaded = flags.load();
   const ShardReport report =
       shard_model(loaded.model, read_shard_hints(flags.hints_path), flags.plugins);
   print_result(
@@ -140,7 +132,7 @@ void add_sharding(Command root) {
   Command sharding = root.family("multi-device", "Spread a model over several devices")
                          .verb("shard", "Split a model's work along its sequence",
                                [flags] { return shard(*flags); });
-  flags->add_to(sharding, "The model to write");
+  flags->add_to(sharding, "The model to write", "MODEL");
   sharding.option("-s,--hint", "FILE", "The hints, from `template shard-hints`", flags->hints_path);
   add_saving_flags(sharding.group("SAVING"), flags->saving);
 }

@@ -1,4 +1,3 @@
-#include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cli/choices.hpp"
@@ -23,18 +22,12 @@ struct SurgeryFlags {
   std::string output;
   ModelRequest request;
   SaveOptions saving;
-  /// Other files that the edit reads.
-  Words reads;
 };
 
 using Edit = std::function<void(edit::Model& model)>;
 
 int operate(const SurgeryFlags& flags, const Edit& edit) {
   if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
-  require_writable(flags.output);
-  refuse_overwriting(flags.output, flags.reads);
-  if (type_of_model(flags.path, flags.request) != ModelType::onnx)
-    refuse_overwriting(flags.output, {flags.path});
   LoadedModel loaded = load_model(flags.path, flags.request);
   if (speaks_polygraphy()) print_result("Original Model:\n" + describe_model(loaded.model));
   edit(loaded.model);
@@ -48,17 +41,10 @@ struct Surgery {
   Surgery(Command surgeon, const std::string& name, const std::string& help, Edit edit)
       : command(surgeon.verb(name, help, [all = flags, edit] { return operate(*all, edit); })) {
     command.positional("MODEL", flags->path, "An ONNX model");
-    command.option("-o,--output", "FILE", "The model to write, which may be the same file",
-                   flags->output);
+    command.output("-o,--output", "FILE", "The model to write, which may be the same file",
+                   flags->output, "MODEL");
     add_loading_flags(command.group("LOADING"), flags->request);
     add_saving_flags(command.group("SAVING"), flags->saving);
-  }
-
-  /// A flag that names a file to read.
-  void add_file(const std::string& names, const std::string& help, std::string& path) {
-    command.option(names, "FILE", help, [all = flags, &path](const std::string& text) {
-      all->reads.push_back(path = text);
-    });
   }
 
   std::shared_ptr<SurgeryFlags> flags = std::make_shared<SurgeryFlags>();
@@ -224,7 +210,7 @@ void add_weight_verbs(Command surgeon) {
                 with_sorted("stripping", [list](edit::Model& model) {
                   return edit::strip_weights(model, read_exclusions(*list, model.graph));
                 }));
-  strip.add_file("--exclude-list", "Weights to keep, one name on each line", *list);
+  strip.command.option("--exclude-list", "FILE", "Weights to keep, one name on each line", *list);
   const Surgery reconstruct(surgeon, "weight-reconstruct",
                             "Fill stripped weights with random numbers",
                             with_sorted("reconstructing", edit::reconstruct_weights));
@@ -234,11 +220,7 @@ int prepare(const SurgeryFlags& flags) {
   const LoadedModel loaded = load_model(flags.path, flags.request);
   const std::string outline = outline_of(loaded.model);
   if (flags.output.empty()) return std::fputs(outline.c_str(), stdout) < 0 ? 1 : 0;
-  refuse_overwriting(flags.output, {flags.path});
-  refuse_overwriting(flags.output, loaded.data_files);
-  AtomicFile file(flags.output);
-  file.write(outline);
-  file.commit();
+  write_file(flags.output, outline);
   return 0;
 }
 
@@ -247,7 +229,7 @@ void add_outline_verbs(Command surgeon) {
   Command command = surgeon.verb("prepare", "Write the graph as JSON, to edit for `operate`",
                                  [flags] { return prepare(*flags); });
   command.positional("MODEL", flags->path, "An ONNX model");
-  command.option("-o,--output", "FILE", "[standard output]", flags->output);
+  command.output("-o,--output", "FILE", "[standard output]", flags->output);
   add_loading_flags(command.group("LOADING"), flags->request);
   const auto path = std::make_shared<std::string>();
   Surgery surgery(surgeon, "operate", "Apply the edited JSON of `prepare`",
@@ -255,7 +237,7 @@ void add_outline_verbs(Command surgeon) {
                     if (path->empty()) fail<UsageError>("give the JSON with -c");
                     apply_outline(model, *path);
                   });
-  surgery.add_file("-c,--config", "The edited JSON", *path);
+  surgery.command.option("-c,--config", "FILE", "The edited JSON", *path);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <array>
 #include <filesystem>
 
-#include "base/atomic_file.hpp"
 #include "base/error.hpp"
+#include "cli/control_flags.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/model_tools.hpp"
 #include "cli/python_text.hpp"
@@ -117,6 +117,9 @@ std::string config_script(const TemplateFlags& flags) {
       options.has_ranges()) {
     fail<UsageError>("a configuration holds no inputs; give them to the command that uses it");
   }
+  if (const std::string flag = flag_that_needs_an_engine(options); !flag.empty()) {
+    fail<UsageError>("a configuration cannot set {}; give it to the command that uses it", flag);
+  }
   options.engine.input_shapes = options.input_shapes;
   std::string lines;
   for (const auto& [name, source] : engine_keywords(options.engine)) {
@@ -143,13 +146,10 @@ void add_template(Command root) {
                        std::string (*script_for)(const TemplateFlags&)) {
     Command command = templates.verb(name, help, [flags, script_for] {
       if (flags->output.empty()) fail<UsageError>("give the script to write with -o");
-      refuse_overwriting(flags->output, {flags->session.path});
-      AtomicFile file(flags->output);
-      file.write(script_for(*flags));
-      file.commit();
+      write_file(flags->output, script_for(*flags));
       return 0;
     });
-    command.option("-o,--output", "FILE", "The script to write", flags->output);
+    command.output("-o,--output", "FILE", "The script to write", flags->output);
     return command;
   };
   std::string& model = flags->session.path;

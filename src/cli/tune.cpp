@@ -4,13 +4,14 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "base/targets.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/terminal.hpp"
 
+#include "base/file_ledger.hpp"
 #include "engine/open.hpp"
 #include "formats/json.hpp"
 #include "formats/tensor_files.hpp"
+#include "toolkit/rules.hpp"
 #include "toolkit/tune/sweep.hpp"
 
 namespace tinforge {
@@ -58,8 +59,12 @@ std::vector<TestCase> cases_of(const Session& session, const std::string& refere
                      references.size(), cases.size());
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (references[i].empty()) fail<InputError>("'{}' holds no outputs", reference_file);
     for (const auto& [name, tensor] : references[i]) {
       index_of(session.engine()->declared().outputs, name, "output");
+      if (is_all_nan(tensor)) {
+        fail<InputError>("'{}' of '{}' is all NaN, so it checks nothing", name, reference_file);
+      }
     }
     cases[i].references = references[i];
   }
@@ -157,14 +162,8 @@ int tune(const TuneFlags& flags) {
   }
   if (options.journal.empty()) {
     options.journal = std::filesystem::path(subject.model).stem().string() + ".tuning.jsonl";
+    declare_update(options.journal, "--journal");
   }
-  Words sources = subject.data_files;
-  sources.insert(sources.end(), {subject.model, flags.route_file});
-  if (!options.engine_path.empty()) {
-    refuse_overwriting(options.engine_path, sources);
-    require_writable(options.engine_path);
-  }
-  refuse_overwriting(options.journal, sources);
   double expected = 0;
   options.on_start = [&](int number, const std::string& /*route*/, double count) {
     expected = count;
@@ -190,6 +189,7 @@ void add_search_flags(Command command, TuneFlags& flags) {
   command.flag("--dry-run", flags.is_dry_run, "List the routes, and build nothing");
   command.flag("--list-knobs", flags.lists_knobs, "Print the knobs");
   command.option("--journal", "FILE", "Where trials are noted [MODEL.tuning.jsonl]", sweep.journal);
+  command.mark_update("--journal");
   command.flag("--continue", sweep.continues, "Go on from the journal of the same command");
   command.option("--time-limit", "SECONDS", "Start no trial after this",
                  [&](const std::string& text) { sweep.limit_seconds = parse_amount(text); });
@@ -225,7 +225,7 @@ void add_tune(Command root) {
       root.verb("tune", "Search the build knobs, and keep the winner for later builds",
                 [flags] { return tune(*flags); });
   command.optional_positional("MODEL", flags->session.path, "An ONNX model");
-  command.option("-o,--output", "FILE", "Also save the winner's engine", flags->sweep.engine_path);
+  command.output("-o,--output", "FILE", "Also save the winner's engine", flags->sweep.engine_path);
   command.flag("--save-all-engines", flags->sweep.saves_all_engines,
                "And each trial's, as FILE.iterN");
   add_search_flags(command.group("SEARCH"), *flags);

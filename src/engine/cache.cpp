@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "base/parallel.hpp"
@@ -99,7 +100,7 @@ std::string Cache::digest_of(const MappedFile& file) {
                                         stamp.modified_ns, stamp.changed_ns, stamp.path);
   if (const auto item = read(id); item && item->label == label) return item->payload;
   const bool is_worth_keeping = has_settled(stamp);
-  std::string content = digest_in_pieces(file.bytes());
+  std::string content = while_unchanged({&file}, [&] { return digest_in_pieces(file.bytes()); });
   if (is_worth_keeping) write(id, label, content);
   return content;
 }

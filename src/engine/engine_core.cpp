@@ -6,6 +6,7 @@
 #include "base/build_id.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "base/float_mode.hpp"
 #include "base/hash.hpp"
 #include "engine/accuracy/report.hpp"
@@ -110,7 +111,8 @@ std::shared_ptr<const Plan> EngineCore::find_or_compile(const PlanRequest& reque
       return known->plan;
     }
     try {
-      variants_.push_front({key, compile_plan(*options, request, progress)});
+      const auto build = [&] { return compile_plan(*options, request, progress); };
+      variants_.push_front({key, while_unchanged(files_of(source_), build)});
       if (variants_.size() > kMostVariants) variants_.pop_back();
       return variants_.front().plan;
     } catch (const NeedsInputs& need) {
@@ -151,7 +153,6 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
     const ForkBarrier::Lifted lifted;
     callback(stage, done, total);
   };
-  require_unchanged(source_);
   // The plan outlives the caller's memory.
   for (auto& [name, value] : options.input_values) value = copy_of(value);
   progress("importing", 0, 1);

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
+#include "base/file_changes.hpp"
 #include "engine/stored_settings.hpp"
 
 namespace tinforge {
@@ -58,6 +59,19 @@ std::string_view take_field(std::string_view& bytes) {
   return field;
 }
 
+EngineFile parse_engine_file(const Tensor& file) {
+  const std::vector<Section> sections = read_sections(file);
+  const Json source = parse_json(section_named(sections, "source"));
+  EngineFile engine{parse_source(source, sections), parse_settings(source)};
+  const Json target = parse_json(section_named(sections, "target"));
+  engine.target.device = target.at("device");
+  engine.target.fingerprint = target.at("fingerprint");
+  engine.target.build = target.at("build");
+  engine.target.ranks = target.value("ranks", 0);
+  engine.target.choices = parse_choices(section_named(sections, "choices"));
+  return engine;
+}
+
 }  // namespace
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
@@ -75,21 +89,13 @@ void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   for (const OnnxModel::Weight& weight : engine.source.model.weights) {
     sections.push_back({"weight", weight.bytes});
   }
-  write_sections(sections, sink);
+  while_unchanged(files_of(engine.source), [&] { write_sections(sections, sink); });
 }
 
 EngineFile read_engine_file(const Tensor& file, std::string_view subject) {
-  return while_reading(subject, [&] {
-    const std::vector<Section> sections = read_sections(file);
-    const Json source = parse_json(section_named(sections, "source"));
-    EngineFile engine{parse_source(source, sections), parse_settings(source)};
-    const Json target = parse_json(section_named(sections, "target"));
-    engine.target.device = target.at("device");
-    engine.target.fingerprint = target.at("fingerprint");
-    engine.target.build = target.at("build");
-    engine.target.ranks = target.value("ranks", 0);
-    engine.target.choices = parse_choices(section_named(sections, "choices"));
-    return engine;
+  const MappedFile* mapped = find_mapped_file(file.data(), file.bytes());
+  return while_unchanged(mapped == nullptr ? MappedFiles() : MappedFiles{mapped}, [&] {
+    return while_reading(subject, [&] { return parse_engine_file(file); });
   });
 }
 

@@ -1,7 +1,6 @@
 #include "engine/source.hpp"
 
 #include <fmt/ranges.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -9,6 +8,7 @@
 #include "compiler/knobs.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/graph/calls.hpp"
+#include "onnx/load.hpp"
 
 namespace tinforge {
 namespace {
@@ -74,30 +74,14 @@ OnnxSignature signature_of(const Source& source) {
 }
 
 Graph import_source(const Source& source, const ImportOptions& options) {
-  return with_external_ops(source, options,
-                           source.kind == SourceKind::onnx ? import_onnx : import_calls);
+  return while_unchanged(files_of(source), [&] {
+    return with_external_ops(source, options,
+                             source.kind == SourceKind::onnx ? import_onnx : import_calls);
+  });
 }
 
-std::vector<const MappedFile*> files_of(const Source& source) {
-  std::vector<const MappedFile*> files;
-  std::set<const MappedFile*> seen{nullptr};
-  for (const OnnxModel::Weight& weight : source.model.weights) {
-    const MappedFile* file = find_mapped_file(weight.bytes.data(), weight.bytes.bytes());
-    if (seen.insert(file).second) files.push_back(file);
-  }
-  return files;
-}
+MappedFiles files_of(const Source& source) { return files_of(source.model.weights); }
 
-void require_unchanged(const Source& source) {
-  for (const MappedFile* file : files_of(source)) {
-    const FileStamp& stamp = file->stamp();
-    struct stat status{};
-    // A file that was removed or replaced lives on in its mapping.
-    if (stat(stamp.path.c_str(), &status) != 0 || status.st_ino != stamp.inode) continue;
-    if (status.st_size != stamp.size || nanoseconds(status.st_mtim) != stamp.modified_ns) {
-      fail<FileError>("'{}' has been written to since it was opened; open it again", stamp.path);
-    }
-  }
-}
+void require_unchanged(const Source& source) { require_unchanged(files_of(source)); }
 
 }  // namespace tinforge

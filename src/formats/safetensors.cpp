@@ -7,6 +7,8 @@
 #include <tuple>
 
 #include "base/bytes.hpp"
+#include "base/file_changes.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "formats/json.hpp"
 
@@ -159,11 +161,16 @@ std::vector<std::string> safetensors_files(const std::string& path) {
 
 Safetensors load_safetensors(const std::vector<std::string>& paths) {
   Safetensors all;
+  std::vector<std::shared_ptr<const MappedFile>> owners;
+  MappedFiles files;
   for (const std::string& path : paths) {
     for (const std::string& shard : safetensors_files(path)) {
-      const Tensor file = map_file(shard);
-      Safetensors part = while_reading(fmt::format("cannot read '{}'", shard),
-                                       [&] { return parse_safetensors(file); });
+      if (is_index(path)) declare_input(shard);
+      const auto file = owners.emplace_back(MappedFile::open(shard));
+      Safetensors part = while_unchanged({files.emplace_back(file.get())}, [&] {
+        return while_reading(fmt::format("cannot read '{}'", shard),
+                             [&] { return parse_safetensors(byte_tensor(file->bytes(), file)); });
+      });
       all.metadata.merge(part.metadata);
       all.tensors.merge(part.tensors);
       if (!part.tensors.empty()) {
@@ -173,6 +180,8 @@ Safetensors load_safetensors(const std::vector<std::string>& paths) {
     }
     if (is_index(path)) warn_of_missing(path, all.tensors);
   }
+  if (files.size() > 1) require_in_place(files);
+  require_unchanged(files);
   return all;
 }
 

@@ -8,6 +8,7 @@
 #include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "formats/npy.hpp"
 #include "formats/polygraphy_json.hpp"
 #include "formats/safetensors.hpp"
@@ -36,6 +37,10 @@ SavedData parse_data(const Tensor& file, const std::string& extension) {
         "again as JSON, with Polygraphy 0.27 or later");
   }
   const auto only = [](TensorMap tensors) {
+    // The caller keeps them, so they must not follow later writes to the file.
+    for (auto& [name, tensor] : tensors) {
+      if (find_mapped_file(tensor.data(), tensor.bytes()) != nullptr) tensor = copy_of(tensor);
+    }
     return SavedData{false, {RunnerResults{"", {Iteration{std::move(tensors)}}}}};
   };
   if (extension == ".npz") return only(parse_npz(file));
@@ -74,12 +79,14 @@ std::vector<std::string> names_in_order(const TensorMap& tensors,
 }
 
 SavedData load_data(const std::string& path) {
-  const Tensor file = map_file(path);
-  try {
-    return parse_data(file, extension_of(path));
-  } catch (const Error& error) {
-    fail<FileError>("cannot read '{}': {}", path, error.what());
-  }
+  const auto file = MappedFile::open(path);
+  return while_unchanged({file.get()}, [&] {
+    try {
+      return parse_data(byte_tensor(file->bytes(), file), extension_of(path));
+    } catch (const Error& error) {
+      fail<FileError>("cannot read '{}': {}", path, error.what());
+    }
+  });
 }
 
 void save_data(const std::string& path, const SavedData& data) {

@@ -94,6 +94,7 @@ class Lifter {
       if (source_.outside) {
         refer_to(out, {external.tensor, source_.outside(external)});
       } else {
+        if (source_.unread) source_.unread(external);
         external.location.insert(0, kUnreadMark);
         put_external(out, external);
       }

@@ -29,6 +29,8 @@ struct WeightSource {
   /// Without it, external data is left unread.
   std::function<Tensor(const ExternalData& data)> outside;
   bool keeps_notes = false;
+  /// Is told of external data that is left unread.
+  std::function<void(const ExternalData& data)> unread;
 };
 
 /// The bytes break protobuf's wire format.

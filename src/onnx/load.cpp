@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/mapped_file.hpp"
 #include "onnx/lift_weights.hpp"
 #include "onnx/syntax.hpp"
@@ -37,7 +39,9 @@ class ExternalFiles {
   Tensor read(const ExternalData& data) {
     File& file = files_[data.location];
     if (!file) {
-      file = MappedFile::open(locate(data));
+      const fs::path path = locate(data);
+      declare_input(path);
+      file = MappedFile::open(path);
       reject_lfs_pointer(file->bytes(), fmt::format("the external data '{}'", data.location));
     }
     const std::string_view bytes = file->bytes();
@@ -50,9 +54,14 @@ class ExternalFiles {
     return view_of(file, bytes.substr(data.offset, data.length.value_or(bytes.size())));
   }
 
-  std::vector<std::string> paths() const {
-    std::vector<std::string> all;
-    for (const auto& [location, file] : files_) all.push_back(file->stamp().path);
+  // The saved model will still need it.
+  void leave_unread(const ExternalData& data) const {
+    declare_input(model_.parent_path() / data.location);
+  }
+
+  MappedFiles opened() const {
+    MappedFiles all;
+    for (const auto& [location, file] : files_) all.push_back(file.get());
     return all;
   }
 
@@ -106,7 +115,7 @@ OnnxModel read_model(std::string_view bytes, std::string_view subject, const Wei
 
 }  // namespace
 
-OnnxFiles load_onnx_files(const std::string& path, const LoadOptions& options) {
+OnnxModel load_onnx(const std::string& path, const LoadOptions& options) {
   const File file = MappedFile::open(path);
   ExternalFiles external(options.external_data_folder.empty()
                              ? fs::path(path)
@@ -117,16 +126,51 @@ OnnxFiles load_onnx_files(const std::string& path, const LoadOptions& options) {
                             release_mapped_pages(bytes.data(), bytes.size());
                             return view_of(file, bytes);
                           },
-                      .keeps_notes = options.keeps_notes};
+                      .keeps_notes = options.keeps_notes,
+                      .unread = [&](const ExternalData& data) { external.leave_unread(data); }};
   if (!options.ignores_external_data) {
     source.outside = [&](const ExternalData& data) { return external.read(data); };
   }
-  OnnxModel model = read_model(file->bytes(), fmt::format("'{}'", path), source);
+  OnnxModel model = while_unchanged(
+      {file.get()}, [&] { return read_model(file->bytes(), fmt::format("'{}'", path), source); });
+  if (MappedFiles files = external.opened(); !files.empty()) {
+    files.push_back(file.get());
+    require_in_place(files);
+    require_unchanged(files);
+  }
   release_mapped_pages(file->bytes().data(), file->bytes().size());
-  return {std::move(model), external.paths()};
+  return model;
 }
 
-OnnxModel load_onnx(const std::string& path) { return load_onnx_files(path, {}).model; }
+OnnxModel load_onnx(const std::string& path) { return load_onnx(path, {}); }
+
+std::vector<std::string> external_data_of(const std::string& path) {
+  const File file = MappedFile::open(path);
+  if (!file->bytes().starts_with('\x08')) return {};
+  std::error_code missing;
+  const fs::path real = fs::canonical(path, missing);
+  std::set<std::string> paths;
+  const auto inside = [&](std::string_view bytes) {
+    release_mapped_pages(bytes.data(), bytes.size());
+    return Tensor();
+  };
+  const auto unread = [&](const ExternalData& data) {
+    paths.insert(fs::path(path).parent_path() / data.location);
+    paths.insert(real.parent_path() / data.location);
+  };
+  lift_weights(file->bytes(), {.inside = inside, .unread = unread});
+  return {paths.begin(), paths.end()};
+}
+
+MappedFiles files_of(const std::vector<OnnxModel::Weight>& weights) {
+  MappedFiles files;
+  std::set<const MappedFile*> seen{nullptr};
+  for (const OnnxModel::Weight& weight : weights) {
+    const MappedFile* file = find_mapped_file(weight.bytes.data(), weight.bytes.bytes());
+    if (seen.insert(file).second) files.push_back(file);
+  }
+  return files;
+}
 
 OnnxModel parse_onnx(std::string_view bytes) {
   const auto refuse = [](const ExternalData& data) -> Tensor {

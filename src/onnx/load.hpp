@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file_changes.hpp"
 #include "onnx/import.hpp"
 
 namespace tinforge {
@@ -16,13 +17,13 @@ struct LoadOptions {
   bool keeps_notes = false;
 };
 
-struct OnnxFiles {
-  OnnxModel model;
-  /// The paths of the external data that it was read from.
-  std::vector<std::string> data_files;
-};
-
 /// `load_onnx`, with options.
-OnnxFiles load_onnx_files(const std::string& path, const LoadOptions& options);
+OnnxModel load_onnx(const std::string& path, const LoadOptions& options);
+
+/// The paths that a model gives for its external data, which is not read.
+std::vector<std::string> external_data_of(const std::string& path);
+
+/// The files that the weights are mapped from.
+MappedFiles files_of(const std::vector<OnnxModel::Weight>& weights);
 
 }  // namespace tinforge

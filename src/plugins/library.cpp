@@ -11,6 +11,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "base/hash.hpp"
 #include "base/mapped_file.hpp"
 #include "base/text.hpp"
@@ -113,7 +114,7 @@ const PluginLibrary& load_plugin_library(const std::string& path) {
   static auto& by_digest = *new std::map<std::string, PluginLibrary>;
   try {
     const auto file = MappedFile::open(path);
-    const std::string bytes(file->bytes());
+    const auto bytes = while_unchanged({file.get()}, [&] { return std::string(file->bytes()); });
     const std::string key = digest(bytes);
     const std::scoped_lock lock(mutex);
     if (const auto known = by_digest.find(key); known != by_digest.end()) return known->second;

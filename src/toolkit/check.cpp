@@ -35,8 +35,37 @@ void warn_of_unknown_names(const std::vector<RunnerResults>& results,
         options.top);
 }
 
+// Fails what a rule lets pass only because it had nothing to compare.
+void fail_empty_checks(const Iteration& candidate, const Iteration& reference,
+                       const CompareOptions& rules, std::vector<OutputVerdict>& verdicts) {
+  for (OutputVerdict& verdict : verdicts) {
+    if (!verdict.passed) continue;
+    const Tensor& found = candidate.outputs.at(verdict.output);
+    if (is_all_nan(found) || is_all_nan(reference.outputs.at(verdict.reference))) {
+      verdict.passed = false;
+      verdict.detail = "all its values are NaN, or all the reference's";
+    } else if (rules.rule == CompareRule::indices && found.size() > 0) {
+      const Iteration ranked = postprocessed({{{verdict.output, found}}}, rules);
+      const Ints& shape = ranked.outputs.at(verdict.output).shape();
+      const std::int64_t tolerance = setting_for(rules.index_tolerance, verdict.output).value_or(0);
+      if (tolerance < (shape.empty() ? 1 : shape.back())) continue;
+      verdict.passed = false;
+      verdict.detail = fmt::format("an index tolerance of {} leaves nothing to compare", tolerance);
+    }
+  }
+}
+
+void fail_lost_outputs(const Iteration& reference, std::vector<OutputVerdict>& verdicts) {
+  std::set<std::string> paired;
+  for (const OutputVerdict& verdict : verdicts) paired.insert(verdict.reference);
+  for (const std::string& name : names_in_order(reference.outputs, reference.order)) {
+    if (paired.contains(name)) continue;
+    verdicts.push_back({name, name, false, "only the reference has this output"});
+  }
+}
+
 Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_t first,
-                           const CompareHook& judge_pair, bool fails_fast) {
+                           const CompareHook& judge_pair, const CheckOptions& options) {
   const RunnerResults& candidate = results[first];
   const RunnerResults& reference = results[first + 1];
   const std::size_t count = std::min(candidate.iterations.size(), reference.iterations.size());
@@ -45,13 +74,14 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
         fmt::format("'{}' has {} iterations and '{}' has {}", candidate.runner,
                     candidate.iterations.size(), reference.runner, reference.iterations.size());
     if (count == 0) fail<InputError>("{}, so there is nothing to compare", counts);
+    if (!options.follows_polygraphy) fail<InputError>("{}, so some would go unchecked", counts);
     log(LogLevel::warning, "{}; comparing the first {}", counts, count);
   }
   Comparison comparison{first};
   for (std::size_t i = 0; i < count; ++i) {
     auto& verdicts = comparison.verdicts.emplace_back(
         judge_pair(candidate.iterations[i], reference.iterations[i]));
-    if (!fails_fast || all_passed(verdicts)) continue;
+    if (!options.fails_fast || all_passed(verdicts)) continue;
     verdicts.erase(std::ranges::find(verdicts, false, &OutputVerdict::passed) + 1, verdicts.end());
     break;
   }
@@ -67,7 +97,7 @@ std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& result
       for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
         const Statistics found = statistics_of(iteration.outputs.at(name)).value_or(Statistics());
         if (found.nans + found.infinities == 0) continue;
-        if (!options.validates_before_top && setting_for(options.compare.top, name)) {
+        if (options.follows_polygraphy && setting_for(options.compare.top, name)) {
           log(LogLevel::warning, "--postprocess hides the NaNs or infinities of output '{}'", name);
           continue;
         }
@@ -98,11 +128,16 @@ CheckReport check_results(const std::vector<RunnerResults>& results, const Check
                                  ? CompareHook()
                                  : compare_by_script(options.compare_script);
   const CompareHook judge_pair = [&](const Iteration& a, const Iteration& b) {
-    return script ? script(postprocessed(a, rules), postprocessed(b, rules)) : compare(a, b, rules);
+    if (script) return script(postprocessed(a, rules), postprocessed(b, rules));
+    std::vector<OutputVerdict> verdicts = compare(a, b, rules);
+    if (options.follows_polygraphy) return verdicts;
+    fail_empty_checks(a, b, rules, verdicts);
+    if (!options.allows_other_outputs) fail_lost_outputs(b, verdicts);
+    return verdicts;
   };
   CheckReport report;
   for (std::size_t first = 0; first + 1 < results.size(); ++first) {
-    report.comparisons.push_back(compare_runners(results, first, judge_pair, options.fails_fast));
+    report.comparisons.push_back(compare_runners(results, first, judge_pair, options));
     if (options.fails_fast && !report.passed()) break;
   }
   if (options.validates) report.invalid = find_invalid(results, options);

@@ -13,8 +13,10 @@ struct CheckOptions {
   std::string compare_script;
   /// Whether a NaN or an infinity in any output is a failure.
   bool validates = false;
-  /// Otherwise, as in Polygraphy, an output that is replaced by indices is always valid.
-  bool validates_before_top = true;
+  /// Passes what Polygraphy does: a lost output, iterations with no partner, NaNs behind indices.
+  bool follows_polygraphy = false;
+  /// The runners were asked for unlike outputs, so one that only the reference has is not lost.
+  bool allows_other_outputs = false;
   bool fails_fast = false;
 };
 

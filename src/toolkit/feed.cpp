@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "formats/tensor_files.hpp"
+#include "toolkit/compare.hpp"
 #include "toolkit/external/data_loader.hpp"
+#include "toolkit/named_files.hpp"
+#include "toolkit/rules.hpp"
 
 namespace tinforge {
 namespace {
@@ -22,13 +26,9 @@ bool has_port(const Ports& ports, const std::string& name) {
 std::vector<std::string> files_at(const std::vector<std::string>& paths) {
   std::vector<std::string> files;
   for (const std::string& path : paths) {
-    std::error_code is_no_folder;
-    std::set<std::string> inside;
-    for (const auto& entry : std::filesystem::directory_iterator(path, is_no_folder)) {
-      const bool is_hidden = entry.path().filename().string().starts_with('.');
-      if (!is_hidden && !entry.is_directory()) inside.insert(entry.path());
-    }
-    if (is_no_folder) inside.insert(path);
+    std::error_code missing;
+    const std::vector<std::string> inside =
+        std::filesystem::is_directory(path, missing) ? files_in_folder(path) : std::vector{path};
     if (inside.empty()) fail<InputError>("the folder '{}' has no samples", path);
     files.insert(files.end(), inside.begin(), inside.end());
   }
@@ -41,11 +41,42 @@ void say_once(LogLevel level, const std::string& message) {
   if (said.insert(message).second) write_log(level, message);
 }
 
+// Whether one shape only merges neighbouring axes of the other, or adds axes of size 1. Any other
+// reshape, as of NHWC to NCHW, scrambles the values.
+bool keeps_layout(const Ints& from, const Ints& to) {
+  const auto strides_of = [](const Ints& shape) {
+    const Ints strides = dense_strides(shape);
+    std::set<std::int64_t> all(strides.begin(), strides.end());
+    all.insert({1, element_count(shape)});
+    return all;
+  };
+  return std::ranges::includes(strides_of(from), strides_of(to)) ||
+         std::ranges::includes(strides_of(to), strides_of(from));
+}
+
+// A cast to floats only rounds.
+bool keeps_values(const Tensor& given, const Tensor& cast) {
+  if (is_float(cast.type())) {
+    const auto infinities_in = [](const Tensor& tensor) {
+      return statistics_of(tensor).value_or(Statistics()).infinities;
+    };
+    return infinities_in(cast) == infinities_in(given);
+  }
+  return is_float(given.type()) ? to_vector<double>(given) == to_vector<double>(cast)
+                                : count_mismatches(given, cast) == 0;
+}
+
+enum class Fitting : std::uint8_t { none, lossless, like_polygraphy };
+
 // Makes each set of tensors from one file or script suit the model.
 class Fitter {
  public:
-  Fitter(const OnnxSignature& model, const ShapeMap& shapes, std::string origin, bool converts)
-      : model_(model), shapes_(shapes), origin_(std::move(origin)), converts_(converts) {}
+  Fitter(const OnnxSignature& model, const ShapeMap& shapes, std::string origin, Fitting fitting)
+      : model_(model),
+        shapes_(shapes),
+        origin_(std::move(origin)),
+        converts_(fitting != Fitting::none),
+        is_lossless_(fitting == Fitting::lossless) {}
 
   TensorMap fit(TensorMap tensors) {
     fit_names(tensors);
@@ -86,21 +117,34 @@ class Fitter {
 
   void convert_for(const OnnxSignature::Port& port, Tensor& tensor) {
     if (tensor.type() != *port.dtype && !is_opaque(tensor.type()) && !is_opaque(*port.dtype)) {
+      const Tensor cast = converted(tensor, *port.dtype);
+      if (is_lossless_ && !keeps_values(tensor, cast)) {
+        fail<InputError>("input '{}' of '{}' is {}, and has values that the model's {} cannot hold",
+                         port.name, origin_, tensor.type(), *port.dtype);
+      }
       say_once(LogLevel::warning, fmt::format("input '{}' of '{}' is {}; casting it to {}",
                                               port.name, origin_, tensor.type(), *port.dtype));
-      tensor = converted(tensor, *port.dtype);
+      tensor = cast;
     }
     const std::optional<Ints> shape = port.shape ? refitted(*port.shape, tensor) : std::nullopt;
-    if (shape && *shape != tensor.shape()) {
-      say_once(LogLevel::warning,
-               fmt::format("input '{}' of '{}' has shape {}; reshaping it to {}", port.name,
-                           origin_, to_string(tensor.shape()), to_string(*shape)));
-      tensor = tensor.reshaped(*shape);
+    if (!shape || *shape == tensor.shape()) return;
+    if (is_lossless_ && !keeps_layout(tensor.shape(), *shape)) {
+      fail<InputError>(
+          "input '{}' of '{}' has shape {}, but the model needs {}; reshaping would scramble its "
+          "values, so transpose it in the script",
+          port.name, origin_, to_string(tensor.shape()), to_string(*port.shape));
     }
+    const bool transposes = !keeps_layout(tensor.shape(), *shape) &&
+                            std::ranges::is_permutation(tensor.shape(), *shape);
+    say_once(LogLevel::warning,
+             fmt::format("input '{}' of '{}' has shape {}; {} it to {}", port.name, origin_,
+                         to_string(tensor.shape()), transposes ? "transposing" : "reshaping",
+                         to_string(*shape)));
+    tensor = transposed_or_reshaped(tensor, *shape);
   }
 
   // The only shape of the declared form that holds the tensor's elements.
-  static std::optional<Ints> refitted(const Shape& declared, const Tensor& tensor) {
+  std::optional<Ints> refitted(const Shape& declared, const Tensor& tensor) const {
     Ints shape;
     std::vector<std::size_t> open;
     for (const Dim& dim : declared) {
@@ -109,9 +153,10 @@ class Fitter {
       shape.push_back(size ? size->at(0) : 1);
     }
     const std::int64_t fixed = element_count(shape);
-    if (open.size() == 1 && fixed > 0 && declared.size() != tensor.shape().size()) {
+    const bool has_rank = declared.size() == tensor.shape().size();
+    if (open.size() == 1 && fixed > 0 && !(has_rank && is_lossless_)) {
       shape[open[0]] = tensor.size() / fixed;
-    } else if (!open.empty() && declared.size() == tensor.shape().size()) {
+    } else if (!open.empty() && has_rank) {
       return std::nullopt;
     }
     return element_count(shape) == tensor.size() ? std::optional(shape) : std::nullopt;
@@ -121,6 +166,7 @@ class Fitter {
   const ShapeMap& shapes_;
   std::string origin_;
   bool converts_;
+  bool is_lossless_;
 };
 
 }  // namespace
@@ -128,16 +174,19 @@ class Fitter {
 SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model) {
   const ShapeMap& shapes = options.input_shapes;
   if (const std::string& spec = options.data_loader_script; !spec.empty()) {
-    return [model, shapes, spec, script = samples_from_script(spec)](const Take& take) {
-      Fitter fitter(model, shapes, spec, true);
+    const Fitting fitting =
+        options.follows_polygraphy ? Fitting::like_polygraphy : Fitting::lossless;
+    return [model, shapes, spec, fitting, script = samples_from_script(spec)](const Take& take) {
+      Fitter fitter(model, shapes, spec, fitting);
       script([&](const TensorMap& tensors) { take(fitter.fit(tensors)); });
     };
   }
   if (options.input_files.empty()) return {};
   return [model, shapes, paths = options.input_files,
-          converts = options.follows_polygraphy](const Take& take) {
+          fitting = options.follows_polygraphy ? Fitting::like_polygraphy
+                                               : Fitting::none](const Take& take) {
     for (const std::string& path : files_at(paths)) {
-      Fitter fitter(model, shapes, path, converts);
+      Fitter fitter(model, shapes, path, fitting);
       for (TensorMap& tensors : load_inputs(path)) take(fitter.fit(std::move(tensors)));
     }
   };

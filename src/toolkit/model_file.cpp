@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
 #include "onnx/edit/extract.hpp"
@@ -22,16 +23,18 @@ bool are_given(const TensorFlowOptions& options) {
          !options.graph_path.empty() || !options.tensorboard_path.empty();
 }
 
-OnnxFiles read_model(const std::string& path, const ModelRequest& request) {
+OnnxModel read_model(const std::string& path, const ModelRequest& request) {
   const ModelType type = type_of_model(path, request);
-  if (is_tensorflow(type)) return {convert_tensorflow(path, tensorflow_options(path, request))};
+  // Only an ONNX model may be edited in place.
+  if (type != ModelType::onnx) declare_input(path);
+  if (is_tensorflow(type)) return convert_tensorflow(path, tensorflow_options(path, request));
   if (are_given(request.tensorflow)) {
     fail<InputError>("'{}' is not a TensorFlow model, so the flags for those do not apply", path);
   }
   if (type == ModelType::onnx) {
     LoadOptions options = request.load;
     options.keeps_notes = true;
-    return load_onnx_files(path, options);
+    return load_onnx(path, options);
   }
   if (type != ModelType::engine && type != ModelType::network_script) {
     fail<FileError>("'{}' is not an ONNX or TensorFlow model", path);
@@ -43,7 +46,7 @@ OnnxFiles read_model(const std::string& path, const ModelRequest& request) {
   if (source.kind != SourceKind::onnx) {
     fail<UnsupportedError>("'{}' holds a graph in code, not an ONNX model", path);
   }
-  return {std::move(source.model)};
+  return std::move(source.model);
 }
 
 }  // namespace
@@ -81,12 +84,14 @@ bool changes_model(const std::string& path, const ModelRequest& request) {
 }
 
 LoadedModel load_model(const std::string& path, const ModelRequest& request) {
-  OnnxFiles files = read_model(path, request);
-  LoadedModel loaded{edit::from_onnx(files.model), std::move(files.data_files), path};
-  if (request.infers_shapes) edit::infer_shapes(loaded.model);
-  choose_outputs(loaded.model, request.outputs);
-  if (request.converts_to_float16) edit::convert_to_float16(loaded.model);
-  return loaded;
+  const OnnxModel read = read_model(path, request);
+  return while_unchanged(files_of(read.weights), [&] {
+    LoadedModel loaded{edit::from_onnx(read), read.weights};
+    if (request.infers_shapes) edit::infer_shapes(loaded.model);
+    choose_outputs(loaded.model, request.outputs);
+    if (request.converts_to_float16) edit::convert_to_float16(loaded.model);
+    return loaded;
+  });
 }
 
 Source load_source(const std::string& path, const ModelRequest& request) {

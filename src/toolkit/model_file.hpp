@@ -43,9 +43,8 @@ struct ModelRequest {
 
 struct LoadedModel {
   edit::Model model;
-  /// Its external data, which saving must not write over.
-  edit::Names data_files;
-  std::string path;
+  /// As they were read, before any edit.
+  std::vector<OnnxModel::Weight> weights_read;
 };
 
 ModelType type_of_model(const std::string& path, const ModelRequest& request);

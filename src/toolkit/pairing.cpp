@@ -31,19 +31,6 @@ std::optional<std::size_t> likely_partner(const std::string& name, std::size_t p
   return position < folded.size() ? std::optional(position) : std::nullopt;
 }
 
-Tensor fitted(Tensor tensor, const Ints& shape) {
-  if (tensor.shape() == shape || !std::ranges::is_permutation(tensor.shape(), shape)) {
-    return tensor.reshaped(shape);
-  }
-  Ints unused = tensor.shape();
-  std::vector<int> order;
-  for (const std::int64_t size : shape) {
-    order.push_back(static_cast<int>(std::ranges::find(unused, size) - unused.begin()));
-    unused[order.back()] = -1;
-  }
-  return transposed(tensor, order);
-}
-
 OutputVerdict judge_pair(const std::string& name, const Tensor& candidate, const Tensor& reference,
                          const CompareOptions& options) {
   if (options.checks_shapes ? candidate.shape() != reference.shape()
@@ -52,7 +39,7 @@ OutputVerdict judge_pair(const std::string& name, const Tensor& candidate, const
             fmt::format("the shape {} is not {}", to_string(candidate.shape()),
                         to_string(reference.shape()))};
   }
-  return judge(name, candidate, fitted(reference, candidate.shape()), options);
+  return judge(name, candidate, transposed_or_reshaped(reference, candidate.shape()), options);
 }
 
 Tensor top_indices(const std::string& name, const Tensor& tensor, TopIndices top) {
@@ -85,6 +72,19 @@ Tensor top_indices(const std::string& name, const Tensor& tensor, TopIndices top
 }
 
 }  // namespace
+
+Tensor transposed_or_reshaped(const Tensor& tensor, const Ints& shape) {
+  if (tensor.shape() == shape || !std::ranges::is_permutation(tensor.shape(), shape)) {
+    return tensor.reshaped(shape);
+  }
+  Ints unused = tensor.shape();
+  std::vector<int> order;
+  for (const std::int64_t size : shape) {
+    order.push_back(static_cast<int>(std::ranges::find(unused, size) - unused.begin()));
+    unused[order.back()] = -1;
+  }
+  return transposed(tensor, order);
+}
 
 Iteration postprocessed(Iteration iteration, const CompareOptions& options) {
   for (auto& [name, tensor] : iteration.outputs) {

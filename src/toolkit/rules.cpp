@@ -138,6 +138,7 @@ Finding judge_norm(const Tensor& a, const Tensor& b, const Difference& sums, dou
     return {false,
             fmt::format("{} elements are NaN or infinite on only one side", sums.unlike_nonfinite)};
   }
+  if (is_all_nan(b)) return {false, "all its values are NaN, and all the reference's"};
   if (is_half(b.type())) limit = std::max(limit, b.type() == DataType::bfloat16 ? 1e-1 : 3e-2);
   return {sums.relative_l2() <= limit,
           fmt::format("relative L2 error {:.1e} (limit {:.0e}), largest difference {:.1e}",
@@ -182,6 +183,16 @@ Finding apply_rule(const std::string& name, const Tensor& a, const Tensor& b,
 }
 
 }  // namespace
+
+bool is_all_nan(const Tensor& tensor) {
+  if (tensor.size() == 0 || !is_float(tensor.type())) return false;
+  // The first element nearly always settles it.
+  const Tensor first(tensor.type(), {1}, const_cast<void*>(tensor.data()));
+  const auto nans_in = [](const Tensor& part) {
+    return statistics_of(part).value_or(Statistics()).nans;
+  };
+  return nans_in(first) == 1 && nans_in(tensor) == tensor.size();
+}
 
 OutputVerdict judge(const std::string& name, const Tensor& candidate, const Tensor& reference,
                     const CompareOptions& options) {

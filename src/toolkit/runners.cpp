@@ -80,18 +80,6 @@ std::shared_ptr<EngineCore> Runners::engine() const {
   return session_ ? session_->engine() : nullptr;
 }
 
-std::vector<std::string> Runners::source_paths() const {
-  std::vector<std::string> paths =
-      session_ ? session_->source_paths() : session_options_.input_files;
-  paths.push_back(session_options_.path);
-  if (loaded_) paths.insert(paths.end(), loaded_->data_files.begin(), loaded_->data_files.end());
-  if (!session_ && !loaded_ && type_ == ModelType::onnx) {
-    for (const std::string& data : load_onnx_files(session_options_.path, {}).data_files)
-      paths.push_back(data);
-  }
-  return paths;
-}
-
 LoadedModel Runners::onnx_model(const OutputChoice& outputs) const {
   if (scripted_ && scripted_->kind != SourceKind::onnx) {
     fail<UnsupportedError>("'{}' builds a graph in code, but this needs an ONNX model",

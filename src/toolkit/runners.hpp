@@ -30,6 +30,10 @@ struct RunnerOptions {
   int warm_up = 0;
 
   bool has(RunnerKind kind) const;
+  bool chooses_outputs() const {
+    return !engine_outputs.is_default() || !model.outputs.is_default() ||
+           !model.tensorflow.outputs.empty();
+  }
   const OutputChoice& reference_outputs() const {
     return engine_outputs.is_default() ? model.outputs : engine_outputs;
   }
@@ -45,8 +49,6 @@ class Runners {
   /// That of the engine runner, or else of the reference. Null if there is neither.
   std::shared_ptr<EngineCore> engine() const;
   const std::vector<TensorMap>& inputs() const { return inputs_; }
-  /// The model's and the inputs' files, which must not be written over.
-  std::vector<std::string> source_paths() const;
   /// The model with these outputs, as ONNX.
   LoadedModel onnx_model(const OutputChoice& outputs) const;
 

@@ -7,7 +7,6 @@
 #include "engine/external_ops.hpp"
 #include "engine/generate.hpp"
 #include "engine/open.hpp"
-#include "toolkit/external/python.hpp"
 #include "toolkit/feed.hpp"
 
 namespace tinforge {
@@ -103,23 +102,6 @@ std::vector<TensorMap> Session::inputs(std::optional<int> profile) const {
                       : generate_inputs(*engine_, shapes, options_.seed + i));
   }
   return all;
-}
-
-std::vector<std::string> Session::source_paths() const {
-  std::vector<std::string> paths = options_.input_files;
-  paths.insert(paths.end(), options_.guard_files.begin(), options_.guard_files.end());
-  paths.push_back(options_.path);
-  paths.insert(paths.end(), options_.engine.weights.begin(), options_.engine.weights.end());
-  paths.insert(paths.end(), options_.engine.plugins.begin(), options_.engine.plugins.end());
-  const BuildControls& controls = options_.controls;
-  paths.insert(paths.end(),
-               {options_.engine.calibration.cache, controls.load_tactics, controls.save_tactics,
-                controls.load_timing_cache, controls.save_timing_cache});
-  if (const std::string& script = options_.data_loader_script; !script.empty()) {
-    paths.push_back(parse_hook(script, "").path);
-  }
-  for (const MappedFile* file : files_of(engine_->source())) paths.push_back(file->stamp().path);
-  return paths;
 }
 
 }  // namespace tinforge

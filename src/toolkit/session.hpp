@@ -55,8 +55,6 @@ class Session {
   /// One set for each iteration: those of the files or the script, or else generated ones,
   /// which fit the `profile` or the first.
   std::vector<TensorMap> inputs(std::optional<int> profile = std::nullopt) const;
-  /// The files that it reads, which must not be written over.
-  std::vector<std::string> source_paths() const;
 
  private:
   EngineOptions engine_options(const OnnxSignature& model) const;

@@ -71,7 +71,7 @@ void take_layer_types(Options& o, Text text) {
 
 void take_plugin(Options& o, Text text) {
   if (!is_tensorrt_plugin_library(std::string(text))) {
-    o.engine.plugins.emplace_back(text);
+    o.engine.plugins.push_back(o.file(text, FileRole::input));
     return;
   }
   o.notices.push_back(fmt::format("'{}' is not loaded: Tinforge uses its own operators", text));
@@ -125,17 +125,18 @@ FlagGroup model_flags() {
       "Model",
       false,
       {
-          {"onnx=FILE", "The ONNX model to build", [](Options& o, Text v) { o.onnx = o.path(v); }},
+          {"onnx=FILE", "The ONNX model to build",
+           [](Options& o, Text v) { o.onnx = o.file(v, FileRole::input); }},
           {"loadEngine=FILE", "An engine file of Tinforge",
-           [](Options& o, Text v) { o.load_engine = o.path(v); }},
+           [](Options& o, Text v) { o.load_engine = o.file(v, FileRole::input); }},
           {"saveEngine=FILE", "Save the engine that is built",
-           [](Options& o, Text v) { o.save_engine = o.path(v); }},
+           [](Options& o, Text v) { o.save_engine = o.file(v, FileRole::output); }},
           {"skipInference,buildOnly", "Stop once the engine is built or loaded"},
           {"getPlanVersionOnly", "Print which release built the engine file, and stop"},
           {"asyncFileReader", "Engine files are mapped into memory", nullptr, hint},
           {"refit", "Allow refitting, as every engine does. With --loadEngine, refit from --onnx"},
           {"refitFromOnnx=FILE", "Run with the weights of this model, or of this safetensors file",
-           [](Options& o, Text v) { o.refit_from = o.path(v); }},
+           [](Options& o, Text v) { o.refit_from = o.file(v, FileRole::input); }},
           {"allowWeightStreaming", "Allow --weightStreamingBudget, as every engine does"},
           {"profilingVerbosity=LEVEL",
            "Layer information: layer_names_only (default), detailed or none", take_verbosity},
@@ -184,7 +185,8 @@ FlagGroup builder_flags() {
           {"maxTactics=N", "Sets the knob max_tactics; -1 for no limit", take_most_tactics},
           {"timingCacheFile=FILE", "Tactic choices and kernels: read, and then written",
            [](Options& o, Text v) {
-             o.controls.load_timing_cache = o.controls.save_timing_cache = o.path(v);
+             o.controls.load_timing_cache = o.controls.save_timing_cache =
+                 o.file(v, FileRole::update);
            }},
           {"noBuilderCache", "Neither read nor write Tinforge's cache"},
           {"noCompilationCache", "The same"},
@@ -234,7 +236,7 @@ FlagGroup precision_flags() {
           {"stronglyTyped", "Keep the model's types, whatever other flags permit"},
           {"calib=FILE",
            "The calibration cache to read; without one, ranges come from generated inputs",
-           [](Options& o, Text v) { o.calibration_cache = o.path(v); }},
+           [](Options& o, Text v) { o.calibration_cache = o.file(v, FileRole::input); }},
           {"calibProfile=N", kCalibrationShapes, nullptr, hint},
           {"minShapesCalib=SHAPES", kCalibrationShapes, nullptr, hint},
           {"optShapesCalib=SHAPES", kCalibrationShapes, nullptr, hint},

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/suggest.hpp"
 #include "base/text.hpp"
 
@@ -57,6 +58,7 @@ void take_argument(Options& options, std::string_view argument) {
     fail<InputError>("--{0} needs a value, as in --{0}{1}", name,
                      flag.form.substr(all_names(flag).size()));
   }
+  options.flag = fmt::format("--{}", names_of(flag)[0]);
   try {
     if (flag.take != nullptr) flag.take(options, value);
   } catch (const InputError& error) {
@@ -80,8 +82,14 @@ void note_unused_build_flags(Options& options) {
 
 }  // namespace
 
-std::string Options::path(std::string_view text) const {
-  return std::filesystem::path(folder) / text;
+std::string Options::file(std::string_view text, FileRole role) {
+  return files.emplace_back(NamedFile{flag, std::filesystem::path(folder) / text, role}).path;
+}
+
+std::string Options::output_named(std::string_view name, const std::string& owner) const {
+  const std::string path = std::filesystem::path(folder) / name;
+  declare_output(path, owner);
+  return path;
 }
 
 Options parse_options(const std::vector<std::string>& arguments, const std::string& folder) {

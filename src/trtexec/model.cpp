@@ -7,8 +7,8 @@
 #include "base/bytes.hpp"
 #include "base/convert.hpp"
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "base/log.hpp"
-#include "base/targets.hpp"
 #include "engine/context_core.hpp"
 #include "engine/generate.hpp"
 #include "engine/open.hpp"
@@ -76,19 +76,19 @@ Profile completed(const Profile& written, const ShapeMap& run_shapes, const Port
   return profile;
 }
 
-// trtexec also takes a file of twice the size, and reads its first half.
+// trtexec also takes a file of twice the size, but that is most often one of a wider type.
 Tensor read_raw(const std::string& path, std::string_view role, const std::string& name,
                 const Tensor& like) {
-  const Tensor file = map_file(path);
-  if (file.bytes() != like.bytes() && file.bytes() != 2 * like.bytes()) {
-    fail<InputError>("'{}' has {} bytes, but {} '{}' is {}{} and needs {} bytes", path,
-                     file.bytes(), role, name, like.type(), to_string(like.shape()), like.bytes());
+  const auto file = MappedFile::open(path);
+  const std::size_t bytes = file->bytes().size();
+  if (bytes != like.bytes()) {
+    fail<InputError>("'{}' has {} bytes, but {} '{}' is {}{} and needs {} bytes{}", path, bytes,
+                     role, name, like.type(), to_string(like.shape()), like.bytes(),
+                     bytes == 2 * like.bytes() ? "; is it of a type twice as wide?" : "");
   }
-  if (file.bytes() != like.bytes()) {
-    log(LogLevel::warning, "'{}' has {} bytes, of which {} '{}' takes only the first {}", path,
-        file.bytes(), role, name, like.bytes());
-  }
-  Tensor tensor = copy_of(typed_view(byte_range(file, 0, like.bytes()), like.type(), like.shape()));
+  Tensor tensor = while_unchanged({file.get()}, [&] {
+    return copy_of(typed_view(byte_tensor(file->bytes(), file), like.type(), like.shape()));
+  });
   if (like.type() == DataType::boolean) {
     for (std::uint8_t& truth : tensor.values<std::uint8_t>()) truth = truth != 0 ? 1 : 0;
   }
@@ -137,9 +137,6 @@ std::shared_ptr<EngineCore> build_engine(const Options& options) {
   const Source source{
       SourceKind::onnx,
       with_port_formats(load_onnx(options.onnx), options.input_formats, options.output_formats)};
-  for (const MappedFile* file : files_of(source)) {
-    refuse_overwriting(options.save_engine, {file->stamp().path});
-  }
   const Ports inputs = signature_of(source).inputs;
   EngineOptions how = options.engine;
   how.profiles.resize(std::max<std::size_t>(how.profiles.size(), 1));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/controls.hpp"
+#include "toolkit/named_files.hpp"
 #include "toolkit/port_formats.hpp"
 #include "toolkit/tune/sweep.hpp"
 
@@ -29,6 +30,9 @@ struct Options {
   std::set<std::string, std::less<>> given;
   std::vector<std::string> notices;
   std::vector<std::string> warnings;
+  std::vector<NamedFile> files;
+  /// The flag that is being parsed.
+  std::string flag;
 
   std::string onnx;
   std::string load_engine;
@@ -71,7 +75,10 @@ struct Options {
   bool tunes() const { return has("tuneBuildRoutes") || has("tuneBuildRouteFile"); }
   bool strips_weights() const { return has("stripWeights") || has("stripAllWeights"); }
   bool checks_accuracy() const { return has("loadRefOutputs"); }
-  std::string path(std::string_view text) const;
+  /// The path that the flag's value stands for, which is added to `files`.
+  std::string file(std::string_view text, FileRole role);
+  /// The path of a file that the command names by itself, and is about to write.
+  std::string output_named(std::string_view name, const std::string& owner) const;
 };
 
 /// Throws InputError for a flag that is unknown, refused or wrong, alone or beside another.
@@ -80,8 +87,6 @@ Options parse_options(const std::vector<std::string>& arguments, const std::stri
 /// Checks the flags against each other, and works out the options of the build.
 void settle(Options& options);
 
-/// Throws FileError if a file to write cannot be written, or is one that the command reads.
-void check_targets(const Options& options);
 /// The inputs and reference outputs.
 std::vector<std::string> data_files(const Options& options);
 

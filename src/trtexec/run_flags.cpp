@@ -20,9 +20,14 @@ double seconds_or_endless(Text text) {
   return text == "-1" ? HUGE_VAL : real_number(text, 0, kMostSeconds);
 }
 
-void add_files(const Options& o, Text text, Files& files) {
+void add_files(Options& o, Text text, Files& files, FileRole role = FileRole::input) {
   if (!files.empty()) fail<InputError>("it is given more than once, with no --refPair between");
-  for (const auto& [name, path] : named_values(text)) files[name] = o.path(path);
+  const std::string flag = o.flag;
+  for (const auto& [name, path] : named_values(text)) {
+    // Each tensor's file is an output of its own.
+    o.flag = fmt::format("{}={}", flag, name);
+    files[name] = o.file(path, role);
+  }
 }
 
 void take_pair(Options& o, Text text) {
@@ -124,21 +129,21 @@ FlagGroup reporting_flags() {
           {"dumpOptimizationProfile", "Print the profiles"},
           {"dumpRefit", "Print the weights that a refit can replace"},
           {"exportTimes=FILE", "The times of each run, as JSON",
-           [](Options& o, Text v) { o.export_times = o.path(v); }},
+           [](Options& o, Text v) { o.export_times = o.file(v, FileRole::output); }},
           {"exportOutput=FILE", "The outputs, as JSON",
-           [](Options& o, Text v) { o.export_output = o.path(v); }},
+           [](Options& o, Text v) { o.export_output = o.file(v, FileRole::output); }},
           {"exportProfile=FILE", "The time of each layer, as JSON",
-           [](Options& o, Text v) { o.export_profile = o.path(v); }},
+           [](Options& o, Text v) { o.export_profile = o.file(v, FileRole::output); }},
           {"exportLayerInfo=FILE", "The layers, as JSON",
-           [](Options& o, Text v) { o.export_layer_info = o.path(v); }},
+           [](Options& o, Text v) { o.export_layer_info = o.file(v, FileRole::output); }},
           {"exportTrace=FILE", "Tinforge's own: runs and layers, for Perfetto or chrome://tracing",
-           [](Options& o, Text v) { o.export_trace = o.path(v); }},
+           [](Options& o, Text v) { o.export_trace = o.file(v, FileRole::output); }},
           {"markDebug=NAMES", "The tensors for --saveAllDebugTensors",
            [](Options& o, Text v) { o.debug_marks = names(v); }},
           {"markUnfusedTensorsAsDebugTensors",
            "Also the result of each layer, as when none is marked"},
           {"saveDebugTensors=FILES", "Write any tensors of the model as raw files",
-           [](Options& o, Text v) { add_files(o, v, o.debug_files); }},
+           [](Options& o, Text v) { add_files(o, v, o.debug_files, FileRole::output); }},
           {"saveAllDebugTensors=FORMATS", "Write the marked tensors: summary, numpy, string, raw",
            take_debug_formats},
       }};
@@ -173,11 +178,11 @@ FlagGroup tuning_flags() {
               {"tuneBuildRoutes=EXPR", "Search these routes, such as \"-a=[x|y] -b=z\"",
                [](Options& o, Text v) { o.sweep.expression = v; }},
               {"tuneBuildRouteFile=FILE", "The same from the lines of a file",
-               [](Options& o, Text v) { o.route_file = o.path(v); }},
+               [](Options& o, Text v) { o.route_file = o.file(v, FileRole::input); }},
               {"tuningSearch=NAME", "fast (default), full or mixed",
                [](Options& o, Text v) { o.sweep.search = parse_search(v); }},
               {"tuningCacheFile=FILE", "The journal (best_config.json)",
-               [](Options& o, Text v) { o.sweep.journal = o.path(v); }},
+               [](Options& o, Text v) { o.sweep.journal = o.file(v, FileRole::update); }},
               {"tuningTimeOut=S", "Start no trial after this time; -1 for no limit",
                [](Options& o, Text v) { o.sweep.limit_seconds = seconds_or_endless(v); }},
               {"tuningTrialTimeOut=S",
@@ -188,7 +193,7 @@ FlagGroup tuning_flags() {
               {"dryRun", "List the routes, and build nothing"},
               {"continue", "Go on with the sweep of --tuningCacheFile"},
               {"tuningResultFile=FILE", "Write one run's time and losses, as JSON",
-               [](Options& o, Text v) { o.result_file = o.path(v); }},
+               [](Options& o, Text v) { o.result_file = o.file(v, FileRole::output); }},
           }};
 }
 

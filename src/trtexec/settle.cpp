@@ -1,10 +1,8 @@
 // What follows from several flags together.
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
 #include "base/error.hpp"
-#include "base/targets.hpp"
 #include "trtexec/options.hpp"
 
 namespace tinforge::trtexec {
@@ -163,6 +161,9 @@ void settle(Options& options) {
   check_run(options);
   check_accuracy(options);
   check_tuning(options);
+  if (options.tunes() && !options.has("tuningCacheFile")) {
+    options.files.push_back({"--tuningCacheFile", options.sweep.journal, FileRole::update});
+  }
   if (options.has("noBuilderCache") || options.has("noCompilationCache")) {
     options.engine.cache.mode = CacheMode::off;
   }
@@ -185,29 +186,6 @@ std::vector<std::string> data_files(const Options& options) {
     }
   }
   return paths;
-}
-
-void check_targets(const Options& options) {
-  std::vector<std::string> sources = data_files(options);
-  sources.insert(sources.end(), {options.onnx, options.load_engine, options.refit_from,
-                                 options.calibration_cache, options.route_file});
-  std::vector<std::string> targets{options.save_engine,   options.export_times,
-                                   options.export_output, options.export_profile,
-                                   options.export_trace,  options.export_layer_info,
-                                   options.result_file,   options.controls.save_timing_cache};
-  for (const auto& [name, path] : options.debug_files) targets.push_back(path);
-  if (options.tunes()) targets.push_back(options.sweep.journal);
-  std::erase(targets, "");
-  std::set<std::filesystem::path> written;
-  for (const std::string& target : targets) {
-    refuse_overwriting(target, sources);
-    require_writable(target);
-    std::error_code missing;
-    if (std::filesystem::is_other(target, missing) || target.starts_with("/dev/std")) continue;
-    if (!written.insert(std::filesystem::absolute(target).lexically_normal()).second) {
-      fail<FileError>("cannot write '{}': two flags name that file", target);
-    }
-  }
 }
 
 }  // namespace tinforge::trtexec

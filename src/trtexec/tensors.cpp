@@ -57,7 +57,8 @@ void dump_bindings(const Options& options, const TensorMap& tensors, std::string
     while (!stems.insert(stem).second) stem += '_';
     std::string path = fmt::format("{}.{}.", stem, role);
     for (const std::int64_t size : tensor.shape()) path += fmt::format("{}.", size);
-    write_file(options.path(path + type_name(tensor.type()) + ".raw"), bytes_of(tensor));
+    path += type_name(tensor.type()) + ".raw";
+    write_file(options.output_named(path, "--dumpRawBindingsToFile"), bytes_of(tensor));
   }
 }
 
@@ -80,22 +81,24 @@ std::string summary_of(const std::string& name, const Tensor& tensor) {
 void save_marked(const Options& options, const std::vector<std::string>& names,
                  const TensorMap& tensors) {
   const auto wants = [&](const char* format) { return options.debug_formats.contains(format); };
+  const auto save = [&](const std::string& name, std::string_view content) {
+    write_file(options.output_named(name, "--saveAllDebugTensors"), content);
+  };
   std::vector<std::string> summaries;
   for (const std::string& name : names) {
     const Tensor& tensor = tensors.at(name);
-    const std::string stem =
-        options.path(fmt::format("{:04}_{}", summaries.size(), file_stem(name)));
+    const std::string stem = fmt::format("{:04}_{}", summaries.size(), file_stem(name));
     summaries.push_back(summary_of(name, tensor));
-    if (wants("raw")) write_file(stem + ".raw", bytes_of(tensor));
-    if (wants("string")) write_file(stem + ".str", values_text(tensor, " ") + "\n");
+    if (wants("raw")) save(stem + ".raw", bytes_of(tensor));
+    if (wants("string")) save(stem + ".str", values_text(tensor, " ") + "\n");
     if (!wants("numpy")) continue;
     const bool is_foreign = tensor.type() == DataType::bfloat16;
     const Tensor array = is_foreign ? converted(tensor, DataType::float32) : tensor;
-    write_file(stem + ".npy", npy_header(array).append(bytes_of(array)));
+    save(stem + ".npy", npy_header(array).append(bytes_of(array)));
   }
   if (!wants("summary")) return;
-  write_file(options.path("tensor_summary.json"),
-             fmt::format("{{\"tensors\": [\n  {}\n]}}\n", fmt::join(summaries, ",\n  ")));
+  save("tensor_summary.json",
+       fmt::format("{{\"tensors\": [\n  {}\n]}}\n", fmt::join(summaries, ",\n  ")));
 }
 
 }  // namespace

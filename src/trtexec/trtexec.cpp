@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "trtexec/console.hpp"
 #include "trtexec/execute.hpp"
@@ -49,18 +50,25 @@ Options continued(const std::string& path) {
   if (!options.tunes()) fail<FileError>("the command that '{}' holds is not a sweep", path);
   options.sweep.expression = header.expression;
   options.sweep.journal = path;
+  for (NamedFile& file : options.files) {
+    if (file.flag == "--tuningCacheFile") file.path = path;
+  }
   options.sweep.continues = true;
   return options;
 }
 
 void carry_out(Options options, const Adjuster& adjust) {
-  if (options.has("continue")) options = continued(options.sweep.journal);
+  const FileLedger ledger;
+  if (options.has("continue")) {
+    declare_files(options.files);
+    options = continued(options.sweep.journal);
+  }
   const LogScope scope(options.has("verbose"));
   if (adjust) adjust(options.engine);
   print_options(options);
   for (const std::string& notice : options.notices) info("{}", notice);
   for (const std::string& warning : options.warnings) warn("{}", warning);
-  if (!options.has("dryRun")) check_targets(options);
+  if (!options.has("dryRun")) declare_files(options.files);
   options.tunes() ? tune(options) : execute(options);
   if (std::ferror(stdout) != 0) fail<FileError>("cannot write to standard output");
 }

@@ -142,6 +142,65 @@ def test_a_data_loader_is_cast_and_reshaped():
         np.testing.assert_allclose(outputs["y"], np.full((n, 3), n - np.exp(n)), 1e-6)
 
 
+def feed(declared, array):
+    save_model(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+    np.save("x.npy", array)
+    Path("load.py").write_text("import numpy\ndef load_data(): yield {'x': numpy.load('x.npy')}")
+    return ["run", "model.onnx", "--data-loader-script", "load.py", "--save-outputs", "o.json"]
+
+
+@pytest.mark.parametrize(
+    "declared, shape",
+    [
+        ("float[1,3,2,4]", (1, 2, 4, 3)),
+        ("float[n,3,2,4]", (5, 2, 4, 3)),
+        ("float[1,3,2,2]", (1, 2, 2, 3)),
+        ("float[1,3,2,4]", (2, 4, 3)),
+        ("float[n,3,2,4]", (8, 3)),
+    ],
+)
+def test_channels_last_data_is_refused_or_fitted_as_polygraphy_does(declared, shape):
+    command = feed(declared, random_floats(*shape))
+    assert "shape [" + ",".join(map(str, shape)) in native(*command, code=1).stderr
+    assert real(*command, "--onnxrt")
+    wanted = load_results("o.json")
+    ours(*command, "--trt")
+    np.testing.assert_equal(load_results("o.json"), wanted)
+
+
+@pytest.mark.parametrize("shape", [(24,), (3, 2, 4), (1, 3, 8), (3, 2, 4, 1)])
+def test_a_data_loader_may_merge_axes(shape):
+    x = random_floats(*shape)
+    native(*feed("float[1,3,2,4]", x))
+    np.testing.assert_array_equal(load_results("o.json")[0][0]["y"], x.reshape(1, 3, 2, 4))
+
+
+@pytest.mark.parametrize(
+    "declared, kept, lost",
+    [("int64", 3.0, 0.5), ("uint8", 255, -1), ("int32", 7, 2**40), ("float16", 0.1, 1e6)],
+)
+def test_a_data_loader_is_not_cast_to_other_values(declared, kept, lost):
+    native(*feed(f"{declared}[1]", [kept]))
+    assert load_results("o.json")[0][0]["y"] == np.array(kept, declared)
+    assert "cannot hold" in native(*feed(f"{declared}[1]", [lost]), code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("run model.onnx --onnxrt --refit-from model.onnx", "--refit-from needs --trt"),
+        ("run model.onnx --onnxrt --save-tactics t", "--save-tactics needs --trt"),
+        ("run model.onnx --save-external-data", "need --save-onnx"),
+        ("run model.onnx --save-timeline t", "need --tf"),
+        ("convert model.onnx -o new.onnx --refit-from w", "--refit-from needs an engine"),
+        ("template trt-config -o c.py --load-tactics t", "cannot set --load-tactics"),
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(command, message):
+    dense_model()
+    assert message in native(*command.split(), code=2).stderr
+
+
 @pytest.mark.parametrize(
     "script, cause",
     [
@@ -262,5 +321,5 @@ def test_the_log_is_not_added_to_a_file_that_is_read():
     command = ["run", "model.onnx", "--trt", "--data-loader-script=load.py:load", "--log-file"]
     for path in map(Path, ["model.onnx", "weights", "load.py"]):
         before = path.read_bytes()
-        assert f"'{path}'" in ours(*command, path, code=2).stderr
+        assert f"'{path}'" in ours(*command, path, code=1).stderr
         assert path.read_bytes() == before

@@ -1,12 +1,15 @@
 """Tinforge and the real Polygraphy judge the same saved results."""
 
+import json
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import TINFORGE
+from harness import ROOT, TINFORGE, save_model
 from peer import native, ours, real, save_results
 
 CASES = int(os.environ.get("TINFORGE_VERDICT_CASES", "200"))
@@ -111,6 +114,72 @@ def test_only_the_dialect_lets_indices_hide_a_nan():
     command = ["run", "--load-outputs", "a.json", "a.json", "--validate", "--postprocess", "top-1"]
     assert real(*command) and "hides the NaNs" in ours(*command).stdout
     assert "NaN" in native(*command, code=1).stdout
+
+
+ONE, NANS = np.float32([1, 2]), np.float32([np.nan, np.nan])
+
+
+def passes_as_script(*command):
+    native(*command, "--gen-script", "check.py")
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "build/python")}
+    result = subprocess.run([sys.executable, "check.py"], env=environment, capture_output=True)
+    assert b"Error" not in result.stderr or b"zip()" in result.stderr, result.stderr
+    return result.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "first, second, flags, cause",
+    [
+        ([{"y": ONE}], [{"y": ONE, "z": ONE}], [], "only the reference has this output"),
+        ([{"y": ONE}], [{"y": ONE, "z": ONE}], ["--atol", 1], "only the reference has"),
+        ([{"y": ONE}], [{"y": ONE}, {"y": -ONE}], [], "some would go unchecked"),
+        ([{"y": NANS}], [{"y": NANS}], ["--postprocess", "top-1"], "values are NaN"),
+        ([{"y": NANS}], [{"y": -ONE}], ["--postprocess", "top-1"], "values are NaN"),
+    ],
+)
+def test_only_the_dialect_passes_what_was_not_compared(first, second, flags, cause):
+    command = ["run", "--load-outputs", save_results("a", *first), save_results("b", *second)]
+    command += flags
+    result = native(*command, code=1)
+    assert cause in result.stdout + result.stderr
+    assert not passes_as_script(*command)
+    assert real(*command)
+    ours(*command)
+
+
+def test_an_index_tolerance_must_leave_something_to_compare():
+    save_results("a", {"y": ONE}, {"y": ONE})
+    save_results("b", {"y": ONE}, {"y": -ONE})
+    command = ["run", "--load-outputs", "a", "b", "--postprocess", "top-1", "--compare", "indices"]
+    assert "nothing to compare" in native(*command, "--index-tolerance", 1, code=1).stdout
+
+
+def test_a_model_that_lost_an_output_fails():
+    nodes = "{ z = Neg(x) y = Relu(z) }"
+    save_model(f"g (float[2] x) => (float[2] y, float[2] z) {nodes}", "old.onnx")
+    save_model(f"g (float[2] x) => (float[2] y) {nodes}", "new.onnx")
+    native("run", "old.onnx", "--save-outputs", "o.json")
+    assert passes_as_script("run", "old.onnx", "--load-outputs", "o.json")
+    command = ["run", "new.onnx", "--load-outputs", "o.json"]
+    assert re.search("FAILED +z +only the reference", native(*command, code=1).stdout)
+    native(*command, "--trt-outputs", "y")
+
+
+def test_runners_that_give_only_nans_fail():
+    save_model("g (float[n] x) => (float[n] y) { y = Sqrt(x) }")
+    command = ["run", "model.onnx", "--trt", "--reference", "--load-inputs", "x.npy"]
+    np.save("x.npy", np.float32([-1, 4]))
+    native(*command)
+    np.save("x.npy", np.float32([-1, -4]))
+    assert "all its values are NaN" in native(*command, code=1).stdout
+    located = native("debug", "locate", "model.onnx", "--load-inputs", "x.npy", "--json").stdout
+    assert json.loads(located)["culprit"]["fault"] == "not_finite"
+
+
+def test_a_file_with_no_results_is_no_reference():
+    save_model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    Path("o.json").write_text('{"lst": [], "polygraphy_class": "RunResults"}')
+    assert "no results" in native("run", "model.onnx", "--load-outputs", "o.json", code=1).stderr
 
 
 def test_integers_are_compared_exactly():

@@ -87,8 +87,20 @@ def test_insert_splices_after_an_input_and_an_output():
     edited(
         "insert", "--op", "Transpose", "--attrs", "perm=[1,0]", "--inputs", "y", "--outputs", "y"
     )
-    (found,) = run_onnx("new.onnx", x=x).values()
-    np.testing.assert_array_equal(found, (np.maximum(x, 0) + x).T)
+    np.testing.assert_array_equal(run_onnx("new.onnx", x=x)["y"], (np.maximum(x, 0) + x).T)
+
+
+def test_insert_keeps_the_names_of_outputs():
+    text = "g (float[3] x) => (float[3] a, float[3] y, float[3] w) { a = Relu(x) y = Add(a, w) }"
+    x, w = np.float32([-1, 2, 3]), np.float32([10, 20, 30])
+    save_model(text, weights={"w": w})
+    for name, a, last in [("a", -np.maximum(x, 0), w), ("w", np.maximum(x, 0), -w)]:
+        model = edited("insert", "--op", "Neg", "--inputs", name, "--outputs", name)
+        assert names(model.graph.output) == ["a", "y", "w"]
+        np.testing.assert_equal(run_onnx("new.onnx", x=x), {"a": a, "y": a + last, "w": last})
+    save_model("g (float[3] x) => (float[3] x) {}")
+    flags = ["-o", "new.onnx", "--op", "Neg", "--inputs", "x", "--outputs", "x"]
+    assert "both an input and an output" in failure("surgeon", "insert", "model.onnx", *flags)
 
 
 def test_insert_reads_attributes_of_each_kind():

@@ -269,7 +269,34 @@ def test_a_sweep_goes_on_only_with_the_same_samples_and_limits():
 
 def test_no_result_is_written_over_another():
     assert "both" in tinforge("tune", "model.onnx", "--journal", "j", "-o", "./j", code=1).stderr
-    assert "two flags" in failure("--onnx=model.onnx", "--saveEngine=e", "--exportTimes=./e")
+    assert "both" in failure("--onnx=model.onnx", "--saveEngine=e", "--exportTimes=./e")
+
+
+def test_a_new_sweep_keeps_the_journal_of_an_earlier_one():
+    flags = ["tune", "model.onnx", "--duration", 0, "--optimization-level", 0, "--journal", "j"]
+    assert "earlier sweep" not in tinforge(*flags, "--routes", "winograd=on").stderr
+    for copy, routes in [("j.1", "winograd=off"), ("j.2", "winograd=on")]:
+        before = Path("j").read_bytes()
+        log = tinforge(*flags, "--routes", routes).stderr
+        assert f"now in '{copy}'; without --continue" in log
+        assert Path(copy).read_bytes() == before
+        assert journal("j")[0]["tuning_expr"] == routes
+
+
+def test_a_sweep_leaves_files_of_other_kinds_alone():
+    flags = ["tune", "model.onnx", "--duration", 0, "--optimization-level", 0]
+    flags += ["--routes", "winograd=on", "--journal"]
+    for name in ["config.json", "j.timings"]:
+        Path(name).write_text('{"mine": 1}')
+    assert "holds something else" in tinforge(*flags, "config.json", code=1).stderr
+    tinforge(*flags, "j")
+    assert Path("config.json").read_text() == Path("j.timings").read_text() == '{"mine": 1}'
+
+
+def test_a_sweep_refuses_a_reference_that_checks_nothing():
+    np.savez("y.npz", y=np.full((1, 16, 16, 32), np.nan, np.float32))
+    flags = ["--routes", "winograd=on", "--optimization-level", 0, "--load-outputs", "y.npz"]
+    assert "is all NaN" in tinforge("tune", "model.onnx", *flags, code=1).stderr
 
 
 def test_a_sweep_writes_over_nothing_that_it_reads():

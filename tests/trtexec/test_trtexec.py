@@ -117,8 +117,8 @@ def test_io_formats_change_types_and_the_order_in_memory():
 def test_a_raw_file_of_the_wrong_size_gives_both_sizes(expected):
     X[:3].tofile("x.bin")
     assert re.search("768 bytes.* 1024 bytes", failure(*MODEL, "--loadInputs=x:x.bin"))
-    doubled = run_raw({"x": np.concatenate([X, X + 1])}, *MODEL, "--noTF32")["y"]
-    np.testing.assert_allclose(doubled, expected, rtol=1e-4, atol=1e-4)
+    X.astype(np.float64).tofile("x.bin")
+    assert re.search("2048 bytes.* 1024 bytes", failure(*MODEL, "--loadInputs=x:x.bin"))
 
 
 def test_profile_layer_information_and_trace():

@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_changes.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/graph/recorder.hpp"
@@ -36,14 +37,16 @@ Source source_of_graph(const GraphFunction& define, const EngineOptions& options
   if (cache.mode() == CacheMode::off) return record(define, options);
   conditions["graph_version"] = options.graph_version;
   conditions["plugins"] = digest_of(load_plugins(options.plugins).get());
+  std::vector<std::shared_ptr<const MappedFile>> shards;
   for (const std::string& path : options.weights) {
     for (const std::string& shard : safetensors_files(path)) {
-      conditions["weights"] += cache.digest_of(*MappedFile::open(shard));
+      conditions["weights"] += cache.digest_of(*shards.emplace_back(MappedFile::open(shard)));
     }
   }
   const ItemId id{ItemKind::memo, entry_id(conditions).key};
   if (const auto item = cache.read(id)) return with_file_weights(item->payload, files);
   const Source source = record(define, options);
+  for (const auto& shard : shards) require_unchanged({shard.get()});
   Source stripped = source;
   for (OnnxModel::Weight& weight : stripped.model.weights) {
     if (!weight.name.empty()) weight.bytes = {};

@@ -22,13 +22,27 @@ bool rename_result(Graph& graph, const std::string& from, const std::string& to)
   return false;
 }
 
-void splice_after(Graph& graph, std::string& output, NameSource& names) {
-  const std::string name = output;
-  output = names.fresh(name + "_polygraphy_surgeon_insert_output");
-  for (Node& reader : graph.nodes) rename_reads(reader, {{name, output}});
-  for (Declaration& port : graph.outputs) {
-    if (port.name == name) port.name = output;
+// An output of the graph keeps its name, so it is the tensor before the new node that gets another.
+void splice_before_output(Graph& graph, Node& node, const std::string& name,
+                          const std::string& fresh) {
+  if (std::ranges::count(graph.inputs, name, &Declaration::name) > 0) {
+    fail<InputError>("'{}' is both an input and an output, so no node can come between them", name);
   }
+  rename_result(graph, name, fresh);
+  for (Constant& constant : graph.initializers) {
+    if (constant.name == name) constant.name = fresh;
+  }
+  rename_reads(node, {{name, fresh}});
+}
+
+void splice_after(Graph& graph, Node& node, std::string& output, NameSource& names) {
+  const std::string name = output;
+  const std::string fresh = names.fresh(name + "_polygraphy_surgeon_insert_output");
+  if (std::ranges::count(graph.outputs, name, &Declaration::name) > 0) {
+    return splice_before_output(graph, node, name, fresh);
+  }
+  output = fresh;
+  for (Node& reader : graph.nodes) rename_reads(reader, {{name, fresh}});
 }
 
 void take_over(Graph& graph, const std::string& name, NameSource& names) {
@@ -78,7 +92,7 @@ void insert_node(Model& model, Node node) {
     if (output.empty()) continue;
     require_tensor(defined, output);
     if (std::ranges::count(node.inputs, output) > 0) {
-      splice_after(graph, output, names);
+      splice_after(graph, node, output, names);
     } else {
       take_over(graph, output, names);
     }

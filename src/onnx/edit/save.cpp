@@ -1,14 +1,16 @@
 // The reverse of lift_weights.cpp: puts the weights back, on the wire format.
 #include "onnx/edit/save.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <list>
-#include <set>
 
 #include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "base/mapped_file.hpp"
+#include "onnx/load.hpp"
 #include "onnx/wire.hpp"
 
 namespace tinforge {
@@ -119,14 +121,9 @@ class Layout {
   std::list<std::string> texts_;
 };
 
-void write_file(const Rope& rope, const std::string& path) {
+void write_rope(const Rope& rope, AtomicFile& file) {
   constexpr std::size_t kLongestWrite = std::size_t{4} << 20;
   constexpr std::size_t kShortestWrite = std::size_t{64} << 10;
-  std::error_code missing;
-  // Waiting for the disk matters only where a crash could lose an older file.
-  const Durability durability =
-      fs::exists(path, missing) ? Durability::synced : Durability::unsynced;
-  AtomicFile file(path);
   std::string buffer;
   for (const std::string_view piece : rope.pieces) {
     for (std::size_t done = 0; done < piece.size(); done += kLongestWrite) {
@@ -141,22 +138,27 @@ void write_file(const Rope& rope, const std::string& path) {
     }
   }
   file.write(buffer);
+}
+
+void write_file(const Rope& rope, const std::string& path, const MappedFiles& sources) {
+  std::error_code missing;
+  // Waiting for the disk matters only where a crash could lose an older file.
+  const Durability durability =
+      fs::exists(path, missing) ? Durability::synced : Durability::unsynced;
+  AtomicFile file(path);
+  while_unchanged(sources, [&] { write_rope(rope, file); });
   file.commit(durability);
 }
 
-bool is_one_of(const fs::path& path, const auto& others) {
-  return std::ranges::any_of(others, [&](const std::string& other) {
-    std::error_code missing;
-    return fs::equivalent(path, other, missing);
-  });
+std::string owner_of_data(const fs::path& model) {
+  return fmt::format("the external data of '{}'", model.string());
 }
 
-// The first data file that would replace one which is being read.
-std::optional<fs::path> find_clash(const Layout& layout, const fs::path& path,
-                                   const std::set<std::string>& being_read) {
+// The first data file that the command uses for something else.
+std::optional<fs::path> find_clash(const Layout& layout, const fs::path& path) {
   for (const auto& [name, data] : layout.data_by_name) {
     const fs::path file = path.parent_path() / name;
-    if (name == path.filename() || is_one_of(file, being_read)) return file;
+    if (name == path.filename() || !is_free_for(file, owner_of_data(path))) return file;
   }
   return std::nullopt;
 }
@@ -164,12 +166,6 @@ std::optional<fs::path> find_clash(const Layout& layout, const fs::path& path,
 // Two files cannot be replaced at once, so data that is being read keeps its file.
 std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path& path,
                                           const SaveOptions& options) {
-  std::set<std::string> being_read(options.files_in_use.begin(), options.files_in_use.end());
-  being_read.insert(options.source);
-  for (const OnnxModel::Weight& weight : model.weights) {
-    const MappedFile* file = find_mapped_file(weight.bytes.data(), weight.bytes.bytes());
-    if (file != nullptr) being_read.insert(file->stamp().path);
-  }
   const std::string chosen = fs::path(options.external_data.value_or("")).lexically_normal();
   if (chosen.starts_with('/') || chosen.starts_with("../")) {
     fail<FileError>("the external data '{}' must be a path inside the model's folder", chosen);
@@ -180,7 +176,7 @@ std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path
                                  ? fmt::format("{}.data", path.filename().string())
                                  : fmt::format("{}.{}.data", path.filename().string(), attempt);
     auto layout = std::make_unique<Layout>(model, options, name);
-    const std::optional<fs::path> clash = find_clash(*layout, path, being_read);
+    const std::optional<fs::path> clash = find_clash(*layout, path);
     if (!clash) return layout;
     if (chosen.empty()) continue;
     fail<FileError>("cannot write the external data '{}': this command uses that file",
@@ -192,9 +188,6 @@ std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path
 
 std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& path,
                                    const SaveOptions& options) {
-  if (is_one_of(path, options.files_in_use)) {
-    fail<FileError>("cannot write '{}': it holds the weights of the model that is read", path);
-  }
   auto layout = std::make_unique<Layout>(model, options, "");
   if (options.external_data || layout->model.size > kLargestProtobuf) {
     if (!options.external_data) {
@@ -205,11 +198,17 @@ std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& pa
   if (layout->model.size > kLargestProtobuf) {
     fail<FileError>("cannot write '{}': the tensors below the size threshold exceed 2 GB", path);
   }
+  MappedFiles sources = files_of(options.weights_read);
+  for (const MappedFile* file : files_of(model.weights)) {
+    if (std::ranges::count(sources, file) == 0) sources.push_back(file);
+  }
   std::vector<std::string> data_files;
   for (const auto& [name, data] : layout->data_by_name) {
-    write_file(data, data_files.emplace_back(fs::path(path).parent_path() / name));
+    declare_output(data_files.emplace_back(fs::path(path).parent_path() / name),
+                   owner_of_data(path));
+    write_file(data, data_files.back(), sources);
   }
-  write_file(layout->model, path);
+  write_file(layout->model, path, sources);
   return data_files;
 }
 

@@ -17,14 +17,18 @@ struct SaveOptions {
   std::uint64_t external_threshold = 1024;
   /// Gives each external tensor a file of its own, numbered after that name.
   bool splits_external_data = false;
-  /// External data that another model relies on. None of it is written over.
-  std::vector<std::string> files_in_use;
-  /// The model that was read, which only the new model may replace.
-  std::string source;
+  /// The weights that edited ones were computed from. Their files must not have changed.
+  std::vector<OnnxModel::Weight> weights_read;
+
+  bool is_default() const {
+    return !external_data && external_threshold == SaveOptions().external_threshold &&
+           !splits_external_data;
+  }
 };
 
 /// Streams the weights, and may replace the file that they are mapped from. The model appears whole
-/// or not at all. Returns the paths of its external data. Throws FileError.
+/// or not at all. Its external data replaces no file that the command uses. Returns the paths of
+/// that data. Throws FileError.
 std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& path,
                                    const SaveOptions& options = {});
 

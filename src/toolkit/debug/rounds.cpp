@@ -6,6 +6,7 @@
 
 #include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "formats/json.hpp"
 
@@ -13,6 +14,8 @@ namespace tinforge {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kSkipSuffix = "_skip_current";
 
 void write_json(const Json& value, const std::string& path) {
   AtomicFile file(path);
@@ -52,6 +55,9 @@ Rounds::Rounds(RoundOptions options) : options_(std::move(options)) {
     if (path.empty() || !fs::exists(fs::symlink_status(path))) continue;
     fail<FileError>("'{}' exists already, and each round would replace or move it; remove it first",
                     path);
+  }
+  if (!options_.replay_to_save.empty()) {
+    declare_output(with_suffix(options_.replay_to_save, kSkipSuffix), "the replay of this round");
   }
   if (!options_.replay_to_load.empty()) loaded_ = load(options_.replay_to_load);
 }
@@ -106,7 +112,7 @@ bool Rounds::play(const Round& round) {
   std::optional<CheckResult> result;
   if (!recalled) {
     // If this round never ends, that replay counts it as bad.
-    if (!replay.empty()) save(records_, with_suffix(replay, "_skip_current"));
+    if (!replay.empty()) save(records_, with_suffix(replay, kSkipSuffix));
     result = check(round, number);
   }
   record.is_good = recalled ? *recalled : result->is_good;

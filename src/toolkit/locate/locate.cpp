@@ -7,6 +7,7 @@
 #include "onnx/edit/fold.hpp"
 #include "onnx/edit/graph.hpp"
 #include "toolkit/external/onnx_runtime.hpp"
+#include "toolkit/rules.hpp"
 #include "toolkit/runners.hpp"
 
 namespace tinforge {
@@ -129,13 +130,17 @@ Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
   }
   const CompareOptions rule{.rule = CompareRule::relative_l2,
                             .max_error = limit.value_or(error_limit(*subject.engine))};
+  // These fail, but show no error that the layers could have added up to.
+  std::vector<OutputVerdict> all_nan;
   for (const auto& [name, found] : diagnosis.outputs.outputs) {
     if (!subject.reference.contains(name)) continue;
-    diagnosis.verdicts.push_back(
-        compare({{{name, found}}}, {{{name, subject.reference.at(name)}}}, rule)[0]);
+    const Tensor& wanted = subject.reference.at(name);
+    (is_all_nan(found) && is_all_nan(wanted) ? all_nan : diagnosis.verdicts)
+        .push_back(compare({{{name, found}}}, {{{name, wanted}}}, rule)[0]);
   }
   excuse_random_layers(subject.model.graph, diagnosis);
   diagnosis.culprit = find_culprit(diagnosis);
+  diagnosis.verdicts.insert(diagnosis.verdicts.end(), all_nan.begin(), all_nan.end());
   return diagnosis;
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/cuda_module.hpp"
 #include "base/bytes.hpp"
+#include "base/file_ledger.hpp"
 #include "base/targets.hpp"
 #include "base/text.hpp"
 #include "formats/base64.hpp"
@@ -167,6 +168,7 @@ class KernelCompiler {
 
 // The files of the bundle that is in the folder now, if that is whole.
 std::set<std::string> earlier_cubins(const std::string& folder) {
+  const FileLedger apart;  // They are read only to be replaced.
   std::set<std::string> files;
   try {
     for (const FoundBundle& found : inspect_bundles(folder)) {
@@ -199,10 +201,8 @@ KernelBundle compile_bundle(const BundleRequest& request) {
   std::vector<KernelOrder> orders;
   for (const std::string& path : request.lists) read_orders(path, orders);
   refuse_twins(orders);
-  std::vector<std::string> inputs = request.lists;
-  for (const KernelOrder& order : orders) inputs.push_back(order.source);
   for (const char* name : {kManifestName, kEmbeddingName}) {
-    refuse_overwriting(fs::path(request.folder) / name, inputs);
+    declare_output(fs::path(request.folder) / name, "the bundle");
   }
   KernelCompiler compiler(request);
   std::map<std::string, int> variants_by_name;

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/text.hpp"
 #include "onnx/edit/extract.hpp"
 #include "onnx/edit/save.hpp"
@@ -84,7 +85,7 @@ Patterns find_patterns(const std::string& folder) {
     const fs::path path = entry.path() / "pattern.py";
     const std::string name = entry.path().filename();
     if (std::error_code missing; !name.starts_with('.') && fs::is_regular_file(path, missing)) {
-      patterns[name] = path;
+      declare_input(patterns[name] = path);
     }
   }
   if (error) fail<FileError>("cannot read the folder '{}': {}", folder, error.message());

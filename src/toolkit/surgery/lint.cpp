@@ -255,9 +255,9 @@ LintReport lint_model(const std::string& path, const ModelRequest& request,
   } catch (const Error& error) {
     return {.entries = {{true, "onnx_loader", error.what()}}};
   }
-  LintReport report = Linter(std::move(loaded.model), data.engine.plugins).run(data);
-  report.data_files = loaded.data_files;
-  return report;
+  return while_unchanged(files_of(loaded.weights_read), [&] {
+    return Linter(std::move(loaded.model), data.engine.plugins).run(data);
+  });
 }
 
 std::string to_json(const LintReport& report) {

@@ -21,7 +21,6 @@ struct LintReport {
   edit::Names passing;
   edit::Names failing;
   std::vector<LintEntry> entries;
-  edit::Names data_files;
 
   bool passed() const;
 };

@@ -16,6 +16,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/stopwatch.hpp"
 
 namespace tinforge {
@@ -30,7 +31,8 @@ constexpr char kThrew = 'T';
   if (getppid() != parent) _exit(1);
   std::string reply;
   // OpenMP's pool belongs to a thread, and the pool of the one that forked has lost its workers.
-  std::thread([&] {
+  std::thread([&, parents = FileLedger::current()] {
+    const FileLedger ledger(parents);
     try {
       reply = work() + kReturned;
     } catch (const std::exception& error) {

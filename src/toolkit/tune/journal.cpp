@@ -6,11 +6,14 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "base/atomic_file.hpp"
 #include "base/bytes.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
+#include "base/targets.hpp"
 #include "base/text.hpp"
 #include "formats/json.hpp"
 
@@ -19,6 +22,8 @@ namespace {
 
 // A killed sweep's child holds the lock for a moment longer.
 constexpr double kLockPatienceSeconds = 2;
+// A header holds the expression of routes, of 1 MiB at most, and its default route.
+constexpr std::size_t kLongestHeader = 8 << 20;
 
 template <class Value>
 Json or_null(const std::optional<Value>& value) {
@@ -77,6 +82,25 @@ JournalHeader parse_header(std::string_view text) {
   return header;
 }
 
+// A sweep can take hours, so a forgotten --continue must not cost its trials.
+void set_aside(const std::string& path) {
+  const Tensor old = map_file(path);
+  const std::string text = decoded_text(bytes_of(old).substr(0, kLongestHeader));
+  if (!trimmed(text).starts_with('{') || text.find("\"tuner_version\"") == std::string::npos) {
+    fail<FileError>("cannot start a journal in '{}': it holds something else", path);
+  }
+  if (lines_of(trimmed(text)).size() < 2) return;
+  for (int number = 1;; ++number) {
+    const std::string copy = fmt::format("{}.{}", path, number);
+    if (std::filesystem::exists(copy) || !is_free_for(copy, "the earlier journal")) continue;
+    write_file(copy, bytes_of(old));
+    log(LogLevel::warning,
+        "'{}' held an earlier sweep, which is now in '{}'; without --continue, a sweep starts anew",
+        path, copy);
+    return;
+  }
+}
+
 }  // namespace
 
 std::string to_line(const TrialRecord& trial) {
@@ -119,12 +143,7 @@ void Journal::lock() {
 }
 
 void Journal::start(JournalHeader header) {
-  if (file_ && lseek(file_.get(), 0, SEEK_END) > 0) {
-    const Tensor old = map_file(path_);
-    if (trimmed(decoded_text(bytes_of(old).substr(0, 64))).find('{') != 0) {
-      fail<FileError>("cannot start a journal in '{}': it holds something else", path_);
-    }
-  }
+  if (file_ && lseek(file_.get(), 0, SEEK_END) > 0) set_aside(path_);
   header_ = std::move(header);
   trials_.clear();
   rewrite(nullptr);
@@ -159,10 +178,10 @@ void Journal::append(const TrialRecord& trial) {
   header_.winner.reset();
   const std::string line = to_line(trial);
   errno = ENOSPC;  // A short write sets none.
-  if (write(file_.get(), line.data(), line.size()) != std::ssize(line)) {
+  if (write(file_.get(), line.data(), line.size()) != std::ssize(line) ||
+      (fdatasync(file_.get()) != 0 && errno != EINVAL)) {
     fail<FileError>("cannot write '{}': {}", path_, std::strerror(errno));
   }
-  fdatasync(file_.get());
 }
 
 void Journal::conclude(const TrialRecord& best, bool is_final) {

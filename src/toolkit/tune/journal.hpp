@@ -57,7 +57,7 @@ class Journal {
   /// Locks the file, and reads nothing yet. Throws if another sweep has it.
   explicit Journal(std::string path);
 
-  /// Replaces an earlier journal, but no other kind of file.
+  /// Moves an earlier journal to FILE.1, FILE.2 or the like, and refuses any other kind of file.
   void start(JournalHeader header);
   /// Drops a last line that was cut short.
   void read();

@@ -6,12 +6,12 @@
 #include <set>
 #include <tuple>
 
+#include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/file_ledger.hpp"
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
-#include "base/targets.hpp"
-#include "engine/source.hpp"
-#include "formats/safetensors.hpp"
+#include "formats/section_file.hpp"
 
 namespace tinforge {
 namespace {
@@ -30,26 +30,11 @@ RouteSpace space_of(const SweepOptions& options) {
   return space;
 }
 
-void check_targets(const TuneSubject& subject, const SweepOptions& options) {
-  const EngineOptions& engine = subject.engine;
-  std::vector<std::string> sources = engine.plugins;
-  sources.insert(sources.end(), {engine.calibration.cache, subject.controls.load_tactics,
-                                 subject.controls.load_timing_cache});
-  for (const std::string& path : engine.weights) {
-    sources.push_back(path);
-    for (const std::string& shard : safetensors_files(path)) sources.push_back(shard);
-  }
-  const Source model{SourceKind::onnx, load_onnx(subject.model)};
-  for (const MappedFile* file : files_of(model)) sources.push_back(file->stamp().path);
-  refuse_overwriting(options.journal, sources);
-  if (options.engine_path.empty()) return;
-  refuse_overwriting(options.engine_path, sources);
-  const auto place = [](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-  };
-  if (place(options.engine_path) == place(options.journal)) {
-    fail<InputError>("'{}' cannot hold both the journal and the engine", options.journal);
-  }
+// A file of that name that is no timing cache is someone else's.
+void remove_timings(const std::string& path) {
+  std::error_code missing;
+  if (!std::filesystem::is_regular_file(path, missing)) return;
+  if (is_section_file(bytes_of(map_file(path)))) std::filesystem::remove(path, missing);
 }
 
 // Which trials follow the first phase depends on the journal alone, so a sweep that is continued
@@ -67,6 +52,7 @@ class Sweep {
             options.trial_limit_seconds + subject.bench.warm_up_seconds + subject.bench.seconds) {}
 
   SweepResult run() {
+    if (owns_timings_) declare_update(timings_, "the sweep's timings");
     open_journal();
     result_.is_complete = search();
     result_.trials = journal_.trials();
@@ -77,8 +63,7 @@ class Sweep {
                                           options_.stores_winner);
       journal_.conclude(*result_.best, result_.is_complete);
     }
-    std::error_code ignored;
-    if (owns_timings_ && result_.is_complete) std::filesystem::remove(timings_, ignored);
+    if (owns_timings_ && result_.is_complete) remove_timings(timings_);
     return std::move(result_);
   }
 
@@ -139,6 +124,7 @@ class Sweep {
     if (options_.on_start) options_.on_start(number, to_string(route), expected_);
     const std::string path =
         options_.saves_all_engines ? fmt::format("{}.iter{}", options_.engine_path, number) : "";
+    declare_output(path, fmt::format("the engine of trial {}", number));
     journal_.append(runner_.run(route, number, trials, path));
     position_of_[to_string(route)] = trials.size() - 1;
     if (options_.on_finish) options_.on_finish(trials.back());
@@ -266,7 +252,6 @@ SweepResult sweep(const TuneSubject& subject, const SweepOptions& options) {
     fail<InputError>("saving all engines needs the path of the winner's, to name them after");
   }
   if (std::isinf(subject.bench.seconds)) fail<InputError>("a trial cannot be timed for ever");
-  check_targets(subject, options);
   return Sweep(subject, options).run();
 }
 

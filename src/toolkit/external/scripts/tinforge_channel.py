@@ -22,6 +22,7 @@ _PLAIN_TYPES = {"bool", "float16", "float32", "float64"} | {
 _NARROW_TYPES = {"bfloat16", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"} | {
     f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 }
+_files_read: list[str] = []
 
 
 class Failure(Exception):
@@ -59,7 +60,8 @@ def _to_array(name: str, value: Any) -> Any:
 
 def _write(header: Mapping[str, object], arrays: list[Any]) -> None:
     sys.stdout.flush()
-    text = json.dumps(header, ensure_ascii=False).encode(errors="replace")
+    read = [_files_read.pop() for _ in range(len(_files_read))]
+    text = json.dumps({**header, "read": read}, ensure_ascii=False).encode(errors="replace")
     stream = _stream("wb")
     stream.write(len(text).to_bytes(8, "little") + text)
     for array in arrays:
@@ -87,8 +89,22 @@ def messages() -> Iterator[tuple[str, dict[str, Any]]]:
         yield header["text"], arrays
 
 
+def _note_read(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or isinstance(arguments[0], int):
+        return
+    if arguments[2] & os.O_ACCMODE == os.O_RDONLY and os.path.isfile(arguments[0]):
+        _files_read.append(os.path.abspath(os.fsdecode(arguments[0])))
+
+
+@functools.cache
+def _report_reads() -> None:
+    """From now on, messages list the files that were read, so that no output replaces one."""
+    sys.addaudithook(_note_read)
+
+
 def load_function(path: str, name: str) -> Callable[..., Any]:
     """A function of a user's script, which may import the modules beside it."""
+    _report_reads()
     sys.dont_write_bytecode = True
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     sys.argv = [path]

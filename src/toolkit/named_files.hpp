@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tinforge {
+
+enum class FileRole : std::uint8_t { input, output, update };
+
+/// A path on a command line. That of a script may end in ":FUNCTION".
+struct NamedFile {
+  std::string flag;
+  std::string path;
+  FileRole role = FileRole::input;
+  /// For an output or an update: the flag whose input it may replace.
+  std::string may_replace;
+};
+
+/// Enters a command line's files in the ledger, with those that its inputs lead to: the samples in
+/// a folder, a model's external data and an index's shards. Throws FileError if two clash, or if an
+/// output plainly cannot be written.
+void declare_files(const std::vector<NamedFile>& files);
+
+/// The samples that a folder stands for, in the order of their names.
+std::vector<std::string> files_in_folder(const std::string& folder);
+
+}  // namespace tinforge
