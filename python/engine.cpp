@@ -69,6 +69,13 @@ void read(const nb::dict& given, const char* name, Value& value) {
   }
 }
 
+template <class Value>
+void read(const nb::dict& given, const char* name, Defaulted<Value>& option) {
+  std::optional<Value> value;
+  read(given, name, value);
+  if (value) option = *value;
+}
+
 // Enumerators arrive as their positions.
 template <class Enum>
 std::optional<Enum> read_choice(const nb::dict& given, const char* name) {
@@ -93,8 +100,8 @@ SampleSource read_samples(const nb::dict& given, const char* name) {
 }
 
 void read_accuracy(const nb::dict& given, EngineOptions& options) {
-  options.quantization =
-      read_choice<Quantization>(given, "quantization").value_or(Quantization::none);
+  if (const auto type = read_choice<Quantization>(given, "quantization"))
+    options.quantization = *type;
   options.calibration.samples = read_samples(given, "calibration_data");
   options.calibration.method = read_choice<CalibrationMethod>(given, "calibration_method");
   read(given, "calibration_percentile", options.calibration.percentile);
@@ -119,7 +126,7 @@ void read_accuracy(const nb::dict& given, EngineOptions& options) {
 EngineOptions to_options(const nb::dict& given) {
   EngineOptions options;
   read(given, "device", options.device);
-  options.precision = read_choice<Precision>(given, "precision").value_or(Precision::fp32);
+  if (const auto type = read_choice<Precision>(given, "precision")) options.precision = *type;
   read(given, "tf32", options.tf32);
   read(given, "threads", options.threads);
   read(given, "optimization_level", options.optimization_level);
@@ -146,6 +153,11 @@ EngineOptions to_options(const nb::dict& given) {
   read_accuracy(given, options);
   read(given, "knobs", options.knobs);
   read(given, "plugins", options.plugins);
+  const auto is_empty = [&](const char* name) {
+    return given.contains(name) && nb::len(nb::object(given[name])) == 0;
+  };
+  options.clears = {is_empty("input_shapes"), is_empty("profiles"), is_empty("layer_precisions"),
+                    is_empty("knobs")};
   options.progress = [&given](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -178,7 +190,7 @@ nb::object describe(const Engine& engine) {
   const nb::module_ types = nb::module_::import_("tinforge._types");
   const nb::object accuracy = types.attr("PrecisionReport")(
       name_of(found.quantization), found.errors, found.widened, found.share_in_16_bits,
-      found.share_in_8_bits, found.unabsorbed_pairs);
+      found.share_in_8_bits, found.unabsorbed_pairs, found.max_error, found.only_for_timing);
   return types.attr("EngineInfo")(
       "device"_a = info.device, "device_description"_a = info.device_description,
       "precision"_a = name_of(info.precision), "tf32"_a = info.tf32, "nodes"_a = info.nodes,

@@ -58,8 +58,7 @@ class Engine {
 };
 
 /// Opens an ONNX model, through the cache, or an engine file. An engine file keeps its own build
-/// options where `options` has the defaults, and is tuned again if the device or release is
-/// another.
+/// options but for those that are set, and is tuned again if the device or release is another.
 Engine open_engine(const std::string& path, const EngineOptions& options = {});
 /// The same for the content of such a file, to which it keeps no reference.
 Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options = {});

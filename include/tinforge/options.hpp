@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tinforge/cache.hpp"
+#include "tinforge/defaulted.hpp"
 #include "tinforge/precision.hpp"
 #include "tinforge/tensor.hpp"
 
@@ -58,17 +59,25 @@ struct Signature {
 /// Told of each stage of a build, on the thread that started it. It may throw to stop the build.
 using ProgressHandler = std::function<void(std::string_view stage, int done, int total)>;
 
+/// An empty list among the options leaves an engine file's own in place. These drop the file's.
+struct ClearedLists {
+  bool input_shapes = false;
+  bool profiles = false;
+  bool layer_precisions = false;
+  bool knobs = false;
+};
+
 /// New members are only ever added at the end, so designated initialisers keep compiling.
 struct EngineOptions {
   /// "auto", "cpu", "cuda", "cuda:N" or "reference". By default TINFORGE_DEVICE, or else "auto".
   std::string device;
-  Precision precision = Precision::fp32;
+  Defaulted<Precision> precision = Defaulted<Precision>::unset(Precision::fp32);
   /// Lets a GPU round the operands of float32 products to 10 bits of mantissa.
-  bool tf32 = false;
+  Defaulted<bool> tf32 = Defaulted<bool>::unset(false);
   /// CPU threads; 0 for all cores.
   int threads = 0;
   /// 0 times nothing, and 5 tries the most candidates.
-  int optimization_level = 3;
+  Defaulted<int> optimization_level = Defaulted<int>::unset(3);
   /// The shapes to tune for, where a profile gives none. They are not a bound.
   ShapeMap input_shapes;
   /// The engine holds a plan tuned for each, and refuses shapes that fit none.
@@ -88,17 +97,18 @@ struct EngineOptions {
   CacheOptions cache;
   ProgressHandler progress;
   /// Layers that are not quantised use `precision`.
-  Quantization quantization = Quantization::none;
+  Defaulted<Quantization> quantization = Defaulted<Quantization>::unset(Quantization::none);
   Calibration calibration;
   /// Where several patterns match a node, the last one counts.
   std::vector<LayerPrecision> layer_precisions;
   /// Whether those outrank the guard, and a build fails if it cannot follow them.
-  bool obeys_layer_precisions = false;
+  Defaulted<bool> obeys_layer_precisions = Defaulted<bool>::unset(false);
   Guard guard;
   /// Values of the compiler's knobs by name, in place of the defaults or of those that were tuned.
   std::map<std::string, std::string> knobs;
   /// Paths of plugin libraries. No other is ever loaded, so an engine file needs them again.
   std::vector<std::string> plugins;
+  ClearedLists clears;
 };
 
 }  // namespace tinforge

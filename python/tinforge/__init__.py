@@ -67,6 +67,10 @@ def _paths(given: _Path | Sequence[_Path]) -> list[str]:
     return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
+def _requests(layer_precisions: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(pattern, _TYPE_NAMES.get(name, name)) for pattern, name in layer_precisions.items()]
+
+
 def _on_host(samples: Iterable[_Arrays]) -> Iterator[dict[str, Any]]:
     for sample in samples:
         if not isinstance(sample, Mapping):
@@ -88,12 +92,12 @@ def open_engine(
     model: _Path | bytes | Callable[[GraphBuilder], object],
     *,
     device: str | None = None,
-    precision: _Precision = "fp32",
-    tf32: bool = False,
+    precision: _Precision | None = None,
+    tf32: bool | None = None,
     threads: int = 0,
-    optimization_level: int = 3,
+    optimization_level: int | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    profiles: Sequence[Mapping[str, ShapeRange]] = (),
+    profiles: Sequence[Mapping[str, ShapeRange]] | None = None,
     workspace_limit: int | None = None,
     signature: Signature | None = None,
     name: str = "",
@@ -105,14 +109,14 @@ def open_engine(
     cache_max_bytes: int | None = None,
     cache_cleaning_factor: float | None = None,
     progress: Callable[[str, int, int], object] | None = None,
-    quantization: _Quantization = "none",
+    quantization: _Quantization | None = None,
     calibration_data: Iterable[_Arrays] | None = None,
     calibration_method: _CalibrationMethod | None = None,
     calibration_percentile: float | None = None,
     calibration_cache: _Path | None = None,
     layer_precisions: Mapping[str, str] | None = None,
-    obey_layer_precisions: bool = False,
-    guard: bool = True,
+    obey_layer_precisions: bool | None = None,
+    guard: bool | None = None,
     guard_inputs: Iterable[_Arrays] | None = None,
     max_error: float | None = None,
     error_metric: _Metric | None = None,
@@ -120,7 +124,8 @@ def open_engine(
     plugins: _Path | Sequence[_Path] = (),
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
-    that a function builds. The options are those of docs/api.md.
+    that a function builds. The options are those of docs/api.md. One that is None has its default
+    value, or for an engine file the value that it was built with.
     """
     if isinstance(model, os.PathLike):
         model = os.fspath(model)
@@ -134,8 +139,8 @@ def open_engine(
         "tf32": tf32,
         "threads": threads,
         "optimization_level": optimization_level,
-        "input_shapes": dict(input_shapes or {}),
-        "profiles": [dict(profile) for profile in profiles],
+        "input_shapes": None if input_shapes is None else dict(input_shapes),
+        "profiles": None if profiles is None else [dict(profile) for profile in profiles],
         "workspace_limit": workspace_limit,
         "signature": signature,
         "name": name,
@@ -154,16 +159,13 @@ def open_engine(
         ),
         "calibration_percentile": calibration_percentile,
         "calibration_cache": calibration_cache and os.fspath(calibration_cache),
-        "layer_precisions": [
-            (pattern, _TYPE_NAMES.get(name, name))
-            for pattern, name in (layer_precisions or {}).items()
-        ],
+        "layer_precisions": None if layer_precisions is None else _requests(layer_precisions),
         "obey_layer_precisions": obey_layer_precisions,
         "guard": guard,
         "guard_inputs": None if guard_inputs is None else _on_host(guard_inputs),
         "max_error": max_error,
         "error_metric": error_metric and _on_arrays(error_metric),
-        "knobs": {knob: str(value) for knob, value in (knobs or {}).items()},
+        "knobs": None if knobs is None else {knob: str(value) for knob, value in knobs.items()},
         "plugins": _paths(plugins),
     }
     return Engine(_core.open(model, {key: one for key, one in options.items() if one is not None}))

@@ -49,6 +49,8 @@ class PrecisionReport:
     share_in_16_bits: float
     share_in_8_bits: float
     unabsorbed_pairs: int
+    max_error: float | None
+    only_for_timing: bool
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ Json to_json(const std::vector<TensorSpec>& specs) {
 
 void print_json(const Engine& engine, const std::string& output, double seconds) {
   const EngineInfo info = engine.info();
+  const std::optional<double>& max_error = info.accuracy.max_error;
   const Json summary = {{"cache", format_as(engine.cache_report().status)},
                         {"cache_reason", engine.cache_report().reason},
                         {"device", info.device},
@@ -42,6 +43,8 @@ void print_json(const Engine& engine, const std::string& output, double seconds)
                         {"tf32", info.tf32},
                         {"quantization", name_of(info.accuracy.quantization)},
                         {"errors", info.accuracy.errors},
+                        {"max_error", max_error ? Json(*max_error) : Json()},
+                        {"only_for_timing", info.accuracy.only_for_timing},
                         {"widened", info.accuracy.widened},
                         {"share_in_16_bits", info.accuracy.share_in_16_bits},
                         {"share_in_8_bits", info.accuracy.share_in_8_bits},
@@ -74,6 +77,8 @@ void add_precision_rows(const EngineInfo& info, Table& rows) {
     rows.push_back(
         {"Q/DQ pairs", fmt::format("{} that no 8-bit kernel absorbs", accuracy.unabsorbed_pairs)});
   }
+  if (accuracy.only_for_timing) rows.push_back({"calibration", "made up: only for timing"});
+  if (accuracy.max_error) rows.push_back({"max error", fmt::format("{:g}", *accuracy.max_error)});
   for (const auto& [name, error] : accuracy.errors) {
     rows.push_back({"error", fmt::format("{}: {:.2g} against float32", name, error)});
   }

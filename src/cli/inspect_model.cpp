@@ -10,6 +10,7 @@
 #include "cli/plugin.hpp"
 #include "cli/polygraphy.hpp"
 #include "cli/verbs.hpp"
+#include "engine/accuracy/made_up.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/open.hpp"
@@ -82,6 +83,7 @@ std::string describe_engine(const BuildSettings& settings, const Signature& port
                                        : fmt::format(", {}", name_of(settings.quantization));
   return fmt::format("==== Tinforge Engine ====\nDevice: {} | Precision: {}{}{}", device,
                      name_of(settings.precision), settings.tf32 ? ", tf32" : "", quantization) +
+         (is_only_for_timing(settings) ? "\nCalibrated on made-up inputs: only for timing" : "") +
          describe_ports(ports.inputs, "Engine Input") +
          describe_ports(ports.outputs, "Engine Output") + describe_profiles(settings.profiles);
 }

@@ -43,7 +43,9 @@ void PrecisionFlags::add_to(Command command, SessionOptions& session) {
   command.flag("--bf16", is_bf16_, "Permit bfloat16");
   command.flag("--int8", is_int8_, "Permit int8, calibrated on the inputs that are loaded");
   command.flag("--fp8", is_fp8_, "Permit float8, calibrated likewise");
-  command.flag("--tf32", engine.tf32, "Permit TF32 products on a GPU");
+  command.flag("--tf32", is_tf32_, "Permit TF32 products on a GPU");
+  command.flag("--fp32", is_fp32_,
+               "Permit only what these flags name, whatever an engine file did");
   command.list("--layer-precisions", "NODE:TYPE", "Such as '/head/*:fp32'; the last match counts",
                [&](const Words& words) {
                  for (const std::string& word : words) {
@@ -80,7 +82,8 @@ void PrecisionFlags::add_calibration_flags(Command command, Calibration& calibra
 
 void PrecisionFlags::add_guard_flags(Command command, SessionOptions& session) {
   command.option(
-      "--max-error", "E", "Widen layers until the relative L2 error is at most this",
+      "--max-error", "E",
+      "Widen layers until the relative L2 error is at most this [0.05; 0.25 in 8 bits]",
       [&](const std::string& text) { session.engine.guard.max_error = parse_amount(text); });
   command.list("--guard-inputs", "FILE",
                "Files or folders to measure it on [the calibration data, or generated inputs]",
@@ -97,11 +100,19 @@ void PrecisionFlags::apply(SessionOptions& session) const {
   if (has_no_guard_ && (engine.guard.max_error || !session.guard_files.empty())) {
     fail<UsageError>("--no-guard excludes --max-error and --guard-inputs");
   }
+  if (is_fp32_) {
+    engine.precision = Precision::fp32;
+    engine.quantization = Quantization::none;
+    engine.tf32 = false;
+    engine.clears.layer_precisions = true;
+  }
+  if (is_tf32_) engine.tf32 = true;
   if (is_fp16_) engine.precision = Precision::fp16;
   if (is_bf16_) engine.precision = Precision::bf16;
   if (is_int8_) engine.quantization = Quantization::int8;
   if (is_fp8_) engine.quantization = Quantization::fp8;
   if (has_no_guard_) engine.guard.enabled = false;
+  if (ignores_layer_precisions_) engine.clears.layer_precisions = true;
   if (ignores_layer_precisions_ && !engine.layer_precisions.empty()) {
     log(LogLevel::notice, "with --precision-constraints none, --layer-precisions has no effect");
     engine.layer_precisions.clear();

@@ -17,10 +17,12 @@ class PrecisionFlags {
   void add_calibration_flags(Command command, Calibration& calibration);
   void add_guard_flags(Command command, SessionOptions& session);
 
+  bool is_fp32_ = false;
   bool is_fp16_ = false;
   bool is_bf16_ = false;
   bool is_int8_ = false;
   bool is_fp8_ = false;
+  bool is_tf32_ = false;
   bool has_no_guard_ = false;
   bool ignores_layer_precisions_ = false;
 };

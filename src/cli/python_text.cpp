@@ -29,24 +29,22 @@ std::string python_literal(double number) {
 }
 
 Keywords engine_keywords(const EngineOptions& options) {
-  const EngineOptions usual;
   Keywords keywords;
   const auto add = [&](bool is_given, const char* name, const std::string& source) {
     if (is_given) keywords.emplace_back(name, source);
   };
-  const auto add_text = [&](const char* name, std::string_view text,
-                            std::string_view otherwise = "") {
-    add(text != otherwise, name, python_literal(std::string(text)));
+  const auto add_text = [&](const char* name, std::string_view text) {
+    add(!text.empty(), name, python_literal(std::string(text)));
   };
   const auto named = [](const auto& choice, const std::vector<std::string_view>& names) {
     return choice ? names.at(static_cast<int>(*choice)) : "";
   };
   const Calibration& calibration = options.calibration;
   add_text("device", options.device);
-  add_text("precision", name_of(options.precision), name_of(usual.precision));
-  add(options.tf32, "tf32", "True");
+  if (options.precision.is_set()) add_text("precision", name_of(options.precision));
+  add(options.tf32.is_set(), "tf32", options.tf32 ? "True" : "False");
   add(options.threads != 0, "threads", std::to_string(options.threads));
-  add(options.optimization_level != usual.optimization_level, "optimization_level",
+  add(options.optimization_level.is_set(), "optimization_level",
       std::to_string(options.optimization_level));
   add(!options.input_shapes.empty(), "input_shapes", python_literal(options.input_shapes));
   add(!options.profiles.empty(), "profiles", profiles_text(options.profiles));
@@ -55,15 +53,16 @@ Keywords engine_keywords(const EngineOptions& options) {
   add(!options.weights.empty(), "weights", python_literal(options.weights));
   add_text("cache_dir", options.cache.directory);
   add_text("cache_mode", named(options.cache.mode, {"use", "off", "force_rebuild", "never_build"}));
-  add_text("quantization", name_of(options.quantization), name_of(usual.quantization));
+  if (options.quantization.is_set()) add_text("quantization", name_of(options.quantization));
   add_text("calibration_method", named(calibration.method, {"min_max", "entropy", "percentile"}));
-  add(calibration.percentile != usual.calibration.percentile, "calibration_percentile",
-      python_literal(calibration.percentile));
+  add(calibration.percentile.is_set(), "calibration_percentile",
+      python_literal(calibration.percentile.value()));
   add_text("calibration_cache", calibration.cache);
-  add(!options.layer_precisions.empty(), "layer_precisions",
+  add(!options.layer_precisions.empty() || options.clears.layer_precisions, "layer_precisions",
       python_dictionary(options.layer_precisions,
                         [](DataType type) { return python_literal(std::string(name_of(type))); }));
-  add(options.obeys_layer_precisions, "obey_layer_precisions", "True");
+  add(options.obeys_layer_precisions.is_set(), "obey_layer_precisions",
+      options.obeys_layer_precisions ? "True" : "False");
   add(!options.guard.enabled, "guard", "False");
   add(options.guard.max_error.has_value(), "max_error",
       python_literal(options.guard.max_error.value_or(0)));

@@ -1,5 +1,7 @@
 // The public Engine and Context, which only forward to their cores.
 #include "base/atomic_file.hpp"
+#include "engine/accuracy/made_up.hpp"
+#include "engine/accuracy/weight_digests.hpp"
 #include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/ranks.hpp"
@@ -18,7 +20,11 @@ EngineFile file_of(const EngineCore& engine) {
 
 void save_engine(const EngineCore& engine, const std::string& path, bool strips_weights) {
   EngineFile content = file_of(engine);
-  if (strips_weights) content.source = stripped(std::move(content.source));
+  if (strips_weights) {
+    Findings& findings = content.settings.findings;
+    if (findings.depend_on_weights()) findings.stripped_weights = digest_of_values(content.source);
+    content.source = stripped(std::move(content.source));
+  }
   AtomicFile file(path);
   write_engine_file(content, [&](std::string_view bytes) { file.write(bytes); });
   file.commit();
@@ -43,12 +49,16 @@ Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
-TensorMap Context::run(const TensorMap& inputs) { return core_->run(inputs); }
+TensorMap Context::run(const TensorMap& inputs) {
+  require_calibrated_for(core_->engine(), &inputs);
+  return core_->run(inputs);
+}
 void Context::set_input_shapes(const ShapeMap& shapes) { core_->set_input_shapes(shapes); }
 std::optional<Ints> Context::output_shape(const std::string& name) {
   return core_->output_shape(name);
 }
 void Context::enqueue(const Buffers& buffers, void* stream, const Allocator& allocate) {
+  require_calibrated_for(core_->engine(), nullptr);
   core_->enqueue(buffers, stream, allocate);
 }
 TensorMap Context::enqueue_allocating(const Buffers& buffers, void* stream,

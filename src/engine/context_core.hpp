@@ -16,6 +16,7 @@ class ContextCore {
  public:
   ContextCore(std::shared_ptr<EngineCore> engine, std::optional<int> profile);
 
+  const EngineCore& engine() const { return *engine_; }
   TensorMap run(const TensorMap& inputs);
   /// The executor that `run` would use. It lasts until the next call of this context.
   Executor& executor_for(const TensorMap& inputs);

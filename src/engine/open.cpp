@@ -13,6 +13,7 @@
 #include "base/log.hpp"
 #include "collectives/launch.hpp"
 #include "engine/accuracy/accuracy.hpp"
+#include "engine/accuracy/stored_findings.hpp"
 #include "engine/conditions.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
@@ -81,9 +82,9 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
-    file.source = with_plugins(refitted(file.source, options_.weights), options_.plugins);
+    const Source as_built = file.source;
+    file.source = with_plugins(refitted(as_built, options_.weights), options_.plugins);
     require_weights(file.source);
-    mention_kept_ranges(options_, settings_);
     const DeviceInfo& device = backend_->info();
     const bool is_same_device = file.target.fingerprint == device.fingerprint;
     const int ranks = ranks_of(file.source);
@@ -105,7 +106,7 @@ class Opener {
     if (cache_->mode() == CacheMode::force_rebuild) file.target.choices.clear();
     const CacheReport report{CacheStatus::off, "an engine file needs no entry"};
     std::shared_ptr<EngineCore> core;
-    if (needs_guard(file)) {
+    if (needs_guard(file, as_built)) {
       Accuracy accuracy = accuracy_of(file.source);
       core = guarded(accuracy, file.source, file.target.choices, report);
     } else {
@@ -120,32 +121,14 @@ class Opener {
 
  private:
   std::shared_ptr<EngineCore> finished(std::shared_ptr<EngineCore> core) const {
-    review_accuracy(*core, options_.guard);
+    review_accuracy(*core);
     save_choices(*core, controls_);
     return core;
   }
 
-  // An engine file keeps its findings, unless they are for other precisions. A CPU and a GPU narrow
-  // unlike layers, and new weights may overflow, so an engine that moves between them or is
-  // refitted is checked again, with the layers that it has widened so far.
-  bool needs_guard(const EngineFile& file) {
-    Findings& findings = settings_.findings;
-    if (policy_of(settings_) != policy_of(file.settings) || asks_for_new_findings(options_)) {
-      findings = {std::move(findings.ranges)};
-      return true;
-    }
-    if (!options_.weights.empty()) {
-      if (std::exchange(findings.errors, {}).empty()) return false;
-      if (cache_->mode() != CacheMode::never_build) return true;
-      log(LogLevel::notice, "the guard does not check the refit, as the cache mode is never_build");
-      return false;
-    }
-    const bool was_for_gpu = file.target.fingerprint.starts_with("cuda");
-    const bool is_for_gpu = !backend_->info().uses_host_memory;
-    // Which layers multiply in 8 bits depends on the GPU, and on the build of Tinforge.
-    const bool may_quantize_more =
-        is_for_gpu && file.target.choices.empty() && settings_.quantization != Quantization::none;
-    return !findings.errors.empty() && (was_for_gpu != is_for_gpu || may_quantize_more);
+  bool needs_guard(const EngineFile& file, const Source& as_built) {
+    const AsOneRank alone;
+    return revise_findings({file, as_built, options_, backend_, cache_}, settings_);
   }
 
   // Calibration and the guard run the model as one rank, with no collectives. So one rank can build
@@ -170,7 +153,7 @@ class Opener {
                               })
                        ->settings();
       } catch (const ModelError& error) {
-        if (guard.max_error || guard.samples || guard.metric) throw;
+        if (settings.findings.bound->max_error || guard.samples || guard.metric) throw;
         log(LogLevel::warning, "the guard cannot check this model: {}", error.what());
       }
     }
@@ -247,8 +230,8 @@ class Opener {
     if (const auto stored = choices.extract(kFindingsKey)) {
       Findings found = while_reading("a cache entry",
                                      [&] { return parse_findings(parse_json(stored.mapped())); });
-      found.ranges = std::move(settings_.findings.ranges);
-      settings_.findings = std::move(found);
+      settings_.findings.widenings = std::move(found.widenings);
+      settings_.findings.errors = std::move(found.errors);
     }
     const std::string path = cache_->store().path_of(entry_id(label.conditions));
     std::shared_ptr<EngineCore> core =

@@ -32,19 +32,22 @@ auto with_external_ops(const Source& source, ImportOptions options, const Import
 }  // namespace
 
 BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
-  const BuildSettings defaults;
-  const auto take = [](auto& setting, const auto& given, const auto& otherwise) {
-    if (given != otherwise) setting = given;
+  const auto take = [](auto& setting, const auto& option) {
+    if (option.is_set()) setting = option;
   };
-  take(settings.precision, options.precision, defaults.precision);
-  take(settings.tf32, options.tf32, defaults.tf32);
-  take(settings.optimization_level, options.optimization_level, defaults.optimization_level);
-  take(settings.input_shapes, options.input_shapes, defaults.input_shapes);
-  take(settings.profiles, options.profiles, defaults.profiles);
-  take(settings.workspace_limit, options.workspace_limit, defaults.workspace_limit);
-  take(settings.quantization, options.quantization, defaults.quantization);
-  take(settings.layer_precisions, options.layer_precisions, defaults.layer_precisions);
-  take(settings.obeys_layer_precisions, options.obeys_layer_precisions, false);
+  const auto take_list = [](auto& setting, const auto& list, bool is_cleared) {
+    if (is_cleared || !list.empty()) setting = list;
+  };
+  take(settings.precision, options.precision);
+  take(settings.tf32, options.tf32);
+  take(settings.optimization_level, options.optimization_level);
+  take(settings.quantization, options.quantization);
+  take(settings.obeys_layer_precisions, options.obeys_layer_precisions);
+  take_list(settings.input_shapes, options.input_shapes, options.clears.input_shapes);
+  take_list(settings.profiles, options.profiles, options.clears.profiles);
+  take_list(settings.layer_precisions, options.layer_precisions, options.clears.layer_precisions);
+  if (options.workspace_limit) settings.workspace_limit = options.workspace_limit;
+  if (options.clears.knobs) settings.knobs.clear();
   for (const auto& [name, value] : options.knobs) settings.knobs[name] = value;
   settings.knobs = without_defaults(std::move(settings.knobs));
   if (settings.optimization_level < 0 || settings.optimization_level > 5) {

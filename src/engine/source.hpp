@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/mapped_file.hpp"
+#include "engine/accuracy/findings.hpp"
 #include "onnx/import.hpp"
 #include "passes/precision/policy.hpp"
 #include "tinforge/options.hpp"
@@ -25,16 +26,6 @@ struct Source {
   std::vector<std::string> plugin_names;
 };
 
-/// What calibration and the guard found by running the model.
-struct Findings {
-  /// By the name of the node that multiplies the activation.
-  ActivationRanges ranges;
-  Widenings widenings;
-  std::map<std::string, double> errors;
-
-  bool operator==(const Findings&) const = default;
-};
-
 /// The options that decide what is built from a source.
 struct BuildSettings {
   Precision precision = Precision::fp32;
@@ -52,7 +43,7 @@ struct BuildSettings {
   bool operator==(const BuildSettings&) const = default;
 };
 
-/// `settings` with every option that is not at its default in its place.
+/// `settings` with every option that is set in its place.
 BuildSettings overridden(BuildSettings settings, const EngineOptions& options);
 
 PrecisionPolicy policy_of(const BuildSettings& settings);

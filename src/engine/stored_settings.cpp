@@ -32,6 +32,21 @@ float float_above(const Json& number, double bound) {
   return static_cast<float>(value);
 }
 
+Json describe_bound(const Bound& bound) {
+  return {{"max_error", bound.max_error ? Json(*bound.max_error) : Json()},
+          {"is_on_real_inputs", bound.is_on_real_inputs},
+          {"is_by_metric", bound.is_by_metric}};
+}
+
+Bound parse_bound(const Json& description) {
+  Bound bound{std::nullopt, description.at("is_on_real_inputs"), description.at("is_by_metric")};
+  if (const Json& limit = description.at("max_error"); !limit.is_null()) {
+    bound.max_error = limit.get<double>();
+    if (*bound.max_error < 0) fail<FileError>("its largest error is damaged");
+  }
+  return bound;
+}
+
 }  // namespace
 
 std::string_view name_of(Precision precision) {
@@ -52,6 +67,13 @@ Json describe_findings(const Findings& findings) {
     description["widenings"][name] = kWideningNames.at(static_cast<std::size_t>(widening));
   }
   description["errors"] = findings.errors;
+  description["made_up_samples"] = findings.made_up_samples;
+  for (const auto& [name, interval] : findings.input_intervals) {
+    description["input_intervals"][name] = {{"low", interval.low}, {"high", interval.high}};
+  }
+  if (findings.bound) description["bound"] = describe_bound(*findings.bound);
+  if (!findings.stripped_weights.empty())
+    description["stripped_weights"] = findings.stripped_weights;
   return description;
 }
 
@@ -72,6 +94,15 @@ Findings parse_findings(const Json& description) {
     // JSON has no infinity, and writes null.
     findings.errors[name] = error.is_null() ? HUGE_VAL : error.get<double>();
   }
+  findings.origin_is_unknown = !description.contains("made_up_samples");
+  findings.made_up_samples = description.value("made_up_samples", findings.made_up_samples);
+  const Json intervals = description.value("input_intervals", Json::object());
+  for (const auto& [name, interval] : intervals.items()) {
+    findings.input_intervals[name] = {float_above(interval.at("low"), -HUGE_VAL),
+                                      float_above(interval.at("high"), -HUGE_VAL)};
+  }
+  if (description.contains("bound")) findings.bound = parse_bound(description.at("bound"));
+  findings.stripped_weights = description.value("stripped_weights", "");
   return findings;
 }
 

@@ -15,6 +15,9 @@ namespace tinforge {
 namespace {
 
 constexpr std::string_view kHeader = "TRT-";
+constexpr std::string_view kWeightMark = "(Tinforge) weight ";
+constexpr std::string_view kLowMark = "(Tinforge) low ";
+constexpr std::string_view kHighMark = "(Tinforge) high ";
 
 struct ChannelList {
   std::string_view mark;
@@ -48,6 +51,20 @@ bool parse_channel(const std::string& name, float value, CalibrationTable& table
   return false;
 }
 
+bool parse_origin(const std::string& name, std::uint32_t bits, CalibrationTable& table) {
+  if (name.starts_with(kWeightMark)) {
+    table.weights[name.substr(kWeightMark.size())] = bits;
+    return true;
+  }
+  const bool is_low = name.starts_with(kLowMark);
+  if (!is_low && !name.starts_with(kHighMark)) return false;
+  const auto value = std::bit_cast<float>(bits);
+  if (!std::isfinite(value)) fail<FileError>("'{}' is {}", name, value);
+  auto& ends = is_low ? table.input_lows : table.input_highs;
+  ends[name.substr((is_low ? kLowMark : kHighMark).size())] = value;
+  return true;
+}
+
 void parse_entry(std::string_view line, CalibrationTable& table) {
   const std::size_t colon = line.rfind(':');
   const auto bits = parse_number(trimmed(line.substr(colon + 1)), 16);
@@ -56,7 +73,7 @@ void parse_entry(std::string_view line, CalibrationTable& table) {
   }
   const std::string name(trimmed(line.substr(0, colon)));
   const auto value = std::bit_cast<float>(*bits);
-  if (parse_channel(name, value, table)) return;
+  if (parse_origin(name, *bits, table) || parse_channel(name, value, table)) return;
   // TensorRT gives the tensors of a mask an infinite scale.
   if (!(value >= 0)) fail<FileError>("the scale of '{}' is {}", name, value);
   const auto [entry, is_new] = table.entries.try_emplace(name, CalibrationTable::Entry{value});
@@ -102,6 +119,14 @@ std::string serialize_calibration_cache(const CalibrationTable& table) {
       }
     }
   }
+  const auto add_lines = [&](std::string_view mark, const auto& values) {
+    for (const auto& [name, value] : values) {
+      text += fmt::format("{}{}: {:08x}\n", mark, name, std::bit_cast<std::uint32_t>(value));
+    }
+  };
+  add_lines(kLowMark, table.input_lows);
+  add_lines(kHighMark, table.input_highs);
+  add_lines(kWeightMark, table.weights);
   return text;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -17,9 +18,16 @@ struct CalibrationTable {
     /// TensorRT passes over. A channel's range is the tensor's times its divisor.
     std::vector<float> divisors;
     std::vector<float> means;
+
+    float range() const { return scale * 127; }
   };
   std::string algorithm;
   std::map<std::string, Entry> entries;
+  /// Tinforge's own, on lines that start with "(Tinforge)": a digest of each weight that the model
+  /// had, and the ends of the interval that each float input's values filled.
+  std::map<std::string, std::uint32_t> weights;
+  std::map<std::string, float> input_lows;
+  std::map<std::string, float> input_highs;
 };
 
 /// Blank text gives an empty table. Throws FileError, with the line.

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
+#include "engine/accuracy/made_up.hpp"
 #include "engine/context_core.hpp"
 #include "engine/open.hpp"
 #include "toolkit/external/hooks.hpp"
@@ -20,6 +21,7 @@ using Run = std::function<Iteration(const TensorMap&)>;
 Run run_of(const std::shared_ptr<EngineCore>& engine, std::optional<int> profile) {
   return
       [engine, context = std::make_shared<ContextCore>(engine, profile)](const TensorMap& inputs) {
+        require_calibrated_for(*engine, &inputs);
         const Stopwatch clock;
         Iteration iteration{context->run(inputs)};
         iteration.seconds = clock.seconds();

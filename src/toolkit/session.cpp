@@ -70,6 +70,15 @@ Session::Session(const SessionOptions& options) : options_(options) {
 EngineOptions Session::engine_options(const OnnxSignature& model) const {
   EngineOptions how = options_.engine;
   if (calibrates(options_)) how.calibration.samples = inputs_to_build_with(options_, model);
+  if (how.quantization != Quantization::none && !how.calibration.samples &&
+      options_.guard_files.empty() && wants_polygraphy_inputs(options_, model.inputs)) {
+    // An engine gives results only for those made-up inputs that it was calibrated on.
+    how.calibration.samples_are_made_up = true;
+    how.calibration.samples = [options = options_, inputs = model.inputs](const auto& take) {
+      for (int i = 0; i < options.iterations; ++i)
+        take(polygraphy_inputs(options, inputs, options.engine.profiles, i));
+    };
+  }
   if (!options_.guard_files.empty()) {
     how.guard.samples = given_inputs({.input_files = options_.guard_files}, model);
   }

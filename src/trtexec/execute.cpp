@@ -8,6 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/stopwatch.hpp"
+#include "engine/accuracy/made_up.hpp"
 #include "engine/context_core.hpp"
 #include "engine/open.hpp"
 #include "engine/refit.hpp"
@@ -116,6 +117,11 @@ void print_bindings(std::string_view role, const Ports& ports, const TensorMap& 
 void infer(const Options& options, const EnginePointer& engine) {
   const std::vector<TestCase> cases = load_cases(options, engine);
   const TensorMap& inputs = cases[0].inputs;
+  if (options.has("dumpOutput") || options.has("dumpRawBindingsToFile") ||
+      !options.export_output.empty() || !options.debug_files.empty() ||
+      !options.debug_formats.empty()) {
+    require_calibrated_for(*engine, &inputs);
+  }
   ContextCore context(engine, options.bench.profile);
   const TensorMap outputs = context.run(inputs);
   report_layers(options, context.executor_for(inputs).plan());

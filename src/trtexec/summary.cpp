@@ -97,7 +97,7 @@ void print_build_options(const Options& options) {
   info("Memory Pools: workspace: {}",
        engine.workspace_limit ? fmt::format("{:g} MiB", mebibytes(*engine.workspace_limit))
                               : "default");
-  info("Builder Optimization Level: {}", engine.optimization_level);
+  info("Builder Optimization Level: {}", engine.optimization_level.value());
   info("Build route: {}", to_string(Route(engine.knobs.begin(), engine.knobs.end())));
   info("timingCacheFile: {}", options.controls.load_timing_cache);
   info("Strip weights: {}", enabled(options.strips_weights()));

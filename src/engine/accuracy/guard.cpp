@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/error.hpp"
-#include "engine/accuracy/judge.hpp"
+#include "engine/accuracy/model_names.hpp"
 #include "engine/accuracy/overflow.hpp"
 #include "engine/accuracy/report.hpp"
 #include "engine/accuracy/search.hpp"
@@ -15,6 +15,11 @@
 namespace tinforge {
 namespace {
 
+constexpr double kMaxErrorIn16Bits = 0.05;
+constexpr double kMaxErrorIn8Bits = 0.25;
+// Nobody asked for the default, which only marks an engine as broken. So its repair leaves room for
+// inputs unlike the samples.
+constexpr double kAimOfDefault = 0.5;
 // Moving an element takes about as long as this many multiply-adds.
 constexpr double kCostOfElement = 32;
 // Tuned tactics round in another order than the stand-in's, so a second search aims lower.
@@ -75,11 +80,10 @@ class Widener {
   }
 
   std::vector<NarrowLayer> narrow_layers(Widening widening) const {
-    ContextCore context(judge_.stand_in(settings_), std::nullopt);
     std::vector<NarrowLayer> layers;
     std::map<std::string, std::size_t> positions;
     each_layer(
-        context.executor_for(samples_.at(0)).plan(), [&](const Layer& layer, const Sizes& sizes) {
+        *judge_.plan_of(*judge_.stand_in(settings_)), [&](const Layer& layer, const Sizes& sizes) {
           const std::optional<std::string> node = handle_of(layer, widening, settings_.findings);
           if (!node) return;
           const auto [position, is_new] = positions.try_emplace(*node, layers.size());
@@ -104,20 +108,53 @@ bool can_judge_meanwhile(const Workbench& bench, const Samples& samples) {
          !has_collectives(bench.source);
 }
 
+struct Limit {
+  double error;
+  /// What a repair tries to reach.
+  double aim;
+};
+
+Limit limit_of(const Source& source, const BuildSettings& settings, const Guard& guard) {
+  const Bound& bound = settings.findings.bound.value();
+  if (bound.max_error && bound.is_by_metric == static_cast<bool>(guard.metric))
+    return {*bound.max_error, *bound.max_error};
+  // A metric has no default, and a file cannot hold it. New NaNs and infinities still count.
+  constexpr double kFinite = std::numeric_limits<double>::max();
+  if (bound.is_by_metric) return {kFinite, kFinite};
+  const double error = default_max_error(source, settings);
+  return {error, error * kAimOfDefault};
+}
+
 [[noreturn]] void refuse(const Errors& errors, const BuildSettings& settings, double limit) {
-  const auto worst = std::ranges::max_element(errors, {}, &Errors::value_type::second);
+  const auto& [name, error] = *std::ranges::max_element(errors, {}, &Errors::value_type::second);
+  const bool obeys = settings.obeys_layer_precisions && !settings.layer_precisions.empty();
+  const std::string fault =
+      std::isinf(error)
+          ? fmt::format("'{}' still has NaNs or infinities that float32 has not", name)
+          : fmt::format("the error of '{}' is still {:.3g}", name, error);
   fail(
-      "no engine meets the largest error allowed, {:g}: with every layer widened{}, the error of "
-      "'{}' is still {:.3g}",
-      limit, settings.obeys_layer_precisions ? " but those whose precision must be obeyed" : "",
-      worst->first, worst->second);
+      "no engine meets the largest error allowed{}: with every layer widened{}, {}. {}{}, or turn "
+      "the guard off with --no-guard (guard=False)",
+      limit < std::numeric_limits<double>::max() ? fmt::format(", {:g}", limit) : "",
+      obeys ? " but those whose precision must be obeyed" : "", fault,
+      obeys           ? "Let the guard widen those with --precision-constraints prefer"
+      : settings.tf32 ? "Build without TF32"
+                      : "Build in float32",
+      std::isinf(error) ? "" : ", allow more with --max-error (max_error)");
 }
 
 }  // namespace
 
+double default_max_error(const Source& source, const BuildSettings& settings) {
+  const bool quantizes =
+      settings.quantization != Quantization::none && !settings.findings.ranges.empty();
+  // In a model that quantises itself, any other rounding brings new errors of 8 bits' size.
+  return quantizes || ModelNames(source).is_quantized() ? kMaxErrorIn8Bits : kMaxErrorIn16Bits;
+}
+
 std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& guard,
                                           const Samples& samples, BuildSettings settings,
-                                          const Build& build) {
+                                          const Build& build, const FailureHandler& on_failure) {
   std::shared_ptr<EngineCore> engine;
   const Judge judge = [&] {
     if (!can_judge_meanwhile(bench, samples)) return Judge(bench, guard, samples, true);
@@ -127,16 +164,17 @@ std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& g
     bench.report("running in float32", 0, 1);
     return coming.get();
   }();
-  const double limit = guard.max_error.value_or(std::numeric_limits<double>::max());
+  const Limit limit = limit_of(bench.source, settings, guard);
   Errors errors;
   const auto passes = [&] {
     if (!engine) engine = build(settings);
     bench.report("comparing with float32", 0, 1);
     errors = judge.measure(judge.can_measure(*engine) ? engine : judge.stand_in(settings));
     engine->note_errors(errors);
-    return worst_of(errors) <= limit;
+    return worst_of(errors) <= limit.error;
   };
   if (passes()) return engine;
+  on_failure(judge, worst_of(errors));
 
   Widenings& widenings = settings.findings.widenings;
   Widener widener(bench, judge, samples, settings);
@@ -146,12 +184,9 @@ std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& g
     widener.keep_overflows_wide();
     if (widenings != before && passes()) return engine;
   }
-  for (const double aim : {limit, limit * kSecondAim}) {
+  for (const double aim : {limit.aim, limit.aim * kSecondAim}) {
     engine.reset();
-    const Widenings before = widenings;
     const bool is_reached = widener.reach(aim);
-    // Without a limit, widening that repairs nothing is only a loss.
-    if (!is_reached && !guard.max_error) widenings = before;
     if (passes()) return engine;
     if (!is_reached) break;
     // A library's kernel may round its sums before the layer's epilogue.
@@ -159,8 +194,7 @@ std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& g
       if (widening == Widening::result) widening = Widening::whole;
     }
   }
-  if (guard.max_error) refuse(errors, settings, limit);
-  return engine;
+  refuse(errors, settings, limit.error);
 }
 
 }  // namespace tinforge

@@ -6,8 +6,6 @@
 
 namespace tinforge {
 
-using Errors = std::map<std::string, double>;
-
 /// Runs the model in float32 once, and then measures engines against those results.
 class Judge {
  public:
@@ -19,6 +17,8 @@ class Judge {
   std::shared_ptr<EngineCore> stand_in(BuildSettings settings) const;
   /// Infinite for an output with a new NaN or infinity.
   Errors measure(const std::shared_ptr<EngineCore>& engine) const;
+  /// The plan that the engine runs the first sample with.
+  std::shared_ptr<const Plan> plan_of(EngineCore& engine) const;
 
  private:
   const Workbench& bench_;
@@ -26,6 +26,7 @@ class Judge {
   const Samples& samples_;
   Samples expected_;
   std::set<std::string> judged_;
+  bool has_selections_ = false;
 };
 
 /// The largest, or 0.

@@ -11,7 +11,6 @@ namespace {
 
 // Stands before a node's name where the operand has none of its own.
 constexpr std::string_view kOperandMark = "(Operand of) ";
-constexpr float kCodesPerScale = 127;
 
 }  // namespace
 
@@ -72,7 +71,7 @@ ActivationRanges ModelNames::ranges_from(const CalibrationTable& table,
     const auto found = table.entries.find(operand_of(node));
     if (found == table.entries.end()) continue;
     known.insert(found->first);
-    const float high = found->second.scale * kCodesPerScale;
+    const float high = found->second.range();
     if (std::isnormal(found->second.scale) && std::isfinite(high)) {
       ranges[node] = {high, found->second.divisors, found->second.means};
     }

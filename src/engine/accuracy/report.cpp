@@ -1,5 +1,6 @@
 #include "engine/accuracy/report.hpp"
 
+#include "engine/accuracy/made_up.hpp"
 #include "passes/precision/roundings.hpp"
 
 namespace tinforge {
@@ -22,6 +23,8 @@ void each_layer(const Plan& plan, const std::function<void(const Layer&, const S
 PrecisionReport report_precision(const BuildSettings& settings, const Plan* plan) {
   PrecisionReport report{settings.quantization, settings.findings.errors};
   for (const auto& [node, widening] : settings.findings.widenings) report.widened.push_back(node);
+  if (settings.findings.bound) report.max_error = settings.findings.bound->max_error;
+  report.only_for_timing = is_only_for_timing(settings);
   if (plan == nullptr) return report;
   double total = 0;
   each_layer(*plan, [&](const Layer& layer, const Sizes& sizes) {

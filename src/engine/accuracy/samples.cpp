@@ -40,16 +40,9 @@ void transfer(const auto& move, int file, const Tensor& tensor, std::int64_t off
   }
 }
 
-void check_sample(const TensorMap& tensors, const Ports& inputs) {
+void check_shapes(const TensorMap& tensors, const Ports& inputs) {
   const std::vector<Tensor> ordered = order_inputs(inputs, tensors);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    check_shape(inputs[i], ordered[i].shape());
-    if (!is_float(ordered[i].type())) continue;
-    const Tensor floats = converted(ordered[i], DataType::float32);
-    if (std::ranges::any_of(floats.values<float>(), [](float x) { return std::isnan(x); })) {
-      fail<InputError>("input '{}' holds a NaN", inputs[i].name);
-    }
-  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) check_shape(inputs[i], ordered[i].shape());
 }
 
 }  // namespace
@@ -59,7 +52,8 @@ Samples Samples::collect(const SampleSource& source, const Ports& inputs,
   Samples samples;
   source([&](const TensorMap& tensors) {
     try {
-      check_sample(tensors, inputs);
+      check_shapes(tensors, inputs);
+      for (const auto& [name, tensor] : tensors) samples.note_values(name, tensor);
     } catch (const InputError& error) {
       fail<InputError>("{}, sample {}: {}", subject, samples.size() + 1, error.what());
     }
@@ -71,6 +65,32 @@ Samples Samples::collect(const SampleSource& source, const Ports& inputs,
   });
   if (samples.size() == 0) fail<InputError>("{} has no samples", subject);
   return samples;
+}
+
+void Samples::note_values(const std::string& input, const Tensor& tensor) {
+  if (!is_float(tensor.type())) return;
+  const Tensor floats = converted(tensor, DataType::float32);
+  Moments moments = moments_[input];
+  for (const float x : floats.values<float>()) {
+    if (std::isnan(x)) fail<InputError>("input '{}' holds a NaN", input);
+    if (std::isinf(x)) continue;
+    moments = {moments.count + 1, moments.sum + x, moments.squares + double{x} * x,
+               std::min(moments.least, x), std::max(moments.greatest, x)};
+  }
+  moments_[input] = moments;
+}
+
+InputIntervals Samples::intervals() const {
+  InputIntervals intervals;
+  for (const auto& [name, moments] : moments_) {
+    if (moments.count == 0) continue;
+    const double mean = moments.sum / moments.count;
+    const double variance = std::max(moments.squares / moments.count - mean * mean, 0.0);
+    const double reach = std::sqrt(3 * variance);
+    intervals[name] = {static_cast<float>(std::max<double>(mean - reach, moments.least)),
+                       static_cast<float>(std::min<double>(mean + reach, moments.greatest))};
+  }
+  return intervals;
 }
 
 void Samples::add(const TensorMap& tensors) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "engine/accuracy/findings.hpp"
 #include "engine/inputs.hpp"
 
 namespace tinforge {
@@ -21,6 +23,9 @@ class Samples {
   ShapeMap shapes_of(std::size_t index) const;
   /// Of all that `collect` has taken.
   const std::string& digest() const { return digest_; }
+  /// For each float input among those, an interval in which uniform noise has about its mean and
+  /// variance.
+  InputIntervals intervals() const;
 
  private:
   struct Stored {
@@ -30,10 +35,21 @@ class Samples {
     std::int64_t offset = -1;
   };
 
+  /// Of an input's finite values.
+  struct Moments {
+    double count = 0;
+    double sum = 0;
+    double squares = 0;
+    float least = HUGE_VALF;
+    float greatest = -HUGE_VALF;
+  };
+
+  void note_values(const std::string& input, const Tensor& tensor);
   std::int64_t spill(const Tensor& tensor);
 
   std::vector<std::map<std::string, Stored>> samples_;
   std::string digest_;
+  std::map<std::string, Moments> moments_;
   std::size_t memory_bytes_ = 0;
   std::shared_ptr<Descriptor> file_;
   std::int64_t file_bytes_ = 0;

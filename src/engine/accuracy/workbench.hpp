@@ -21,9 +21,14 @@ struct Workbench {
   /// The same for the CPU, in float32.
   std::shared_ptr<EngineCore> in_float32(const ShapeMap& shapes, GraphEdit edit,
                                          bool runs_once = false) const;
-  /// Seeded inputs of the shapes that an engine with these settings is tuned for.
-  Samples generate(const BuildSettings& settings, int count) const;
+  /// Seeded inputs of the shapes that an engine with these settings is tuned for. Floats fill
+  /// their `intervals`, or else [0, 1).
+  Samples generate(const BuildSettings& settings, int count,
+                   const InputIntervals& intervals = {}) const;
   void report(std::string_view stage, std::size_t done, std::size_t total) const;
 };
+
+/// `device` if it is the CPU, and otherwise the CPU.
+std::shared_ptr<Backend> host_for(const std::shared_ptr<Backend>& device, int threads);
 
 }  // namespace tinforge

@@ -72,9 +72,9 @@ std::string digest_of_data(const std::string& path) {
 std::string digest_of_precision(const EngineOptions& options) {
   const Guard& guard = options.guard;
   const Calibration& calibration = options.calibration;
-  std::string text = fmt::format("{} {} {} {}", guard.enabled, guard.max_error.value_or(-1),
+  std::string text = fmt::format("{} {} {} {}", guard.enabled.value(), guard.max_error.value_or(-1),
                                  calibration.method ? static_cast<int>(*calibration.method) : -1,
-                                 calibration.percentile);
+                                 calibration.percentile.value());
   std::error_code missing;
   if (std::filesystem::exists(calibration.cache, missing))
     text += digest_of_data(calibration.cache);

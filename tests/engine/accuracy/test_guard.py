@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import failure, outputs, random_floats, report, save_model, tinforge
@@ -60,6 +62,44 @@ def test_an_overflow_is_repaired_with_no_other_flag():
     assert relative_error(outputs("saved.engine", {"t0": x})["y"], x @ whole) < 3e-3
 
 
+def offset_model():
+    """The columns sum to 0, so the result is that of the bits which the offset pushes out."""
+    weight = random_floats(WIDTH, WIDTH)
+    weight -= weight.mean(axis=0)
+    text = "g (float[n,32] x) => (float[n,32] y) { s = Add(x, offset)  [p] y = MatMul(s, w) }"
+    return save_model(text, weights={"offset": np.float32(1000), "w": weight}), weight
+
+
+@pytest.mark.parametrize("precision", ["--fp16", "--bf16"])
+def test_a_large_error_is_repaired_with_no_other_flag(precision):
+    model, weight = offset_model()
+    x = random_floats(4, WIDTH)
+    assert relative_error(outputs(model, {"x": x}, precision, "--no-guard")["y"], x @ weight) > 0.1
+    for status in ("miss", "hit"):
+        built = report("build", model, precision, "-o", "saved.engine")
+        assert (built["cache"], built["widened"]) == (status, ["p"])
+        assert relative_error(outputs("saved.engine", {"x": x})["y"], x @ weight) < 2e-3
+
+
+def test_a_large_error_that_may_not_be_repaired_names_the_remedies():
+    flags = ["--fp16", "--layer-precisions", "*:fp16", "--precision-constraints", "obey"]
+    model, _ = offset_model()
+    refusal = tinforge("build", model, *flags, code=1).stderr
+    assert "allowed, 0.05" in refusal and "--max-error" in refusal and "--no-guard" in refusal
+    assert report("build", model, *flags, "--max-error", 10)["errors"]["y"] > 0.05
+
+
+def test_8_bits_have_a_wider_default_bound():
+    np.save("x.npy", random_floats(16, WIDTH))
+    errors = {}
+    for scale in (15, 100):
+        model = chain(mixing(0, scale), last="Sin(t{})")
+        built = report("build", model, "--int8", "--load-inputs", "x.npy")
+        errors[scale] = built["errors"]["y"]
+    assert 0.05 < errors[15] < 0.25
+    assert errors[100] < 1e-3
+
+
 def test_the_inputs_of_a_run_do_not_feed_the_guard():
     model = chain(mixing(0), mixing(1))
     x = 1e6 * random_floats(4, WIDTH)
@@ -78,7 +118,6 @@ def test_the_guards_inputs_and_limit_are_part_of_the_key():
 
 def test_only_the_layers_that_break_the_limit_are_widened():
     model, whole = cancelling()
-    assert "is large" in tinforge("build", model, "--fp16").stderr
     built = report("build", model, "--fp16", "--max-error", 0.005)
     assert built["widened"] == ["p2"]
     assert built["errors"]["y"] <= 0.005
@@ -94,9 +133,10 @@ def test_large_channels_do_not_hide_small_ones():
     boxes_and_scores[WIDTH, 1] = -1
     model = chain(lift, boxes_and_scores)
     x = np.abs(random_floats(16, WIDTH))
-    found = outputs(model, {"t0": x}, "--fp16")["y"]
+    flags = ["--fp16", "--max-error", 10]
+    found = outputs(model, {"t0": x}, *flags)["y"]
     assert relative_error(found, x @ lift @ boxes_and_scores) < 1e-3
-    assert report("build", model, "--fp16", "--guard-inputs", "inputs.npz")["errors"]["y"] > 0.05
+    assert report("build", model, *flags, "--guard-inputs", "inputs.npz")["errors"]["y"] > 0.05
 
 
 def test_the_error_is_judged_before_a_selection():
@@ -111,7 +151,9 @@ def test_obeyed_precisions_outrank_the_guard():
     wish = ["--fp16", "--layer-precisions", "*:fp16"]
     assert report("build", model, *wish)["errors"]["y"] < 3e-3
     obey = [*wish, "--precision-constraints", "obey"]
-    assert "NaNs or infinities" in tinforge("build", model, *obey).stderr
+    refusal = tinforge("build", model, *obey, "-o", "e.engine", code=1).stderr
+    assert "NaNs or infinities" in refusal and "--precision-constraints prefer" in refusal
+    assert not Path("e.engine").exists()
     assert "no engine meets" in tinforge("build", model, *obey, "--max-error", 0.1, code=1).stderr
 
 
@@ -151,8 +193,7 @@ def test_a_refit_is_guarded_again():
     x = np.abs(random_floats(3, WIDTH))
     assert relative_error(outputs("new.engine", {"t0": x})["y"], x @ product) < 5e-3
     assert not report(*refit, "--no-guard").get("errors")
-    log = tinforge(*refit, "--never-build", "--cache-dir", "empty").stderr
-    assert "the guard does not check the refit" in log
+    assert "--no-guard" in failure(*refit, "--never-build", "--cache-dir", "empty")
 
 
 @pytest.mark.parametrize("sample", [np.zeros((0, WIDTH)), np.full((1, WIDTH), np.inf)])

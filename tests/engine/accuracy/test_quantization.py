@@ -141,7 +141,7 @@ def test_tensorrts_own_cache_sets_the_scale():
     ]
     Path("table").write_text("\n".join(lines))
     x = np.float32([[0.2, 0.3, -1.1, 63.5, 100, -100, 0, 7]])
-    found = outputs(model, {"x": x}, "--int8", "--calibration-cache", "table")["y"]
+    found = outputs(model, {"x": x}, "--int8", "--calibration-cache", "table", "--no-guard")["y"]
     np.testing.assert_allclose(found, [[0, 0.5, -1, 63.5, 63.5, -63.5, 0, 7]], rtol=1e-6)
 
 

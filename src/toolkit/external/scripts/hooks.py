@@ -39,14 +39,32 @@ def postprocess(hook: Hook, path: str, source: str) -> None:
     send(_saved(model if edited is None else edited, path))
 
 
+class Config(dict[str, Any]):
+    """Knows which options are still unset, for which an engine file keeps its own values."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        names = ("precision", "quantization", "tf32", "optimization_level")
+        self.unset = {name: self[name] for name in names}
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.unset.pop(name, None)
+        super().__setitem__(name, value)
+
+    def update(self, *others: Any, **named: Any) -> None:
+        for name, value in dict(*others, **named).items():
+            self[name] = value
+
+
 def load_config(hook: Hook) -> None:
-    config = json.loads(next(messages())[0])
+    config = Config(json.loads(next(messages())[0]))
     returned = hook(config)
     if not isinstance(returned, Mapping | None):
         raise Failure(f"it returned a {type(returned).__name__}, not a dictionary of options")
-    config.update(returned or {})
+    if returned is not config:
+        config.update(returned or {})
     config["layer_precisions"] = list(dict(config.get("layer_precisions", {})).items())
-    send(json.dumps(config))
+    send(json.dumps(dict(item for item in config.items() if item not in config.unset.items())))
 
 
 def compare_outputs(hook: Hook) -> None:
