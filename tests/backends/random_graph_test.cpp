@@ -20,7 +20,8 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 // The same seed picks the same places, whatever the values are.
-Tensors planted(Tensors inputs, unsigned seed, const std::function<double(DataType, int kind)>& value) {
+Tensors planted(Tensors inputs, unsigned seed,
+                const std::function<double(DataType, int kind)>& value) {
   std::mt19937 random(seed);
   bool is_first = true;
   for (Tensor& input : inputs) {
@@ -47,8 +48,10 @@ class Comparison {
     for (const Sizes& sizes : graph_.sizes) {
       const Tensors inputs = graph_.sample.inputs(sizes, seed_);
       std::string fault = compare(reference_.run(inputs), inputs, "ordinary");
-      if (fault.empty()) fault = &sizes == graph_.sizes.data() ? with_non_finite(inputs) : with_outliers(inputs);
-      if (!fault.empty()) return fmt::format("at sizes {}, {}\n{}", sizes, fault, to_string(device_.plan().graph));
+      if (fault.empty())
+        fault = &sizes == graph_.sizes.data() ? with_non_finite(inputs) : with_outliers(inputs);
+      if (!fault.empty())
+        return fmt::format("at sizes {}, {}\n{}", sizes, fault, to_string(device_.plan().graph));
     }
     return {};
   }
@@ -63,8 +66,8 @@ class Comparison {
       return may_overflow(inputs) ? "" : fmt::format("{} inputs: {}", kind, error.what());
     }
     for (int i = 0; i < std::ssize(expected); ++i) {
-      const std::string fault =
-          difference(excused ? excused(i, actual[i]) : actual[i], expected[i], graph_.tolerances[i]);
+      const std::string fault = difference(excused ? excused(i, actual[i]) : actual[i], expected[i],
+                                           graph_.tolerances[i]);
       if (!fault.empty()) return fmt::format("{} inputs, output {}: {}", kind, i, fault);
     }
     return {};
@@ -92,10 +95,13 @@ class Comparison {
   // reference is. NaNs in the outliers' places show which those are. All others must be unharmed.
   std::string with_outliers(const Tensors& ordinary) {
     const Tensors inputs = planted(ordinary, seed_, [](DataType type, int kind) {
-      return (kind % 2 == 0 ? 1 : -1) * (type == DataType::float16 ? 0x1p14 : kind < 4 ? 0x1p20 : 0x1p12);
+      return (kind % 2 == 0 ? 1 : -1) * (type == DataType::float16 ? 0x1p14
+                                         : kind < 4                ? 0x1p20
+                                                                   : 0x1p12);
     });
     const Tensors expected = reference_.run(inputs);
-    const Tensors traced = reference_.run(planted(ordinary, seed_, [](DataType, int) { return NAN; }));
+    const Tensors traced =
+        reference_.run(planted(ordinary, seed_, [](DataType, int) { return NAN; }));
     // A layer may hold float16 products in float32, where they do not overflow.
     const bool has_float16 = std::ranges::any_of(graph_.sample.graph.nodes, [](const auto& node) {
       return node->outputs[0].dtype == DataType::float16;

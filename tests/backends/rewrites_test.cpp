@@ -61,7 +61,8 @@ class Rewrites : public DeviceTest {
     };
     const Value queries = ending_in(1, 1);
     const Value all = b.matmul(queries, b.transpose(ending_in(0, last_key), {1, 0}));
-    const Value visible = b.binary(Opcode::less_equal, b.iota(kLength, 1, 2), b.iota(kLength, 0, 2));
+    const Value visible =
+        b.binary(Opcode::less_equal, b.iota(kLength, 1, 2), b.iota(kLength, 0, 2));
     const Value hidden = b.scalar(type, type == float32 ? -1e30 : -HUGE_VAL);
     const Value masked = selects ? b.select(visible, all, hidden)
                                  : b.add(all, b.select(visible, b.scalar(type, 0), hidden));
@@ -82,7 +83,8 @@ class Rewrites : public DeviceTest {
     values[(21 * image[2] + 22) * image[3] + 1] = value;
     Executor executor = executor_for(b.done().graph, backend, {.optimization_level = 0});
     const Numbers before = to_vector<double>(executor.run(std::vector{clean})[0]);
-    const Numbers after = to_vector<double>(executor.run(std::vector{float_tensor(type, image, values)})[0]);
+    const Numbers after =
+        to_vector<double>(executor.run(std::vector{float_tensor(type, image, values)})[0]);
     std::int64_t count = 0;
     for (std::size_t i = 0; i < before.size(); ++i)
       count += std::abs(after[i] - before[i]) < (is_half(type) ? 1e-2 : 1e-4) ? 0 : 1;
@@ -96,7 +98,8 @@ class Rewrites : public DeviceTest {
 auto are_near(const Numbers& wanted) { return Pointwise(DoubleNear(2e-3), wanted); }
 
 TEST_P(Rewrites, ASelectedMaskHidesANan) {
-  EXPECT_THAT(result(mixed(kept({1, 3}, scores(float32, NAN), -HUGE_VAL))), are_near({1.5, 1.5, 1.5}));
+  EXPECT_THAT(result(mixed(kept({1, 3}, scores(float32, NAN), -HUGE_VAL))),
+              are_near({1.5, 1.5, 1.5}));
 }
 
 TEST_P(Rewrites, AnAddedMaskDoesNot) {
@@ -179,8 +182,10 @@ TEST_P(Rewrites, ConstantsThatCancelStillRoundInFloat16) {
 TEST_P(Rewrites, APowerOfAHalfIsNotQuiteARoot) {
   const Value x = in(float32, {4}, {-HUGE_VAL, -0.0, 4, -4});
   const Value root = b.binary(Opcode::pow, x, 0.5);
-  const Value both = b.concat({b.binary(Opcode::pow, x, -0.5), root, b.binary(Opcode::pow, root, -1)}, 0);
-  EXPECT_THAT(result(both), ElementsAre(0, HUGE_VAL, DoubleNear(0.5, 1e-6), IsNan(), HUGE_VAL, 0, 2, IsNan(), 0, HUGE_VAL, 0.5, IsNan()));
+  const Value both =
+      b.concat({b.binary(Opcode::pow, x, -0.5), root, b.binary(Opcode::pow, root, -1)}, 0);
+  EXPECT_THAT(result(both), ElementsAre(0, HUGE_VAL, DoubleNear(0.5, 1e-6), IsNan(), HUGE_VAL, 0, 2,
+                                        IsNan(), 0, HUGE_VAL, 0.5, IsNan()));
 }
 
 TEST_P(Rewrites, AnOutlierReachesOnlyItsOwnWindows) {

@@ -49,7 +49,8 @@ TEST(ThreadPool, WakesItsWorkersAndWaitsForThem) {
 
 TEST(ThreadPool, TasksMayNestAndThrow) {
   std::atomic<int> runs = 0;
-  share_tasks(3, 8, [&](std::int64_t, int) { share_tasks(3, 8, [&](std::int64_t, int) { ++runs; }); });
+  share_tasks(3, 8,
+              [&](std::int64_t, int) { share_tasks(3, 8, [&](std::int64_t, int) { ++runs; }); });
   EXPECT_EQ(runs, 64);
   const auto fails = [](std::int64_t index, int /*seat*/) {
     if (index == 77) throw std::out_of_range("77");
@@ -78,7 +79,8 @@ std::optional<double> quota_with(const std::vector<std::pair<std::string, std::s
 
 TEST(Cores, FollowTheTightestQuotaOfEitherVersionOfCgroups) {
   EXPECT_EQ(quota_with({}), std::nullopt);
-  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
+            std::nullopt);
   EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/pod/app\n"},
                         {"sys/fs/cgroup/pod/cpu.max", "50000 100000\n"},
                         {"sys/fs/cgroup/pod/app/cpu.max", "400000 100000\n"}}),

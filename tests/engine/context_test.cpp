@@ -70,7 +70,8 @@ TEST(Context, RefusesBuffersThatOverlap) {
   };
   Context context = open_engine(define, {.cache = {.mode = CacheMode::off}}).create_context();
   const std::shared_ptr<void> memory = context.allocate(1024);
-  char* start = reinterpret_cast<char*>(round_up(reinterpret_cast<std::intptr_t>(memory.get()), 256));
+  char* start =
+      reinterpret_cast<char*>(round_up(reinterpret_cast<std::intptr_t>(memory.get()), 256));
   const auto refuses = [&](int y, int z, const std::string& cause) {
     const Context::Buffers buffers{{"x", start}, {"y", start + y}, {"z", start + z}};
     EXPECT_THAT([&] { context.enqueue(buffers); }, ThrowsMessage<InputError>(HasSubstr(cause)));

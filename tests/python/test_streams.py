@@ -68,7 +68,9 @@ def test_nothing_of_a_destroyed_stream_is_kept(context):
         assert driver.cuStreamCreate(ctypes.byref(stream), 1) == 0
         y = context.enqueue({"v0": x}, stream=stream.value)["y"]
         assert driver.cuStreamDestroy_v2(stream) == 0
-        assert np.array_equal(context.run({"v0": np.ones((1, WIDTH), "f")})["y"], np.ones((1, WIDTH)))
+        assert np.array_equal(
+            context.run({"v0": np.ones((1, WIDTH), "f")})["y"], np.ones((1, WIDTH))
+        )
         context.check()
         assert torch.equal(torch.from_dlpack(y), x)
 

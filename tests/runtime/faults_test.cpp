@@ -46,7 +46,8 @@ class Faults : public DeviceTest {
 TEST_P(Faults, AnOverflowNamesTheFirstLayerThatMeetsIt) {
   const Value hidden = b.relu(product("first", b.in({1, 16}), 1));
   build(product("second", b.unary(Opcode::tanh, product("middle", hidden, 0x1p-13)), 1), {float16});
-  EXPECT_THAT([&] { run(4e4); }, ThrowsMessage<RangeError>(AllOf(HasSubstr("'first'"), HasSubstr("--guard-inputs"))));
+  EXPECT_THAT([&] { run(4e4); },
+              ThrowsMessage<RangeError>(AllOf(HasSubstr("'first'"), HasSubstr("--guard-inputs"))));
   EXPECT_THAT([&] { run(1e6); }, ThrowsMessage<RangeError>(HasSubstr("'first'")));
   EXPECT_THAT(run(2000), Each(16));
 }
@@ -70,7 +71,8 @@ TEST_P(Faults, AModelsOwnFloat16MayOverflow) {
 
 TEST_P(Faults, QuantisingSwallowsNoNanAndNoInfinity) {
   const Value hidden = b.relu(product("first", b.in({1, 16}), 1));
-  build(product("second", hidden, 1), {.quantized_type = int8, .ranges = {{"first", {1}}, {"second", {16}}}});
+  build(product("second", hidden, 1),
+        {.quantized_type = int8, .ranges = {{"first", {1}}, {"second", {16}}}});
   for (const double value : {double{NAN}, HUGE_VAL, -HUGE_VAL})
     EXPECT_THAT([&] { run(value); }, ThrowsMessage<RangeError>(HasSubstr("'first'")));
   EXPECT_THAT(run(1), Each(testing::DoubleNear(256, 0.01)));
@@ -82,7 +84,8 @@ TEST_P(Faults, AnIntegerDivisorOfZeroNamesTheNode) {
   const Value quotient = b.binary(Opcode::div, b.integer(int32, 12), b.checked_divisor(divisor));
   // The padding has no divisors, not even zeros.
   build(b.pad(quotient, {0, 3}, {0, -15}, b.integer(int32, 7)));
-  EXPECT_THAT([&] { run(0); }, ThrowsMessage<InputError>(AllOf(HasSubstr("divided by zero"), HasSubstr("'ratio'"))));
+  EXPECT_THAT([&] { run(0); },
+              ThrowsMessage<InputError>(AllOf(HasSubstr("divided by zero"), HasSubstr("'ratio'"))));
   EXPECT_THAT(run(4), ElementsAre(7, 7, 7, 3));
 }
 

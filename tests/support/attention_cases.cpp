@@ -7,7 +7,17 @@
 namespace tinforge::test {
 namespace {
 
-enum class Mask : std::uint8_t { none, bias, padding, causal, band, hides_rows, lowest_rows, selects, selects_keys };
+enum class Mask : std::uint8_t {
+  none,
+  bias,
+  padding,
+  causal,
+  band,
+  hides_rows,
+  lowest_rows,
+  selects,
+  selects_keys
+};
 
 struct Problem {
   std::string name;
@@ -41,7 +51,8 @@ Value mask_of(CaseBuilder& b, const Problem& p) {
       b.type() == DataType::float32 ? std::numeric_limits<float>::lowest() : -65504;
   if (p.mask == Mask::selects || p.mask == Mask::selects_keys) {
     const Value fill = b.scalar(b.type(), p.mask == Mask::selects ? lowest : -HUGE_VAL);
-    return pack_mask(b, {b.select(visible, b.scalar(b.type(), 0), fill), b.unary(Opcode::bit_not, visible)});
+    return pack_mask(
+        b, {b.select(visible, b.scalar(b.type(), 0), fill), b.unary(Opcode::bit_not, visible)});
   }
   return b.select(visible, b.scalar(b.type(), 0),
                   b.scalar(b.type(), is_finite ? lowest : -HUGE_VAL));

@@ -226,7 +226,8 @@ class TacticCheck {
         if (outcome.reported != expected.reported) {
           // A library's infinities cannot be told from overflows.
           if (layer.is_lowered && candidate.config.get("split") != 0 && !remark_.empty()) continue;
-          outcome.fault = fmt::format("it reported {}, not {}", outcome.reported, expected.reported);
+          outcome.fault =
+              fmt::format("it reported {}, not {}", outcome.reported, expected.reported);
         }
         for (std::size_t i = 0; i < expected.outputs.size() && outcome.fault.empty(); ++i)
           outcome.fault = difference_in(layer, outcome.outputs[i], expected.outputs[i]);
@@ -239,8 +240,8 @@ class TacticCheck {
   }
 
   void report(const Candidate& candidate, const Sizes& sizes, const std::string& fault) {
-    faults_.push_back(
-        fmt::format("tactic '{}' at sizes {}{}: {}", to_string(candidate.config), sizes, remark_, fault));
+    faults_.push_back(fmt::format("tactic '{}' at sizes {}{}: {}", to_string(candidate.config),
+                                  sizes, remark_, fault));
     if (std::exchange(last_shown_, candidate.layer) != candidate.layer) {
       faults_.back() += "\n" + to_string(*candidate.layer);
     }

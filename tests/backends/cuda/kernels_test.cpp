@@ -24,7 +24,8 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   std::string kind =
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
-  for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening"})
+  for (const char* feature :
+       {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
@@ -32,7 +33,8 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
     kind += fmt::format(" {} {}", shape->groups > 1, shape->piece_bytes);
   if (const auto* conv = layer.as<op::Conv>()) kind += conv->unread_channels > 0 ? " joined" : "";
   if (layer.as<op::Attention>())
-    kind += fmt::format(" {} {}", layer.anchor_inputs, layer.inputs.size() > 3 && layer.inputs[3].dtype == kSelectingMask);
+    kind += fmt::format(" {} {}", layer.anchor_inputs,
+                        layer.inputs.size() > 3 && layer.inputs[3].dtype == kSelectingMask);
   if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);
 }

@@ -11,7 +11,9 @@ using enum Opcode;
 using enum DataType;
 
 double lowest_of(DataType type) {
-  return type == float16 ? -65504 : type == bfloat16 ? -0x1.FEp127 : std::numeric_limits<float>::lowest();
+  return type == float16    ? -65504
+         : type == bfloat16 ? -0x1.FEp127
+                            : std::numeric_limits<float>::lowest();
 }
 
 bool is_matrix(const Item& x) {
@@ -45,8 +47,9 @@ Step Generator::written_attention(const Item& given) {
   const bool suits = given.value.rank() == 4 && is_matrix(given) && chance(0.7) &&
                      largest(product(given.value.shape())) <= 2000;
   const Item x = suits ? given
-                       : fresh(type, {one_of({1, 1, 2}), one_of({1, 2}),
-                                      one_of<Dim>({1, 3, 17, 70, Dim::symbol("m")}), one_of({4, 8, 16})},
+                       : fresh(type,
+                               {one_of({1, 1, 2}), one_of({1, 2}),
+                                one_of<Dim>({1, 3, 17, 70, Dim::symbol("m")}), one_of({4, 8, 16})},
                                false);
   Shape shape = x.value.shape();
   shape[2] = one_of<Dim>({2, 5, 33, 70, 140, 200, Dim::symbol("m")});
@@ -74,7 +77,8 @@ Step Generator::written_attention(const Item& given) {
     }
   }
   const bool widens = is_half(type) && chance(0.3);
-  Value weights = b_.cast(b_.emit(op::Softmax{3}, {widens ? b_.cast(scores, float32) : scores}), type);
+  Value weights =
+      b_.cast(b_.emit(op::Softmax{3}, {widens ? b_.cast(scores, float32) : scores}), type);
   if (chance(0.4)) weights = b_.select(b_.unary(is_nan, weights), b_.scalar(type, 0), weights);
   return computed(x, b_.matmul(weights, fresh(type, shape).value), 4, {.allowance = allowance});
 }
@@ -109,7 +113,8 @@ Item Generator::scaled_and_shifted(Item x) {
   const DataType type = x.value.dtype();
   const Dim& channels = x.value.dim(-1);
   for (int count = below(4); count > 0; --count) {
-    const Value constant = exact_constant(type, {channels.is_constant() && chance(0.7) ? channels.value() : 1});
+    const Value constant =
+        exact_constant(type, {channels.is_constant() && chance(0.7) ? channels.value() : 1});
     if (chance(0.5)) {
       x = computed(x, b_.binary(one_of({add, sub}), x.value, constant), x.scale + 2);
     } else {
@@ -172,7 +177,8 @@ Step Generator::quantized_product(const Item& x) {
   const auto some_codes = [&](const Ints& shape) {
     return b_.constant(random_tensor(codes, shape, usual_range(codes), b_.random()));
   };
-  const Value scale = b_.mul(b_.add(exact_constant(float32, {chance(0.5) ? columns : 1}), 3), 1.0 / 32);
+  const Value scale =
+      b_.mul(b_.add(exact_constant(float32, {chance(0.5) ? columns : 1}), 3), 1.0 / 32);
   const Value weights = dequantized(some_codes({x.value.dim(-1).value(), columns}),
                                     some_codes({chance(0.5) ? columns : 1}), scale);
   return computed(x, b_.matmul(left, weights), 2 * std::max(x.scale, 2.0) * terms(x.value.dim(-1)));
@@ -186,11 +192,13 @@ Step Generator::image_convolution(const Item& given) {
   const std::int64_t groups = is_stem ? 1 : one_of({1, 1, 2, 4, 8});
   const std::int64_t side = is_stem ? one_of({3, 7}) : 3;
   const std::int64_t stride = is_stem ? one_of({2, 2, 3}) : 1;
-  const Item x = fresh(type, {one_of<Dim>({1, Dim::symbol("n")}), 5 + below(9), 9 + below(8), channels}, false);
+  const Item x = fresh(
+      type, {one_of<Dim>({1, Dim::symbol("n")}), 5 + below(9), 9 + below(8), channels}, false);
   const WindowSpec spec{{side, side}, {stride, stride}};
   const Value weights = exact_constant(type, {one_of({16, 32}), side, side, channels / groups});
   const Value sums = b_.emit(op::Conv{spec.over(x.value), groups}, {x.value, weights});
-  return scaled_and_shifted(computed(x, sums, 4 * std::sqrt(terms(side * side * channels / groups))));
+  return scaled_and_shifted(
+      computed(x, sums, 4 * std::sqrt(terms(side * side * channels / groups))));
 }
 
 }  // namespace tinforge::test

@@ -23,7 +23,10 @@ RandomGraph Generator::generate(int most_steps) {
     shape.resize(one_of({0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 5}));
     std::ranges::generate(shape, [&] { return some_dim(); });
   } while (!fits(shape));
-  items_.push_back(fresh(chance(0.45) ? float32 : chance(0.4) ? float16 : some_type(), shape, false));
+  items_.push_back(fresh(chance(0.45)  ? float32
+                         : chance(0.4) ? float16
+                                       : some_type(),
+                         shape, false));
   const int steps = std::min(most_steps, 1 + below(14));
   for (int step = 0; step < steps; ++step) {
     used_.clear();
@@ -61,9 +64,7 @@ Item Generator::partner(const Item& x, DataType type) {
   for (int tries = 0; tries < 4; ++tries) {
     const int index = below(last() + 1);
     const Shape& other = items_[index].value.shape();
-    const auto broadcasts = [](const Dim& from, const Dim& to) {
-      return from == 1 || from == to;
-    };
+    const auto broadcasts = [](const Dim& from, const Dim& to) { return from == 1 || from == to; };
     if (items_[index].value.dtype() == type && other.size() <= shape.size() &&
         std::equal(other.rbegin(), other.rend(), shape.rbegin(), broadcasts)) {
       return take(index);
@@ -96,22 +97,25 @@ Item Generator::tamed(const Item& x) {
 Step Generator::apply_step(const Item& x) {
   using Method = Step (Generator::*)(const Item&);
   if (is_float(x.value.dtype()) && chance(0.25)) {
-    return (this->*one_of<Method>({&Generator::written_attention, &Generator::written_attention, &Generator::written_attention,
-      &Generator::written_norm, &Generator::written_gelu, &Generator::power, &Generator::scaled_product, &Generator::scaled_product, &Generator::rounding_idiom,
-      &Generator::sibling_products, &Generator::quantized_product, &Generator::image_convolution}))(x);
+    return (this->*one_of<Method>({&Generator::written_attention, &Generator::written_attention,
+                                   &Generator::written_attention, &Generator::written_norm,
+                                   &Generator::written_gelu, &Generator::power,
+                                   &Generator::scaled_product, &Generator::scaled_product,
+                                   &Generator::rounding_idiom, &Generator::sibling_products,
+                                   &Generator::quantized_product, &Generator::image_convolution}))(
+        x);
   }
   if (x.value.rank() == 0 || chance(0.4)) {
     return (this->*one_of<Method>({&Generator::unary, &Generator::binary, &Generator::binary,
                                    &Generator::choose, &Generator::convert, &Generator::expand}))(
         x);
   }
-  return (this->*one_of<Method>({&Generator::transpose, &Generator::transpose,
-                                 &Generator::reshape, &Generator::reshape, &Generator::slice,
-                                 &Generator::pad, &Generator::concat, &Generator::gather,
-                                 &Generator::reduce, &Generator::reduce, &Generator::normalize,
-                                 &Generator::matmul, &Generator::matmul, &Generator::window,
-                                 &Generator::window, &Generator::attend, &Generator::sequence}))(
-      x);
+  return (this->*one_of<Method>({&Generator::transpose, &Generator::transpose, &Generator::reshape,
+                                 &Generator::reshape, &Generator::slice, &Generator::pad,
+                                 &Generator::concat, &Generator::gather, &Generator::reduce,
+                                 &Generator::reduce, &Generator::normalize, &Generator::matmul,
+                                 &Generator::matmul, &Generator::window, &Generator::window,
+                                 &Generator::attend, &Generator::sequence}))(x);
 }
 
 RandomGraph random_graph(unsigned seed, int most_steps) {

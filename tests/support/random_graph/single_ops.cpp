@@ -33,16 +33,15 @@ Step Generator::binary(const Item& x) {
   const Value result = opcode != div && chance(0.3) ? b_.binary(opcode, y.value, x.value)
                                                     : b_.binary(opcode, x.value, y.value);
   if (opcode == min || opcode == max) return moved(x, result, y);
-  return computed(x, result,
-                  opcode == mul || opcode == div ? x.scale * y.scale : x.scale + y.scale, y);
+  return computed(x, result, opcode == mul || opcode == div ? x.scale * y.scale : x.scale + y.scale,
+                  y);
 }
 
 Step Generator::choose(const Item& x) {
   const Item y = partner(x, x.value.dtype());
   const bool compares = x.is_exact && y.is_exact && x.value.dtype() != boolean && chance(0.6);
-  const Value condition = compares
-                              ? b_.binary(one_of({less, less_equal, equal}), x.value, y.value)
-                              : partner(x, boolean).value;
+  const Value condition = compares ? b_.binary(one_of({less, less_equal, equal}), x.value, y.value)
+                                   : partner(x, boolean).value;
   if (compares && chance(0.4)) return Item{condition};
   return moved(x, b_.select(condition, y.value, x.value), y);
 }
@@ -181,8 +180,7 @@ Step Generator::normalize(const Item& x) {
 
 Step Generator::matmul(const Item& x) {
   const DataType type = x.value.dtype();
-  if (x.value.rank() < 2 || type == boolean || largest(x.value.dim(-1)) > 200)
-    return std::nullopt;
+  if (x.value.rank() < 2 || type == boolean || largest(x.value.dim(-1)) > 200) return std::nullopt;
   Shape shape = x.value.shape();
   for (Dim& dim : shape) dim = chance(0.5) ? 1 : dim;
   if (chance(0.6)) shape.resize(2);
