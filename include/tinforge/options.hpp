@@ -74,7 +74,7 @@ struct EngineOptions {
   Defaulted<Precision> precision = Defaulted<Precision>::unset(Precision::fp32);
   /// Lets a GPU round the operands of float32 products to 10 bits of mantissa.
   Defaulted<bool> tf32 = Defaulted<bool>::unset(false);
-  /// CPU threads; 0 for all cores.
+  /// CPU threads; 0 for the cores that the affinity mask, the cgroup and OMP_NUM_THREADS allow.
   int threads = 0;
   /// 0 times nothing, and 5 tries the most candidates.
   Defaulted<int> optimization_level = Defaulted<int>::unset(3);

@@ -147,16 +147,20 @@ class DeviceArray:
     Both come after the run that writes it, as does a run that is given it.
     """
 
-    def __init__(self, memory: Any, copier: Copier, writer: Writer | None) -> None:
+    def __init__(self, memory: Any, copier: Copier, owner: Writer, is_pending: bool) -> None:
         self._memory = memory
         self._copier = copier
-        self._writer = writer  # None once the run is known to have ended.
+        # The owner gives the memory to a later run, so it must know each stream that reads it.
+        self._owner = owner
+        self._writer = owner if is_pending else None  # None once the run is known to have ended.
 
     def _order_before(self, stream: int, reader: Writer | None = None) -> None:
         # A context orders its own calls, and on the CPU a run has ended when `enqueue` returns.
-        writer = self._writer
-        if writer is not None and writer is not reader and self._copier.gpu is not None:
-            writer.order_before(stream)
+        if self._copier.gpu is None:
+            return
+        for context in {self._owner, self._writer}:
+            if context is not None and context is not reader:
+                context.order_before(stream)
 
     def _copy(self, to_device: bool) -> Any:
         if (writer := self._writer) is not None:

@@ -38,7 +38,6 @@ class Context:
         self._output_types = {spec.name: spec.dtype for spec in engine.signature.outputs}
         self._lock = threading.Lock()
         self._writer = Writer(self._core, self._lock)
-        self._in_use: object = None
         self._enqueue_shapes: dict[str, list[int]] | None = None
 
     def run(self, inputs: Mapping[str, Any], *, on_device: bool = False) -> dict[str, Any]:
@@ -90,7 +89,7 @@ class Context:
                 # The caller has sized the buffers of later enqueues by these.
                 if self._enqueue_shapes is not None:
                     self._core.set_input_shapes(self._enqueue_shapes)
-        return {name: DeviceArray(memory, self._copier, None) for name, memory in made.items()}
+        return self._as_arrays(made, is_pending=False)
 
     def _set_shapes(self, shapes: dict[str, list[int]]) -> None:
         self._core.set_input_shapes(shapes)
@@ -130,16 +129,20 @@ class Context:
         for name in self._output_types.keys() & buffers.keys():
             if isinstance(buffers[name], DeviceArray):
                 buffers[name]._writer = self._writer
-        return {name: DeviceArray(one, self._copier, self._writer) for name, one in made.items()}
+        return self._as_arrays(made, is_pending=True)
+
+    def _as_arrays(self, made: dict[str, Any], is_pending: bool) -> dict[str, DeviceArray]:
+        return {
+            name: DeviceArray(memory, self._copier, self._writer, is_pending)
+            for name, memory in made.items()
+        }
 
     def _enqueue(self, memories: dict[str, Any], stream: int) -> dict[str, Any]:
-        for name, memory in memories.items():
-            if type(memory) is not int:
-                self._check_buffer(name, memory)
+        arrays = {name: one for name, one in memories.items() if type(one) is not int}
+        for name, memory in arrays.items():
+            self._check_buffer(name, memory)
         addresses = {name: getattr(one, "address", one) for name, one in memories.items()}
-        made = self._core.enqueue(addresses, stream)
-        self._in_use = memories, made
-        return made
+        return self._core.enqueue(addresses, stream, list(arrays.values()))
 
     def _check_buffer(self, name: str, memory: Any) -> None:
         dtype = self._types.get(name) or self._output_types.get(name)
@@ -150,7 +153,7 @@ class Context:
             raise InputError(f"the buffer of '{name}' has shape {memory.shape}, not {shape}")
 
     def check(self) -> None:
-        """Waits for enqueued runs. Raises InputError if one has met an index out of range."""
+        """Waits for enqueued runs. Raises InputError if one has met a value that it cannot take."""
         with self._lock:
             self._core.check()
 

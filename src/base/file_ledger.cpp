@@ -105,15 +105,10 @@ void add_output(Output output) {
 
 }  // namespace
 
-FileLedger::FileLedger() : FileLedger(nullptr) {}
-
-FileLedger::FileLedger(const FileLedger* other)
-    : entries_(other == nullptr ? std::make_shared<Entries>() : other->entries_),
-      outer_(std::exchange(current_ledger, this)) {}
+FileLedger::FileLedger()
+    : entries_(std::make_unique<Entries>()), outer_(std::exchange(current_ledger, this)) {}
 
 FileLedger::~FileLedger() { current_ledger = outer_; }
-
-const FileLedger* FileLedger::current() { return current_ledger; }
 
 void declare_input(const std::string& path, const std::string& owner) {
   Uses* uses = uses_of(path);

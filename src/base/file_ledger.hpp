@@ -17,20 +17,15 @@ namespace tinforge {
 class FileLedger {
  public:
   FileLedger();
-  /// Goes on with another thread's ledger, which that thread must leave alone meanwhile.
-  explicit FileLedger(const FileLedger* other);
   FileLedger(const FileLedger&) = delete;
   FileLedger& operator=(const FileLedger&) = delete;
   ~FileLedger();
-
-  /// Null if the thread has none.
-  static const FileLedger* current();
 
   struct Entries;
   Entries& entries() const { return *entries_; }
 
  private:
-  std::shared_ptr<Entries> entries_;
+  std::unique_ptr<Entries> entries_;
   const FileLedger* outer_;
 };
 

@@ -87,7 +87,7 @@ void ModelFlags::add_build_flags(Command command) {
                    check_device_name(name);
                    engine.device = name;
                  });
-  command.option("--threads", "N", "CPU threads [all cores]", [&](const std::string& text) {
+  command.option("--threads", "N", "CPU threads [the usable cores]", [&](const std::string& text) {
     engine.threads = parse_integer(text, 0, kMostThreads);
   });
   command.option("--builder-optimization-level,--optimization-level", "N",

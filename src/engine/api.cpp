@@ -63,6 +63,7 @@ void Context::enqueue(const Buffers& buffers, void* stream, const Allocator& all
 }
 TensorMap Context::enqueue_allocating(const Buffers& buffers, void* stream,
                                       const std::shared_ptr<const void>& owner) {
+  require_calibrated_for(core_->engine(), nullptr);
   return core_->enqueue_allocating(buffers, stream, owner);
 }
 void Context::order_before(void* stream) { core_->order_before(stream); }

@@ -21,6 +21,7 @@ struct Uses {
   std::optional<std::int64_t> smallest_table;  ///< That they index as they are.
   bool decide_more = false;  ///< Sizes, control flow, or indices by way of arithmetic.
   bool act_as_mask = false;
+  bool divide = false;
 };
 
 bool is_opcode(const Node& node, Opcode opcode) {
@@ -47,6 +48,7 @@ Uses find_uses(const Graph& graph, const Node& input) {
     Flow flow = Flow::none;
     for (const Value& operand : node->inputs) flow = std::max(flow, flows[operand.node().id]);
     if (flow == Flow::none) continue;
+    uses.divide |= is_opcode(*node, Opcode::checked_divisor);
     if (is_opcode(*node, Opcode::checked_index)) {
       const std::optional<std::int64_t> extent = extent_of(node->inputs[1]);
       if (extent) uses.smallest_table = std::min(*extent, uses.smallest_table.value_or(*extent));
@@ -71,8 +73,9 @@ IntegerRange range_for(DataType type, const Uses& uses) {
   const std::int64_t last =
       std::clamp<std::int64_t>(uses.smallest_table.value_or(2) - 1, 0, greatest);
   if (uses.decide_more) return {std::min<std::int64_t>(1, last), std::min<std::int64_t>(1, last)};
-  if (uses.smallest_table) return {0, last};
-  if (size_of(type) == 1) return {0, greatest};  // Pixels, or quantised values.
+  const std::int64_t first = uses.divide ? 1 : 0;
+  if (uses.smallest_table) return {std::min(first, last), last};
+  if (size_of(type) == 1) return {first, greatest};  // Pixels, or quantised values.
   return uses.act_as_mask ? IntegerRange{1, 1} : IntegerRange{1, 9};
 }
 

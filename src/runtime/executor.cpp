@@ -113,6 +113,5 @@ void Executor::use_workspace(void* memory, std::size_t bytes) {
 
 void Executor::set_observer(LayerObserver observer) { state_->run.observer = std::move(observer); }
 void Executor::set_replays(bool is_allowed) { state_->run.allows_replays = is_allowed; }
-void Executor::ignore_range_errors() { state_->run.ignores_range_errors = true; }
 
 }  // namespace tinforge

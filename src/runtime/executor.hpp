@@ -12,10 +12,7 @@ namespace tinforge {
 /// A run has met a value that the precision which Tinforge chose for a layer cannot hold.
 class RangeError : public InputError {
  public:
-  RangeError(const std::string& message, Sources layer)
-      : InputError(message), sources(std::move(layer)) {}
-
-  Sources sources;
+  using InputError::InputError;
 };
 
 /// A dense tensor in the device's memory, of the type that its port has.
@@ -62,8 +59,6 @@ class Executor {
   /// With an observer, nothing is recorded or replayed.
   void set_observer(LayerObserver observer);
   void set_replays(bool is_allowed);
-  /// For tools that study what a lower precision does: runs go on where RangeError is due.
-  void ignore_range_errors();
 
  private:
   struct State;

@@ -66,17 +66,16 @@ void RunState::finish() {
   const auto fault = static_cast<Fault>(code % kFaultKinds);
   if (fault == Fault::bad_index) fail<InputError>("an index is out of range in {}", place);
   if (fault == Fault::zero_divisor) fail<InputError>("an integer is divided by zero in {}", place);
-  if (ignores_range_errors) return;
-  throw RangeError(
-      fault == Fault::overflow
-          ? fmt::format("these inputs overflow the 16 bits that {} was lowered to; build with such "
-                        "inputs as --guard-inputs (guard_inputs), which keeps it in float32, or "
-                        "build in fp32",
-                        place)
-          : fmt::format("a NaN or an infinity has reached {}, whose 8 bits would turn it into a "
-                        "number; mend the inputs, or build without --int8 or --fp8 (quantization)",
-                        place),
-      layer.sources);
+  if (fault == Fault::overflow) {
+    fail<RangeError>(
+        "these inputs overflow the 16 bits that {} was lowered to; build with such inputs as "
+        "--guard-inputs (guard_inputs), which keeps it in float32, or build in fp32",
+        place);
+  }
+  fail<RangeError>(
+      "a NaN or an infinity has reached {}, whose 8 bits would turn it into a number; mend the "
+      "inputs, or build without --int8 or --fp8 (quantization)",
+      place);
 }
 
 }  // namespace tinforge

@@ -38,7 +38,6 @@ class RunState {
 
   LayerObserver observer;
   bool allows_replays = true;
-  bool ignores_range_errors = false;
 
  private:
   std::shared_ptr<Backend> backend_;

@@ -33,6 +33,14 @@ TEST_P(Numerics, OldBatchNormalizationTrainsIfItSaysSo) {
          {-1, 1});
 }
 
+TEST_P(Numerics, AnIntegerDividedByZeroIsAnError) {
+  for (const char* node : {"y = Div(a, b)", "y = Mod(a, b)", "y = Mod<fmod = 1>(a, b)"}) {
+    expect_error({node, {integers_of({2}, {7, 7}), integers_of({2}, {2, 0})}}, "divided by zero");
+  }
+  expect({"y = Div(a, b)", {integers_of({2}, {7, -7}), integers_of({2}, {2, 2})}}, {3, -3});
+  expect({"y = Div(a, b)", {floats({1}, {7}), zeros({1})}}, {kInf});
+}
+
 TEST_P(Numerics, SumsOfHalvesAreRoundedOnce) {
   const Tensor large = halves({1, 1, 1}, {40000});
   const Tensor negative = halves({1, 1, 1}, {-40000});

@@ -214,8 +214,8 @@ class CpuBackend final : public HostBackend {
 
 std::shared_ptr<Backend> make_cpu_backend(int threads) {
   if (threads < 0 || threads > kMostThreads) {
-    fail<InputError>("{} threads were asked for; the number must be 0 (all cores) to {}", threads,
-                     kMostThreads);
+    fail<InputError>("{} threads were asked for; the number must be 0 (the usable cores) to {}",
+                     threads, kMostThreads);
   }
   return std::make_shared<CpuBackend>(threads > 0 ? threads
                                                   : std::min(default_threads(), kMostThreads));

@@ -160,6 +160,11 @@ const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
        [](Arguments a) {
          return a[0].widened().running(ReduceKind::sum, axis_of(a)).cast(a[0].dtype());
        }},
+      {"divide",
+       [](Arguments a) {
+         importer::Region& region = a[1].region();
+         return importer::binary(Opcode::div, a[0], region.wrap(region.checked_divisor(a[1])));
+       }},
       {"matmul", [](Arguments a) { return general_matmul(a[0], a[1]); }},
       {"softmax", [](Arguments a) { return emit(op::Softmax{axis_of(a)}, {a[0]}); }},
       {"layer_norm",
@@ -180,19 +185,31 @@ const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
 
 const std::map<std::string, Opcode, std::less<>>& opcodes() {
   static const std::map<std::string, Opcode, std::less<>> by_name{
-      {"negative", Opcode::neg}, {"invert", Opcode::bit_not},
-      {"abs", Opcode::abs},      {"floor", Opcode::floor},
-      {"exp", Opcode::exp},      {"log", Opcode::log},
-      {"sqrt", Opcode::sqrt},    {"sin", Opcode::sin},
-      {"cos", Opcode::cos},      {"tanh", Opcode::tanh},
-      {"erf", Opcode::erf},      {"sigmoid", Opcode::sigmoid},
-      {"gelu", Opcode::gelu},    {"gelu_tanh", Opcode::gelu_tanh},
-      {"add", Opcode::add},      {"subtract", Opcode::sub},
-      {"multiply", Opcode::mul}, {"divide", Opcode::div},
-      {"pow", Opcode::pow},      {"minimum", Opcode::min},
-      {"maximum", Opcode::max},  {"and", Opcode::bit_and},
-      {"or", Opcode::bit_or},    {"equal", Opcode::equal},
-      {"less", Opcode::less},    {"less_equal", Opcode::less_equal},
+      {"negative", Opcode::neg},
+      {"invert", Opcode::bit_not},
+      {"abs", Opcode::abs},
+      {"floor", Opcode::floor},
+      {"exp", Opcode::exp},
+      {"log", Opcode::log},
+      {"sqrt", Opcode::sqrt},
+      {"sin", Opcode::sin},
+      {"cos", Opcode::cos},
+      {"tanh", Opcode::tanh},
+      {"erf", Opcode::erf},
+      {"sigmoid", Opcode::sigmoid},
+      {"gelu", Opcode::gelu},
+      {"gelu_tanh", Opcode::gelu_tanh},
+      {"add", Opcode::add},
+      {"subtract", Opcode::sub},
+      {"multiply", Opcode::mul},
+      {"pow", Opcode::pow},
+      {"minimum", Opcode::min},
+      {"maximum", Opcode::max},
+      {"and", Opcode::bit_and},
+      {"or", Opcode::bit_or},
+      {"equal", Opcode::equal},
+      {"less", Opcode::less},
+      {"less_equal", Opcode::less_equal},
   };
   return by_name;
 }

@@ -56,6 +56,8 @@ std::optional<bool> is_right(const Case& subject, const Diagnosis& diagnosis,
                  ? difference.candidate_nonfinite == 0
                  : difference.error() <= diagnosis.layers[culprit.layer].limit;
     });
+  } catch (const RangeError&) {
+    return false;
   } catch (const Error&) {
     return std::nullopt;
   }

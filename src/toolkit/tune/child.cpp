@@ -12,11 +12,9 @@
 #include <cstdio>
 #include <cstring>
 #include <optional>
-#include <thread>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/file_ledger.hpp"
 #include "base/stopwatch.hpp"
 
 namespace tinforge {
@@ -30,15 +28,11 @@ constexpr char kThrew = 'T';
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   std::string reply;
-  // OpenMP's pool belongs to a thread, and the pool of the one that forked has lost its workers.
-  std::thread([&, parents = FileLedger::current()] {
-    const FileLedger ledger(parents);
-    try {
-      reply = work() + kReturned;
-    } catch (const std::exception& error) {
-      reply = std::string(error.what()) + kThrew;
-    }
-  }).join();
+  try {
+    reply = work() + kReturned;
+  } catch (const std::exception& error) {
+    reply = std::string(error.what()) + kThrew;
+  }
   for (std::string_view rest = reply; !rest.empty();) {
     const ssize_t written = write(pipe, rest.data(), rest.size());
     if (written < 0 && errno != EINTR) _exit(1);

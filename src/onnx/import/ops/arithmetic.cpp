@@ -55,6 +55,10 @@ Items error_function(Call& n) {
   return {x.apply(Opcode::erf).cast(n[0].dtype())};
 }
 
+Expr divisor(Call& n) { return n.region().wrap(n.region().checked_divisor(second_operand(n))); }
+
+Items divide(Call& n) { return {binary(Opcode::div, n[0], divisor(n))}; }
+
 Items reciprocal(Call& n) { return {1 / n[0]}; }
 
 Items sign(Call& n) {
@@ -80,7 +84,7 @@ bool holds_only_sizes(Expr x) {
 }
 
 Items modulo(Call& n) {
-  const Expr rest = n[0] % n[1];
+  const Expr rest = n[0] % divisor(n);
   if (n.flag("fmod") || (holds_only_sizes(n[0]) && holds_only_sizes(n[1]))) return {rest};
   return {select(equal(rest, 0) | equal(rest < 0, n[1] < 0), rest, rest + n[1])};
 }
@@ -123,7 +127,7 @@ Operators arithmetic_operators() {
       {"Ceil", 1, rounded<Opcode::ceil>},
       {"Cos", 1, unary<Opcode::cos>},
       {"Cosh", 1, unary<Opcode::cosh>},
-      {"Div", 2, ordered<Opcode::div>, kOld, "Integer division by zero gives 0."},
+      {"Div", 2, divide, kOld},
       {"Equal", 2, ordered<Opcode::equal>, kOld},
       {"Erf", 1, error_function},
       {"Exp", 1, unary<Opcode::exp>},
