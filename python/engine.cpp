@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "dimension.hpp"
@@ -233,7 +234,7 @@ TensorMap enqueue(Context& context, const std::map<std::string, Address>& addres
 
 // Python handles signals in its main thread alone.
 void check_signals() {
-  if (gettid() != getpid()) return;
+  if (syscall(SYS_gettid) != getpid()) return;
   const nb::gil_scoped_acquire acquire;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }

@@ -56,7 +56,7 @@ std::string shell_word(const std::string& word) {
 }
 
 std::string describe_remedy(const Located& found) {
-  if (found.diagnosis.culprit->fault == Fault::not_finite)
+  if (found.diagnosis.culprit->fault == Blame::not_finite)
     return "none: the model itself gives these values for these inputs";
   if (!found.remedy)
     return "no flag that was tried helps, so the model itself may differ from the reference";
@@ -68,7 +68,7 @@ std::string describe_remedy(const Located& found) {
 
 std::string describe_error(const Diagnosis& diagnosis) {
   const LayerError& layer = diagnosis.layers[diagnosis.culprit->layer];
-  if (diagnosis.culprit->fault == Fault::not_finite) {
+  if (diagnosis.culprit->fault == Blame::not_finite) {
     return fmt::format("the first {} NaNs and {} infinities arise here, as in the reference",
                        layer.nans, layer.infinities);
   }
@@ -101,7 +101,7 @@ Table describe_culprit(const LocateFlags& flags, const Located& found) {
   }
   const Culprit& culprit = *found.diagnosis.culprit;
   const LayerError& layer = layers[culprit.layer];
-  rows.push_back({culprit.fault == Fault::accumulated ? "Worst layer" : "First bad layer",
+  rows.push_back({culprit.fault == Blame::accumulated ? "Worst layer" : "First bad layer",
                   fmt::format("{}: {}", culprit.layer, layer.summary)});
   rows.push_back({"Nodes", fmt::to_string(fmt::join(layer.sources, ", "))});
   rows.push_back({"Tactic", fmt::format("{}, in {}", layer.tactic, layer.precision)});

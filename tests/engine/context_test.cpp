@@ -66,7 +66,7 @@ TEST(Context, RefusesBuffersThatOverlap) {
   const auto define = [](GraphBuilder& g) {
     const GraphValue x = g.input("x", DataType::float32, {8});
     g.output("y", g.relu(x));
-    g.output("z", g.add(x, x));
+    g.output("z", x + x);
   };
   Context context = open_engine(define, {.cache = {.mode = CacheMode::off}}).create_context();
   const std::shared_ptr<void> memory = context.allocate(1024);

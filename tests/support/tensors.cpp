@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/bytes.hpp"
 #include "base/convert.hpp"
 
 namespace tinforge::test {

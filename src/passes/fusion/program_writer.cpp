@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/convert.hpp"
 #include "base/error.hpp"
 #include "ir/builder.hpp"
 #include "ir/printer.hpp"

@@ -76,17 +76,17 @@ void excuse_random_layers(const edit::Graph& graph, Diagnosis& diagnosis) {
 
 std::optional<Culprit> find_culprit(const Diagnosis& diagnosis) {
   const std::vector<LayerError>& layers = diagnosis.layers;
-  const auto blame = [&](auto layer, Fault fault) {
+  const auto blame = [&](auto layer, Blame fault) {
     const int index = static_cast<int>(layer - layers.begin());
     return Culprit{index, fault, unmeasured_before(layers, index)};
   };
   const auto bad = std::ranges::find_if(layers, &LayerError::is_bad);
-  if (bad != layers.end()) return blame(bad, Fault::own_error);
+  if (bad != layers.end()) return blame(bad, Blame::own_error);
   if (!diagnosis.outputs_pass() && !layers.empty() && diagnosis.random_layers == 0) {
-    return blame(std::ranges::max_element(layers, {}, &LayerError::own), Fault::accumulated);
+    return blame(std::ranges::max_element(layers, {}, &LayerError::own), Blame::accumulated);
   }
   const std::optional<int> source = source_of_nonfinite(diagnosis);
-  return source ? std::optional(Culprit{*source, Fault::not_finite}) : std::nullopt;
+  return source ? std::optional(Culprit{*source, Blame::not_finite}) : std::nullopt;
 }
 
 }  // namespace

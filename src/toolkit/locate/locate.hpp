@@ -27,7 +27,7 @@ TensorMap reference_values(const Case& subject,
 /// Throws UnsupportedError if the engine was not built from ONNX.
 edit::Model model_of(const EngineCore& engine);
 
-enum class Fault : std::uint8_t {
+enum class Blame : std::uint8_t {
   own_error,    ///< The layer exceeds its limit when its inputs are right.
   accumulated,  ///< No layer does, but the outputs are wrong, and this one adds the most.
   not_finite,   ///< The reference too gives NaNs or infinities, which start here.
@@ -35,7 +35,7 @@ enum class Fault : std::uint8_t {
 
 struct Culprit {
   int layer;
-  Fault fault;
+  Blame fault;
   /// Layers before it that could not be measured, so that its error includes theirs.
   std::vector<int> unmeasured;
 };

@@ -52,7 +52,7 @@ std::optional<bool> is_right(const Case& subject, const Diagnosis& diagnosis,
       if (expected == subject.reference.end()) return true;
       if (expected->second.shape() != output.second.shape()) return false;
       const Difference difference(output.second, expected->second);
-      return culprit.fault == Fault::not_finite
+      return culprit.fault == Blame::not_finite
                  ? difference.candidate_nonfinite == 0
                  : difference.error() <= diagnosis.layers[culprit.layer].limit;
     });
@@ -163,7 +163,7 @@ std::optional<Remedy> find_remedy(const Case& subject, const Diagnosis& diagnosi
                                   const std::optional<Reproducer>& reproducer) {
   const Reproducer* part = reproducer && reproducer->reproduces ? &*reproducer : nullptr;
   const bool tries_whole = !diagnosis.outputs_pass();
-  if (diagnosis.culprit->fault == Fault::not_finite || (part == nullptr && !tries_whole))
+  if (diagnosis.culprit->fault == Blame::not_finite || (part == nullptr && !tries_whole))
     return std::nullopt;
   for (const Attempt& attempt : attempts_for(subject, diagnosis)) {
     // The small model spares most builds of the whole, but lacks some nodes that precisions name.
