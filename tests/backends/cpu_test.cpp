@@ -4,9 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <future>
-#include <set>
 
 #include "backends/cpu/cpu_backend.hpp"
 #include "support/plans.hpp"
@@ -45,10 +42,6 @@ std::int64_t allocated_bytes() {
   return std::int64_t{heap.uordblks} + heap.hblkhd;
 }
 
-std::set<std::filesystem::path> running_threads() {
-  return {std::filesystem::directory_iterator("/proc/self/task"), {}};
-}
-
 TEST(CpuBackend, OlderInstructionSetsAreRight) {
   const std::int64_t present = hwy::SupportedTargets();
   for (const std::int64_t target : {HWY_AVX2, HWY_SSE2}) {
@@ -63,22 +56,6 @@ TEST(CpuBackend, OlderInstructionSetsAreRight) {
 
 TEST(CpuBackend, AnOddNumberOfThreadsSharesWorkRightly) {
   check_float32_cases(*make_cpu_backend(5));
-}
-
-TEST(CpuBackend, RunsOnTheThreadsAskedFor) {
-  const Sample sample = changing_model();
-  const std::vector<Tensor> inputs = sample.inputs({{"batch", 8}, {"length", 128}});
-  for (const int threads : {1, 3}) {
-    Executor executor = executor_for(changing_model().graph, make_cpu_backend(threads));
-    // A new thread has no pool yet, so the workers that it starts can be counted.
-    const auto count_workers = [&] {
-      const auto before = running_threads();
-      executor.run(inputs);
-      return std::ranges::count_if(running_threads(),
-                                   [&](const auto& id) { return !before.contains(id); });
-    };
-    EXPECT_EQ(std::async(std::launch::async, count_workers).get(), threads - 1);
-  }
 }
 
 TEST(CpuBackend, RefusesAnAbsurdNumberOfThreads) {

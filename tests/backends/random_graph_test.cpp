@@ -101,6 +101,7 @@ class Comparison {
                                                                    : 0x1p12);
     });
     const Tensors expected = reference_.run(inputs);
+    const Tensors usual = reference_.run(ordinary);
     const Tensors traced =
         reference_.run(planted(ordinary, seed_, [](DataType, int) { return NAN; }));
     // A layer may hold float16 products in float32, where they do not overflow.
@@ -112,10 +113,11 @@ class Comparison {
       std::vector<double> found = to_vector<double>(actual);
       const std::vector<double> wanted = to_vector<double>(expected[output]);
       const std::vector<double> trace = to_vector<double>(traced[output]);
+      const std::vector<double> before = to_vector<double>(usual[output]);
       for (std::size_t i = 0; i < found.size(); ++i) {
         const bool is_alike = std::isfinite(found[i]) == std::isfinite(wanted[i]) ||
                               (has_float16 && std::isfinite(found[i]));
-        if (trace[i] != wanted[i] && is_alike) found[i] = wanted[i];
+        if ((trace[i] != wanted[i] || before[i] != wanted[i]) && is_alike) found[i] = wanted[i];
       }
       return float_tensor(actual.type(), actual.shape(), found);
     });

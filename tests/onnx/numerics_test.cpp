@@ -140,6 +140,7 @@ TEST_P(Numerics, SettingsThatMakeNoSenseAreErrors) {
   const Tensor minus_one = integers_of({1}, {-1});
   const Tensor image = zeros({1, 1, 2, 2});
   for (const Nodes& nodes : std::vector<Nodes>{
+           {"y = Gather(a, b)", {zeros({1, 2}), integers_of({1}, {1})}},
            {"y = ReverseSequence(a, b)", {zeros({2, 1}), minus_one}},
            {"y = TensorScatter(a, b, c)", {zeros({1, 4, 1}), zeros({1, 2, 1}), minus_one}, 24},
            {"y = RoiAlign(a, b, c)", {image, floats({1, 4}, {0, 0, 1, 1}), minus_one}},

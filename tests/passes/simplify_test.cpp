@@ -83,7 +83,7 @@ TEST_F(Simplify, JoinsPixelsWhereChannelsAreFew) {
 TEST_F(Simplify, OnlyPadsFewChannelsOfFloat32) {
   capabilities.channel_multiple = 8;
   b.out(convolution(b.in({n, 3, 16, 16}), 16, {{7, 7}, {2, 2}}));
-  EXPECT_THAT(ops_after(), Contains(AllOf(StartsWith("pad"), HasSubstr("[n,16,16,4]"))));
+  EXPECT_THAT(ops_after(), Contains(AllOf(StartsWith("pad"), HasSubstr("[n,4,16,16]"))));
 }
 
 TEST_F(Simplify, PadsTheInputOfWeightsThatMayNotBeFinite) {

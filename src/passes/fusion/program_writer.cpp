@@ -310,7 +310,13 @@ class Writer {
     Index row = loops_.constant(0);
     row.dynamic = evaluate(node.inputs[1], {{first, last}, request.guard});
     request.at.insert(request.at.erase(first, last), row);
-    return evaluate(node.inputs[0], std::move(request));
+    const int element = evaluate(node.inputs[0], std::move(request));
+    if (steps_.depends_on(element, row.dynamic) || node.inputs[1].node().is_foldable)
+      return element;
+    // All rows are alike, as on an axis of size 1, but a bad index must still fail the run.
+    const int reads_index =
+        steps_.compute(Opcode::equal, DataType::boolean, {row.dynamic, row.dynamic});
+    return select(node, reads_index, element, element);
   }
 
   LoopNest& loops_;

@@ -149,13 +149,22 @@ Index StepList::flatten(std::span<const Index> element, std::span<const Dim> siz
   return flat;
 }
 
-std::vector<Instruction> StepList::needed_for(int result) const {
+std::vector<bool> StepList::mark_needed(int result) const {
   std::vector<bool> is_needed(result + 1);
   is_needed[result] = true;
   for (int step = result; step >= 0; --step) {
     if (!is_needed[step]) continue;
     for (const int other : steps_[step].dependencies()) is_needed[other] = true;
   }
+  return is_needed;
+}
+
+bool StepList::depends_on(int step, int other) const {
+  return other <= step && mark_needed(step)[other];
+}
+
+std::vector<Instruction> StepList::needed_for(int result) const {
+  const std::vector<bool> is_needed = mark_needed(result);
   std::vector<Instruction> kept;
   std::vector<int> position(result + 1);
   for (int step = 0; step <= result; ++step) {

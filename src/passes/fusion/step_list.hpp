@@ -38,10 +38,13 @@ class StepList {
   /// The row-major position of an element.
   Index flatten(std::span<const Index> element, std::span<const Dim> sizes, const Index& zero);
 
+  bool depends_on(int step, int other) const;
   /// The steps that `result` needs, with it last.
   std::vector<Instruction> needed_for(int result) const;
 
  private:
+  std::vector<bool> mark_needed(int result) const;
+
   std::vector<Instruction> steps_;
   std::vector<bool> holds_sum_;
   std::unordered_map<std::string, int> step_by_key_;

@@ -55,8 +55,24 @@ Dim copying_may_fit(Expr x, const std::vector<std::optional<Dim>>& given) {
   return max(min(x.count(), 1), Dim(1) - least);
 }
 
+// The codes 0 and -1 as arithmetic on sizes.
+void resolve_as_sizes(Expr x, std::vector<std::optional<Dim>>& given, bool copies_zeros) {
+  Shape plain;
+  Dim known = 1;
+  for (int axis = 0; axis < std::ssize(given); ++axis) {
+    const Dim& size = *given[axis];
+    x.region().require(-1, Relation::at_most, size, "a size must be -1 or more");
+    const Dim copied = copies_zeros && axis < x.rank() ? is_equal(size, 0) * x.dim(axis) : 0;
+    plain.push_back(max(size, copied));
+    known = known * max(plain.back(), is_less(size, 0));
+  }
+  const Dim rest = floor_div(x.count(), max(known, 1));
+  for (int axis = 0; axis < std::ssize(given); ++axis)
+    given[axis] = max(plain[axis], rest * is_less(*given[axis], 0));
+}
+
 // A size that was computed from other sizes is taken at its word, with a check that it is not a
-// code. For the runs where it is, `exact_reshapes` leaves it to the device.
+// code. The runs where it is have `exact_reshapes`.
 void settle_computed_sizes(const Call& n, std::vector<std::optional<Dim>>& given) {
   const Expr x = n[0];
   for (int axis = 0; axis < std::ssize(given); ++axis) {
@@ -66,6 +82,8 @@ void settle_computed_sizes(const Call& n, std::vector<std::optional<Dim>>& given
     const bool copies = !n.flag("allowzero") && may_copy(size, x, axis);
     if (!copies && size.lower_bound() >= 0) continue;
     if (n.exact_reshapes()) {
+      if (std::ranges::count(given, std::optional<Dim>()) == 0)
+        return resolve_as_sizes(x, given, !n.flag("allowzero"));
       given[axis].reset();
       continue;
     }
