@@ -46,7 +46,8 @@ def run_node(node: onnx.NodeProto, inputs: Any, device: str = "CPU", **options: 
         for name, one in arrays.items()
     ]
     results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    opset = options.pop("opset_version", onnx.defs.onnx_opset_version())
+    # The onnx package may know an opset that Tinforge does not, so take the operator's own.
+    opset = options.pop("opset_version", None) or onnx.defs.get_schema(node.op_type).since_version
     options.pop("outputs_info", None)
     graph = helper.make_graph([node], "node", ports, results)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])

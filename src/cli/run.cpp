@@ -20,6 +20,8 @@ namespace tinforge {
 namespace {
 
 constexpr double kFloat32ErrorLimit = 1e-4;
+// Follows the name of a saved runner whose outputs were all of the model's tensors.
+constexpr std::string_view kAllTensors = " (all tensors)";
 
 void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
@@ -73,6 +75,12 @@ void settle_runners(RunFlags& flags) {
   }
 }
 
+std::vector<RunnerResults> labelled(std::vector<RunnerResults> all, const RunnerOptions& options) {
+  if (speaks_polygraphy() || !(options.model.outputs.all || options.engine_outputs.all)) return all;
+  for (RunnerResults& results : all) results.runner += kAllTensors;
+  return all;
+}
+
 std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   if (!flags.onnx_path.empty()) {
     save_model(runners.onnx_model(flags.runners.model.outputs), flags.onnx_path, flags.onnx_saving);
@@ -91,7 +99,7 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
         fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", uses[kind]++, *std::localtime(&now));
     log_results(results, {runners.inputs()[0]});
   }
-  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, all);
+  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, labelled(all, flags.runners));
   return all;
 }
 
@@ -153,11 +161,13 @@ int run(RunFlags& flags) {
   for (const std::string& path : flags.result_files) {
     // A script may be written before the results that it will read.
     if (!flags.script_path.empty() && !std::filesystem::exists(path)) continue;
-    std::vector<RunnerResults> saved = load_outputs(path);
-    if (saved.empty() && !speaks_polygraphy()) fail<FileError>("'{}' holds no results", path);
-    std::ranges::move(saved, std::back_inserter(loaded));
+    std::ranges::move(load_outputs(path), std::back_inserter(loaded));
   }
   follow_saved_results(loaded, session);
+  flags.allows_other_outputs =
+      flags.runners.chooses_outputs() || std::ranges::any_of(loaded, [](const auto& one) {
+        return one.runner.ends_with(kAllTensors);
+      });
   if (!flags.script_path.empty()) return write_script(flags, session);
   std::optional<Runners> runners;
   RunOutcome outcome;
@@ -171,7 +181,7 @@ int run(RunFlags& flags) {
   const EngineCore* engine = runners ? runners->engine().get() : nullptr;
   outcome.options =
       flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
-  outcome.options.allows_other_outputs = flags.runners.chooses_outputs();
+  outcome.options.allows_other_outputs = flags.allows_other_outputs;
   outcome.report = check_results(outcome.results, outcome.options);
   if (flags.prints_json) {
     print_json(outcome, engine);

@@ -15,6 +15,8 @@ struct RunFlags : ModelFlags {
   RunnerOptions runners;
   CompareFlags comparing;
   Words result_files;
+  /// Whether the reference was asked for outputs that the others need not have.
+  bool allows_other_outputs = false;
   std::string inputs_path;
   std::string outputs_path;
   std::string engine_path;

@@ -245,7 +245,7 @@ std::string script_for(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
   const bool marks = !runners.engine_outputs.is_default() || !runners.model.outputs.is_default();
   CheckOptions checks = flags.comparing.options(error_limit(overridden({}, session.engine), true));
-  checks.allows_other_outputs = runners.chooses_outputs();
+  checks.allows_other_outputs = flags.allows_other_outputs;
   std::string text =
       "#!/usr/bin/env python3\n# Written by `tinforge run --gen-script`. Paths are relative to the "
       "folder that it ran in.\n";

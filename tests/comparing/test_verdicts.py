@@ -163,6 +163,8 @@ def test_a_model_that_lost_an_output_fails():
     command = ["run", "new.onnx", "--load-outputs", "o.json"]
     assert re.search("FAILED +z +only the reference", native(*command, code=1).stdout)
     native(*command, "--trt-outputs", "y")
+    native("run", "new.onnx", "--trt-outputs", "mark", "all", "--save-outputs", "o.json")
+    native(*command)
 
 
 def test_runners_that_give_only_nans_fail():
@@ -179,7 +181,10 @@ def test_runners_that_give_only_nans_fail():
 def test_a_file_with_no_results_is_no_reference():
     save_model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
     Path("o.json").write_text('{"lst": [], "polygraphy_class": "RunResults"}')
-    assert "no results" in native("run", "model.onnx", "--load-outputs", "o.json", code=1).stderr
+    assert (
+        "no runner's results"
+        in native("run", "model.onnx", "--load-outputs", "o.json", code=1).stderr
+    )
 
 
 def test_integers_are_compared_exactly():

@@ -96,6 +96,8 @@ def test_ctrl_c_stops_a_long_loop():
         }>
     }""")
     engine, x = tinforge.open_engine("model.onnx"), np.ones(1, np.float32)
+    # A shell's background jobs start with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         engine.run({"trips": np.array(1 << 62), "x": x})

@@ -154,10 +154,11 @@ def test_files_that_exist_are_never_replaced():
     layers_model()
     command = ["debug", "reduce", "model.onnx", "-o"]
     assert "reads that file" in failure(*command, "model.onnx", "--check", "false")
-    assert "exists already" in failure(
-        *command, "small.onnx", "--iter-artifact", "model.onnx", "--check", "false"
-    )
-    assert files() == ["model.onnx"]
+    command += ["small.onnx", "--iter-artifact"]
+    assert "reads that file" in failure(*command, "model.onnx", "--check", "false")
+    Path("other.onnx").touch()
+    assert "exists already" in failure(*command, "other.onnx", "--check", "false")
+    assert files() == ["model.onnx", "other.onnx"]
 
 
 COUNTING = ["sh", "-c", "n=$(tr -dc 0-9 < info.json); echo round $n | tee log.txt; exit $n"]

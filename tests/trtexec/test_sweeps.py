@@ -268,7 +268,10 @@ def test_a_sweep_goes_on_only_with_the_same_samples_and_limits():
 
 
 def test_no_result_is_written_over_another():
-    assert "both" in tinforge("tune", "model.onnx", "--journal", "j", "-o", "./j", code=1).stderr
+    assert (
+        "reads that file"
+        in tinforge("tune", "model.onnx", "--journal", "j", "-o", "./j", code=1).stderr
+    )
     assert "both" in failure("--onnx=model.onnx", "--saveEngine=e", "--exportTimes=./e")
 
 

@@ -50,10 +50,15 @@ def test_a_reduced_build_prints_its_error():
     assert report("build", model, "--bf16")["errors"]["y"] > 4 * built["errors"]["y"]
 
 
+def refusal(model, x, *flags):
+    np.savez("inputs.npz", t0=x)
+    return tinforge("run", model, "--load-inputs", "inputs.npz", "--fp16", *flags, code=1).stderr
+
+
 def test_an_overflow_is_repaired_with_no_other_flag():
     model, whole = overflowing()
     x = random_floats(4, WIDTH)
-    assert not np.isfinite(outputs(model, {"t0": x}, "--fp16", "--no-guard")["y"]).all()
+    assert "overflow the 16 bits that node 'p1'" in refusal(model, x, "--no-guard")
     assert relative_error(outputs(model, {"t0": x}, "--fp16")["y"], x @ whole) < 3e-3
     built = report("build", model, "--fp16", "-o", "saved.engine")
     assert built["widened"] == ["p1"]
@@ -103,7 +108,7 @@ def test_8_bits_have_a_wider_default_bound():
 def test_the_inputs_of_a_run_do_not_feed_the_guard():
     model = chain(mixing(0), mixing(1))
     x = 1e6 * random_floats(4, WIDTH)
-    assert not np.isfinite(outputs(model, {"t0": x}, "--fp16")["y"]).all()
+    assert "overflow the 16 bits that node 'p0'" in refusal(model, x)
     guarded = outputs(model, {"t0": x}, "--fp16", "--guard-inputs", "inputs.npz")["y"]
     assert relative_error(guarded, x @ mixing(0) @ mixing(1)) < 3e-3
 

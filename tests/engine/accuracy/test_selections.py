@@ -70,7 +70,8 @@ def error_after_own_selection(engine):
 def test_the_bound_holds_after_a_selection(selection):
     build = ["build", two_stages(selection), "--int8", "--load-inputs", "x.npz", "-o", "e.engine"]
     loose = report(*build, "--max-error", 1)
-    assert loose["errors"]["y"] == pytest.approx(error_after_own_selection("e.engine"), rel=0.3)
+    # The guard's error is the larger of this one and that by slices.
+    assert 0.7 < loose["errors"]["y"] / error_after_own_selection("e.engine") < 1.5
     assert loose["errors"]["y"] > 0.05
     read = [error for name, error in loose["errors"].items() if "before a selection" in name]
     assert 1e-3 < max(read) < 0.02
