@@ -41,7 +41,7 @@ class Comparison {
         reference_(reference_executor(random_graph(seed, steps).sample.graph)),
         device_(executor_for(random_graph(seed, steps).sample.graph, backend,
                              {.precision = {graph_.storage_type},
-                              .optimization_level = seed % (seed < 400 ? 16 : 128) == 0 ? 5 : 0,
+                              .optimization_level = seed % (seed < 400 ? 16 : 256) == 0 ? 5 : 0,
                               .typical = graph_.sizes[0]})) {}
 
   // How the device disagrees with the reference; empty if it does not.

@@ -59,6 +59,20 @@ TEST_P(Faults, WhatFloat32DoesNotHoldEitherIsNoOverflow) {
   EXPECT_THAT(run(-4e4), Each(0));
 }
 
+TEST_P(Faults, AnInfinityHidesNoOverflowBesideIt) {
+  const Value x = b.in({1, 16});
+  std::vector<double> factors(16, 1);
+  factors[1] = 1e38;
+  const Value scaled = b.mul(b.mul(x, x), b.in({1, 16}));
+  build(product("only", scaled, 1), {float16});
+  const auto run_with = [&](double value) {
+    executor->run(std::vector{float_tensor(float32, {1, 16}, std::vector(16, value)),
+                              float_tensor(float32, {1, 16}, factors)});
+  };
+  EXPECT_NO_THROW(run_with(200));
+  EXPECT_THROW(run_with(300), RangeError);
+}
+
 TEST_P(Faults, Bfloat16OverflowsToo) {
   build(product("only", b.in({1, 16}), 0x1p-10), {bfloat16});
   EXPECT_THROW(run(3.4e38), RangeError);

@@ -1,4 +1,3 @@
-// Interval arithmetic, over a layer's program and over the graph.
 #include "passes/precision/range_checks.hpp"
 
 #include <algorithm>
@@ -10,43 +9,6 @@
 
 namespace tinforge {
 namespace {
-
-using Kind = Instruction::Kind;
-
-// Whether a step can give a finite value below, or above, the stored type's range.
-struct Reach {
-  bool too_low = true;
-  bool too_high = true;
-};
-constexpr Reach kFits{false, false};
-
-Reach reach_of_compute(const Instruction& step, const std::vector<Reach>& reaches) {
-  const std::size_t count = step.operands.size();
-  const Reach a = reaches[step.operands[count > 1 ? count - 2 : 0]];
-  const Reach b = reaches[step.operands.back()];
-  switch (step.opcode) {
-    case Opcode::sigmoid:
-    case Opcode::tanh: return kFits;
-    case Opcode::select: return {a.too_low || b.too_low, a.too_high || b.too_high};
-    case Opcode::min: return {a.too_low || b.too_low, a.too_high && b.too_high};
-    case Opcode::max: return {a.too_low && b.too_low, a.too_high || b.too_high};
-    default: return {};
-  }
-}
-
-bool can_overflow(const Layer& layer, Opcode check) {
-  const DataType stored = layer.outputs[0].dtype;
-  std::vector<Reach> reaches;
-  for (const Instruction& step : layer.program->steps) {
-    const bool fits =
-        (step.kind == Kind::load && layer.inputs[step.input].dtype == stored) ||
-        (step.kind == Kind::constant && magnitude_bound(step.value) < overflow_threshold(check));
-    reaches.push_back(fits                         ? kFits
-                      : step.kind == Kind::compute ? reach_of_compute(step, reaches)
-                                                   : Reach{});
-  }
-  return reaches.back().too_low || reaches.back().too_high;
-}
 
 // The largest magnitude of each value; infinite where it is not known to be finite.
 class Bounds {
@@ -98,20 +60,25 @@ class Bounds {
   std::map<const Node*, double> known_;
 };
 
+Opcode check_for(DataType half) {
+  return half == DataType::float16 ? Opcode::checked_float16 : Opcode::checked_bfloat16;
+}
+
 }  // namespace
+
+bool fits(Extent extent, DataType half) {
+  return extent.magnitude() < overflow_threshold(check_for(half));
+}
 
 void check_stored_range(Layer& layer) {
   // Pools and attention only average their operands.
   if (layer.anchor && !is_any<op::MatMul, op::Conv>(*layer.anchor)) return;
   if (!layer.program) layer.program = identity_epilogue(layer.anchor_type);
-  const Opcode check = layer.outputs[0].dtype == DataType::float16 ? Opcode::checked_float16
-                                                                   : Opcode::checked_bfloat16;
-  if (!can_overflow(layer, check)) return;
   std::vector<Instruction>& steps = layer.program->steps;
-  steps.push_back({.kind = Kind::compute,
+  steps.push_back({.kind = Instruction::Kind::compute,
                    .type = DataType::float32,
                    .operands = {static_cast<int>(steps.size()) - 1},
-                   .opcode = check});
+                   .opcode = check_for(layer.outputs[0].dtype)});
 }
 
 bool is_always_finite(Value x) { return std::isfinite(Bounds().of(x)); }

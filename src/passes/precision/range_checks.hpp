@@ -3,9 +3,11 @@
 // A lower precision suits only the values that the guard has seen. Other values must fail the run,
 // so each rounding that Tinforge adds is checked, unless the graph proves it safe.
 
-#include "ir/layer.hpp"
+#include "passes/precision/intervals.hpp"
 
 namespace tinforge {
+
+bool fits(Extent extent, DataType half);
 
 /// Makes the run fail if a finite result of the layer overflows the 16-bit type of its output.
 void check_stored_range(Layer& layer);

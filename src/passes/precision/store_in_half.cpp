@@ -50,7 +50,8 @@ class Narrower {
             graph, half_ == DataType::float16 ? kLargestInFloat16 : kLargestInBfloat16)),
         is_wanted_(graph.buffers.size()),
         is_barred_(graph.buffers.size()),
-        readers_(count_readers(graph)) {}
+        readers_(count_readers(graph)),
+        extents_(graph) {}
 
   void run() {
     std::vector<bool> is_narrow;
@@ -173,7 +174,7 @@ class Narrower {
         release_mapped_pages(wide.value.data(), wide.value.bytes());
       } else {
         graph_.layers.push_back(copy_layer(whole(buffer), whole(entry->second), sources));
-        check_stored_range(graph_.layers.back());
+        if (!fits(extents_.of_buffer(buffer), half_)) check_stored_range(graph_.layers.back());
       }
     }
     if (--readers_[buffer] == 0) graph_.buffers[buffer].value = {};
@@ -181,6 +182,7 @@ class Narrower {
   }
 
   void emit(Layer layer, bool is_narrow) {
+    const Extents::OfLayer extent = extents_.follow(layer);
     const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
     for (Operand& input : std::span(layer.inputs).first(narrowed)) {
       if (graph_.buffers[input.buffer].type.dtype != half_)
@@ -190,7 +192,7 @@ class Narrower {
     const bool stored_float32 =
         !layer.outputs.empty() && layer.outputs[0].dtype == DataType::float32;
     if (is_narrow) {
-      layer.is_lowered = true;
+      layer.is_lowered = !fits(extent.anchor, half_);
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
       if (!layer.program && graph_.buffers[output].type.dtype != half_) {
@@ -205,7 +207,8 @@ class Narrower {
     for (auto* operands : {&layer.inputs, &layer.outputs}) {
       for (Operand& operand : *operands) operand.dtype = graph_.buffers[operand.buffer].type.dtype;
     }
-    if (stored_float32 && layer.outputs[0].dtype == half_) check_stored_range(layer);
+    if (stored_float32 && layer.outputs[0].dtype == half_ && !fits(extent.result, half_))
+      check_stored_range(layer);
     graph_.layers.push_back(std::move(layer));
     if (widening) graph_.layers.push_back(std::move(*widening));
   }
@@ -219,6 +222,7 @@ class Narrower {
   /// Some layer needs it as float32.
   std::vector<bool> is_barred_;
   std::vector<int> readers_;
+  Extents extents_;
   std::map<int, int> twins_;
 };
 

@@ -23,6 +23,16 @@ bool is_unary_check(const Instruction& step) {
   return step.kind == Kind::compute && fault_of(step.opcode) && arity(step.opcode) == 1;
 }
 
+bool checks_relu(const Program& program, const Instruction& check) {
+  const Instruction& checked = program.steps[check.operands[0]];
+  if (fault_of(check.opcode) != Fault::overflow || checked.kind != Kind::compute ||
+      checked.opcode != Opcode::max) {
+    return false;
+  }
+  const Instruction& floor = program.steps[checked.operands[1]];
+  return floor.kind == Kind::constant && floor.value.values<float>()[0] == 0;
+}
+
 std::string fault_arguments(Opcode check) {
   return fmt::format("a.fault, a.fault_code + {}", static_cast<int>(fault_of(check).value()));
 }
@@ -167,6 +177,15 @@ std::string StepPrinter::expression(const Instruction& step) {
 void StepPrinter::print(int step) {
   if (printed_.contains(name(step))) return;
   const Instruction& own = program_.steps[step];
+  if (is_unary_check(own)) {
+    // A ReLU is free in the store's conversion, unless the check comes between the two.
+    const bool is_relu = checks_relu(program_, own);
+    const int checked = is_relu ? program_.steps[own.operands[0]].operands[0] : own.operands[0];
+    print(checked);
+    source_.line("{{ {0} all[{1}]; EACH(v, {1}) all[v] = {2}; op::{3}{4}(all, {5}); }}",
+                 register_type(own.type), is_vector_[checked] ? width_ : 1, value(checked),
+                 own.opcode, is_relu ? "<true>" : "", fault_arguments(own.opcode));
+  }
   for (const int other : own.dependencies()) print(other);
   declare(step);
   std::string text;
@@ -183,10 +202,6 @@ void StepPrinter::print(int step) {
   } else {
     source_.line("const {} {} = {};", register_type(own.type), name(step), text);
   }
-  if (!is_unary_check(own)) return;
-  source_.line("{{ {0} all[{1}]; EACH(v, {1}) all[v] = {2}; op::{3}(all, {4}); }}",
-               register_type(own.type), is_vector_[step] ? width_ : 1, value(step), own.opcode,
-               fault_arguments(own.opcode));
 }
 
 void StepPrinter::forget_part() {

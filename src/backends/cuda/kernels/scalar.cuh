@@ -222,30 +222,36 @@ INLINE void checked_finite(const float (&values)[N], int* fault, int code) {
   if (__builtin_expect(zero != 0, false)) report(fault, code);
 }
 
-// The store shares the packed pairs, so a finite pair costs one instruction.
-template <class Stored, int N>
+// A branch would stall each vector of an epilogue, so the store is predicated. It may replace an
+// earlier fault, but a finite value that overflows is never the effect of one.
+template <bool IgnoresNegatives, int N>
 INLINE void check_range(const float (&values)[N], float threshold, int* fault, int code) {
-  u32 zeros = 0;
-  EACH(i, ceil_div(N, 2))
-    zeros = note_non_finite<Stored>(
-        pack_pair<Stored>(values[2 * i], 2 * i + 1 < N ? values[(2 * i + 1) % N] : 0.f), zeros);
-  if (__builtin_expect(zeros == 0, true)) return;
-  // An infinity times zero is a NaN, which a maximum skips.
-  float largest = 0;
-  EACH(v, N) {
-    float x = values[v];
-    asm volatile("" : "+f"(x));
-    largest = fmaxf(largest, fmaf(x, 0.f, fabsf(x)));
+  bool overflows;
+  if constexpr (IgnoresNegatives) {
+    // The finite floats from the threshold up are one range of integers.
+    u32 least = ~0u;
+    EACH(v, N) least = smaller(least, __float_as_uint(values[v]) - __float_as_uint(threshold));
+    overflows = least < 0x7F800000 - __float_as_uint(threshold);
+  } else {
+    // An infinity times zero is a NaN, which a maximum skips.
+    float largest[2] = {};
+    EACH(v, N) {
+      const float size = fmaf(values[v], 0.f, fabsf(values[v]));
+      largest[v % 2] = v < 2 ? size : fmaxf(largest[v % 2], size);
+    }
+    overflows = fmaxf(largest[0], largest[1]) >= threshold;
   }
-  if (largest >= threshold) report(fault, code);
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(u32(overflows)),
+      "l"(fault), "r"(code));
 }
-template <int N>
+template <bool IgnoresNegatives = false, int N>
 INLINE void checked_float16(const float (&values)[N], int* fault, int code) {
-  check_range<Half>(values, 65520.f, fault, code);
+  check_range<IgnoresNegatives>(values, 65520.f, fault, code);
 }
-template <int N>
+template <bool IgnoresNegatives = false, int N>
 INLINE void checked_bfloat16(const float (&values)[N], int* fault, int code) {
-  check_range<Brain>(values, 0x1.FFp127f, fault, code);
+  check_range<IgnoresNegatives>(values, 0x1.FFp127f, fault, code);
 }
 
 }  // namespace op

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "ir/layer.hpp"
+
+namespace tinforge {
+
+/// Every finite value lies in [-below, above]. It says nothing of NaNs and infinities.
+struct Extent {
+  double below = HUGE_VAL;
+  double above = HUGE_VAL;
+  /// Bounds the L2 norm of each row of so many neighbouring values, if that is not 0.
+  std::int64_t row_length = 0;
+  double row_norm = HUGE_VAL;
+
+  double magnitude() const { return std::max(below, above); }
+};
+
+/// Interval analysis of a layer graph, which proves that results fit a type.
+class Extents {
+ public:
+  struct OfLayer {
+    Extent anchor;
+    Extent result;
+  };
+
+  explicit Extents(const LayerGraph& graph) : graph_(graph), written_(graph.buffers.size()) {}
+
+  /// Takes the graph's layers in their order, while their constants still have values.
+  OfLayer follow(const Layer& layer);
+  Extent of_buffer(int id) const;
+
+ private:
+  Extent of_anchor(const Layer& layer) const;
+  Extent of_program(const Layer& layer, Extent anchor) const;
+
+  const LayerGraph& graph_;
+  std::vector<std::optional<Extent>> written_;
+};
+
+}  // namespace tinforge
