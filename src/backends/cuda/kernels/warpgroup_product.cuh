@@ -77,6 +77,9 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
       load_left(a, s.stage(ring.index), map, origin, column, s.first_block + i, s.full(ring.index));
     }
   }
+  // A block must outlast its partner's signals to it. Only seeing them proves that they have come.
+  for (int i = 0; kPaired && i < kStages; ++i, ring.next())
+    wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
 }
 
 // Each warp's runs are dealt out among the blocks of the cluster, which send them to their owner.
@@ -183,11 +186,8 @@ product(const __grid_constant__ Args a, const __grid_constant__ TensorMap map) {
   if (threadIdx.x >= kConsumers) {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == kConsumers) produce(a, map, s);
-    // A block must outlast its partner's signals to it.
-    if constexpr (kPaired) sync_cluster();
   } else {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     consume(a, s);
-    if constexpr (kPaired) sync_cluster();
   }
 }
