@@ -38,9 +38,9 @@ def write_model(path: Path, rows: int, width: int) -> None:
 
 
 @contextlib.contextmanager
-def busy_processes() -> Iterator[None]:
+def busy_processes(count: int) -> Iterator[None]:
     command = [sys.executable, "-c", "while True: pass"]
-    processes = [subprocess.Popen(command) for _ in range(BUSY_PROCESSES)]
+    processes = [subprocess.Popen(command) for _ in range(count)]
     try:
         yield
     finally:
@@ -60,10 +60,9 @@ def main() -> None:
     parser.add_argument("--tinforge", type=Path, default=common.HERE.parent / "build/bin/tinforge")
     args = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    loads = {"alone": contextlib.nullcontext, "busy": busy_processes}
     for rows, width in [(16, 128), (64, 256), (128, 512)]:
-        for name, load in loads.items():
-            with tempfile.TemporaryDirectory() as folder, load():
+        for name, load in [("alone", 0), ("busy", BUSY_PROCESSES)]:
+            with tempfile.TemporaryDirectory() as folder, busy_processes(load):
                 model = Path(folder, "model.onnx")
                 write_model(model, rows, width)
                 rounds = [

@@ -93,7 +93,7 @@ class Copier:
         """A Memory that work on `stream` may read. An array that is there already is not copied."""
         if isinstance(array, DeviceArray) or gpu_of(array) is not None:
             array = without_gradient(array)
-            # PyTorch copies a view on its current stream, which `borrow` then makes `stream` follow.
+            # PyTorch copies a view on its current stream, which `borrow` makes `stream` follow.
             if hasattr(array, "data_ptr"):
                 array = array.contiguous()
                 array = array.clone() if array.data_ptr() % 16 else array
