@@ -38,7 +38,10 @@ class Compiler {
     choose_tactics(problems_, *backend_, options_, constant_bytes_, used);
     root->choices = used.entries();
     root->timed_layers = static_cast<int>(std::ranges::count_if(problems_, &Problem::was_timed));
-    WeightLoader weights(*backend_, options_.controls.weight_budget, constant_bytes_);
+    WeightStore own_store(backend_);
+    WeightStore& store = options_.weights != nullptr ? *options_.weights : own_store;
+    store.forget_unused();
+    WeightLoader weights(backend_->info(), store, options_.controls.weight_budget, constant_bytes_);
     for (Draft& draft : drafts_) finish(draft, weights);
     return root;
   }

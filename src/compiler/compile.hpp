@@ -10,6 +10,7 @@
 #include "compiler/controls.hpp"
 #include "passes/precision/policy.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/weight_store.hpp"
 
 namespace tinforge {
 
@@ -30,6 +31,8 @@ struct CompileOptions {
   CompileControls controls;
   /// Ends each layer's name.
   std::string name_suffix;
+  /// Shares weights with other plans, if it is set.
+  WeightStore* weights = nullptr;
 };
 
 /// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.

@@ -12,8 +12,8 @@ bool is_placed(const Step::Weight& weight) { return weight.memory || weight.spoo
 
 }  // namespace
 
-WeightLoader::WeightLoader(Backend& backend, const WeightBudget& budget, std::size_t constant_bytes)
-    : backend_(backend), room_(budget.bytes) {
+WeightLoader::WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget, std::size_t constant_bytes)
+    : device_(device), store_(store), room_(budget.bytes) {
   if (budget.share >= 1) return;
   const double share = budget.share * static_cast<double>(constant_bytes);
   room_ = std::min(room_, static_cast<std::uint64_t>(share));
@@ -63,9 +63,9 @@ Step::Weight WeightLoader::place(Plan& plan, const Tensor& value, bool may_strea
   if (value.bytes() <= room_ || !may_stream) {
     room_ -= std::min<std::uint64_t>(room_, value.bytes());
     plan.weight_bytes += value.bytes();
-    return {backend_.upload(value)};
+    return {store_.upload(value)};
   }
-  if (!spool_) spool_ = std::make_shared<WeightSpool>(backend_.info());
+  if (!spool_) spool_ = std::make_shared<WeightSpool>(device_);
   plan.streamed_bytes += value.bytes();
   return {.spooled = spool_->add(value)};
 }

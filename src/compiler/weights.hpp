@@ -6,6 +6,7 @@
 
 #include "compiler/controls.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/weight_store.hpp"
 
 namespace tinforge {
 
@@ -13,7 +14,7 @@ namespace tinforge {
 /// rest in a spool.
 class WeightLoader {
  public:
-  WeightLoader(Backend& backend, const WeightBudget& budget, std::size_t constant_bytes);
+  WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget, std::size_t constant_bytes);
 
   /// Call it before the layers of each plan.
   void start(const Plan& plan);
@@ -25,7 +26,8 @@ class WeightLoader {
   Step::Weight weight_for(Plan& plan, const Tactic* tactic, int input, int buffer);
   Step::Weight place(Plan& plan, const Tensor& value, bool may_stream);
 
-  Backend& backend_;
+  const DeviceInfo& device_;
+  WeightStore& store_;
   std::uint64_t room_;
   std::shared_ptr<WeightSpool> spool_;
   std::vector<int> uses_left_;

@@ -78,7 +78,7 @@ EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Ba
   check_settings(declared_.inputs, settings_);
   const std::vector<Profile> profiles =
       settings_.profiles.empty() ? std::vector<Profile>(1) : settings_.profiles;
-  // Each profile's plan has its own weights.
+  // At worst, each profile's tactics pack the weights in another way.
   controls_.weight_budget.bytes /= profiles.size();
   for (int index = 0; index < std::ssize(profiles); ++index) {
     const PlanRequest request{index, false,
@@ -178,7 +178,8 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
                            .workspace_limit = settings_.workspace_limit,
                            .knobs = settings_.knobs,
                            .controls = controls_,
-                           .name_suffix = suffix};
+                           .name_suffix = suffix,
+ .weights = &weights_};
   MemoLayer memo(cache_.get(), given_choices_);
   return compile(std::move(graph), backend_, how, memo);
 }
@@ -205,9 +206,10 @@ EngineInfo EngineCore::info() const {
   const std::vector<std::shared_ptr<const Plan>> plans = all_plans();
   if (!plans.empty()) add_layers(*plans[0], info);
   info.accuracy = report_precision(settings_, plans.empty() ? nullptr : plans[0].get());
+  const ForkBarrier barrier;
+  info.weight_bytes = weights_.bytes();
   for (const auto& plan : plans) {
     info.timed_layers += plan->timed_layers;
-    info.weight_bytes += plan->weight_bytes;
     info.activation_bytes = std::max(info.activation_bytes, activation_bytes(*plan, plan->typical));
   }
   return info;

@@ -78,6 +78,7 @@ class EngineCore {
   Source source_;
   BuildSettings settings_;
   std::shared_ptr<Backend> backend_;
+  WeightStore weights_{backend_};
   std::shared_ptr<Cache> cache_;
   MemoEntries given_choices_;
   GraphEdit edit_;
