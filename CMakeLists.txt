@@ -30,10 +30,12 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(CRYPTO_LIBRARY crypto REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
+include(cmake/unity.cmake)
+
+# What applications embed.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli|backends/cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|tools|backends/cuda)/")
 add_library(tinforge SHARED ${core_sources})
-add_library(tinforge::tinforge ALIAS tinforge)
 target_include_directories(tinforge
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE src)
 target_compile_features(tinforge INTERFACE cxx_std_20)
@@ -43,23 +45,45 @@ target_compile_options(tinforge PRIVATE -fno-semantic-interposition -fopenmp-sim
 target_link_options(tinforge PRIVATE LINKER:-z,nodelete)
 target_link_libraries(tinforge PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
-  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
+  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
+# Highway includes each of these once for every instruction set.
+compile_by_folder(tinforge EXCEPT "/cpu/simd/")
 
 # For the parts of this project that use the library's internal headers.
 add_library(tinforge_internal INTERFACE)
 target_include_directories(tinforge_internal INTERFACE src)
 target_link_libraries(tinforge_internal INTERFACE tinforge fmt::fmt)
 
+# The tools, and trtexec, which is a function of the public API too.
+file(GLOB_RECURSE tools_sources CONFIGURE_DEPENDS src/tools/*.cpp src/cli/trtexec/*.cpp)
+add_library(tinforge_tools SHARED ${tools_sources})
+target_compile_definitions(tinforge_tools PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tinforge_tools PRIVATE -fno-semantic-interposition)
+target_include_directories(tinforge_tools PRIVATE src ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(tinforge_tools PUBLIC tinforge PRIVATE
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
+compile_by_folder(tinforge_tools)
+
+# tinforge::tinforge. A program that calls no tool does not load their library.
+add_library(tinforge_api INTERFACE)
+add_library(tinforge::tinforge ALIAS tinforge_api)
+target_link_libraries(tinforge_api INTERFACE
+  -Wl,--push-state,--as-needed tinforge_tools -Wl,--pop-state tinforge)
+
 find_package(CLI11 CONFIG REQUIRED)
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS
+  src/cli/*.cpp src/cli/common/*.cpp src/cli/polygraphy/*.cpp src/cli/verbs/*.cpp)
 # Only `cache` handles enough data to be worth the optimiser's time. The linker keeps the first copy
-# of a template, so those files come first.
+# of a template, and a program's own files come before those of an object library.
 list(FILTER cli_sources EXCLUDE REGEX "/(cache|terminal).cpp$")
-set_source_files_properties(${cli_sources} PROPERTIES COMPILE_OPTIONS -O0)
-add_executable(tinforge_cli src/cli/cache.cpp src/cli/terminal.cpp ${cli_sources})
+add_library(tinforge_cli_objects OBJECT ${cli_sources})
+target_compile_options(tinforge_cli_objects PRIVATE -O0)
+target_link_libraries(tinforge_cli_objects PUBLIC
+  tinforge_internal tinforge_tools CLI11::CLI11 nlohmann_json::nlohmann_json)
+compile_by_folder(tinforge_cli_objects)
+add_executable(tinforge_cli src/cli/verbs/cache.cpp src/cli/common/terminal.cpp)
 set_target_properties(tinforge_cli PROPERTIES OUTPUT_NAME tinforge)
-target_link_libraries(tinforge_cli PRIVATE
-  tinforge_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tinforge_cli PRIVATE tinforge_cli_objects)
 
 # Installs, bundles and wheels have no such links, which would hide the real commands.
 foreach(dialect polygraphy trtexec)
@@ -71,8 +95,8 @@ include(cmake/cuda.cmake)
 # It is loaded at run time, so linking does not bring it along.
 add_dependencies(tinforge_cli tinforge_cuda)
 
-# The library carries the scripts that it runs, so that it needs no Python package of its own.
-file(GLOB scripts CONFIGURE_DEPENDS src/toolkit/external/scripts/*.py python/tinforge/convert.py)
+# The tools carry the scripts that they run, so that they need no Python package of their own.
+file(GLOB scripts CONFIGURE_DEPENDS src/tools/external/scripts/*.py python/tinforge/convert.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
 foreach(script ${scripts})
   get_filename_component(name ${script} NAME_WE)
@@ -80,14 +104,10 @@ foreach(script ${scripts})
   string(APPEND script_table "{\"${name}\", R\"script(${text})script\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT generated/python_scripts.inc CONTENT "@script_table@" @ONLY)
-set_property(SOURCE src/toolkit/external/python.cpp
-  PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/toolkit/report/page.html)
-file(READ src/toolkit/report/page.html page)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/tools/report/page.html)
+file(READ src/tools/report/page.html page)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_property(SOURCE src/toolkit/report/page.cpp
-  PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 
 if(TINFORGE_BUILD_PYTHON)
   add_subdirectory(python)

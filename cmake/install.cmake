@@ -3,19 +3,20 @@
 include(CMakePackageConfigHelpers)
 
 get_filename_component(environment_lib ${XXHASH_LIBRARY} DIRECTORY)
-foreach(target tinforge tinforge_cli tinforge_cuda)
+foreach(target tinforge tinforge_tools tinforge_cli tinforge_cuda)
   if(TARGET ${target})
     # Otherwise the build's path is padded with empty entries, which stand for the current folder.
     set_target_properties(${target} PROPERTIES
       INSTALL_RPATH "$ORIGIN/../lib;${environment_lib}" BUILD_WITH_INSTALL_RPATH ON)
-    if(NOT target STREQUAL "tinforge")
-      install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
-    endif()
   endif()
 endforeach()
 # A linker with a sysroot, as the environment's has, does not follow a library's own path.
 target_link_options(tinforge INTERFACE $<INSTALL_INTERFACE:-Wl,-rpath-link=${environment_lib}>)
-install(TARGETS tinforge EXPORT tinforge LIBRARY DESTINATION lib)
+set_property(TARGET tinforge PROPERTY EXPORT_NAME engine)
+set_property(TARGET tinforge_tools PROPERTY EXPORT_NAME tools)
+set_property(TARGET tinforge_api PROPERTY EXPORT_NAME tinforge)
+install(TARGETS tinforge tinforge_tools tinforge_api EXPORT tinforge LIBRARY DESTINATION lib)
+install(TARGETS tinforge_cli tinforge_cuda RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY include/ DESTINATION include)
 install(EXPORT tinforge NAMESPACE tinforge:: FILE tinforgeTargets.cmake DESTINATION lib/cmake/tinforge)
 install(FILES cmake/tinforgeConfig.cmake cmake/tinforgePlugin.cmake DESTINATION lib/cmake/tinforge)

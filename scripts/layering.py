@@ -16,9 +16,8 @@ MAY_USE = {
     "plugins": ["backends", "formats"],
     "collectives": ["backends"],
     "engine": ["collectives", "compiler", "onnx", "plugins"],
-    "toolkit": ["engine"],
-    "trtexec": ["toolkit"],
-    "cli": ["toolkit"],
+    "tools": ["engine"],
+    "cli": ["tools"],
 }
 INCLUDE = re.compile(r'^#include ["<]([^">]+)[">]', re.MULTILINE)
 

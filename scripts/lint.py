@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from layering import forbidden_includes
+from layering import INCLUDE, forbidden_includes
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["bench", "examples", "include", "python", "scripts", "src", "tests"]
@@ -37,11 +37,25 @@ def check_layering(files: list[Path]) -> bool:
     return not faults
 
 
+def commands_by_file() -> dict[Path, dict[str, str]]:
+    """Each file alone, also if it is built with its folder, so that a missing include shows."""
+    commands = {}
+    for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
+        unit = entry["file"]
+        members = INCLUDE.findall(Path(unit).read_text()) if "/Unity/" in unit else [unit]
+        for member in members:
+            command = entry["command"].replace(unit, member)
+            commands[Path(member).resolve()] = entry | {"file": member, "command": command}
+    return commands
+
+
 def check_tidy(files: list[Path]) -> bool:
-    commands = json.loads((ROOT / "build/compile_commands.json").read_text())
-    compiled = {Path(command["file"]).resolve() for command in commands}
+    compiled = commands_by_file()
+    database = ROOT / "build/lint"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(list(compiled.values())))
     # Clang reads the build's GCC command lines.
-    tidy = ["clang-tidy", "--quiet", "-p", "build", "--extra-arg=-Wno-everything"]
+    tidy = ["clang-tidy", "--quiet", "-p", str(database), "--extra-arg=-Wno-everything"]
     with ThreadPoolExecutor(int(os.environ.get("LINT_JOBS", len(os.sched_getaffinity(0))))) as pool:
         sources = [file for file in files if ROOT / file in compiled]
         return all(list(pool.map(lambda file: passes(*tidy, file), sources)))

@@ -7,7 +7,7 @@ target_include_directories(tinforge_tests PRIVATE .)
 target_compile_definitions(tinforge_tests PRIVATE TINFORGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(tinforge_tests PRIVATE -O0)
 target_link_libraries(tinforge_tests PRIVATE tinforge_internal hwy::hwy ONNX::onnx protobuf::libprotobuf GTest::gmock GTest::gtest_main)
-target_link_libraries(tinforge_tests PRIVATE tinforge_cuda)
+target_link_libraries(tinforge_tests PRIVATE tinforge_cuda tinforge_tools)
 add_test(NAME unit COMMAND tinforge_tests)
 
 add_library(test_ops MODULE plugins/sources/ops.cpp)
@@ -25,7 +25,7 @@ set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   add_executable(tinforge_fuzzer fuzz/libfuzzer.cpp fuzz/targets.cpp)
   target_include_directories(tinforge_fuzzer PRIVATE .)
-  target_link_libraries(tinforge_fuzzer PRIVATE tinforge_internal)
+  target_link_libraries(tinforge_fuzzer PRIVATE tinforge_internal tinforge_tools)
   target_link_options(tinforge_fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
 

@@ -6,12 +6,12 @@
 #include <new>
 
 #include "base/sigbus_guard.hpp"
-#include "cli/model_tools.hpp"
-#include "cli/plugin.hpp"
-#include "cli/ranks.hpp"
-#include "cli/terminal.hpp"
-#include "cli/tune.hpp"
-#include "cli/verbs.hpp"
+#include "cli/common/ranks.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/verbs/model_tools.hpp"
+#include "cli/verbs/plugin.hpp"
+#include "cli/verbs/tune.hpp"
+#include "cli/verbs/verbs.hpp"
 #include "tinforge/log.hpp"
 #include "tinforge/trtexec.hpp"
 

@@ -12,7 +12,8 @@ bool is_placed(const Step::Weight& weight) { return weight.memory || weight.spoo
 
 }  // namespace
 
-WeightLoader::WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget, std::size_t constant_bytes)
+WeightLoader::WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget,
+                           std::size_t constant_bytes)
     : device_(device), store_(store), room_(budget.bytes) {
   if (budget.share >= 1) return;
   const double share = budget.share * static_cast<double>(constant_bytes);

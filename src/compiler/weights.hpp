@@ -14,7 +14,8 @@ namespace tinforge {
 /// rest in a spool.
 class WeightLoader {
  public:
-  WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget, std::size_t constant_bytes);
+  WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget,
+               std::size_t constant_bytes);
 
   /// Call it before the layers of each plan.
   void start(const Plan& plan);

@@ -179,7 +179,7 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
                            .knobs = settings_.knobs,
                            .controls = controls_,
                            .name_suffix = suffix,
- .weights = &weights_};
+                           .weights = &weights_};
   MemoLayer memo(cache_.get(), given_choices_);
   return compile(std::move(graph), backend_, how, memo);
 }

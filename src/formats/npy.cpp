@@ -13,12 +13,12 @@
 namespace tinforge {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr std::size_t kLongestHeader = 65535;
 constexpr std::size_t kMostAxes = 64;
 
 using TypeCode = std::pair<std::string_view, DataType>;
-constexpr auto kTypeCodes = std::to_array<TypeCode>({
+constexpr auto kNpyTypeCodes = std::to_array<TypeCode>({
     {"b1", DataType::boolean},
     {"i1", DataType::int8},
     {"i2", DataType::int16},
@@ -33,7 +33,7 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({
     {"f8", DataType::float64},
 });
 
-struct Header {
+struct NpyHeader {
   std::optional<std::string_view> type;
   std::optional<bool> is_fortran_order;
   std::optional<Ints> shape;
@@ -44,8 +44,8 @@ class HeaderParser {
  public:
   explicit HeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
-    Header header;
+  NpyHeader parse() {
+    NpyHeader header;
     expect("{");
     while (!accept("}")) {
       const std::string_view key = quoted();
@@ -112,8 +112,8 @@ DataType type_from(std::string_view description) {
   const bool has_order = description.find_first_of("<>|=") == 0;
   const std::string_view code = description.substr(has_order ? 1 : 0);
   if (code.starts_with('O')) fail<FileError>("it holds pickled objects, which are never loaded");
-  const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::first);
-  if (found == kTypeCodes.end()) {
+  const auto* found = std::ranges::find(kNpyTypeCodes, code, &TypeCode::first);
+  if (found == kNpyTypeCodes.end()) {
     fail<FileError>("its element type '{:.20}' is not supported", description);
   }
   return found->second;
@@ -139,7 +139,7 @@ Tensor from_fortran_order(const Tensor& tensor) {
 
 Tensor parse_npy(const Tensor& file) {
   const std::string_view bytes = bytes_of(file);
-  if (!bytes.starts_with(kMagic) || bytes.size() < 12) fail<FileError>("it is not a .npy array");
+  if (!bytes.starts_with(kNpyMagic) || bytes.size() < 12) fail<FileError>("it is not a .npy array");
   const int version = static_cast<unsigned char>(bytes[6]);
   if (version < 1 || version > 3) fail<FileError>("its .npy version {} is unknown", version);
   const std::size_t start = version == 1 ? 10 : 12;
@@ -150,7 +150,7 @@ Tensor parse_npy(const Tensor& file) {
   }
   if (length > bytes.size() - start) fail<FileError>("it is truncated inside its header");
 
-  const Header header = HeaderParser(bytes.substr(start, length)).parse();
+  const NpyHeader header = HeaderParser(bytes.substr(start, length)).parse();
   const DataType type = type_from(*header.type);
   const std::size_t needed = element_count(*header.shape) * size_of(type);
   const std::size_t present = bytes.size() - start - length;
@@ -164,8 +164,8 @@ Tensor parse_npy(const Tensor& file) {
 }
 
 std::string npy_header(const Tensor& tensor) {
-  const auto* code = std::ranges::find(kTypeCodes, tensor.type(), &TypeCode::second);
-  if (code == kTypeCodes.end()) {
+  const auto* code = std::ranges::find(kNpyTypeCodes, tensor.type(), &TypeCode::second);
+  if (code == kNpyTypeCodes.end()) {
     fail<FileError>("NumPy has no {} type; use a .safetensors file", tensor.type());
   }
   std::string text =
@@ -176,7 +176,7 @@ std::string npy_header(const Tensor& tensor) {
   text.resize(round_up(kBeforeText + std::ssize(text) + 1, 64) - kBeforeText, ' ');
   text.back() = '\n';
   const auto length = static_cast<std::uint16_t>(text.size());
-  return fmt::format("{}\x01{}{}{}", kMagic, '\0', bytes_of(length), text);
+  return fmt::format("{}\x01{}{}{}", kNpyMagic, '\0', bytes_of(length), text);
 }
 
 }  // namespace tinforge

@@ -9,7 +9,7 @@
 namespace tinforge {
 namespace {
 
-std::string to_string(const Operand& operand) {
+std::string operand_text(const Operand& operand) {
   std::string text = fmt::format("{}{}{}", operand.is_constant ? "constant " : "", operand.dtype,
                                  to_string(operand.shape));
   if (!operand.is_dense()) text += fmt::format(" strides {}", to_string(operand.strides));
@@ -100,9 +100,10 @@ std::string to_string(const Layer& layer) {
                        to_string(layer.anchor_type), layer.is_lowered ? ", lowered" : "");
   }
   for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
-    text += fmt::format("  in{} {}\n", i, to_string(layer.inputs[i]));
+    text += fmt::format("  in{} {}\n", i, operand_text(layer.inputs[i]));
   }
-  for (const Operand& output : layer.outputs) text += fmt::format("  out {}\n", to_string(output));
+  for (const Operand& output : layer.outputs)
+    text += fmt::format("  out {}\n", operand_text(output));
   return layer.program ? text + to_string(*layer.program) : text;
 }
 

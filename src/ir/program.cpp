@@ -11,7 +11,7 @@ namespace {
 
 using enum Instruction::Kind;
 
-std::string to_string(const Affine& affine) {
+std::string affine_text(const Affine& affine) {
   return fmt::format("{}+{}", affine.offset, to_string(affine.strides));
 }
 
@@ -21,17 +21,17 @@ std::string constant_text(const Tensor& value) {
   return std::to_string(to_vector<std::int64_t>(value)[0]);
 }
 
-std::string to_string(const Instruction& step) {
+std::string step_text(const Instruction& step) {
   switch (step.kind) {
     case constant: return constant_text(step.value);
-    case index: return fmt::format("index {}", to_string(step.affine));
-    case in_range: return fmt::format("in_range {} < {}", to_string(step.affine), step.limit);
+    case index: return fmt::format("index {}", affine_text(step.affine));
+    case in_range: return fmt::format("in_range {} < {}", affine_text(step.affine), step.limit);
     case anchor: return "anchor";
     case compute: return fmt::format("{}(${})", step.opcode, fmt::join(step.operands, ", $"));
     case reduce: return fmt::format("reduce_{}(${})", step.reduction, step.operands[0]);
     case load: break;
   }
-  std::string text = fmt::format("load in{} {}", step.input, to_string(step.affine));
+  std::string text = fmt::format("load in{} {}", step.input, affine_text(step.affine));
   if (step.offset != Instruction::kNone) text += fmt::format("+${}", step.offset);
   if (step.guard != Instruction::kNone) text += fmt::format(" if ${}", step.guard);
   return text;
@@ -130,13 +130,13 @@ std::string to_string(const Program& program) {
   std::string text = fmt::format("  for {}", to_string(program.extents));
   if (program.row_axes > 0) text += fmt::format(", rows of {} axes", program.row_axes);
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
-    text += fmt::format("\n  ${} = {} : {}", i, to_string(program.steps[i]), program.steps[i].type);
+    text += fmt::format("\n  ${} = {} : {}", i, step_text(program.steps[i]), program.steps[i].type);
   }
   if (program.may_approximate) text += "\n  roughly";
   if (program.second_result != Instruction::kNone)
     text += fmt::format("\n  store ${} too", program.second_result);
   return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",
-                            to_string(program.store));
+                            affine_text(program.store));
 }
 
 }  // namespace tinforge

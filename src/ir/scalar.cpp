@@ -95,7 +95,7 @@ double gelu_tanh(double x) {
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
-void compute(Opcode opcode, DataType /*type*/, Chunk<double>& chunk) {
+void compute_chunk(Opcode opcode, DataType /*type*/, Chunk<double>& chunk) {
   switch (opcode) {
     case Opcode::neg: return chunk.map([](double x) { return -x; });
     case Opcode::abs: return chunk.map([](double x) { return std::abs(x); });
@@ -157,7 +157,7 @@ std::uint64_t integer_power(Integer base, Integer exponent) {
 }
 
 template <class T>
-void compute(Opcode opcode, DataType type, Chunk<T>& chunk) {
+void compute_chunk(Opcode opcode, DataType type, Chunk<T>& chunk) {
   using Bits = std::uint64_t;  // Unsigned arithmetic wraps; signed overflow is undefined.
   const Bits all_ones = type == DataType::boolean ? 1 : ~Bits{0};
   switch (opcode) {
@@ -199,7 +199,7 @@ void apply_widened(Opcode opcode, DataType type, std::span<const void* const> op
       load_elements(type, static_cast<const std::byte*>(operands[i]) + first * size_of(type),
                     chunk.count, i == 0 ? chunk.left.data() : chunk.right.data());
     }
-    if (opcode != Opcode::cast) compute(opcode, type, chunk);
+    if (opcode != Opcode::cast) compute_chunk(opcode, type, chunk);
     store_elements(chunk.left.data(), chunk.count, type_of_result,
                    static_cast<std::byte*>(result) + first * size_of(type_of_result));
   }

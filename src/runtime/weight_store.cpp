@@ -65,7 +65,8 @@ std::size_t WeightStore::bytes() const {
 
 void WeightStore::forget_unused() {
   const std::scoped_lock lock(mutex_);
-  for (auto& [key, alike] : weights_) std::erase_if(alike, [](const auto& w) { return w.expired(); });
+  for (auto& [key, alike] : weights_)
+    std::erase_if(alike, [](const auto& w) { return w.expired(); });
   std::erase_if(weights_, [](const auto& entry) { return entry.second.empty(); });
 }
 

@@ -9,7 +9,7 @@
 #include <latch>
 #include <thread>
 
-#include "toolkit/external/scratch_folder.hpp"
+#include "tools/external/scratch_folder.hpp"
 
 namespace tinforge {
 namespace {

@@ -20,7 +20,8 @@ struct Ranked {
 
 class Searcher {
  public:
-  Searcher(const Search& search, Widenings start) : search_(search), start_(std::move(start)) {
+  Searcher(const WideningSearch& search, Widenings start)
+      : search_(search), start_(std::move(start)) {
     for (const NarrowLayer& layer : search.layers) layers_.push_back({layer});
     expected_ = std::min<std::size_t>(layers_.size(), kMostGroups) +
                 std::bit_width(layers_.size()) + kMostSecondThoughts / 4;
@@ -93,7 +94,7 @@ class Searcher {
     }
   }
 
-  const Search& search_;
+  const WideningSearch& search_;
   Widenings start_;
   std::vector<Ranked> layers_;
   std::size_t done_ = 0;
@@ -102,7 +103,7 @@ class Searcher {
 
 }  // namespace
 
-bool widen_fewest(const Search& search, Widenings& widenings) {
+bool widen_fewest(const WideningSearch& search, Widenings& widenings) {
   return Searcher(search, widenings).run(widenings);
 }
 

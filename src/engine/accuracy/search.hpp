@@ -14,7 +14,7 @@ struct NarrowLayer {
   double cost;
 };
 
-struct Search {
+struct WideningSearch {
   std::vector<NarrowLayer> layers;
   Widening widening;
   double limit;
@@ -25,6 +25,6 @@ struct Search {
 
 /// Adds few and cheap layers to `widenings`, so that the error is within the limit. If not even all
 /// of them do that, it adds all, and returns false. It builds about a hundred times at most.
-bool widen_fewest(const Search& search, Widenings& widenings);
+bool widen_fewest(const WideningSearch& search, Widenings& widenings);
 
 }  // namespace tinforge

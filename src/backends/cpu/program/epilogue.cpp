@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr std::int64_t kTileElements = 2048;
+constexpr std::int64_t kEpilogueTileElements = 2048;
 
 // Matches a program from its last step back to the anchor.
 class SimpleMatcher {
@@ -85,8 +85,8 @@ Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most, Stagin
   }
   program_ = with_explicit_casts(layer);
   chain_ = ChainProgram::match(program_, sizes);
-  tile_size_.columns = std::min(most.columns, kTileElements);
-  tile_size_.rows = std::min(most.rows, kTileElements / tile_size_.columns);
+  tile_size_.columns = std::min(most.columns, kEpilogueTileElements);
+  tile_size_.rows = std::min(most.rows, kEpilogueTileElements / tile_size_.columns);
   tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});
   staging_stride_ = staging_stride(most.columns);
   staging_bytes_ = round_up(most.rows * staging_stride_ * width_of(DataType::float32), 64);

@@ -39,7 +39,7 @@ Expr masked_attention(const Call& n, Expr queries, Expr keys, Expr values, Expr 
   return attend.result().merge_axes(2, 2);
 }
 
-Items attention(Call& n) {
+Items microsoft_attention(Call& n) {
   refuse_flag(n, "do_rotary");
   refuse_flag(n, "past_present_share_buffer");
   Expr all = matmul(n[0], n[1]);
@@ -163,7 +163,7 @@ Items group_query_attention(Call& n) {
   return {attend.result().merge_axes(2, 2), keys, values};
 }
 
-Items rotary_embedding(Call& n) {
+Items microsoft_rotary_embedding(Call& n) {
   refuse_flag(n, "is_packed_batching");
   if (n.real("scale", 1) != 1) fail<UnsupportedError>("a scale other than 1 is not supported");
   const Dim heads = n.integer("num_heads", 0) > 0 ? n.positive("num_heads")
@@ -183,7 +183,7 @@ Items rotary_embedding(Call& n) {
 
 Operators microsoft_attention_operators() {
   return {
-      {"com.microsoft.Attention", 6, attention,
+      {"com.microsoft.Attention", 6, microsoft_attention,
        "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
        "`do_rotary` and `past_present_share_buffer` must be 0. No masks of rank 4."},
@@ -193,7 +193,7 @@ Operators microsoft_attention_operators() {
        "`qk_output` must be 0. No quantized cache."},
       {"com.microsoft.MultiHeadAttention", 8, multi_head_attention,
        "mask_filter_value num_heads scale unidirectional", "No shared or indirect cache."},
-      {"com.microsoft.RotaryEmbedding", 4, rotary_embedding,
+      {"com.microsoft.RotaryEmbedding", 4, microsoft_rotary_embedding,
        "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
        "`is_packed_batching` must be 0, and `scale` 1."},
   };

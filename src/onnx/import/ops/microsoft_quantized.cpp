@@ -31,7 +31,7 @@ Expr call_standard(const Call& n, std::string_view name, const Exprs& inputs) {
   return call_other(n, name, inputs).at(0).tensor;
 }
 
-Items unary(Call& n, std::string_view name) {
+Items quantized_unary(Call& n, std::string_view name) {
   const bool is_channels_last = n.flag("channels_last");
   const Expr x = dequantized_input(n, 0);
   const Expr y = call_standard(n, name, {is_channels_last ? x.move_axis(-1, 1) : x});
@@ -43,7 +43,7 @@ Items binary(Call& n, std::string_view name) {
   return {quantized_result(n, y, 6, n[0].dtype())};
 }
 
-Items softmax(Call& n) {
+Items quantized_softmax(Call& n) {
   const Expr x = dequantized_input(n, 0);
   const int axis = n.axis(-1, x.rank());
   const Expr rows = n.integer("opset") < 13 ? x.merge_axes(axis, x.rank() - axis) : x;
@@ -51,19 +51,19 @@ Items softmax(Call& n) {
   return {quantized_result(n, y, 3, n[0].dtype())};
 }
 
-Items concatenate(Call& n) {
+Items quantized_concatenate(Call& n) {
   Exprs parts;
   for (int input = 2; input < n.input_count(); input += 3)
     parts.push_back(dequantized_input(n, input));
   return {quantized_result(n, call_standard(n, "Concat", parts), 0, n[1].dtype())};
 }
 
-Items where(Call& n) {
+Items quantized_where(Call& n) {
   const Expr y = select(n[0], dequantized_input(n, 1), dequantized_input(n, 4));
   return {quantized_result(n, y, 7, n[1].dtype())};
 }
 
-Items gemm(Call& n) {
+Items quantized_gemm(Call& n) {
   const auto operand = [&](int input, std::string_view flag) {
     const Expr codes = n.flag(flag) ? n[input].transpose({1, 0}) : n[input].of_rank(2);
     return dequantize_linear(codes, {n[input + 1], n.optional(input + 2)}, DataType::float32);
@@ -89,7 +89,7 @@ Items dynamic_lstm(Call& n) {
   return call_other(n, "LSTM", inputs);
 }
 
-Items attention(Call& n) {
+Items quantized_attention(Call& n) {
   const DataType type = n[2].dtype();
   return call_other(
       n, "com.microsoft.Attention",
@@ -97,7 +97,7 @@ Items attention(Call& n) {
        dequantize_linear(n[1], {n[4], n.optional(7)}, type), n[2], n.optional(5), n.optional(8)});
 }
 
-Items embed_layer_normalization(Call& n) {
+Items quantized_embed_layer_normalization(Call& n) {
   Exprs inputs{n[0], n.optional(1)};
   for (int i = 2; i < 7; ++i) {
     inputs.push_back(
@@ -115,22 +115,25 @@ Operators microsoft_quantized_operators() {
       {"com.microsoft.DynamicQuantizeLSTM", 12, dynamic_lstm,
        "activation_alpha activation_beta activations clip direction hidden_size input_forget",
        "Only the weights are quantised."},
-      {"com.microsoft.QAttention", 9, attention,
+      {"com.microsoft.QAttention", 9, quantized_attention,
        "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
        "As Attention."},
-      {"com.microsoft.QEmbedLayerNormalization", 18, embed_layer_normalization, "epsilon"},
-      {"com.microsoft.QGemm", 9, gemm, "alpha transA transB"},
+      {"com.microsoft.QEmbedLayerNormalization", 18, quantized_embed_layer_normalization,
+       "epsilon"},
+      {"com.microsoft.QGemm", 9, quantized_gemm, "alpha transA transB"},
       {"com.microsoft.QLinearAdd", 8, [](Call& n) { return binary(n, "Add"); }},
-      {"com.microsoft.QLinearAveragePool", 5, [](Call& n) { return unary(n, "AveragePool"); },
+      {"com.microsoft.QLinearAveragePool", 5,
+       [](Call& n) { return quantized_unary(n, "AveragePool"); },
        "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
-      {"com.microsoft.QLinearConcat", kVariadic, concatenate, "axis"},
+      {"com.microsoft.QLinearConcat", kVariadic, quantized_concatenate, "axis"},
       {"com.microsoft.QLinearGlobalAveragePool", 5,
-       [](Call& n) { return unary(n, "GlobalAveragePool"); }, "channels_last"},
-      {"com.microsoft.QLinearLeakyRelu", 5, [](Call& n) { return unary(n, "LeakyRelu"); }, "alpha"},
+       [](Call& n) { return quantized_unary(n, "GlobalAveragePool"); }, "channels_last"},
+      {"com.microsoft.QLinearLeakyRelu", 5, [](Call& n) { return quantized_unary(n, "LeakyRelu"); },
+       "alpha"},
       {"com.microsoft.QLinearMul", 8, [](Call& n) { return binary(n, "Mul"); }},
-      {"com.microsoft.QLinearSigmoid", 5, [](Call& n) { return unary(n, "Sigmoid"); }},
-      {"com.microsoft.QLinearSoftmax", 5, softmax, "axis opset"},
-      {"com.microsoft.QLinearWhere", 9, where},
+      {"com.microsoft.QLinearSigmoid", 5, [](Call& n) { return quantized_unary(n, "Sigmoid"); }},
+      {"com.microsoft.QLinearSoftmax", 5, quantized_softmax, "axis opset"},
+      {"com.microsoft.QLinearWhere", 9, quantized_where},
   };
 }
 

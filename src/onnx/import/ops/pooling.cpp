@@ -38,18 +38,18 @@ Items average_pool(Call& n) {
 }
 
 // Every window spelt out, as [batch, channel, (output, tap)...].
-struct Taps {
+struct WindowTaps {
   Expr values;  // In the padding, the nearest element.
   Expr is_inside;
   Expr places;  // In the flattened image.
   Axes axes;
 };
 
-Taps taps_of(Expr x, const Window& window) {
+WindowTaps taps_of(Expr x, const Window& window) {
   Region& region = x.region();
   const Shape image = spatial_sizes(x);
   const int spatial = static_cast<int>(image.size());
-  Taps taps{x, region.number(DataType::boolean, 1), region.size(0)};
+  WindowTaps taps{x, region.number(DataType::boolean, 1), region.size(0)};
   for (int i = 0; i < spatial; ++i) {
     Expr at = tap_positions(region, window, i);
     taps.values = taps.values.take(2 + 2 * i, clamp(at, 0, image[i] - 1));
@@ -67,7 +67,7 @@ Expr maximum_positions(Expr x, Expr maxima, const Window& window, bool is_column
   const Shape image = spatial_sizes(x);
   const int spatial = static_cast<int>(image.size());
   const int rank = 2 + 2 * spatial;
-  const Taps taps = taps_of(x, window);
+  const WindowTaps taps = taps_of(x, window);
   for (const int axis : taps.axes) maxima = maxima.unsqueeze(axis);
   const Expr is_maximum = equal(taps.values, maxima) | ~equal(taps.values, taps.values);
   Expr place = select(taps.is_inside & is_maximum, taps.places, product(image) - 1).min(taps.axes);
@@ -92,7 +92,7 @@ Items max_pool(Call& n) {
 
 Items lp_pool(Call& n) {
   const Window window = pool_window(n);
-  const Taps taps = taps_of(n[0], window);
+  const WindowTaps taps = taps_of(n[0], window);
   const Expr norms = lp_norm(select(taps.is_inside, taps.values, 0), taps.axes, n.real("p", 2));
   Shape shape{n[0].dim(0), n[0].dim(1)};
   shape.insert(shape.end(), window.output.begin(), window.output.end());

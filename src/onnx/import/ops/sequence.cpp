@@ -21,7 +21,7 @@ Items empty(Call& /*n*/) { return list_of({}); }
 
 Items construct(Call& n) { return list_of(n.tensors()); }
 
-Items length(Call& n) { return {n.region().size(n.sequence(0).length())}; }
+Items sequence_length(Call& n) { return {n.region().size(n.sequence(0).length())}; }
 
 Items element_at(Call& n) {
   const Sequence& sequence = n.sequence(0);
@@ -137,7 +137,7 @@ Operators sequence_operators() {
       {"SequenceEmpty", 0, empty, "dtype"},
       {"SequenceErase", 2, erase, "", "May specialise on `position`."},
       {"SequenceInsert", 3, insert, "", "May specialise on `position`."},
-      {"SequenceLength", 1, length},
+      {"SequenceLength", 1, sequence_length},
       {"SequenceMap", kVariadic, sequence_map, "body", "Specialises on the length."},
       {"SplitToSequence", 2, split_to_sequence, "axis keepdims",
        "Specialises on the number of parts if they may be unequal."},

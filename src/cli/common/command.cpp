@@ -1,0 +1,333 @@
+#include "cli/common/command.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <exception>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/file_ledger.hpp"
+#include "cli/common/messages.hpp"
+#include "cli/polygraphy/polygraphy.hpp"
+#include "tinforge/engine.hpp"
+#include "tools/session/named_files.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::string_view kOwnPrefix = "tinforge: ";
+// CLI11 would split a word such as "[0,1]" at its commas, but not with this after it.
+constexpr char kShield = '\x1f';
+
+std::string unshielded(std::string word) {
+  if (word.ends_with(kShield)) word.pop_back();
+  return word;
+}
+
+Words unshielded(Words words) {
+  for (std::string& word : words) word = unshielded(word);
+  return words;
+}
+
+CLI::App* find_verb(CLI::App& parent, const std::string& name) {
+  const auto found =
+      parent.get_subcommands([&](const CLI::App* verb) { return verb->get_name() == name; });
+  return found.empty() ? nullptr : found[0];
+}
+
+Words chosen_verbs(const CLI::App& root) {
+  Words names;
+  for (auto verbs = root.get_subcommands(); !verbs.empty(); verbs = verbs[0]->get_subcommands()) {
+    names.push_back(verbs[0]->get_name());
+  }
+  return names;
+}
+
+// `word` with the one flag's whole name that it is the start of.
+std::string completed(CLI::App& verb, const std::string& word) {
+  const std::string start = word.substr(0, word.find('='));
+  if (start.size() <= 2 || !start.starts_with("--") || verb.get_option_no_throw(start)) return word;
+  std::map<const CLI::Option*, std::string> matches;
+  for (const CLI::Option* option : verb.get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      if (name.starts_with(start.substr(2))) matches.try_emplace(option, "--" + name);
+    }
+  }
+  if (matches.size() > 1) {
+    fail<UsageError>("{} could be {} or {}", start, matches.begin()->second,
+                     matches.rbegin()->second);
+  }
+  return matches.empty() ? word : matches.begin()->second + word.substr(start.size());
+}
+
+template <class Value>
+std::function<void(const Value&)> naming_flag(const std::string& names,
+                                              const std::function<void(const Value&)>& take) {
+  return [names, take](const Value& value) {
+    try {
+      take(unshielded(value));
+    } catch (const Error& error) {
+      fail<UsageError>("{}: {}", names.substr(0, names.find(',')), error.what());
+    }
+  };
+}
+
+template <class Number>
+std::optional<Number> parse(const std::string& text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && *end == '\0' ? std::optional(number) : std::nullopt;
+}
+
+bool names_files(const CLI::Option& option) {
+  const std::string value_name = option.get_type_name();
+  return option.get_positional() || value_name.starts_with("FILE") || value_name == "LIBRARY";
+}
+
+struct OutputMark {
+  FileRole role;
+  std::string may_replace;
+  const std::string* value = nullptr;
+};
+
+}  // namespace
+
+struct Command::Shared {
+  Words words;
+  Action chosen;
+  std::map<const CLI::Option*, Words*> rests_of_line;
+  std::map<const CLI::Option*, OutputMark> outputs;
+
+  std::vector<NamedFile> files_of(const CLI::App& root) const {
+    const CLI::App* verb = &root;
+    while (!verb->get_subcommands().empty()) verb = verb->get_subcommands()[0];
+    std::vector<NamedFile> files;
+    for (const CLI::Option* option :
+         verb->get_options([](const CLI::Option* one) { return names_files(*one); })) {
+      NamedFile file{option->get_name()};
+      Words paths = unshielded(option->results());
+      if (const auto mark = outputs.find(option); mark != outputs.end()) {
+        file.may_replace = mark->second.may_replace;
+        file.role = mark->second.role;
+        if (mark->second.value != nullptr) paths = {*mark->second.value};
+      }
+      for (const std::string& path : paths) {
+        file.path = path;
+        if (path != "-") files.push_back(file);
+      }
+    }
+    return files;
+  }
+
+  int run_chosen(const CLI::App& root, bool has_summary) const {
+    const FileLedger ledger;
+    Action action = [this] {
+      const int code = chosen();
+      require_complete_output();
+      return code;
+    };
+    try {
+      declare_files(files_of(root));
+      open_log_file();
+    } catch (const Error&) {
+      action = [error = std::current_exception()]() -> int { std::rethrow_exception(error); };
+    }
+    return has_summary ? run_with_summary(chosen_verbs(root), action) : action();
+  }
+
+  // Returns the words that are left for CLI11, in the reverse order that it wants.
+  Words prepare(CLI::App& root, const Words& words, bool completes_prefixes) {
+    Words kept;
+    CLI::App* verb = &root;
+    for (auto at = words.begin(); at != words.end(); ++at) {
+      if (CLI::App* inner = find_verb(*verb, *at)) verb = inner;
+      const std::string word = completes_prefixes ? completed(*verb, *at) : *at;
+      const auto rest = rests_of_line.find(verb->get_option_no_throw(word));
+      if (word.starts_with('-') && rest != rests_of_line.end()) {
+        if (at + 1 == words.end()) fail<UsageError>("{} needs a command after it", word);
+        rest->second->assign(at + 1, words.end());
+        break;
+      }
+      kept.push_back(word.ends_with(']') ? word + kShield : word);
+    }
+    return {kept.rbegin(), kept.rend()};
+  }
+};
+
+int Command::run(Words words, const std::function<void(Command)>& define, bool is_like_argparse) {
+  CLI::App app("Compiles ONNX models into tuned engines for the CPU or an NVIDIA GPU.", "tinforge");
+  app.set_version_flag(is_like_argparse ? "-v,--version" : "--version",
+                       fmt::format("tinforge {}", version()));
+  app.require_subcommand(0, 1);
+  Shared shared{words};
+  define(Command(app, shared));
+  words = shared.prepare(app, words, is_like_argparse);
+  try {
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    std::string message = error.what();
+    if (message.starts_with(kOwnPrefix)) message.erase(0, kOwnPrefix.size());
+    std::erase(message, kShield);
+    if (is_like_argparse && error.get_name() == "ExtrasError" && !app.get_subcommands().empty()) {
+      fail("Unrecognized Options: {}", message);
+    }
+    fail<UsageError>("{}", message);
+  }
+  if (shared.chosen) return shared.run_chosen(app, is_like_argparse);
+  std::fputs(app.help().c_str(), stderr);
+  return 2;
+}
+
+Command Command::verb(const std::string& name, const std::string& help, Action action) {
+  CLI::App* verb = app_->add_subcommand(name, help);
+  if (action) verb->callback([shared = shared_, action] { shared->chosen = action; });
+  return {*verb, *shared_};
+}
+
+Command Command::family(const std::string& name, const std::string& help) {
+  CLI::App* known = find_verb(*app_, name);
+  return known == nullptr ? verb(name, help) : Command(*known, *shared_);
+}
+
+void Command::for_each_verb(const std::function<void(Command)>& visit) {
+  const auto verbs = app_->get_subcommands([](CLI::App* /*verb*/) { return true; });
+  if (verbs.empty()) visit(*this);
+  for (CLI::App* verb : verbs) Command(*verb, *shared_).for_each_verb(visit);
+}
+
+bool Command::is_idle() const { return std::ranges::count(shared_->words, app_->get_name()) == 0; }
+
+Command Command::group(std::string heading) const {
+  Command same = *this;
+  same.heading_ = std::move(heading);
+  return same;
+}
+
+void Command::positional(const std::string& name, std::string& value, const std::string& help) {
+  if (is_idle()) return;
+  optional_positional(name, value, help);
+  app_->get_option(name)->required();
+}
+
+void Command::optional_positional(const std::string& name, std::string& value,
+                                  const std::string& help) {
+  if (is_idle()) return;
+  const auto take = [&value](const std::string& word) { value = unshielded(word); };
+  app_->add_option_function<std::string>(name, take, help)->type_name("");
+}
+
+void Command::positionals(const std::string& name, Words& values, const std::string& help) {
+  if (is_idle()) return;
+  const auto take = [&values](const Words& words) { values = unshielded(words); };
+  app_->add_option_function<Words>(name, take, help)->required()->type_name("");
+}
+
+void Command::flag(const std::string& names, const std::function<void()>& take,
+                   const std::string& help) {
+  if (is_idle()) return;
+  app_->add_flag_callback(names, take, help)->trigger_on_parse()->group(heading_);
+}
+
+void Command::flag(const std::string& names, bool& value, const std::string& help) {
+  if (is_idle()) return;
+  app_->add_flag(names, value, help)->group(heading_);
+}
+
+void Command::option(const std::string& names, const std::string& value_name,
+                     const std::string& help, const std::function<void(const std::string&)>& take) {
+  if (is_idle()) return;
+  app_->add_option_function<std::string>(names, naming_flag(names, take), help)
+      ->type_name(value_name)
+      ->group(heading_);
+}
+
+void Command::option(const std::string& names, const std::string& value_name,
+                     const std::string& help, std::string& value) {
+  option(names, value_name, help, [&value](const std::string& text) {
+    if (text.empty()) fail("it needs a value");
+    value = text;
+  });
+}
+
+void Command::output(const std::string& names, const std::string& value_name,
+                     const std::string& help, std::string& value, const std::string& may_replace) {
+  if (is_idle()) return;
+  option(names, value_name, help, value);
+  shared_->outputs[app_->get_option(names.substr(0, names.find(',')))] = {FileRole::output,
+                                                                          may_replace, &value};
+}
+
+void Command::mark_update(const std::string& name, const std::string& may_replace) {
+  if (!is_idle()) shared_->outputs[app_->get_option(name)] = {FileRole::update, may_replace};
+}
+
+void Command::list(const std::string& names, const std::string& value_name, const std::string& help,
+                   const std::function<void(const Words&)>& take) {
+  if (is_idle()) return;
+  const auto take_each = [take = naming_flag(names, take)](const std::vector<Words>& uses) {
+    for (const Words& use : uses) take(use);
+  };
+  app_->add_option_function<std::vector<Words>>(names, take_each, help)
+      ->type_name(value_name)
+      ->group(heading_);
+}
+
+void Command::optional_value(const std::string& names, const std::string& value_name,
+                             const std::string& help, std::optional<std::string>& value) {
+  if (is_idle()) return;
+  const auto take = [&value](const CLI::results_t& words) {
+    value = words.empty() ? "" : unshielded(words[0]);
+    return true;
+  };
+  app_->add_option(names, take, help)->expected(0, 1)->type_name(value_name)->group(heading_);
+}
+
+void Command::rest_of_line(const std::string& names, const std::string& value_name,
+                           const std::string& help, Words& values) {
+  if (is_idle()) return;
+  const auto refuse = [&](const CLI::results_t& /*words*/) -> bool {
+    fail<UsageError>("a flag that takes the rest of the line needs a space after it, not '='");
+  };
+  CLI::Option* option = app_->add_option(names, refuse, help);
+  shared_->rests_of_line[option->type_name(value_name)->group(heading_)] = &values;
+}
+
+void Command::unread(const std::string& names,
+                     const std::function<void(const std::string& name)>& take) {
+  if (is_idle()) return;
+  for (const std::string& name : CLI::detail::split(names, ',')) {
+    const auto use = [name, take](const CLI::results_t& /*words*/) {
+      take(name);
+      return true;
+    };
+    app_->add_option(name, use)->expected(0, -1)->allow_extra_args()->trigger_on_parse()->group("");
+  }
+}
+
+void Command::refuse(const std::string& names, const std::string& reason) {
+  unread(names, [reason](const std::string& name) {
+    fail<UsageError>("{} is not supported: {}", name, reason);
+  });
+}
+
+int parse_integer(const std::string& text, int least, int greatest) {
+  const std::optional<int> number = parse<int>(text);
+  if (!number || *number < least || *number > greatest) {
+    fail<UsageError>("'{}' is not a whole number from {} to {}", text, least, greatest);
+  }
+  return *number;
+}
+
+double parse_amount(const std::string& text) {
+  const std::optional<double> number = parse<double>(text);
+  if (!number || !std::isfinite(*number) || *number < 0) {
+    fail<UsageError>("'{}' is not a number of 0 or more", text);
+  }
+  return *number;
+}
+
+}  // namespace tinforge

@@ -1,0 +1,153 @@
+#include <chrono>
+
+#include "base/file_ledger.hpp"
+#include "cli/common/model_flags.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/verbs/verbs.hpp"
+#include "engine/context_core.hpp"
+#include "engine/open.hpp"
+#include "engine/save.hpp"
+#include "engine/signature.hpp"
+#include "formats/json.hpp"
+
+namespace tinforge {
+namespace {
+
+struct BuildFlags : ModelFlags {
+  std::string output;
+  bool strips_weights = false;
+};
+
+Json to_json(const std::vector<TensorSpec>& specs) {
+  Json all = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json shape = spec.shape ? Json::array() : Json();
+    for (const Dimension& size : spec.shape.value_or(std::vector<Dimension>())) {
+      shape.push_back(size.size >= 0 ? Json(size.size) : Json(size.name));
+    }
+    all.push_back({{"name", spec.name},
+                   {"type", spec.type ? Json(name_of(*spec.type)) : Json()},
+                   {"shape", shape}});
+  }
+  return all;
+}
+
+void print_json(const Engine& engine, const std::string& output, double seconds) {
+  const EngineInfo info = engine.info();
+  const std::optional<double>& max_error = info.accuracy.max_error;
+  const Json summary = {{"cache", format_as(engine.cache_report().status)},
+                        {"cache_reason", engine.cache_report().reason},
+                        {"device", info.device},
+                        {"device_description", info.device_description},
+                        {"precision", name_of(info.precision)},
+                        {"tf32", info.tf32},
+                        {"quantization", name_of(info.accuracy.quantization)},
+                        {"errors", info.accuracy.errors},
+                        {"max_error", max_error ? Json(*max_error) : Json()},
+                        {"only_for_timing", info.accuracy.only_for_timing},
+                        {"widened", info.accuracy.widened},
+                        {"share_in_16_bits", info.accuracy.share_in_16_bits},
+                        {"share_in_8_bits", info.accuracy.share_in_8_bits},
+                        {"unabsorbed_pairs", info.accuracy.unabsorbed_pairs},
+                        {"nodes", info.nodes},
+                        {"layers", info.layers},
+                        {"timed_layers", info.timed_layers},
+                        {"host_layers", info.host_layers},
+                        {"weight_bytes", info.weight_bytes},
+                        {"activation_bytes", info.activation_bytes},
+                        {"inputs", to_json(engine.signature().inputs)},
+                        {"outputs", to_json(engine.signature().outputs)},
+                        {"file", output.empty() ? Json() : Json(output)},
+                        {"seconds", seconds}};
+  fmt::println("{}", to_text(summary));
+}
+
+void add_precision_rows(const EngineInfo& info, Table& rows) {
+  const PrecisionReport& accuracy = info.accuracy;
+  std::string types(name_of(info.precision));
+  if (accuracy.quantization != Quantization::none)
+    types += fmt::format(", {}", name_of(accuracy.quantization));
+  rows.push_back({"precision", types + (info.tf32 ? ", tf32" : "")});
+  if (accuracy.share_in_16_bits + accuracy.share_in_8_bits > 0) {
+    rows.push_back({"multiplied",
+                    fmt::format("{:.0f}% in 16 bits, {:.0f}% in 8 bits",
+                                100 * accuracy.share_in_16_bits, 100 * accuracy.share_in_8_bits)});
+  }
+  if (accuracy.unabsorbed_pairs > 0) {
+    rows.push_back(
+        {"Q/DQ pairs", fmt::format("{} that no 8-bit kernel absorbs", accuracy.unabsorbed_pairs)});
+  }
+  if (accuracy.only_for_timing) rows.push_back({"calibration", "made up: only for timing"});
+  if (accuracy.max_error) rows.push_back({"max error", fmt::format("{:g}", *accuracy.max_error)});
+  for (const auto& [name, error] : accuracy.errors) {
+    rows.push_back({"error", fmt::format("{}: {:.2g} against float32", name, error)});
+  }
+  for (const std::string& node : accuracy.widened) rows.push_back({"widened", node});
+}
+
+void print_summary(const Engine& engine, bool has_plan, const std::string& output, double seconds) {
+  const EngineInfo info = engine.info();
+  const CacheReport& cache = engine.cache_report();
+  Table rows;
+  for (const TensorSpec& spec : engine.signature().inputs) {
+    rows.push_back({"input", fmt::format("{}: {}", spec.name, describe(spec))});
+  }
+  for (const TensorSpec& spec : engine.signature().outputs) {
+    rows.push_back({"output", fmt::format("{}: {}", spec.name, describe(spec))});
+  }
+  rows.push_back({"device", fmt::format("{} ({})", info.device, info.device_description)});
+  add_precision_rows(info, rows);
+  rows.push_back({"graph", has_plan ? fmt::format("{} nodes in, {} layers out, {} timed",
+                                                  info.nodes, info.layers, info.timed_layers)
+                                    : fmt::format("{} nodes in, compiled at the first run: their "
+                                                  "structure depends on the inputs",
+                                                  info.nodes)});
+  for (const std::string& layer : info.host_layers) rows.push_back({"on the host", layer});
+  rows.push_back(
+      {"memory", fmt::format("{} of weights, {} of activations", describe_bytes(info.weight_bytes),
+                             describe_bytes(info.activation_bytes))});
+  rows.push_back({"cache", fmt::format("{}{}{}", cache.status, cache.reason.empty() ? "" : ": ",
+                                       cache.reason)});
+  if (!output.empty()) rows.push_back({"saved", output});
+  rows.push_back({"time", describe_seconds(seconds)});
+  print_table(rows);
+}
+
+int build(BuildFlags& flags) {
+  const auto start = std::chrono::steady_clock::now();
+  if (flags.strips_weights && flags.output.empty()) fail<UsageError>("--strip-weights needs -o");
+  // An engine holds its whole source, so replacing it with itself loses nothing.
+  if (!is_engine_file(flags.session.path) || flags.strips_weights)
+    declare_input(flags.session.path);
+  flags.session.engine.input_shapes = flags.session.input_shapes;
+  const Session session = flags.open();
+  const Engine engine(session.engine());
+  if (session.has_loaded_inputs()) {
+    // This compiles what only the inputs' values can decide.
+    ContextCore context(session.engine(), std::nullopt);
+    for (const TensorMap& inputs : session.inputs()) context.executor_for(inputs);
+  }
+  if (!flags.output.empty()) save_engine(*session.engine(), flags.output, flags.strips_weights);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  if (flags.prints_json) {
+    print_json(engine, flags.output, elapsed.count());
+  } else {
+    const bool has_plan = session.engine()->plan_of_profile(0) || engine.info().layers > 0;
+    print_summary(engine, has_plan, flags.output, elapsed.count());
+  }
+  return 0;
+}
+
+}  // namespace
+
+void add_build(Command root) {
+  const auto flags = std::make_shared<BuildFlags>();
+  Command command = root.verb("build", "Compile a model through the cache, and say what was built",
+                              [flags] { return build(*flags); });
+  command.output("-o,--output", "FILE", "Also save an engine file, with the weights", flags->output,
+                 "MODEL");
+  command.flag("--strip-weights,--strip-plan", flags->strips_weights, "Save it without them");
+  flags->add_to(command);
+}
+
+}  // namespace tinforge

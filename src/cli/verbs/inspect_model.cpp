@@ -1,0 +1,194 @@
+#include <fmt/ranges.h>
+
+#include "base/bytes.hpp"
+#include "cli/common/choices.hpp"
+#include "cli/common/messages.hpp"
+#include "cli/common/onnx_flags.hpp"
+#include "cli/polygraphy/polygraphy.hpp"
+#include "cli/verbs/array_text.hpp"
+#include "cli/verbs/model_text.hpp"
+#include "cli/verbs/model_tools.hpp"
+#include "cli/verbs/plugin.hpp"
+#include "cli/verbs/verbs.hpp"
+#include "engine/accuracy/made_up.hpp"
+#include "engine/engine_file.hpp"
+#include "engine/external_ops.hpp"
+#include "engine/open.hpp"
+#include "engine/signature.hpp"
+#include "formats/safetensors.hpp"
+#include "onnx/edit/constants.hpp"
+#include "store/settings.hpp"
+
+namespace tinforge {
+namespace {
+
+struct InspectFlags {
+  std::string path;
+  ModelRequest request;
+  Shown shown;
+  bool shows_as_engine = false;
+  Words plugins;
+};
+
+std::string describe_ports(const std::vector<TensorSpec>& specs, std::string_view noun) {
+  Words items;
+  for (const auto& [name, type, shape] : specs) {
+    items.push_back(describe_tensor(name, {type ? edit::code_of(*type) : edit::kUnknown, shape}));
+  }
+  return section(items.size(), noun, in_braces(items));
+}
+
+std::string describe_profiles(const std::vector<Profile>& profiles) {
+  Words items;
+  for (std::size_t i = 0; i < profiles.size(); ++i) {
+    items.push_back(fmt::format("- Profile: {}", i));
+    for (const auto& [name, range] : profiles[i]) {
+      items.push_back(fmt::format("    Tensor: {} | Shapes: min={}, opt={}, max={}", name,
+                                  range.min, range.opt, range.max));
+    }
+  }
+  return section(profiles.size(), "Profile", fmt::to_string(fmt::join(items, "\n")));
+}
+
+std::string describe_operands(const std::vector<Operand>& operands) {
+  Words items;
+  for (const Operand& operand : operands) {
+    const std::string name =
+        fmt::format("{}{}", operand.is_constant ? "weight" : "buffer", operand.buffer);
+    items.push_back(
+        describe_tensor(name, {edit::code_of(operand.dtype), dimensions_of(operand.shape)}));
+  }
+  return in_braces(items);
+}
+
+std::string describe_layers(const Plan& plan, const Shown& shown) {
+  Words items;
+  for (std::size_t i = 0; shown.layers && i < plan.graph.layers.size(); ++i) {
+    const Layer& layer = plan.graph.layers[i];
+    std::string text =
+        describe_operands(layer.inputs) + "\n -> " + describe_operands(layer.outputs);
+    if (shown.attributes && plan.steps[i].tactic) {
+      text += "\n---- Attributes ----\nTactic = " + to_string(plan.steps[i].config);
+    }
+    items.push_back(fmt::format("Layer {:<4} | {} [Op: {}]\n{}", i, fmt::join(layer.sources, " + "),
+                                summary_of(layer), indented(text)));
+  }
+  return section(plan.graph.layers.size(), "Layer", fmt::to_string(fmt::join(items, "\n\n")));
+}
+
+std::string describe_engine(const BuildSettings& settings, const Signature& ports,
+                            const std::string& device) {
+  const std::string quantization = settings.quantization == Quantization::none
+                                       ? ""
+                                       : fmt::format(", {}", name_of(settings.quantization));
+  return fmt::format("==== Tinforge Engine ====\nDevice: {} | Precision: {}{}{}", device,
+                     name_of(settings.precision), settings.tf32 ? ", tf32" : "", quantization) +
+         (is_only_for_timing(settings) ? "\nCalibrated on made-up inputs: only for timing" : "") +
+         describe_ports(ports.inputs, "Engine Input") +
+         describe_ports(ports.outputs, "Engine Output") + describe_profiles(settings.profiles);
+}
+
+std::string describe_engine(const EngineCore& engine, const Shown& shown) {
+  const EngineInfo info = engine.info();
+  std::string text =
+      describe_engine(engine.settings(), engine.signature(), info.device_description);
+  text += fmt::format("\n\n---- Memory ----\nWeights: {} | Activations: {}",
+                      describe_bytes(info.weight_bytes), describe_bytes(info.activation_bytes));
+  for (int profile = 0; profile < engine.profile_count(); ++profile) {
+    const Plan* plan = engine.plan_of_profile(profile).get();
+    if (engine.profile_count() > 1) text += fmt::format("\n\n- Profile: {}", profile);
+    text += plan != nullptr ? describe_layers(*plan, shown)
+                            : "\n\nIts layers depend on the inputs' values.";
+  }
+  if (shown.weights && engine.source().kind == SourceKind::onnx) {
+    text += "\n\n==== Its ONNX Model ====\n" +
+            describe_model(edit::from_onnx(engine.source().model), {.weights = true});
+  }
+  return text;
+}
+
+// Layers exist only once an engine is open, and on another device that would build it again.
+std::string describe_engine_file(const std::string& path, const Shown& shown,
+                                 const Words& plugins) {
+  EngineFile file = read_engine_file(map_file(path), fmt::format("cannot load engine '{}'", path));
+  file.source = with_plugins(file.source, plugins);
+  if (shown.layers || shown.weights) return describe_engine(*open_core(file, {}), shown);
+  try {
+    return describe_engine(*open_core(file, {.cache = {.mode = CacheMode::never_build}}), shown);
+  } catch (const Error&) {
+    const Signature ports =
+        tinforge::describe_ports(signature_of(file.source), file.settings.profiles, {nullptr});
+    return describe_engine(file.settings, ports, file.target.device) +
+           "\n\nIt does not open here as it is, so its layers are not counted.";
+  }
+}
+
+std::string describe_safetensors(const std::string& path, const Shown& shown) {
+  const Safetensors file = load_safetensors({path});
+  Words items;
+  std::uint64_t bytes = 0;
+  for (const auto& [name, tensor] : file.tensors) {
+    bytes += tensor.bytes();
+    items.push_back(describe_tensor(name, edit::type_of(tensor)));
+    if (shown.weights) items.back() += " | Values:\n" + indented(array_text(tensor));
+  }
+  std::string text = "==== Safetensors ====\nSize: " + describe_bytes(bytes);
+  for (const auto& [key, value] : file.metadata) text += fmt::format("\n{} = {}", key, value);
+  return text + section(items.size(), "Tensor", fmt::to_string(fmt::join(items, "\n")));
+}
+
+std::string describe(const InspectFlags& flags) {
+  const ModelType type = type_of_model(flags.path, flags.request);
+  if (type == ModelType::engine || type == ModelType::safetensors) {
+    if (changes_model(flags.path, flags.request))
+      fail<UsageError>("the flags that edit a model need an ONNX model");
+    return type == ModelType::engine ? describe_engine_file(flags.path, flags.shown, flags.plugins)
+                                     : describe_safetensors(flags.path, flags.shown);
+  }
+  if (!flags.shows_as_engine && type != ModelType::network_script) {
+    return "==== ONNX Model ====\n" +
+           describe_model(load_model(flags.path, flags.request).model, flags.shown);
+  }
+  const EngineOptions untimed{
+      .optimization_level = 0, .cache = {.mode = CacheMode::off}, .plugins = flags.plugins};
+  return describe_engine(*open_core(load_source(flags.path, flags.request), flags.path, untimed),
+                         flags.shown);
+}
+
+void show(const std::string& part, Shown& shown) {
+  if (part != "layers" && part != "attrs" && part != "weights")
+    fail("'{}' is not one of layers, attrs, weights", part);
+  (part == "layers" ? shown.layers : part == "attrs" ? shown.attributes : shown.weights) = true;
+}
+
+}  // namespace
+
+void add_inspect_model(Command inspect) {
+  const auto flags = std::make_shared<InspectFlags>();
+  Command command = inspect.verb("model", "Show an ONNX model, an engine or safetensors", [flags] {
+    flags->shown.layers |= flags->shown.attributes;
+    print_result(describe(*flags));
+    return 0;
+  });
+  command.positional("MODEL", flags->path, "The file to show");
+  command.list("--show", "layers|attrs|weights", "What to show beside the summary",
+               [flags](const Words& parts) {
+                 for (const std::string& part : parts) show(part, flags->shown);
+               });
+  add_choice<Shown>(
+      command.group(""), "--mode", "",
+      {{"none", {}}, {"basic", {true}}, {"attrs", {true, true}}, {"full", {true, true, true}}},
+      flags->shown);
+  add_choice<bool>(command, "--display-as,--convert-to", "Show the layers that a model compiles to",
+                   {{"trt", true}}, flags->shows_as_engine);
+  command.refuse("--list-unbounded-dds", "sizes that depend on data need no bound here");
+  for (const char* name : {"--strongly-typed", "--plugin-instancenorm"}) {
+    add_needless_flag(command, name, "it is TensorRT's own");
+  }
+  add_needless_flag(command, "--onnx-flags", "it is TensorRT's own", true);
+  add_plugins_flag(command, flags->plugins);
+  add_loading_flags(command, flags->request);
+  add_shape_inference_flags(command, flags->request);
+}
+
+}  // namespace tinforge

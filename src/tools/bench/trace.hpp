@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "tools/bench/bench.hpp"
+
+namespace tinforge {
+
+/// Writes Chrome's trace format, which Perfetto opens: the first runs of each stream, and the
+/// profiled layers end to end at their median times.
+void save_trace(const std::string& path, const BenchResult& result);
+
+}  // namespace tinforge

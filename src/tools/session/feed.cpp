@@ -1,0 +1,229 @@
+#include "tools/session/feed.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "base/convert.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "formats/tensor_files.hpp"
+#include "tools/compare/compare.hpp"
+#include "tools/compare/rules.hpp"
+#include "tools/external/data_loader.hpp"
+#include "tools/session/named_files.hpp"
+
+namespace tinforge {
+namespace {
+
+using Take = std::function<void(const TensorMap&)>;
+
+bool has_port(const Ports& ports, const std::string& name) {
+  return std::ranges::count(ports, name, &OnnxSignature::Port::name) > 0;
+}
+
+// A folder stands for the files in it, in the order of their names.
+std::vector<std::string> files_at(const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code missing;
+    const std::vector<std::string> inside =
+        std::filesystem::is_directory(path, missing) ? files_in_folder(path) : std::vector{path};
+    if (inside.empty()) fail<InputError>("the folder '{}' has no samples", path);
+    files.insert(files.end(), inside.begin(), inside.end());
+  }
+  return files;
+}
+
+// Inputs are read several times in one command: for their shapes, to calibrate and to run.
+void say_once(LogLevel level, const std::string& message) {
+  thread_local std::set<std::string> said;
+  if (said.insert(message).second) write_log(level, message);
+}
+
+// Whether one shape only merges neighbouring axes of the other, or adds axes of size 1. Any other
+// reshape, as of NHWC to NCHW, scrambles the values.
+bool keeps_layout(const Ints& from, const Ints& to) {
+  const auto strides_of = [](const Ints& shape) {
+    const Ints strides = dense_strides(shape);
+    std::set<std::int64_t> all(strides.begin(), strides.end());
+    all.insert({1, element_count(shape)});
+    return all;
+  };
+  return std::ranges::includes(strides_of(from), strides_of(to)) ||
+         std::ranges::includes(strides_of(to), strides_of(from));
+}
+
+// A cast to floats only rounds.
+bool keeps_values(const Tensor& given, const Tensor& cast) {
+  if (is_float(cast.type())) {
+    const auto infinities_in = [](const Tensor& tensor) {
+      return statistics_of(tensor).value_or(Statistics()).infinities;
+    };
+    return infinities_in(cast) == infinities_in(given);
+  }
+  return is_float(given.type()) ? to_vector<double>(given) == to_vector<double>(cast)
+                                : count_mismatches(given, cast) == 0;
+}
+
+enum class Fitting : std::uint8_t { none, lossless, like_polygraphy };
+
+// Makes each set of tensors from one file or script suit the model.
+class Fitter {
+ public:
+  Fitter(const OnnxSignature& model, const ShapeMap& shapes, std::string origin, Fitting fitting)
+      : model_(model),
+        shapes_(shapes),
+        origin_(std::move(origin)),
+        converts_(fitting != Fitting::none),
+        is_lossless_(fitting == Fitting::lossless) {}
+
+  TensorMap fit(TensorMap tensors) {
+    fit_names(tensors);
+    for (const OnnxSignature::Port& port : model_.inputs) {
+      if (converts_ && tensors.contains(port.name)) convert_for(port, tensors.at(port.name));
+    }
+    order_inputs(model_.inputs, tensors);
+    for (const auto& [name, shape] : shapes_) {
+      const OnnxSignature::Port& port = model_.inputs[index_of(model_.inputs, name)];
+      if (converts_ || tensors.at(name).shape() == shape || gives_values(port, shape)) continue;
+      fail<InputError>("input '{}' has shape {} in '{}', but {} was asked for", name,
+                       to_string(tensors.at(name).shape()), origin_, to_string(shape));
+    }
+    return tensors;
+  }
+
+ private:
+  void fit_names(TensorMap& tensors) {
+    if (tensors.size() == 1 && tensors.contains("")) {
+      if (model_.inputs.size() != 1) {
+        fail<InputError>(
+            "'{}' holds one unnamed array, but the model has {} inputs; use a .npz file", origin_,
+            model_.inputs.size());
+      }
+      tensors = {{model_.inputs[0].name, tensors.at("")}};
+    }
+    const auto is_there = [&](const auto& port) { return tensors.contains(port.name); };
+    const bool drops_others = converts_ && std::ranges::all_of(model_.inputs, is_there);
+    // Test data often keeps the expected outputs beside the inputs.
+    std::erase_if(tensors, [&](const auto& entry) {
+      const bool is_output = has_port(model_.outputs, entry.first);
+      if (has_port(model_.inputs, entry.first) || !(is_output || drops_others)) return false;
+      say_once(LogLevel::notice, fmt::format("leaving out '{}' of '{}', which is {}", entry.first,
+                                             origin_, is_output ? "an output" : "not an input"));
+      return true;
+    });
+  }
+
+  void convert_for(const OnnxSignature::Port& port, Tensor& tensor) {
+    if (tensor.type() != *port.dtype && !is_opaque(tensor.type()) && !is_opaque(*port.dtype)) {
+      const Tensor cast = converted(tensor, *port.dtype);
+      if (is_lossless_ && !keeps_values(tensor, cast)) {
+        fail<InputError>("input '{}' of '{}' is {}, and has values that the model's {} cannot hold",
+                         port.name, origin_, tensor.type(), *port.dtype);
+      }
+      say_once(LogLevel::warning, fmt::format("input '{}' of '{}' is {}; casting it to {}",
+                                              port.name, origin_, tensor.type(), *port.dtype));
+      tensor = cast;
+    }
+    const std::optional<Ints> shape = port.shape ? refitted(*port.shape, tensor) : std::nullopt;
+    if (!shape || *shape == tensor.shape()) return;
+    if (is_lossless_ && !keeps_layout(tensor.shape(), *shape)) {
+      fail<InputError>(
+          "input '{}' of '{}' has shape {}, but the model needs {}; reshaping would scramble its "
+          "values, so transpose it in the script",
+          port.name, origin_, to_string(tensor.shape()), to_string(*port.shape));
+    }
+    const bool transposes = !keeps_layout(tensor.shape(), *shape) &&
+                            std::ranges::is_permutation(tensor.shape(), *shape);
+    say_once(LogLevel::warning,
+             fmt::format("input '{}' of '{}' has shape {}; {} it to {}", port.name, origin_,
+                         to_string(tensor.shape()), transposes ? "transposing" : "reshaping",
+                         to_string(*shape)));
+    tensor = transposed_or_reshaped(tensor, *shape);
+  }
+
+  // The only shape of the declared form that holds the tensor's elements.
+  std::optional<Ints> refitted(const Shape& declared, const Tensor& tensor) const {
+    Ints shape;
+    std::vector<std::size_t> open;
+    for (const Dim& dim : declared) {
+      const std::optional<Ints> size = evaluate_if_known({dim}, {});
+      if (!size) open.push_back(shape.size());
+      shape.push_back(size ? size->at(0) : 1);
+    }
+    const std::int64_t fixed = element_count(shape);
+    const bool has_rank = declared.size() == tensor.shape().size();
+    if (open.size() == 1 && fixed > 0 && !(has_rank && is_lossless_)) {
+      shape[open[0]] = tensor.size() / fixed;
+    } else if (!open.empty() && has_rank) {
+      return std::nullopt;
+    }
+    return element_count(shape) == tensor.size() ? std::optional(shape) : std::nullopt;
+  }
+
+  const OnnxSignature& model_;
+  const ShapeMap& shapes_;
+  std::string origin_;
+  bool converts_;
+  bool is_lossless_;
+};
+
+}  // namespace
+
+SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model) {
+  const ShapeMap& shapes = options.input_shapes;
+  if (const std::string& spec = options.data_loader_script; !spec.empty()) {
+    const Fitting fitting =
+        options.follows_polygraphy ? Fitting::like_polygraphy : Fitting::lossless;
+    return [model, shapes, spec, fitting, script = samples_from_script(spec)](const Take& take) {
+      Fitter fitter(model, shapes, spec, fitting);
+      script([&](const TensorMap& tensors) { take(fitter.fit(tensors)); });
+    };
+  }
+  if (options.input_files.empty()) return {};
+  return [model, shapes, paths = options.input_files,
+          fitting = options.follows_polygraphy ? Fitting::like_polygraphy
+                                               : Fitting::none](const Take& take) {
+    for (const std::string& path : files_at(paths)) {
+      Fitter fitter(model, shapes, path, fitting);
+      for (TensorMap& tensors : load_inputs(path)) take(fitter.fit(std::move(tensors)));
+    }
+  };
+}
+
+TensorMap first_of(const SampleSource& samples) {
+  struct Found {
+    TensorMap inputs;
+  };
+  try {
+    samples([](const TensorMap& inputs) { throw Found{inputs}; });
+  } catch (const Found& found) {
+    return found.inputs;
+  }
+  fail<InputError>("there are no inputs");
+}
+
+std::vector<TensorMap> all_of(const SampleSource& samples) {
+  std::vector<TensorMap> all;
+  samples([&](const TensorMap& inputs) { all.push_back(inputs); });
+  return all;
+}
+
+ShapeMap shapes_to_generate(const Profile& profile, bool takes_least) {
+  ShapeMap shapes;
+  for (const auto& [name, range] : profile) {
+    for (const Ints* shape : {&range.opt, &range.max, &range.min}) {
+      const bool counts = !takes_least || shape == &range.min;
+      if (counts && !shape->empty()) shapes.try_emplace(name, *shape);
+    }
+  }
+  return shapes;
+}
+
+bool gives_values(const OnnxSignature::Port& input, const Ints& shape) {
+  return is_integer(*input.dtype) && input.shape &&
+         evaluate_if_known(*input.shape, {}) == Ints{std::ssize(shape)};
+}
+
+}  // namespace tinforge

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "tools/session/session.hpp"
+
+/// Where a run's inputs come from.
+namespace tinforge {
+
+/// Those of `input_files` or `data_loader_script`, checked against the model, one set at a time.
+/// Empty if there are neither.
+SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model);
+TensorMap first_of(const SampleSource& samples);
+std::vector<TensorMap> all_of(const SampleSource& samples);
+
+/// Whether the options ask for Polygraphy's generated inputs in place of Tinforge's own.
+bool wants_polygraphy_inputs(const SessionOptions& options, const Ports& inputs);
+/// Bit for bit what Polygraphy's data loader gives. `profiles` give sizes that are left open.
+TensorMap polygraphy_inputs(const SessionOptions& options, const Ports& inputs,
+                            const std::vector<Profile>& profiles, int iteration);
+
+/// The shapes that a profile is tuned for, or as in Polygraphy its least.
+ShapeMap shapes_to_generate(const Profile& profile, bool takes_least);
+
+/// Whether `shape` stands for the input's values: n numbers for a list of n integers.
+bool gives_values(const OnnxSignature::Port& input, const Ints& shape);
+
+}  // namespace tinforge

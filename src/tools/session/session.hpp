@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/controls.hpp"
+#include "engine/engine_core.hpp"
+#include "tools/compare/by_name.hpp"
+
+namespace tinforge {
+
+/// Both ends are included.
+struct ValueRange {
+  double least = 0;
+  double greatest = 1;
+};
+
+/// A model or an engine file, how to build it, and what to feed it.
+struct SessionOptions {
+  std::string path;
+  EngineOptions engine;
+  std::vector<std::string> input_files;
+  /// Inputs for the accuracy guard alone.
+  std::vector<std::string> guard_files;
+  /// For generated inputs.
+  ShapeMap input_shapes;
+  std::uint32_t seed = 1;
+  int iterations = 1;
+  ByName<ValueRange> value_ranges;
+  /// For all inputs of that kind, whatever `value_ranges` says.
+  std::optional<ValueRange> integer_range;
+  std::optional<ValueRange> float_range;
+  /// "FILE.py" or "FILE.py:FUNCTION", in place of `input_files`.
+  std::string data_loader_script;
+  /// Generates Polygraphy's inputs, and casts and reshapes those of files as it does.
+  bool follows_polygraphy = false;
+  /// A model that was edited, in place of the file's.
+  std::optional<Source> source;
+  BuildControls controls;
+
+  bool has_ranges() const { return !value_ranges.empty() || integer_range || float_range; }
+};
+
+/// An open engine with inputs for it.
+class Session {
+ public:
+  /// A model is tuned for the inputs' shapes. An engine file stays as it was tuned.
+  explicit Session(const SessionOptions& options);
+
+  const std::shared_ptr<EngineCore>& engine() const { return engine_; }
+  bool has_loaded_inputs() const { return !loaded_.empty(); }
+  /// One set for each iteration: those of the files or the script, or else generated ones,
+  /// which fit the `profile` or the first.
+  std::vector<TensorMap> inputs(std::optional<int> profile = std::nullopt) const;
+
+ private:
+  EngineOptions engine_options(const OnnxSignature& model) const;
+  /// Returns the first set of inputs, or an empty one if they are generated.
+  TensorMap load_inputs_for(const OnnxSignature& model);
+
+  SessionOptions options_;
+  std::shared_ptr<EngineCore> engine_;
+  std::vector<TensorMap> loaded_;
+};
+
+}  // namespace tinforge

@@ -1,0 +1,93 @@
+#include "tools/tune/child.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/stopwatch.hpp"
+
+namespace tinforge {
+namespace {
+
+// The reply's last byte.
+constexpr char kReturned = 'R';
+constexpr char kThrew = 'T';
+
+[[noreturn]] void act_as_child(const std::function<std::string()>& work, int pipe, pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  std::string reply;
+  try {
+    reply = work() + kReturned;
+  } catch (const std::exception& error) {
+    reply = std::string(error.what()) + kThrew;
+  }
+  for (std::string_view rest = reply; !rest.empty();) {
+    const ssize_t written = write(pipe, rest.data(), rest.size());
+    if (written < 0 && errno != EINTR) _exit(1);
+    rest.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  std::fflush(nullptr);
+  _exit(0);
+}
+
+// Nothing if the time runs out first.
+std::optional<std::string> read_to_end(int pipe, double limit_seconds) {
+  const Stopwatch clock;
+  std::string reply;
+  std::array<char, 1 << 16> piece{};
+  while (clock.seconds() < limit_seconds) {
+    pollfd wanted{pipe, POLLIN};
+    const double wait = std::min(limit_seconds - clock.seconds(), 1.0);
+    if (poll(&wanted, 1, static_cast<int>(std::max(wait, 0.0) * 1e3) + 1) <= 0) continue;
+    const ssize_t count = read(pipe, piece.data(), piece.size());
+    if (count == 0) return reply;
+    if (count > 0) reply.append(piece.data(), count);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string run_in_child(const std::function<std::string()>& work, double limit_seconds) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: {}", std::strerror(errno));
+  const Descriptor reading(ends[0]);
+  Descriptor writing(ends[1]);
+  std::fflush(nullptr);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
+  if (child == 0) act_as_child(work, writing.get(), parent);
+  writing = Descriptor();
+
+  std::optional<std::string> reply = read_to_end(reading.get(), limit_seconds);
+  if (!reply) kill(child, SIGKILL);
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (!reply) fail<ChildDied>("it was stopped at the time limit of {} s", limit_seconds);
+  if (WIFSIGNALED(status)) {
+    fail<ChildDied>("it died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+  if (WEXITSTATUS(status) != 0 || reply->empty()) {
+    fail<ChildDied>("it exited with code {} and no result", WEXITSTATUS(status));
+  }
+  const bool has_returned = reply->back() == kReturned;
+  reply->pop_back();
+  if (!has_returned) throw Error(*reply);
+  return std::move(*reply);
+}
+
+}  // namespace tinforge
