@@ -179,8 +179,11 @@ Value Builder::checked_divisor(Value divisor) {
   // Arithmetic on sizes must stay visible to folding.
   const std::optional<Shape> sizes = known_sizes(divisor);
   if (!sizes) return unary(Opcode::checked_divisor, divisor);
-  for (const Dim& size : *sizes)
-    require(is_equal(size, 0), Relation::at_most, 0, "an integer is divided by zero");
+  constexpr std::string_view kFault = "an integer is divided by zero";
+  for (const Dim& size : *sizes) {
+    if (size == 0) throw ModelError(std::string(kFault));
+    require(is_equal(size, 0), Relation::at_most, 0, kFault);
+  }
   return divisor;
 }
 

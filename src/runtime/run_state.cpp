@@ -68,8 +68,8 @@ void RunState::finish() {
   if (fault == Fault::zero_divisor) fail<InputError>("an integer is divided by zero in {}", place);
   if (fault == Fault::overflow) {
     fail<RangeError>(
-        "these inputs overflow the 16 bits that {} was lowered to; build with such inputs as "
-        "--guard-inputs (guard_inputs), which keeps it in float32, or build in fp32",
+        "these inputs overflow the 16 bits of {}; build with such inputs as --guard-inputs "
+        "(guard_inputs), so that it stays in float32, or build in fp32",
         place);
   }
   fail<RangeError>(

@@ -9,11 +9,11 @@ from pathlib import Path
 from harness import ROOT
 
 SUITES = [
-    "comparing/test_locate.py",
+    "tools/compare/test_locate.py",
     "engine/accuracy/test_guard.py",
     "engine/accuracy/test_quantized_blocks.py",
     "engine/accuracy/test_quantization.py::test_layers_that_are_not_quantised_use_fp16",
-    "trtexec/test_weights_and_tactics.py",
+    "cli/trtexec/test_weights_and_tactics.py",
 ]
 
 

@@ -79,12 +79,29 @@ class Widener {
                         settings_.findings.widenings);
   }
 
+  // Widening one node of a layer may leave the others as narrow layers of their own, as with merged
+  // products. So it looks again, until it finds no more.
   std::vector<NarrowLayer> narrow_layers(Widening widening) const {
+    std::vector<NarrowLayer> layers;
+    for (BuildSettings settings = settings_;;) {
+      const std::size_t known = layers.size();
+      for (NarrowLayer& layer : narrow_layers_with(settings, widening)) {
+        Widening& own = settings.findings.widenings[layer.node];
+        if (own >= widening) continue;
+        own = widening;
+        layers.push_back(std::move(layer));
+      }
+      if (layers.size() == known) return layers;
+    }
+  }
+
+  std::vector<NarrowLayer> narrow_layers_with(const BuildSettings& settings,
+                                              Widening widening) const {
     std::vector<NarrowLayer> layers;
     std::map<std::string, std::size_t> positions;
     each_layer(
-        *judge_.plan_of(*judge_.stand_in(settings_)), [&](const Layer& layer, const Sizes& sizes) {
-          const std::optional<std::string> node = handle_of(layer, widening, settings_.findings);
+        *judge_.plan_of(*judge_.stand_in(settings)), [&](const Layer& layer, const Sizes& sizes) {
+          const std::optional<std::string> node = handle_of(layer, widening, settings.findings);
           if (!node) return;
           const auto [position, is_new] = positions.try_emplace(*node, layers.size());
           if (is_new) layers.push_back({*node, 0});

@@ -58,7 +58,7 @@ def refusal(model, x, *flags):
 def test_an_overflow_is_repaired_with_no_other_flag():
     model, whole = overflowing()
     x = random_floats(4, WIDTH)
-    assert "overflow the 16 bits that node 'p1'" in refusal(model, x, "--no-guard")
+    assert "overflow the 16 bits of node 'p1'" in refusal(model, x, "--no-guard")
     assert relative_error(outputs(model, {"t0": x}, "--fp16")["y"], x @ whole) < 3e-3
     built = report("build", model, "--fp16", "-o", "saved.engine")
     assert built["widened"] == ["p1"]
@@ -108,7 +108,7 @@ def test_8_bits_have_a_wider_default_bound():
 def test_the_inputs_of_a_run_do_not_feed_the_guard():
     model = chain(mixing(0), mixing(1))
     x = 1e6 * random_floats(4, WIDTH)
-    assert "overflow the 16 bits that node 'p0'" in refusal(model, x)
+    assert "overflow the 16 bits of node 'p0'" in refusal(model, x)
     guarded = outputs(model, {"t0": x}, "--fp16", "--guard-inputs", "inputs.npz")["y"]
     assert relative_error(guarded, x @ mixing(0) @ mixing(1)) < 3e-3
 
@@ -206,3 +206,13 @@ def test_inputs_that_give_nothing_to_compare_meet_no_largest_error(sample):
     options = {"guard_inputs": [{"t0": np.float32(sample)}], "max_error": 1e-9}
     with pytest.raises(api.InputError, match="no finite output in float32"):
         api.open_engine(chain(mixing(0)), device="cpu", precision="fp16", **options)
+
+
+@pytest.mark.parametrize("precision", ["--int8", "--fp16"])
+def test_each_of_several_convolutions_of_one_input_can_be_widened(precision):
+    weights = {name: random_floats(32, 32, 1, seed=ord(name)) for name in "abc"}
+    nodes = "p = Conv(x, a)  q = Conv(x, b)  r = Conv(x, c)  m = Mul(p, q)  y = Add(m, r)"
+    model = save_model(f"g (float[1,32,64] x) => (y) {{ {nodes} }}", weights=weights)
+    np.savez("x.npz", x=random_floats(1, 32, 64))
+    built = report("build", model, precision, "--load-inputs", "x.npz", "--max-error", 1e-4)
+    assert built["errors"]["y"] <= 1e-4
