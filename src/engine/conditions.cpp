@@ -9,6 +9,7 @@
 #include "engine/engine_core.hpp"
 #include "formats/json.hpp"
 #include "store/eviction.hpp"
+#include "store/usage_log.hpp"
 
 namespace tinforge {
 namespace {
@@ -38,6 +39,14 @@ std::string describe_layer_precisions(const BuildSettings& settings) {
     text += fmt::format(" {:?}:{}", pattern, type);
   }
   return text;
+}
+
+std::vector<ItemId> engines_by_use(const Store& store) {
+  std::vector<ItemId> engines;
+  for (const StoredFile& file : items_by_use(store)) {
+    if (file.id.kind == ItemKind::engine) engines.push_back(file.id);
+  }
+  return engines;
 }
 
 std::vector<std::string> differences(const Conditions& stored, const Conditions& wanted) {
@@ -115,19 +124,18 @@ EntryLabel parse_label(std::string_view text) {
 }
 
 std::string explain_miss(const Store& store, const EntryLabel& wanted) {
-  std::vector<StoredFile> entries;
+  const std::optional<Usage> usage = read_usage(store, {});
+  std::vector<ItemId> entries;
   try {
-    entries = items_by_use(store);
+    entries = usage ? usage->recent_engines : engines_by_use(store);
   } catch (const FileError& error) {
     return error.what();
   }
-  std::erase_if(entries, [](const StoredFile& file) { return file.id.kind != ItemKind::engine; });
   std::optional<std::vector<std::string>> nearest;
-  for (const StoredFile& file :
-       entries | std::views::reverse | std::views::take(kMostEntriesCompared)) {
+  for (const ItemId& id : entries | std::views::reverse | std::views::take(kMostEntriesCompared)) {
     EntryLabel label;
     try {
-      label = parse_label(store.read_label(file.id).value_or(Item{}).label);
+      label = parse_label(store.read_label(id).value_or(Item{}).label);
     } catch (const FileError&) {
       continue;
     }
@@ -138,7 +146,7 @@ std::string explain_miss(const Store& store, const EntryLabel& wanted) {
       nearest = std::move(found);
     }
   }
-  if (!nearest) return "no entry is of this model";
+  if (!nearest) return fmt::format("no {}entry is of this model", usage ? "recent " : "");
   return fmt::format("the nearest entry differs in {}", fmt::join(*nearest, " and "));
 }
 

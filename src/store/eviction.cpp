@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "store/usage_log.hpp"
 
 namespace tinforge {
 namespace {
@@ -25,6 +26,28 @@ void sort_by_creation(const Store& store, std::vector<StoredFile>& files) {
   std::map<std::string, std::int64_t> created;
   for (const StoredFile& file : files) created[file.path] = label_of(store, file).created_ns;
   std::ranges::stable_sort(files, {}, [&](const StoredFile& file) { return created[file.path]; });
+}
+
+bool is_over_cap(std::uint64_t bytes, const CacheSettings& settings) {
+  const bool has_cap =
+      settings.policy == EvictionPolicy::lru || settings.policy == EvictionPolicy::fifo;
+  return has_cap && bytes > settings.max_bytes && settings.cleaning_factor != 0;
+}
+
+std::vector<StoredFile> victims_of(const Store& store, std::vector<StoredFile> files,
+                                   const CacheSettings& settings) {
+  if (settings.policy == EvictionPolicy::version) {
+    std::erase_if(files, [&](const StoredFile& file) {
+      return label_of(store, file).release == TINFORGE_VERSION;
+    });
+    return files;
+  }
+  if (!is_over_cap(total_bytes(files), settings)) return {};
+  if (settings.policy == EvictionPolicy::fifo) sort_by_creation(store, files);
+  const auto share =
+      static_cast<std::size_t>(settings.cleaning_factor * static_cast<double>(files.size()));
+  files.resize(std::max(share, count_to_fit(files, settings.max_bytes)));
+  return files;
 }
 
 }  // namespace
@@ -64,6 +87,7 @@ Removal remove_files(const std::vector<StoredFile>& files) {
 }
 
 void remove_debris(const Store& store) {
+  remove_usage_log(store);
   for (const StoredFile& file : store.scan()) {
     if (!file.is_working_file) continue;
     try {
@@ -76,21 +100,13 @@ void remove_debris(const Store& store) {
 }
 
 Removal evict(const Store& store, const CacheSettings& settings) {
+  const std::optional<Usage> usage = read_usage(store, settings.policy);
+  if (usage && usage->is_fresh && !is_over_cap(usage->bytes, settings)) return {};
   remove_debris(store);
-  if (settings.policy == EvictionPolicy::never) return {};
-  std::vector<StoredFile> files = items_by_use(store);
-  if (settings.policy == EvictionPolicy::version) {
-    std::erase_if(files, [&](const StoredFile& file) {
-      return label_of(store, file).release == TINFORGE_VERSION;
-    });
-    return remove_files(files);
-  }
-  if (total_bytes(files) <= settings.max_bytes || settings.cleaning_factor == 0) return {};
-  if (settings.policy == EvictionPolicy::fifo) sort_by_creation(store, files);
-  const auto share =
-      static_cast<std::size_t>(settings.cleaning_factor * static_cast<double>(files.size()));
-  files.resize(std::max(share, count_to_fit(files, settings.max_bytes)));
-  return remove_files(files);
+  const std::vector<StoredFile> files = items_by_use(store);
+  Removal removal = remove_files(victims_of(store, files, settings));
+  log_scan(store, removal.removed.empty() ? files : items_by_use(store), settings.policy);
+  return removal;
 }
 
 }  // namespace tinforge

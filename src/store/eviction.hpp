@@ -20,7 +20,7 @@ std::uint64_t total_bytes(const std::vector<StoredFile>& files);
 std::size_t count_to_fit(const std::vector<StoredFile>& files, std::uint64_t max_bytes);
 
 Removal remove_files(const std::vector<StoredFile>& files);
-/// Removes the locks and unfinished writes of processes that have died.
+/// Removes the locks and unfinished writes of processes that have died, and the usage log.
 void remove_debris(const Store& store);
 
 /// Applies the policy. It is safe while other processes read and write.

@@ -18,6 +18,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/mapped_file.hpp"
+#include "store/usage_log.hpp"
 
 namespace tinforge {
 namespace {
@@ -162,6 +163,7 @@ void Store::write(const ItemId& id, std::string_view label, std::string_view pay
   // An item torn by a power cut fails its checksum and is made again, so none waits for the disk.
   file.commit(Durability::unsynced);
   touch(id);
+  log_write(*this, id, sizeof header + label.size() + payload.size());
 }
 
 void Store::touch(const ItemId& id) const {

@@ -30,6 +30,8 @@ from harness import (
     tinforge,
 )
 
+import tinforge as api
+
 CACHE = Path("cache")
 
 
@@ -250,6 +252,50 @@ def test_cap_is_a_real_bound_and_the_policy_picks_who_stays(policy, survivor):
     build(model="2.onnx", env=env | {"TINFORGE_CACHE_CLEANING_FACTOR": "0.01"})
     assert entries() == ["2.onnx", survivor]
     assert report("cache", "list")["total_size_bytes"] == disk_bytes() <= cap
+
+
+def fill_cache(count, size=1000):
+    CACHE.mkdir(exist_ok=True)
+    paths = [CACHE / f"memo-{random.getrandbits(128):032x}.tinforge" for _ in range(count)]
+    for path in paths:
+        path.write_bytes(bytes(size))
+    return paths
+
+
+def test_a_large_cache_is_listed_only_now_and_then():
+    dense_model()
+    fill_cache(160)
+    build()
+    # Only a listing finds the lock of a process that has died.
+    debris = CACHE / f"engine-{0:032x}.tinforge.lock"
+    debris.touch()
+    assert "differs in name" in opened_as("first").reason
+    assert debris.exists()
+    for name in range(20):
+        opened_as(str(name))
+    assert not debris.exists()
+    tinforge("cache", "clear")
+    assert not list(CACHE.iterdir())
+
+
+def opened_as(name, **options):
+    return api.open_engine("model.onnx", name=name, **options).cache_report
+
+
+@pytest.mark.parametrize("log", [None, b"", b"\xff" * 24, b"\xff" * 64, b"\xff" * 65])
+def test_the_cap_of_a_large_cache_holds_whatever_its_log_says(log):
+    def used():
+        return sum(path.stat().st_size for path in CACHE.glob("*-*"))
+
+    dense_model()
+    fill_cache(800, size=100)
+    build()
+    cap = used() + 2000
+    if log is not None:
+        (CACHE / "usage.tinforge").write_bytes(log)
+    for name in range(10):
+        assert opened_as(str(name), cache_max_bytes=cap).status == "miss"
+        assert used() <= cap
 
 
 def test_cap_holds_above_two_gibibytes():
