@@ -21,9 +21,9 @@ struct DeviceInfo {
 };
 
 /// Launches that were captured, to run again at the same addresses.
-class Recording {
+class CudaGraph {
  public:
-  virtual ~Recording() = default;
+  virtual ~CudaGraph() = default;
   virtual void replay(Queue& queue) = 0;
 };
 
@@ -39,7 +39,7 @@ class Queue {
   /// Runs `work`, waits, and returns the seconds that the device spent on it.
   virtual double time(const std::function<void()>& work) = 0;
   /// Captures `work` without running it. Returns null if the device has no such thing.
-  virtual std::unique_ptr<Recording> record(const std::function<void()>& /*work*/) { return {}; }
+  virtual std::unique_ptr<CudaGraph> record(const std::function<void()>& /*work*/) { return {}; }
   /// Sends later work to the caller's own stream; with no value, to the queue's again. A null
   /// stream is CUDA's default one.
   virtual void use_stream(std::optional<void*> /*stream*/) {}

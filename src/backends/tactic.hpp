@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/memo.hpp"
+#include "base/tuning_cache.hpp"
 #include "ir/layer.hpp"
 
 namespace tinforge {
@@ -37,7 +37,7 @@ struct TacticContext {
   bool allows_tf32;
   /// 0 to 5: how many candidates are worth the time.
   int optimization_level;
-  Memo& memo;
+  TuningCache& tuning_cache;
   /// For making a tactic: rearranging weights beforehand would not pay.
   bool runs_once = false;
 };

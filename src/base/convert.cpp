@@ -20,7 +20,7 @@ constexpr std::int64_t kChunk = 2048;
 struct Half {
   std::uint16_t bits;
 };
-struct Brain {
+struct BFloat16 {
   std::uint16_t bits;
 };
 struct Boolean {
@@ -39,7 +39,7 @@ void visit_storage(DataType type, const Visitor& visit) {
     case DataType::uint32: return visit(std::uint32_t{});
     case DataType::uint64: return visit(std::uint64_t{});
     case DataType::float16: return visit(Half{});
-    case DataType::bfloat16: return visit(Brain{});
+    case DataType::bfloat16: return visit(BFloat16{});
     case DataType::float32: return visit(float{});
     case DataType::float64: return visit(double{});
     default: return visit(std::uint8_t{});
@@ -59,13 +59,13 @@ template <class To, class From>
 To convert_one(From value) {
   if constexpr (std::is_same_v<From, Half>) {
     return convert_one<To>(float16_to_float(value.bits));
-  } else if constexpr (std::is_same_v<From, Brain>) {
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
     return convert_one<To>(bfloat16_to_float(value.bits));
   } else if constexpr (std::is_same_v<From, Boolean>) {
     return static_cast<To>(value.byte != 0);
   } else if constexpr (std::is_same_v<To, Half>) {
     return {float_to_float16(static_cast<float>(value))};
-  } else if constexpr (std::is_same_v<To, Brain>) {
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
     return {float_to_bfloat16(static_cast<float>(value))};
   } else if constexpr (std::is_same_v<To, Boolean>) {
     return {value != 0};

@@ -147,7 +147,7 @@ class CollectiveTactic final : public Tactic {
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<CollectiveLauncher>(binding_, *over_mpi_, backend_, sizes);
   }
-  // The ranks meet on the host at each launch, which a recording would leave out.
+  // The ranks meet on the host at each launch, which a CUDA graph would leave out.
   bool runs_on_host() const override { return true; }
 
  private:

@@ -32,9 +32,9 @@ class Compiler {
   Compiler(std::shared_ptr<Backend> backend, const CompileOptions& options, Sizes typical)
       : backend_(std::move(backend)), options_(options), typical_(std::move(typical)) {}
 
-  std::shared_ptr<const Plan> run(LayerGraph graph, Memo& memo) {
+  std::shared_ptr<const Plan> run(LayerGraph graph, TuningCache& tuning_cache) {
     const std::shared_ptr<Plan> root = add_plan(std::move(graph));
-    MemoLayer used(&memo);
+    LayeredTuningCache used(&tuning_cache);
     choose_tactics(problems_, *backend_, options_, constant_bytes_, used);
     root->choices = used.entries();
     root->timed_layers = static_cast<int>(std::ranges::count_if(problems_, &Problem::was_timed));
@@ -155,13 +155,13 @@ class Compiler {
 }  // namespace
 
 std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>& backend,
-                                    const CompileOptions& options, Memo& memo) {
+                                    const CompileOptions& options, TuningCache& tuning_cache) {
   if (options.progress) options.progress("simplifying", 0, 1);
   Sizes typical = guess_input_sizes(graph, options.typical);
   PassOptions pass_options{backend->capabilities(), options.precision};
   apply_to_passes(options.knobs, pass_options);
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
-  return Compiler(backend, options, std::move(typical)).run(std::move(layers), memo);
+  return Compiler(backend, options, std::move(typical)).run(std::move(layers), tuning_cache);
 }
 
 }  // namespace tinforge

@@ -36,9 +36,9 @@ struct CompileOptions {
 };
 
 /// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.
-/// Choices and kernels are taken from `memo` where it has them, and put there otherwise.
+/// Choices and kernels are taken from `tuning_cache` where it has them, and put there otherwise.
 std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>& backend,
-                                    const CompileOptions& options, Memo& memo);
+                                    const CompileOptions& options, TuningCache& tuning_cache);
 
 /// Values for all the graph's input symbols, with those of `given`, that pass its checks if any
 /// that it tries do. A symbol that only leads shapes, as a batch size does, is 1 by preference.

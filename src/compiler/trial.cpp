@@ -152,7 +152,7 @@ Trial::Entry Trial::enter(const Tactic& tactic) {
     }
   }
   if (!tactic.runs_on_host()) {
-    entry.recording = bed_.queue->record([&] {
+    entry.cuda_graph = bed_.queue->record([&] {
       for (int turn = 0; turn < launches_per_sample_; ++turn) launch(entry, turn);
     });
   }
@@ -179,7 +179,7 @@ double Trial::sample(Entry& entry) {
   Queue& queue = *bed_.queue;
   if (wants_cold_weights_) queue.fill(bed_.cache_filler.get(), 0, bed_.cache_filler_bytes);
   const double seconds = queue.time([&] {
-    if (entry.recording) return entry.recording->replay(queue);
+    if (entry.cuda_graph) return entry.cuda_graph->replay(queue);
     for (int turn = 0; turn < launches_per_sample_; ++turn) launch(entry, turn);
   });
   return seconds / launches_per_sample_;

@@ -29,7 +29,7 @@ class Trial {
     std::unique_ptr<Launcher> launcher;
     /// For each input, its own copies if the tactic derives it.
     std::vector<std::vector<std::shared_ptr<const void>>> derived;
-    std::unique_ptr<Recording> recording;
+    std::unique_ptr<CudaGraph> cuda_graph;
   };
 
   Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes sizes);
@@ -59,7 +59,7 @@ class Trial {
   std::vector<Tensor> weights_;
   std::vector<Copies> inputs_;
   std::vector<std::shared_ptr<void>> outputs_;
-  /// The last is the largest. Recordings may refer to the others.
+  /// The last is the largest. CUDA graphs may refer to the others.
   std::vector<std::shared_ptr<void>> scratch_;
   std::size_t scratch_bytes_ = 0;
   int launches_per_sample_ = 0;

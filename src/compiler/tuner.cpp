@@ -23,10 +23,10 @@ constexpr double kMostFinalSeconds = 0.02;
 // Progress is reported between batches of this many compiles for each core.
 constexpr std::size_t kJobsPerCore = 16;
 
-// Reads through to the build's memo, which only the winners' entries should reach.
-class Draft final : public Memo {
+// Reads through to the build's tuning cache, which only the winners' entries should reach.
+class Draft final : public TuningCache {
  public:
-  explicit Draft(Memo& behind) : behind_(behind) {}
+  explicit Draft(TuningCache& behind) : behind_(behind) {}
   std::optional<std::string> find(const std::string& key) override {
     const auto own = entries_.find(key);
     return own ? own : behind_.find(key);
@@ -37,8 +37,8 @@ class Draft final : public Memo {
   }
 
  private:
-  Memo& behind_;
-  MemoLayer entries_;
+  TuningCache& behind_;
+  LayeredTuningCache entries_;
 };
 
 struct Candidate {
@@ -48,7 +48,7 @@ struct Candidate {
   std::string refusal;
 };
 
-struct Contest {
+struct Autotuning {
   Problem* problem;
   std::string key;
   std::vector<Candidate> candidates;
@@ -70,35 +70,40 @@ struct Runner {
 
 class Tuner {
  public:
-  Tuner(Backend& backend, const CompileOptions& options, std::size_t weight_bytes, Memo& memo)
-      : backend_(backend), options_(options), weight_bytes_(weight_bytes), memo_(memo) {}
+  Tuner(Backend& backend, const CompileOptions& options, std::size_t weight_bytes,
+        TuningCache& tuning_cache)
+      : backend_(backend),
+        options_(options),
+        weight_bytes_(weight_bytes),
+        tuning_cache_(tuning_cache) {}
 
   void run(std::vector<Problem>& problems) {
-    std::vector<Contest> contests(problems.size());
-    in_parallel("listing tactics", contests.size(),
-                [&](std::size_t i) { contests[i] = open_contest(problems[i]); });
-    std::erase_if(contests,
-                  [](const Contest& contest) { return contest.problem->tactic != nullptr; });
+    std::vector<Autotuning> autotunings(problems.size());
+    in_parallel("listing tactics", autotunings.size(),
+                [&](std::size_t i) { autotunings[i] = start_autotuning(problems[i]); });
+    std::erase_if(autotunings, [](const Autotuning& autotuning) {
+      return autotuning.problem->tactic != nullptr;
+    });
 
-    std::vector<std::pair<Contest*, Candidate*>> jobs;
-    for (Contest& contest : contests) {
-      for (Candidate& candidate : contest.candidates) {
-        jobs.emplace_back(&contest, &candidate);
-        if (!contest.is_timed) break;
+    std::vector<std::pair<Autotuning*, Candidate*>> jobs;
+    for (Autotuning& autotuning : autotunings) {
+      for (Candidate& candidate : autotuning.candidates) {
+        jobs.emplace_back(&autotuning, &candidate);
+        if (!autotuning.is_timed) break;
       }
     }
     in_parallel("compiling kernels", jobs.size(),
                 [&](std::size_t i) { make(*jobs[i].first->problem, *jobs[i].second); });
 
-    for (std::size_t i = 0; i < contests.size(); ++i) {
-      report("timing tactics", i, contests.size());
-      decide(contests[i]);
+    for (std::size_t i = 0; i < autotunings.size(); ++i) {
+      report("timing tactics", i, autotunings.size());
+      decide(autotunings[i]);
     }
   }
 
  private:
-  TacticContext context(const Problem& problem, Memo& memo) const {
-    return {problem.typical, options_.allows_tf32, options_.optimization_level, memo,
+  TacticContext context(const Problem& problem, TuningCache& tuning_cache) const {
+    return {problem.typical, options_.allows_tf32, options_.optimization_level, tuning_cache,
             options_.controls.runs_once};
   }
 
@@ -118,7 +123,7 @@ class Tuner {
   }
 
   std::vector<TacticConfig> list_tactics(const Problem& problem, int level) const {
-    Draft listing(memo_);
+    Draft listing(tuning_cache_);
     return candidates_for(backend_, *problem.layer,
                           {problem.typical, options_.allows_tf32, level, listing});
   }
@@ -151,31 +156,31 @@ class Tuner {
                      static_cast<std::int64_t>(*problem.replayed), backend_.info().name);
   }
 
-  Contest open_contest(Problem& problem) const {
+  Autotuning start_autotuning(Problem& problem) const {
     const Layer& layer = *problem.layer;
-    Contest contest{&problem, key_of(problem)};
+    Autotuning autotuning{&problem, key_of(problem)};
     if (problem.replayed) {
-      contest.candidates.push_back({replayed_config(problem)});
-      return contest;
+      autotuning.candidates.push_back({replayed_config(problem)});
+      return autotuning;
     }
-    if (const auto config = parse_tactic_config(memo_.find(contest.key).value_or(""))) {
+    if (const auto config = parse_tactic_config(tuning_cache_.find(autotuning.key).value_or(""))) {
       Candidate remembered{*config};
       if (make(problem, remembered)) {
         accept(problem, remembered);
-        return contest;
+        return autotuning;
       }
     }
     for (TacticConfig& config :
          allowed_tactics(options_.knobs, list_tactics(problem, options_.optimization_level))) {
-      contest.candidates.push_back({std::move(config)});
+      autotuning.candidates.push_back({std::move(config)});
     }
-    contest.is_timed = options_.optimization_level > 0 && contest.candidates.size() > 1 &&
-                       problem.has_valid_sizes && can_try(layer) &&
-                       has_work(layer, problem.typical);
-    if (contest.is_timed && options_.controls.forbids_timing) {
+    autotuning.is_timed = options_.optimization_level > 0 && autotuning.candidates.size() > 1 &&
+                          problem.has_valid_sizes && can_try(layer) &&
+                          has_work(layer, problem.typical);
+    if (autotuning.is_timed && options_.controls.forbids_timing) {
       fail<InputError>("the timing cache has no entry for {}", describe_sources(layer.sources));
     }
-    return contest;
+    return autotuning;
   }
 
   std::unique_ptr<Tactic> within_limit(const Problem& problem,
@@ -190,7 +195,7 @@ class Tuner {
 
   bool make(const Problem& problem, Candidate& candidate) const {
     if (candidate.draft) return candidate.tactic != nullptr;
-    candidate.draft = std::make_unique<Draft>(memo_);
+    candidate.draft = std::make_unique<Draft>(tuning_cache_);
     try {
       candidate.tactic =
           within_limit(problem, make_tactic_for(backend_, *problem.layer, candidate.config,
@@ -208,28 +213,28 @@ class Tuner {
     problem.tactic = std::move(candidate.tactic);
   }
 
-  void decide(Contest& contest) {
-    Problem& problem = *contest.problem;
-    Candidate* winner = contest.is_timed ? race(contest) : nullptr;
+  void decide(Autotuning& autotuning) {
+    Problem& problem = *autotuning.problem;
+    Candidate* winner = autotuning.is_timed ? race(autotuning) : nullptr;
     problem.was_timed = winner != nullptr;
-    for (Candidate& candidate : contest.candidates) {
+    for (Candidate& candidate : autotuning.candidates) {
       if (winner == nullptr && make(problem, candidate)) winner = &candidate;
     }
     if (winner == nullptr) {
       fail<UnsupportedError>("{} cannot run on {}: {}", describe_sources(problem.layer->sources),
-                             backend_.info().name, contest.candidates.at(0).refusal);
+                             backend_.info().name, autotuning.candidates.at(0).refusal);
     }
-    memo_.put(contest.key, to_string(winner->config));
+    tuning_cache_.put(autotuning.key, to_string(winner->config));
     accept(problem, *winner);
-    contest.candidates.clear();
+    autotuning.candidates.clear();
   }
 
-  Candidate* race(Contest& contest) {
-    const Problem& problem = *contest.problem;
+  Candidate* race(Autotuning& autotuning) {
+    const Problem& problem = *autotuning.problem;
     if (!bed_) bed_.emplace(make_testbed(backend_, weight_bytes_));
     Trial trial(*bed_, *problem.graph, *problem.layer, problem.typical);
     std::vector<Runner> runners;
-    for (Candidate& candidate : contest.candidates) {
+    for (Candidate& candidate : autotuning.candidates) {
       if (!candidate.tactic) continue;
       try {
         runners.push_back({&candidate, trial.enter(*candidate.tactic)});
@@ -302,15 +307,15 @@ class Tuner {
   Backend& backend_;
   const CompileOptions& options_;
   std::size_t weight_bytes_;
-  Memo& memo_;
+  TuningCache& tuning_cache_;
   std::optional<Testbed> bed_;
 };
 
 }  // namespace
 
 void choose_tactics(std::vector<Problem>& problems, Backend& backend, const CompileOptions& options,
-                    std::size_t weight_bytes, Memo& memo) {
-  Tuner(backend, options, weight_bytes, memo).run(problems);
+                    std::size_t weight_bytes, TuningCache& tuning_cache) {
+  Tuner(backend, options, weight_bytes, tuning_cache).run(problems);
 }
 
 }  // namespace tinforge

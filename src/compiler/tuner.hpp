@@ -24,9 +24,9 @@ struct Problem {
   bool was_timed = false;
 };
 
-/// Gives each problem its tactic: the one that `memo` names, or else the fastest that agrees with
-/// another. `memo` gets the choices and their kernels.
+/// Gives each problem its tactic: the one that `tuning_cache` names, or else the fastest that
+/// agrees with another. `tuning_cache` gets the choices and their kernels.
 void choose_tactics(std::vector<Problem>& problems, Backend& backend, const CompileOptions& options,
-                    std::size_t weight_bytes, Memo& memo);
+                    std::size_t weight_bytes, TuningCache& tuning_cache);
 
 }  // namespace tinforge

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "base/mapped_file.hpp"
-#include "runtime/weight_spool.hpp"
+#include "runtime/offloaded_weights.hpp"
 
 namespace tinforge {
 namespace {
 
-bool is_placed(const Step::Weight& weight) { return weight.memory || weight.spooled; }
+bool is_placed(const Step::Weight& weight) { return weight.memory || weight.offload_index; }
 
 }  // namespace
 
@@ -39,11 +39,12 @@ void WeightLoader::load(Plan& plan, int layer) {
     if (!inputs[i].is_constant) continue;
     const int buffer = inputs[i].buffer;
     step.weights[i] = weight_for(plan, step.tactic.get(), i, buffer);
-    if (step.weights[i].spooled) staged += spool_->staged_bytes(*step.weights[i].spooled);
+    if (step.weights[i].offload_index)
+      staged += offloaded_->staged_bytes(*step.weights[i].offload_index);
     if (--uses_left_[buffer] == 0) plan.graph.buffers[buffer].value = {};
   }
   plan.staging_bytes = std::max(plan.staging_bytes, staged);
-  if (plan.streamed_bytes > 0) plan.spool = spool_;
+  if (plan.streamed_bytes > 0) plan.offloaded = offloaded_;
 }
 
 Step::Weight WeightLoader::weight_for(Plan& plan, const Tactic* tactic, int input, int buffer) {
@@ -53,7 +54,7 @@ Step::Weight WeightLoader::weight_for(Plan& plan, const Tactic* tactic, int inpu
   const auto derived = tactic == nullptr ? std::nullopt : tactic->derive_weight(input, value);
   Step::Weight& weight = derived ? own : placed_[{buffer, nullptr, -1}];
   // A host step hands its constants on to whole subplans, so they must stay.
-  if (weight.memory || (weight.spooled && tactic != nullptr)) return weight;
+  if (weight.memory || (weight.offload_index && tactic != nullptr)) return weight;
   weight = place(plan, derived.value_or(value), tactic != nullptr);
   weight.is_derived = derived.has_value();
   if (weight.memory.get() != value.data()) release_mapped_pages(value.data(), value.bytes());
@@ -66,9 +67,9 @@ Step::Weight WeightLoader::place(Plan& plan, const Tensor& value, bool may_strea
     plan.weight_bytes += value.bytes();
     return {store_.upload(value)};
   }
-  if (!spool_) spool_ = std::make_shared<WeightSpool>(device_);
+  if (!offloaded_) offloaded_ = std::make_shared<OffloadedWeights>(device_);
   plan.streamed_bytes += value.bytes();
-  return {.spooled = spool_->add(value)};
+  return {.offload_index = offloaded_->add(value)};
 }
 
 }  // namespace tinforge

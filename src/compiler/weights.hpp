@@ -11,7 +11,7 @@
 namespace tinforge {
 
 /// Puts the weights of a plan and its subplans on the device, as far as the budget goes, and the
-/// rest in a spool.
+/// rest among the offloaded ones.
 class WeightLoader {
  public:
   WeightLoader(const DeviceInfo& device, WeightStore& store, const WeightBudget& budget,
@@ -30,7 +30,7 @@ class WeightLoader {
   const DeviceInfo& device_;
   WeightStore& store_;
   std::uint64_t room_;
-  std::shared_ptr<WeightSpool> spool_;
+  std::shared_ptr<OffloadedWeights> offloaded_;
   std::vector<int> uses_left_;
   std::map<std::tuple<int, const Tactic*, int>, Step::Weight> placed_;
 };

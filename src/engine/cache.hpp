@@ -6,16 +6,16 @@
 #include <string>
 
 #include "base/mapped_file.hpp"
-#include "base/memo.hpp"
+#include "base/tuning_cache.hpp"
 #include "store/settings.hpp"
 #include "store/store.hpp"
 
 namespace tinforge {
 
 /// The store as one engine uses it. No fault of the disk is an error here: what cannot be read is
-/// missing, and what cannot be written is dropped, with a warning. As a Memo it holds kernels and
-/// timings, which all models share.
-class Cache final : public Memo {
+/// missing, and what cannot be written is dropped, with a warning. As a TuningCache it holds
+/// kernels and timings, which all models share.
+class Cache final : public TuningCache {
  public:
   /// `build` names the code that makes the memos, so that no other build of it reads them.
   Cache(CacheSettings settings, std::string build);

@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view kTimingSection = "timings";
 
 struct TimingFile {
-  MemoEntries entries;
+  TuningEntries entries;
   bool is_foreign = false;
   std::string damage;
 };
@@ -38,7 +38,7 @@ TimingFile examine(const std::string& path) {
   }
 }
 
-void add_to_timing_cache(const std::string& path, MemoEntries entries) {
+void add_to_timing_cache(const std::string& path, TuningEntries entries) {
   TimingFile old = examine(path);
   if (old.is_foreign) {
     log(LogLevel::warning, "no timings are saved, as that would replace '{}'", path);
@@ -89,7 +89,7 @@ CompileControls compile_controls(const BuildControls& controls) {
   return result;
 }
 
-MemoEntries read_timing_cache(const std::string& path) {
+TuningEntries read_timing_cache(const std::string& path) {
   if (path.empty()) return {};
   TimingFile file = examine(path);
   if (file.is_foreign) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/memo.hpp"
+#include "base/tuning_cache.hpp"
 #include "compiler/controls.hpp"
 
 namespace tinforge {
@@ -26,7 +26,7 @@ struct BuildControls {
 CompileControls compile_controls(const BuildControls& controls);
 
 /// A file that is missing, damaged or of another kind counts as empty, with a message.
-MemoEntries read_timing_cache(const std::string& path);
+TuningEntries read_timing_cache(const std::string& path);
 
 /// Writes the tactics and the timing cache that `controls` asks for.
 void save_choices(const EngineCore& engine, const BuildControls& controls);

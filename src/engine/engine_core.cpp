@@ -65,8 +65,8 @@ void add_layers(const Plan& plan, EngineInfo& info) {
 }  // namespace
 
 EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-                       std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
-                       GraphEdit edit, CompileControls controls)
+                       std::shared_ptr<Cache> cache, TuningEntries choices,
+                       const Progress& progress, GraphEdit edit, CompileControls controls)
     : source_(std::move(source)),
       settings_(std::move(settings)),
       backend_(std::move(backend)),
@@ -180,8 +180,8 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
                            .controls = controls_,
                            .name_suffix = suffix,
                            .weights = &weights_};
-  MemoLayer memo(cache_.get(), given_choices_);
-  return compile(std::move(graph), backend_, how, memo);
+  LayeredTuningCache tuning_cache(cache_.get(), given_choices_);
+  return compile(std::move(graph), backend_, how, tuning_cache);
 }
 
 std::vector<std::shared_ptr<const Plan>> EngineCore::all_plans() const {
@@ -193,8 +193,8 @@ std::vector<std::shared_ptr<const Plan>> EngineCore::all_plans() const {
   return plans;
 }
 
-MemoEntries EngineCore::choices() const {
-  MemoEntries choices;
+TuningEntries EngineCore::choices() const {
+  TuningEntries choices;
   for (const auto& plan : all_plans()) choices.insert(plan->choices.begin(), plan->choices.end());
   if (!plans_[0]) choices.insert(given_choices_.begin(), given_choices_.end());
   return choices;

@@ -37,7 +37,7 @@ class EngineCore {
  public:
   /// Compiles each profile's plan. What `choices` holds is neither timed nor compiled again.
   EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-             std::shared_ptr<Cache> cache, MemoEntries choices, const Progress& progress,
+             std::shared_ptr<Cache> cache, TuningEntries choices, const Progress& progress,
              GraphEdit edit = {}, CompileControls controls = {});
 
   const Source& source() const { return source_; }
@@ -54,7 +54,7 @@ class EngineCore {
   int profile_count() const { return static_cast<int>(plans_.size()); }
 
   /// What makes the present plans again.
-  MemoEntries choices() const;
+  TuningEntries choices() const;
   EngineInfo info() const;
   /// Records what the guard has measured on it.
   void note_errors(std::map<std::string, double> errors) {
@@ -80,7 +80,7 @@ class EngineCore {
   std::shared_ptr<Backend> backend_;
   WeightStore weights_{backend_};
   std::shared_ptr<Cache> cache_;
-  MemoEntries given_choices_;
+  TuningEntries given_choices_;
   GraphEdit edit_;
   CompileControls controls_;
   OnnxSignature declared_;

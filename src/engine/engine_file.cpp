@@ -105,7 +105,7 @@ std::string engine_file_bytes(const EngineFile& engine) {
   return content;
 }
 
-std::string serialize_choices(const MemoEntries& choices) {
+std::string serialize_choices(const TuningEntries& choices) {
   std::string bytes;
   for (const auto& [key, value] : choices) {
     bytes.append(bytes_of(std::uint64_t{key.size()})).append(key);
@@ -114,8 +114,8 @@ std::string serialize_choices(const MemoEntries& choices) {
   return bytes;
 }
 
-MemoEntries parse_choices(std::string_view bytes) {
-  MemoEntries choices;
+TuningEntries parse_choices(std::string_view bytes) {
+  TuningEntries choices;
   while (!bytes.empty()) {
     const std::string key(take_field(bytes));
     choices[key] = take_field(bytes);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/memo.hpp"
+#include "base/tuning_cache.hpp"
 #include "engine/source.hpp"
 #include "formats/section_file.hpp"
 
@@ -13,7 +13,7 @@ struct Target {
   std::string device;  ///< For people.
   std::string fingerprint;
   std::string build;
-  MemoEntries choices;
+  TuningEntries choices;
   /// 0 for a model without collectives.
   int ranks = 0;
 };
@@ -29,7 +29,7 @@ std::string engine_file_bytes(const EngineFile& engine);
 /// The weights refer to `file`. Throws FileError, starting with `subject`.
 EngineFile read_engine_file(const Tensor& file, std::string_view subject);
 
-std::string serialize_choices(const MemoEntries& choices);
-MemoEntries parse_choices(std::string_view bytes);
+std::string serialize_choices(const TuningEntries& choices);
+TuningEntries parse_choices(std::string_view bytes);
 
 }  // namespace tinforge

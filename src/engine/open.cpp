@@ -14,7 +14,7 @@
 #include "collectives/launch.hpp"
 #include "engine/accuracy/accuracy.hpp"
 #include "engine/accuracy/stored_findings.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
 #include "engine/graph/versioned.hpp"
@@ -70,7 +70,7 @@ class Opener {
       core = guarded(accuracy, source, {}, {CacheStatus::off, reason});
     } else {
       EntryLabel label = label_of(source, origin);
-      label.conditions.insert(accuracy.conditions().begin(), accuracy.conditions().end());
+      label.cache_key.insert(accuracy.cache_key().begin(), accuracy.cache_key().end());
       core = through_cache(accuracy, source, label);
     }
     return finished(core);
@@ -78,7 +78,7 @@ class Opener {
 
   Source source_of(const GraphFunction& define) {
     return source_of_graph(define, options_, *cache_,
-                           conditions_of(settings_, *backend_, options_.name));
+                           cache_key_of(settings_, *backend_, options_.name));
   }
 
   std::shared_ptr<EngineCore> open(EngineFile file) {
@@ -139,7 +139,7 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> guarded(Accuracy& accuracy, const Source& source,
-                                      const MemoEntries& choices, const CacheReport& report) {
+                                      const TuningEntries& choices, const CacheReport& report) {
     if (!has_collectives(source)) return guarded_as_is(accuracy, source, choices, report);
     BuildSettings settings = settings_;
     const Guard& guard = options_.guard;
@@ -163,7 +163,8 @@ class Opener {
   // Dictated tactics need to fit only the guard's last build, whose layers may differ from the
   // others'.
   std::shared_ptr<EngineCore> guarded_as_is(Accuracy& accuracy, const Source& source,
-                                            const MemoEntries& choices, const CacheReport& report) {
+                                            const TuningEntries& choices,
+                                            const CacheReport& report) {
     std::exception_ptr misfit;
     auto core = accuracy.build(settings_, [&](const BuildSettings& settings) {
       misfit = nullptr;
@@ -188,7 +189,7 @@ class Opener {
 
   std::shared_ptr<EngineCore> through_cache(Accuracy& accuracy, const Source& source,
                                             const EntryLabel& label) {
-    const ItemId id = entry_id(label.conditions);
+    const ItemId id = entry_id(label.cache_key);
     bool is_damaged = false;
     if (const auto entry = cache_->read(id, &is_damaged)) return reuse(source, *entry, label);
 
@@ -211,14 +212,14 @@ class Opener {
   }
 
   EntryLabel label_of(const Source& source, const std::string& origin) {
-    EntryLabel label{conditions_of(settings_, *backend_, options_.name),
+    EntryLabel label{cache_key_of(settings_, *backend_, options_.name),
                      options_.name.empty() ? origin : options_.name, backend_->info().name};
     label.workspace_limit = settings_.workspace_limit;
-    if (!options_.graph_version.empty()) label.conditions["graph_version"] = options_.graph_version;
-    label.conditions["graph"] = digest(source.model.structure);
-    label.conditions["plugins"] = digest_of(source.plugins.get());
-    if (const int ranks = ranks_of(source)) label.conditions["ranks"] = std::to_string(ranks);
-    label.conditions["weights"] = digest_of_weights(source, *cache_);
+    if (!options_.graph_version.empty()) label.cache_key["graph_version"] = options_.graph_version;
+    label.cache_key["graph"] = digest(source.model.structure);
+    label.cache_key["plugins"] = digest_of(source.plugins.get());
+    if (const int ranks = ranks_of(source)) label.cache_key["ranks"] = std::to_string(ranks);
+    label.cache_key["weights"] = digest_of_weights(source, *cache_);
     for (const MappedFile* file : files_of(source))
       label.weight_paths.push_back(file->stamp().path);
     return label;
@@ -226,14 +227,14 @@ class Opener {
 
   std::shared_ptr<EngineCore> reuse(const Source& source, const Item& entry,
                                     const EntryLabel& label) {
-    MemoEntries choices = parse_choices(entry.payload);
+    TuningEntries choices = parse_choices(entry.payload);
     if (const auto stored = choices.extract(kFindingsKey)) {
       Findings found = while_reading("a cache entry",
                                      [&] { return parse_findings(parse_json(stored.mapped())); });
       settings_.findings.widenings = std::move(found.widenings);
       settings_.findings.errors = std::move(found.errors);
     }
-    const std::string path = cache_->store().path_of(entry_id(label.conditions));
+    const std::string path = cache_->store().path_of(entry_id(label.cache_key));
     std::shared_ptr<EngineCore> core =
         build(source, settings_, choices, {CacheStatus::hit, "", path}, steering_);
     if (settings_.workspace_limit && core->choices() != choices) {
@@ -244,8 +245,8 @@ class Opener {
   }
 
   void store(EngineCore& core, const EntryLabel& label) {
-    const ItemId id = entry_id(label.conditions);
-    MemoEntries payload = core.choices();
+    const ItemId id = entry_id(label.cache_key);
+    TuningEntries payload = core.choices();
     const Findings& findings = core.settings().findings;
     payload[kFindingsKey] = to_text(describe_findings({{}, findings.widenings, findings.errors}));
     if (cache_->write(id, serialize_label(label), serialize_choices(payload))) {
@@ -254,9 +255,9 @@ class Opener {
   }
 
   std::shared_ptr<EngineCore> build(const Source& source, const BuildSettings& settings,
-                                    MemoEntries choices, CacheReport report,
+                                    TuningEntries choices, CacheReport report,
                                     const CompileControls& steering) {
-    MemoEntries known = timings_;
+    TuningEntries known = timings_;
     known.merge(choices);
     auto core = std::make_shared<EngineCore>(source, settings, backend_, cache_, std::move(known),
                                              options_.progress, GraphEdit(), steering);
@@ -268,7 +269,7 @@ class Opener {
   const EngineOptions& options_;
   BuildControls controls_;
   CompileControls steering_;
-  MemoEntries timings_;
+  TuningEntries timings_;
   BuildSettings settings_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<Cache> cache_;

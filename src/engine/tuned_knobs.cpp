@@ -1,7 +1,7 @@
 #include "engine/tuned_knobs.hpp"
 
 #include "base/hash.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "engine/engine_file.hpp"
 
 namespace tinforge {
@@ -11,9 +11,9 @@ namespace {
 ItemId id_of(const Source& source, BuildSettings settings, const Backend& backend) {
   settings.knobs.clear();
   settings.findings = {};
-  Conditions conditions = conditions_of(settings, backend, "");
-  conditions["tuned knobs of"] = digest(source.model.structure);
-  return {ItemKind::memo, entry_id(conditions).key};
+  CacheKey cache_key = cache_key_of(settings, backend, "");
+  cache_key["tuned knobs of"] = digest(source.model.structure);
+  return {ItemKind::memo, entry_id(cache_key).key};
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ void Executor::enqueue(std::span<const DeviceTensor> inputs,
           "this model cannot be captured in a CUDA graph: it has control flow, random "
           "numbers or sizes that depend on data, for which the host must wait");
     }
-    if (plan().spool) fail<InputError>("an engine that streams its weights cannot be captured");
+    if (plan().offloaded) fail<InputError>("an engine that streams its weights cannot be captured");
     state.run.note_capture();
   }
   if (!state.has_host_steps) return state.frame.run(inputs, *state.last_sizes, allocate_output);

@@ -43,7 +43,7 @@ class Executor {
 
   /// Starts a run on device memory, with inputs in the order of `graph.inputs`. Addresses are
   /// multiples of kBufferAlignment, and outputs overlap nothing. It waits only at host steps. Once
-  /// sizes repeat it allocates nothing, and once addresses repeat too it replays a recording.
+  /// sizes repeat it allocates nothing, and once addresses repeat too it replays a CUDA graph.
   void enqueue(std::span<const DeviceTensor> inputs, const OutputAllocator& allocate_output);
   /// Waits for the device. Throws InputError, or RangeError, for the first Fault of any kernel.
   void finish();

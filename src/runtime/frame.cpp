@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "runtime/memory_plan.hpp"
+#include "runtime/offloaded_weights.hpp"
 #include "runtime/profiler_range.hpp"
-#include "runtime/weight_spool.hpp"
 
 namespace tinforge {
 namespace {
@@ -151,16 +151,16 @@ void Frame::run_segment(std::size_t index, const Sizes& sizes, const OutputAlloc
       state_.observer(plan_, one.layer, {one.output.get(), evaluate(output.shape, sizes)},
                       [&] { launch(one); });
     }
-  } else if (Recording* recording = recording_for(segment, prepared)) {
-    recording->replay(state_.queue());
+  } else if (CudaGraph* cuda_graph = cuda_graph_for(segment, prepared)) {
+    cuda_graph->replay(state_.queue());
   } else {
     for (const Launch& one : prepared.launches) launch(one);
   }
 }
 
-Recording* Frame::recording_for(const Segment& segment, Prepared& prepared) {
-  if (!state_.allows_replays || prepared.launches.size() < kFewestLaunchesRecorded || plan_.spool ||
-      state_.queue().is_capturing()) {
+CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared) {
+  if (!state_.allows_replays || prepared.launches.size() < kFewestLaunchesRecorded ||
+      plan_.offloaded || state_.queue().is_capturing()) {
     return nullptr;
   }
   replay_key_.assign(1, workspace_);
@@ -176,11 +176,11 @@ Recording* Frame::recording_for(const Segment& segment, Prepared& prepared) {
       std::ranges::none_of(prepared.launches, [&](const Launch& one) {
         return plan_.steps[one.layer].tactic->runs_on_host();
       })) {
-    replay.recording = state_.queue().record([&] {
+    replay.cuda_graph = state_.queue().record([&] {
       for (const Launch& one : prepared.launches) launch(one);
     });
   }
-  return replay.recording.get();
+  return replay.cuda_graph.get();
 }
 
 // The queue runs in order, so the last layer has done with the buffer when these copies start.
@@ -188,16 +188,16 @@ void Frame::fetch_weights(int layer) {
   std::byte* place = state_.staging(plan_.staging_bytes);
   const std::vector<Step::Weight>& weights = plan_.steps[layer].weights;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    if (!weights[i].spooled) continue;
-    plan_.spool->fetch(*weights[i].spooled, state_.queue(), place);
+    if (!weights[i].offload_index) continue;
+    plan_.offloaded->fetch(*weights[i].offload_index, state_.queue(), place);
     weights_[layer][i] = place;
-    place += plan_.spool->staged_bytes(*weights[i].spooled);
+    place += plan_.offloaded->staged_bytes(*weights[i].offload_index);
   }
 }
 
 void Frame::launch(const Launch& launch) {
   const ProfilerRange range(plan_.steps[launch.layer].name);
-  if (plan_.spool) fetch_weights(launch.layer);
+  if (plan_.offloaded) fetch_weights(launch.layer);
   arguments_.clear();
   for (const Place& input : launch.inputs) arguments_.push_back(input.get());
   more_outputs_.clear();

@@ -37,7 +37,7 @@ class Frame {
   };
   struct Replay {
     std::vector<std::byte*> addresses;
-    std::unique_ptr<Recording> recording;
+    std::unique_ptr<CudaGraph> cuda_graph;
     bool was_tried = false;
   };
   /// A segment at concrete sizes.
@@ -54,7 +54,7 @@ class Frame {
   Prepared& prepared_for(std::size_t segment, const Sizes& sizes);
   Prepared prepare(const Segment& segment, const Sizes& sizes);
   void run_segment(std::size_t index, const Sizes& sizes, const OutputAllocator& allocate);
-  Recording* recording_for(const Segment& segment, Prepared& prepared);
+  CudaGraph* cuda_graph_for(const Segment& segment, Prepared& prepared);
   void fetch_weights(int layer);
   void launch(const Launch& launch);
 

@@ -9,7 +9,7 @@
 namespace tinforge {
 
 struct Plan;
-class WeightSpool;
+class OffloadedWeights;
 
 /// How one layer runs.
 struct Step {
@@ -20,8 +20,8 @@ struct Step {
   struct Weight {
     std::shared_ptr<const void> memory;
     bool is_derived = false;
-    /// In place of `memory`, its number in the plan's spool.
-    std::optional<int> spooled;
+    /// In place of `memory`, its number among the plan's offloaded weights.
+    std::optional<int> offload_index;
   };
   std::vector<Weight> weights;
   /// The plans of the layer's subgraphs.
@@ -41,13 +41,13 @@ struct Plan {
   Sizes typical;
   /// Device memory held by weights, here and in subplans.
   std::size_t weight_bytes = 0;
-  /// The tactic choices and kernels in use. With them in its Memo, `compile` makes this plan again
-  /// and neither times nor compiles anything.
-  MemoEntries choices;
+  /// The tactic choices and kernels in use. With them in its TuningCache, `compile` makes this plan
+  /// again and neither times nor compiles anything.
+  TuningEntries choices;
   /// How many distinct layers were timed while compiling.
   int timed_layers = 0;
   /// The weights that are streamed, if any are. `weight_bytes` leaves them out.
-  std::shared_ptr<const WeightSpool> spool;
+  std::shared_ptr<const OffloadedWeights> offloaded;
   std::size_t streamed_bytes = 0;
   /// The device memory into which an Executor copies them: the most that one layer has.
   std::size_t staging_bytes = 0;

@@ -28,7 +28,7 @@ class RunState {
   /// For the streamed weights of one layer at a time.
   std::byte* staging(std::size_t bytes) { return reserve(staging_, bytes); }
   void use_workspace(void* memory, std::size_t bytes);
-  /// From now on memory is never freed, as the caller's own recording may refer to it.
+  /// From now on memory is never freed, as the caller's own CUDA graph may refer to it.
   void note_capture() { was_captured_ = true; }
 
   /// What the layer's kernels add their Fault to. Each layer's is kFaultKinds above the last one's.

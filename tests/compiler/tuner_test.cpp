@@ -74,7 +74,7 @@ class ScriptedBackend final : public HostBackend {
   std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
                                       const TacticContext& context) override {
     if (config.family == "unsuited") fail<UnsupportedError>("it does not suit");
-    context.memo.put("kernel of " + config.family, "code");
+    context.tuning_cache.put("kernel of " + config.family, "code");
     return std::make_unique<ScriptedTactic>(layer, config);
   }
 
@@ -92,11 +92,11 @@ class Tuner : public testing::Test {
     Value x = b.in({4, 4});
     for (int i = 0; i < 3; ++i) x = b.matmul(x, b.weights({4, 4}));
     b.out(x);
-    return compile(b.done().graph, backend, {.optimization_level = level}, memo);
+    return compile(b.done().graph, backend, {.optimization_level = level}, tuning_cache);
   }
 
   std::shared_ptr<ScriptedBackend> backend = std::make_shared<ScriptedBackend>();
-  MemoLayer memo;
+  LayeredTuningCache tuning_cache;
 };
 
 TEST_F(Tuner, TimesEqualLayersOnceAndKeepsOnlyTheWinnersKernel) {
@@ -104,7 +104,7 @@ TEST_F(Tuner, TimesEqualLayersOnceAndKeepsOnlyTheWinnersKernel) {
   EXPECT_EQ(plan->timed_layers, 1);
   for (const Step& step : plan->steps) EXPECT_EQ(step.config.family, "fast");
   EXPECT_TRUE(plan->choices.contains("kernel of fast"));
-  EXPECT_FALSE(memo.find("kernel of slow"));
+  EXPECT_FALSE(tuning_cache.find("kernel of slow"));
 }
 
 TEST_F(Tuner, OtherWeightsTimeNothing) {

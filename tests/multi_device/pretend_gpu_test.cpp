@@ -75,8 +75,9 @@ TEST(PretendGpu, RunsEachCollective) {
                                         {"root", Ints{1}}};
     builder.output(operation, ops.add(builder, "DistCollective", {x}, attributes).at(0));
   }
-  MemoLayer memo;
-  Executor executor(compile(builder.finish(), std::make_shared<PretendGpuBackend>(), {}, memo));
+  LayeredTuningCache tuning_cache;
+  Executor executor(
+      compile(builder.finish(), std::make_shared<PretendGpuBackend>(), {}, tuning_cache));
   const bool is_first = Job::join().rank() == 0;
   const std::vector<Tensor> results = executor.run(std::vector{
       float_tensor(DataType::float32, {2}, {is_first ? 1.0 : 3.0, is_first ? 8.0 : 5.0})});

@@ -26,7 +26,7 @@ std::vector<Tensor> OnnxRunner::run(const std::vector<Tensor>& inputs) {
     try {
       if (!executor_) {
         Graph graph = import_onnx(model_, options);
-        executor_.emplace(compile(std::move(graph), backend_, settings_, shared_memo()));
+        executor_.emplace(compile(std::move(graph), backend_, settings_, shared_tuning_cache()));
         ++builds_;
       }
       std::vector<Tensor> outputs = executor_->run(inputs);

@@ -21,9 +21,9 @@ const Device& find_device(const std::string& name) {
   return devices.at(name);
 }
 
-Memo& shared_memo() {
-  static MemoLayer memo;
-  return memo;
+TuningCache& shared_tuning_cache() {
+  static LayeredTuningCache tuning_cache;
+  return tuning_cache;
 }
 
 }  // namespace tinforge::test

@@ -20,6 +20,6 @@ struct Device {
 const Device& find_device(const std::string& name);
 
 /// Shared by all tests, so that equal kernels are compiled once.
-Memo& shared_memo();
+TuningCache& shared_tuning_cache();
 
 }  // namespace tinforge::test

@@ -6,7 +6,7 @@ namespace tinforge::test {
 
 Executor executor_for(Graph graph, const std::shared_ptr<Backend>& backend,
                       const CompileOptions& options) {
-  return Executor(compile(std::move(graph), backend, options, shared_memo()));
+  return Executor(compile(std::move(graph), backend, options, shared_tuning_cache()));
 }
 
 Executor reference_executor(Graph graph) {

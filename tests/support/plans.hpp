@@ -5,7 +5,7 @@
 
 namespace tinforge::test {
 
-/// Compiles with the tests' shared memo.
+/// Compiles with the tests' shared tuning cache.
 Executor executor_for(Graph graph, const std::shared_ptr<Backend>& backend,
                       const CompileOptions& options = {});
 Executor reference_executor(Graph graph);

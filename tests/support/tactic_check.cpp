@@ -172,7 +172,7 @@ class TacticCheck {
   };
 
   void make_tactics() {
-    const TacticContext context{case_.sizes[0], false, level_to_test(), shared_memo()};
+    const TacticContext context{case_.sizes[0], false, level_to_test(), shared_tuning_cache()};
     for (const Layer& layer : graph_.layers) {
       for (const TacticConfig& config : backend_.candidates(layer, context)) {
         candidates_.push_back({&layer, config});

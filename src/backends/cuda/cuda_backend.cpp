@@ -132,7 +132,7 @@ class CudaBackend final : public Backend, public ExternalHost {
   std::unique_ptr<Tactic> make_generated(const Layer& layer, const TacticConfig& config,
                                          const TacticContext& context) const {
     return make_generated_tactic(device_, layer, generate(layer, config, device_.target()),
-                                 context.memo);
+                                 context.tuning_cache);
   }
 
   std::unique_ptr<Tactic> make_decoding(const Layer& coded, const TacticConfig& config,

@@ -74,7 +74,7 @@ class GeneratedLauncher final : public Launcher {
     const KernelLaunch& launch = spec_.launches[index];
     std::array<CUlaunchAttribute, 2> attributes{};
     unsigned count = 0;
-    if (device_.target().overlaps_launches()) {
+    if (device_.target().has_dependent_launch()) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[count++].value.programmaticStreamSerializationAllowed = 1;
     }
@@ -107,10 +107,10 @@ class GeneratedLauncher final : public Launcher {
 
 class GeneratedTactic final : public Tactic {
  public:
-  GeneratedTactic(const Device& device, Layer layer, KernelSpec spec, Memo& memo)
+  GeneratedTactic(const Device& device, Layer layer, KernelSpec spec, TuningCache& tuning_cache)
       : device_(device), layer_(std::move(layer)), spec_(std::move(spec)) {
     const std::string cubin =
-        compile_kernels(std::exchange(spec_.source, {}), device.target(), memo);
+        compile_kernels(std::exchange(spec_.source, {}), device.target(), tuning_cache);
     const Device::Scope scope(device);
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
@@ -153,8 +153,8 @@ class GeneratedTactic final : public Tactic {
 }  // namespace
 
 std::unique_ptr<Tactic> make_generated_tactic(const Device& device, const Layer& layer,
-                                              KernelSpec spec, Memo& memo) {
-  return std::make_unique<GeneratedTactic>(device, layer, std::move(spec), memo);
+                                              KernelSpec spec, TuningCache& tuning_cache) {
+  return std::make_unique<GeneratedTactic>(device, layer, std::move(spec), tuning_cache);
 }
 
 }  // namespace tinforge::cuda

@@ -8,8 +8,8 @@
 
 namespace tinforge::cuda {
 
-/// Compiles the kernels, unless `memo` has them, and loads them.
+/// Compiles the kernels, unless `tuning_cache` has them, and loads them.
 std::unique_ptr<Tactic> make_generated_tactic(const Device& device, const Layer& layer,
-                                              KernelSpec spec, Memo& memo);
+                                              KernelSpec spec, TuningCache& tuning_cache);
 
 }  // namespace tinforge::cuda

@@ -86,7 +86,7 @@ class Compilation {
 std::string compile_with(const Nvrtc& api, const std::string& source,
                          const std::string& architecture) {
   Compilation compilation(api, source, "layer.cu");
-  // NVRTC's own cache would only hold a second copy of what the memo holds.
+  // NVRTC's own cache would only hold a second copy of what the tuning cache holds.
   if (!compilation.run({architecture.c_str(), "--std=c++20", "--device-as-default-execution-space",
                         "--minimal", "--no-cache", "--disable-warnings"})) {
     fail<DeviceError>("a generated kernel does not compile: {}", compilation.messages());
@@ -190,13 +190,14 @@ std::shared_future<std::string> compile_once(const std::string& key, const std::
 
 }  // namespace
 
-std::string compile_kernels(const std::string& source, const Target& target, Memo& memo) {
+std::string compile_kernels(const std::string& source, const Target& target,
+                            TuningCache& tuning_cache) {
   const std::string architecture =
       fmt::format("-arch=sm_{}{}", target.architecture, target.has_warpgroup_products() ? "a" : "");
   const std::string key = digest(fmt::format("cubin {}\n{}", architecture, source));
-  if (auto known = memo.find(key)) return std::move(*known);
+  if (auto known = tuning_cache.find(key)) return std::move(*known);
   const std::string cubin = compile_once(key, source, architecture).get();
-  memo.put(key, cubin);
+  tuning_cache.put(key, cubin);
   return cubin;
 }
 

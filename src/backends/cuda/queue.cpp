@@ -8,12 +8,12 @@
 namespace tinforge::cuda {
 namespace {
 
-class Graph final : public Recording {
+class InstantiatedGraph final : public CudaGraph {
  public:
-  Graph(const Device& device, CUgraphExec graph) : device_(device), graph_(graph) {}
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
-  ~Graph() override {
+  InstantiatedGraph(const Device& device, CUgraphExec graph) : device_(device), graph_(graph) {}
+  InstantiatedGraph(const InstantiatedGraph&) = delete;
+  InstantiatedGraph& operator=(const InstantiatedGraph&) = delete;
+  ~InstantiatedGraph() override {
     const Device::Scope scope(device_);
     driver().cuGraphExecDestroy(graph_);
   }
@@ -85,11 +85,11 @@ class CudaQueue final : public Queue, public TimelineSource {
   }
 
   // A first capture only learns the order of the weights.
-  std::unique_ptr<Recording> record(const std::function<void()>& work) override {
+  std::unique_ptr<CudaGraph> record(const std::function<void()>& work) override {
     const Device::Scope scope(device_);
     weights_.clear();
     CUgraph graph = capture(work);
-    if (device_.target().overlaps_launches() &&
+    if (device_.target().has_dependent_launch() &&
         std::ranges::any_of(weights_, [](auto bytes) { return !bytes.empty(); })) {
       api_.cuGraphDestroy(graph);
       graph = capture(work);
@@ -98,7 +98,7 @@ class CudaQueue final : public Queue, public TimelineSource {
     const CUresult result = api_.cuGraphInstantiateWithFlags(&runnable, graph, 0);
     api_.cuGraphDestroy(graph);
     check(result, "preparing a graph");
-    return std::make_unique<Graph>(device_, runnable);
+    return std::make_unique<InstantiatedGraph>(device_, runnable);
   }
 
   std::span<const std::byte> exchange_weights(std::span<const std::byte> weights) {

@@ -11,7 +11,7 @@ std::unique_ptr<Event> make_event(const Device& device);
 CUstream stream_of(Queue& queue);
 
 /// Tells the queue which weights the next launch reads, and returns those of the launch after
-/// it. Only a recording knows its future; otherwise the result is empty.
+/// it. Only a CUDA graph knows its future; otherwise the result is empty.
 std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights);
 
 }  // namespace tinforge::cuda

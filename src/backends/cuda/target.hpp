@@ -12,7 +12,7 @@ struct Target {
   std::int64_t shared_bytes;
 
   /// Whether a kernel can start while the one before it finishes.
-  bool overlaps_launches() const { return architecture >= 90; }
+  bool has_dependent_launch() const { return architecture >= 90; }
   bool has_clusters() const { return architecture >= 90; }
   bool multiplies_float8() const { return architecture >= 89; }
   bool has_warpgroup_products() const { return architecture == 90; }

@@ -5,7 +5,7 @@
 
 namespace tinforge::cuda {
 
-/// Describes a layer's first input, at concrete sizes, to Hopper's copy engine.
+/// Describes a layer's first input, at concrete sizes, to Hopper's TMA.
 class TensorMap {
  public:
   TensorMap(const Device& device, const Layer& layer, const TileSource& tiles, const Sizes& sizes);

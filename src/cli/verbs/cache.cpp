@@ -42,7 +42,7 @@ Json to_json(const ListedEntry& entry) {
   item["release"] = entry.release;
   item["model"] = label.model;
   item["device"] = label.device;
-  item["conditions"] = label.conditions;
+  item["conditions"] = label.cache_key;
   item["workspace_limit"] = label.workspace_limit ? Json(*label.workspace_limit) : Json();
   item["weight_paths"] = label.weight_paths;
   return item;
@@ -67,8 +67,8 @@ int list(const CacheFlags& flags) {
   Table rows{{"key", "size", "last used", "device", "precision", "model", "shapes"}};
   for (auto& [file, created_ns, release, label, fault] : listing.entries) {
     rows.push_back({file.id.key.substr(0, 12), describe_bytes(file.bytes), utc_time(file.used_ns),
-                    label.device, label.conditions["precision"],
-                    fault.empty() ? label.model : "(damaged)", label.conditions["shapes"]});
+                    label.device, label.cache_key["precision"],
+                    fault.empty() ? label.model : "(damaged)", label.cache_key["shapes"]});
   }
   if (!listing.entries.empty()) print_table(rows, "lr");
   print_table({{fmt::format("{} engines and {} kernels, timings and digests: {} in {}",

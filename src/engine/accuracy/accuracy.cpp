@@ -82,7 +82,7 @@ Accuracy::Accuracy(const Source& source, const EngineOptions& options,
     const std::optional<Samples>& data =
         calibration_samples_ ? calibration_samples_ : guard_samples_;
     range_finder_.emplace(bench(), calibration, data ? &*data : nullptr).find(settings);
-    conditions_["calibration"] = digest(to_text(describe_findings(findings)));
+    cache_key_["calibration"] = digest(to_text(describe_findings(findings)));
   }
   if (const Samples* real = real_samples()) findings.input_intervals = real->intervals();
   if (guard.enabled) {
@@ -90,8 +90,8 @@ Accuracy::Accuracy(const Source& source, const EngineOptions& options,
     findings.bound->is_on_real_inputs |= real_samples() != nullptr;
   }
   const std::optional<Samples>& samples = guard_samples_ ? guard_samples_ : calibration_samples_;
-  conditions_["guard"] = !guard.enabled ? "off" : samples ? samples->digest() : "generated";
-  conditions_["max_error"] = guard.max_error ? fmt::to_string(*guard.max_error) : "none";
+  cache_key_["guard"] = !guard.enabled ? "off" : samples ? samples->digest() : "generated";
+  cache_key_["max_error"] = guard.max_error ? fmt::to_string(*guard.max_error) : "none";
 }
 
 const Workbench& Accuracy::bench() {

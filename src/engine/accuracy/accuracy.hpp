@@ -4,7 +4,7 @@
 
 #include "engine/accuracy/guard.hpp"
 #include "engine/accuracy/ranges.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 
 namespace tinforge {
 
@@ -19,7 +19,7 @@ class Accuracy {
   Accuracy& operator=(const Accuracy&) = delete;
 
   /// What an engine depends on beyond its settings.
-  const Conditions& conditions() const { return conditions_; }
+  const CacheKey& cache_key() const { return cache_key_; }
   /// Builds under the guard, where that is on and there is something to guard.
   std::shared_ptr<EngineCore> build(const BuildSettings& settings, const Build& build_with);
 
@@ -35,7 +35,7 @@ class Accuracy {
   std::optional<Samples> calibration_samples_;
   std::optional<Samples> guard_samples_;
   std::optional<RangeFinder> range_finder_;
-  Conditions conditions_;
+  CacheKey cache_key_;
 };
 
 /// Whether the settings permit any type narrower than float32.

@@ -10,7 +10,7 @@
 #include "engine/accuracy/calibrate.hpp"
 #include "engine/accuracy/made_up.hpp"
 #include "engine/accuracy/weight_digests.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "engine/external_ops.hpp"
 #include "formats/json.hpp"
 
@@ -155,7 +155,7 @@ RangeFinder::Calibrated RangeFinder::calibrate_once(const BuildSettings& setting
                   digest_of(bench_.source.plugins.get()), digest_of_weights(bench_.source, cache),
                   static_cast<int>(method), calibration_.percentile.value(), has_real_samples(),
                   samples_ != nullptr ? samples_->digest()
-                                      : conditions_of(settings, *bench_.device, "").at("shapes")));
+                                      : cache_key_of(settings, *bench_.device, "").at("shapes")));
   // The first line lists the digests, and the table follows.
   std::optional<std::string> text = cache.find(key);
   if (!text) {

@@ -16,7 +16,7 @@ std::shared_ptr<EngineCore> trial_engine(const Workbench& bench, BuildSettings s
   settings.profiles.clear();
   settings.workspace_limit.reset();
   return std::make_shared<EngineCore>(bench.source, std::move(settings), std::move(backend),
-                                      bench.cache, MemoEntries(), Progress(), std::move(edit),
+                                      bench.cache, TuningEntries(), Progress(), std::move(edit),
                                       std::move(controls));
 }
 

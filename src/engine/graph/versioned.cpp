@@ -29,21 +29,21 @@ Source with_file_weights(const std::string& stripped, const std::shared_ptr<Tens
 }  // namespace
 
 Source source_of_graph(const GraphFunction& define, const EngineOptions& options, Cache& cache,
-                       Conditions conditions) {
+                       CacheKey cache_key) {
   if (options.graph_version.empty()) return record(define, options);
   if (options.name.empty()) fail<InputError>("a graph_version needs a name beside it");
   // A hit finds each weight by its name alone, so names that clash fail from the first open on.
   const auto files = std::make_shared<TensorMap>(load_safetensors(options.weights).tensors);
   if (cache.mode() == CacheMode::off) return record(define, options);
-  conditions["graph_version"] = options.graph_version;
-  conditions["plugins"] = digest_of(load_plugins(options.plugins).get());
+  cache_key["graph_version"] = options.graph_version;
+  cache_key["plugins"] = digest_of(load_plugins(options.plugins).get());
   std::vector<std::shared_ptr<const MappedFile>> shards;
   for (const std::string& path : options.weights) {
     for (const std::string& shard : safetensors_files(path)) {
-      conditions["weights"] += cache.digest_of(*shards.emplace_back(MappedFile::open(shard)));
+      cache_key["weights"] += cache.digest_of(*shards.emplace_back(MappedFile::open(shard)));
     }
   }
-  const ItemId id{ItemKind::memo, entry_id(conditions).key};
+  const ItemId id{ItemKind::memo, entry_id(cache_key).key};
   if (const auto item = cache.read(id)) return with_file_weights(item->payload, files);
   const Source source = record(define, options);
   for (const auto& shard : shards) require_unchanged({shard.get()});

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/cache.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "tinforge/graph.hpp"
 
 namespace tinforge {
@@ -9,6 +9,6 @@ namespace tinforge {
 /// The calls that `define` makes. With a graph_version, the cache keeps them under `conditions`,
 /// less the weights that files hold, and a hit does not call it.
 Source source_of_graph(const GraphFunction& define, const EngineOptions& options, Cache& cache,
-                       Conditions conditions);
+                       CacheKey cache_key);
 
 }  // namespace tinforge

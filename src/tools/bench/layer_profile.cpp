@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kFewestRuns = 7;
 constexpr int kMostRuns = 1000;
-constexpr int kLaunchesPerRecording = 20;
+constexpr int kLaunchesPerGraph = 20;
 constexpr int kLimitRuns = 5;
 
 LayerTime describe_layer(const Plan& plan, int index, const Ints& output, const Sizes& sizes) {
@@ -69,14 +69,14 @@ void add_work(const Layer& layer, const Sizes& sizes, LayerTime& time) {
   for (const Operand& output : layer.outputs) add_bytes(output, !layer.program);
 }
 
-// On a GPU one launch takes less than starting it does, so a recording of several is timed.
+// On a GPU one launch takes less than starting it does, so a CUDA graph of several is timed.
 double time_launch(Queue& queue, const std::function<void()>& launch, bool can_record) {
-  const std::unique_ptr<Recording> recording = !can_record ? nullptr : queue.record([&] {
-    for (int i = 0; i < kLaunchesPerRecording; ++i) launch();
+  const std::unique_ptr<CudaGraph> cuda_graph = !can_record ? nullptr : queue.record([&] {
+    for (int i = 0; i < kLaunchesPerGraph; ++i) launch();
   });
-  if (!recording) return queue.time(launch);
-  recording->replay(queue);
-  return queue.time([&] { recording->replay(queue); }) / kLaunchesPerRecording;
+  if (!cuda_graph) return queue.time(launch);
+  cuda_graph->replay(queue);
+  return queue.time([&] { cuda_graph->replay(queue); }) / kLaunchesPerGraph;
 }
 
 Tensor halves(DataType type, const Ints& shape) {
@@ -91,8 +91,8 @@ double least_seconds(const std::shared_ptr<Backend>& backend, bool allows_tf32, 
   Builder builder;
   const Value x = builder.input("x", {input.type(), to_shape(input.shape())});
   builder.output("y", function(builder, x));
-  MemoLayer memo;
-  const auto plan = compile(builder.finish(), backend, {.allows_tf32 = allows_tf32}, memo);
+  LayeredTuningCache tuning_cache;
+  const auto plan = compile(builder.finish(), backend, {.allows_tf32 = allows_tf32}, tuning_cache);
   Workload workload(std::make_shared<Executor>(plan), {input});
   double least = HUGE_VAL;
   for (int run = 0; run < kLimitRuns; ++run) {
@@ -130,7 +130,7 @@ LayerProfile profile_layers(Workload& workload, double seconds) {
       add_work(plan.graph.layers[layer], sizes, profile.layers[row]);
     }
     samples[row].resize(profile.runs + 1);
-    const bool can_record = !plan.spool && !plan.steps[layer].tactic->runs_on_host();
+    const bool can_record = !plan.offloaded && !plan.steps[layer].tactic->runs_on_host();
     samples[row].back() += time_launch(executor.queue(), launch, can_record);
   });
   const Stopwatch clock;

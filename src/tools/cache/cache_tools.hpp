@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "store/eviction.hpp"
 
 namespace tinforge {

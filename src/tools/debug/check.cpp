@@ -1,17 +1,16 @@
 #include "tools/debug/check.hpp"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <regex>
+#include <system_error>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "tools/external/scratch_folder.hpp"
 
 namespace tinforge {
@@ -27,24 +26,14 @@ std::regex compiled(const std::string& pattern) {
   }
 }
 
-int run_into(std::vector<std::string> words, const std::string& log) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_APPEND, 0);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  const int reason =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (reason != 0) fail("cannot start the check '{}': {}", words[0], std::strerror(reason));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) fail("cannot wait for the check: {}", std::strerror(errno));
-  }
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+int run_into(const std::vector<std::string>& words, const std::string& log) try {
+  const Descriptor file(open(log.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const std::optional<int> code = wait_for_process(
+      start_process(words, {{file.get(), STDOUT_FILENO}, {file.get(), STDERR_FILENO}}));
+  if (!code) fail("cannot wait for the check, as SIGCHLD is ignored");
+  return *code;
+} catch (const std::system_error& error) {
+  fail("cannot start the check '{}': {}", words[0], error.code().message());
 }
 
 bool is_bad(const CheckCommand& check, int code, const std::string& output) {

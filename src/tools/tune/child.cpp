@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +14,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "base/stopwatch.hpp"
 
 namespace tinforge {
@@ -74,16 +74,10 @@ std::string run_in_child(const std::function<std::string()>& work, double limit_
 
   std::optional<std::string> reply = read_to_end(reading.get(), limit_seconds);
   if (!reply) kill(child, SIGKILL);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int code = wait_for_process(child).value_or(0);
   if (!reply) fail<ChildDied>("it was stopped at the time limit of {} s", limit_seconds);
-  if (WIFSIGNALED(status)) {
-    fail<ChildDied>("it died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  }
-  if (WEXITSTATUS(status) != 0 || reply->empty()) {
-    fail<ChildDied>("it exited with code {} and no result", WEXITSTATUS(status));
-  }
+  if (code < 0) fail<ChildDied>("it died of signal {} ({})", -code, strsignal(-code));
+  if (code != 0 || reply->empty()) fail<ChildDied>("it exited with code {} and no result", code);
   const bool has_returned = reply->back() == kReturned;
   reply->pop_back();
   if (!has_returned) throw Error(*reply);

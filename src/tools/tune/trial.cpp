@@ -12,7 +12,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 #include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/external_ops.hpp"
@@ -128,7 +128,7 @@ std::map<std::string, std::string> TrialRunner::conditions() const {
   const auto find = [&] {
     const EngineOptions& options = subject_.engine;
     const auto backend = open_backend(device_of(options), options.threads);
-    Conditions settings = conditions_of(overridden({}, options), *backend, "");
+    CacheKey settings = cache_key_of(overridden({}, options), *backend, "");
     settings.erase("device");
     settings.erase("tinforge");
     if (options.workspace_limit) settings["workspace"] = std::to_string(*options.workspace_limit);

@@ -42,11 +42,12 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
 // Set TINFORGE_TEST_ALL_KERNELS to compile them all, and not one of each kind.
 void compile_cases(const Target& target, bool only_anchors) {
   const bool wants_all = std::getenv("TINFORGE_TEST_ALL_KERNELS") != nullptr;
-  MemoLayer memo;
+  LayeredTuningCache tuning_cache;
   std::map<std::string, std::pair<std::string, std::string>> sources;
   for (const test::Case& test_case : test::all_cases()) {
     for (const Layer& layer : test_case.layers(capabilities_of(target)).layers) {
-      const Configs configs = list_generated(layer, {test_case.sizes[0], false, 3, memo}, target);
+      const Configs configs =
+          list_generated(layer, {test_case.sizes[0], false, 3, tuning_cache}, target);
       EXPECT_FALSE(configs.empty()) << to_string(layer);
       const bool is_narrow =
           layer.anchor_type.dtype == DataType::float16 || multiplies_codes(layer);
@@ -63,7 +64,7 @@ void compile_cases(const Target& target, bool only_anchors) {
   const std::vector jobs(std::views::values(sources).begin(), std::views::values(sources).end());
   parallel_jobs(std::ssize(jobs), [&](std::int64_t i) {
     try {
-      EXPECT_TRUE(compile_kernels(jobs[i].second, target, memo).starts_with("\177ELF"));
+      EXPECT_TRUE(compile_kernels(jobs[i].second, target, tuning_cache).starts_with("\177ELF"));
     } catch (const DeviceError& error) {
       ADD_FAILURE() << jobs[i].first << ": " << error.what();
     }

@@ -17,7 +17,7 @@ struct KernelLaunch {
   std::int64_t cluster = 1;
 };
 
-/// How the copy engine reads tiles of `rows` rows from the layer's first input: a
+/// How TMA reads tiles of `rows` rows from the layer's first input: a
 /// matrix, or the patches of a convolution.
 struct TileSource {
   std::int64_t rows;

@@ -65,7 +65,7 @@ std::string_view stored_type(DataType type) {
     case DataType::uint32: return "u32";
     case DataType::uint64: return "u64";
     case DataType::float16: return "Half";
-    case DataType::bfloat16: return "Brain";
+    case DataType::bfloat16: return "BFloat16";
     case DataType::float32: return "float";
     case DataType::float64: return "double";
     default: return "u8";

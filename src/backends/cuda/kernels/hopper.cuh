@@ -1,4 +1,4 @@
-// Barriers, the copy engine, clusters and warpgroup products, on sm_90a.
+// Barriers, TMA, clusters and warpgroup products, on sm_90a.
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
@@ -42,7 +42,7 @@ INLINE void send(u32 target, u32 barrier, const T (&four)[4]) {
 INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
-// Shows new barriers to the copy engine and to the cluster.
+// Shows new barriers to TMA and to the cluster.
 INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }

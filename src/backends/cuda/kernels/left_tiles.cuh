@@ -1,4 +1,4 @@
-// The left operand of a product, as tiles that the copy engine fetches.
+// The left operand of a product, as tiles that TMA fetches.
 #if IS_CONVOLUTION
 using TileOrigin = Pixel;
 

@@ -12,7 +12,7 @@ using u64 = unsigned long long;
 struct Half {
   u16 bits;
 };
-struct Brain {
+struct BFloat16 {
   u16 bits;
 };
 struct Boolean {
@@ -26,7 +26,7 @@ constexpr bool is_same<A, A> = true;
 template <class T>
 constexpr bool is_float = is_same<T, float> || is_same<T, double>;
 template <class T>
-constexpr bool is_half = is_same<T, Half> || is_same<T, Brain>;
+constexpr bool is_half = is_same<T, Half> || is_same<T, BFloat16>;
 
 template <class T>
 INLINE constexpr T smaller(T a, T b) {
@@ -67,7 +67,7 @@ INLINE T widen(T x) {
   return x;
 }
 INLINE bool widen(Boolean x) { return x.bits != 0; }
-INLINE float widen(Brain x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE float widen(BFloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
 INLINE float widen(Half x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));

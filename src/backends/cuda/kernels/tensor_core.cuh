@@ -57,7 +57,7 @@ template <class T>
 INLINE void multiply_add(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (is_same<T, Half>)
     MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-  else if constexpr (is_same<T, Brain>)
+  else if constexpr (is_same<T, BFloat16>)
     MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else
     MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");

@@ -1,15 +1,15 @@
-// A product or implicit convolution on wgmma. One thread feeds a ring of stages through the copy
-// engine. Two warpgroups either share each tile or take tiles in turns, so that one's epilogue runs
-// beside the other's products. A cluster either shares weights (kPaired) or splits the depth.
+// A warp-specialised GEMM or implicit-GEMM convolution on wgmma. One thread feeds a ring of stages
+// by TMA. Two warpgroups either share each tile or ping-pong, so that one's epilogue runs beside
+// the other's main loop. A cluster either multicasts the weights or does split-K.
 constexpr int kConsumers = 128 * kGroups;
 constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
 constexpr int kLeftBytes = kTileRows * kRowBytes;
 constexpr int kRightBytes = kTileColumns * kRowBytes;
 constexpr int kStageBytes = kLeftBytes + kRightBytes;
 constexpr int kPartialBytes = kSplits > 1 ? kTileRows * kTileColumns * 4 : 0;
-constexpr int kPair = kPaired ? 2 : 1;
+constexpr int kPair = kMulticast ? 2 : 1;
 constexpr int kCluster = kPair * kSplits;
-constexpr int kTileWarps = kTakesTurns ? 4 : 4 * kGroups;
+constexpr int kTileWarps = kPingPong ? 4 : 4 * kGroups;
 
 struct Schedule {
   u32 base = shared_address(shared_memory);
@@ -54,7 +54,7 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
     const int offset = s.rank % kPair * (kRightBytes / kPair);
     const u32 target = s.stage(index) + kLeftBytes + offset;
     const char* source = weight_block(a, block, column) + offset;
-    if constexpr (kPaired)
+    if constexpr (kMulticast)
       copy_bytes_to_blocks(target, source, kRightBytes / 2, s.full(index), 3);
     else
       copy_bytes(target, source, kRightBytes, s.full(index));
@@ -78,7 +78,7 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
     }
   }
   // A block must outlast its partner's signals to it. Only seeing them proves that they have come.
-  for (int i = 0; kPaired && i < kStages; ++i, ring.next())
+  for (int i = 0; kMulticast && i < kStages; ++i, ring.next())
     wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
 }
 
@@ -113,26 +113,26 @@ INLINE void gather_partial_sums(const Schedule& s, Accumulators& tile) {
 
 INLINE void consume(const Args& a, const Schedule& s) {
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  const int group_row = kTakesTurns ? 0 : group * kSlabs * 64;
+  const int group_row = kPingPong ? 0 : group * kSlabs * 64;
   const auto owns = [&](int run) { return kSplits == 1 || place_of(run) % kSplits == s.rank; };
   const auto release = [&](int index) {
-    if constexpr (kPaired) {
+    if constexpr (kMulticast) {
       if (threadIdx.x % 32 < 2) arrive_in_block(s.empty(index), threadIdx.x % 32);
     } else if (kReusesStages && threadIdx.x % 32 == 0) {
       arrive(s.empty(index));
     }
   };
   Ring ring;
-  if (kTakesTurns) ring.skip(group * s.blocks);
-  const u32 own_first = s.first_unit + (kTakesTurns ? group * s.unit_step : 0);
-  for (u32 unit = own_first; unit < s.units(); unit += (kTakesTurns ? 2 : 1) * s.unit_step) {
+  if (kPingPong) ring.skip(group * s.blocks);
+  const u32 own_first = s.first_unit + (kPingPong ? group * s.unit_step : 0);
+  for (u32 unit = own_first; unit < s.units(); unit += (kPingPong ? 2 : 1) * s.unit_step) {
     int row, column;
     s.locate(unit, row, column);
     Accumulators tile;
     tile.start(a, row + group_row + threadIdx.x / 32 % 4 * 16, column, kSplits == 1 || s.rank == 0);
     if (unit == own_first) wait_for_inputs(a);
     tile.fetch_first(a, owns);
-    if (kTakesTurns && unit != s.first_unit)
+    if (kPingPong && unit != s.first_unit)
       asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
 
     int previous = 0;
@@ -153,12 +153,12 @@ INLINE void consume(const Args& a, const Schedule& s) {
       previous = ring.index;
       ring.next();
     }
-    if (kTakesTurns && unit + s.unit_step < s.units())
+    if (kPingPong && unit + s.unit_step < s.units())
       asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
     wait_for_products<0>();
     EACH(slab, kSlabs) pin(tile.sum[slab]);
     release(previous);
-    if (kTakesTurns) ring.skip(s.blocks);
+    if (kPingPong) ring.skip(s.blocks);
 
     if constexpr (kSplits > 1) gather_partial_sums(s, tile);
     tile.finish_all(a, owns);

@@ -1,4 +1,4 @@
-// Products and convolutions on Hopper's wgmma and copy engine.
+// Products and convolutions on Hopper's wgmma and TMA.
 #include <algorithm>
 #include <cmath>
 
@@ -18,16 +18,16 @@ struct Plan {
   std::int64_t groups;
   std::int64_t slabs;
   std::int64_t columns;
-  bool takes_turns;
-  bool is_paired;
+  bool is_ping_pong;
+  bool is_multicast;
   std::int64_t splits;
   std::int64_t blocks_at_once;
   std::int64_t stages = 0;
   std::int64_t row_bytes = 128;
 
-  std::int64_t rows() const { return 64 * slabs * (takes_turns ? 1 : groups); }
+  std::int64_t rows() const { return 64 * slabs * (is_ping_pong ? 1 : groups); }
   std::int64_t sums() const { return slabs * columns / 2; }
-  std::int64_t cluster() const { return splits * (is_paired ? 2 : 1); }
+  std::int64_t cluster() const { return splits * (is_multicast ? 2 : 1); }
   bool moves_registers() const { return groups == 2 && blocks_at_once == 1 && sums() > 64; }
   std::int64_t threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
   // A quarter of the registers serves every fourth warp.
@@ -40,7 +40,7 @@ struct Plan {
     return kBarrierBytes + (splits > 1 ? rows() * columns * 4 : 0);
   }
   Dim units(const ProductShape& shape) const {
-    return ceil_div(shape.rows, rows() * (is_paired ? 2 : 1)) * ceil_div(shape.columns, columns);
+    return ceil_div(shape.rows, rows() * (is_multicast ? 2 : 1)) * ceil_div(shape.columns, columns);
   }
 };
 
@@ -58,7 +58,7 @@ std::int64_t depth_blocks(const ProductShape& shape) {
   return shape.taps * tap_pitch(shape) * shape.element_bytes / row_bytes(shape);
 }
 
-// The limits of the copy engine's patch mode.
+// The limits of TMA's patch mode.
 bool can_copy_patches(const Window& window) {
   if (window.kernel.empty() || window.kernel.size() > 2 || !is_static(window.pads_before))
     return false;
@@ -77,7 +77,7 @@ double estimate(const Plan& plan, const Layer& layer, const ProductShape& shape,
   const auto tiles = static_cast<double>(ceil_div(units, target.multiprocessors / plan.cluster()));
   const auto area = static_cast<double>(plan.rows() * plan.columns);
   const bool preloads = tiles == 1 && blocks <= plan.stages && plan.blocks_at_once > 1;
-  const auto right = static_cast<double>(preloads ? 0 : plan.columns / (plan.is_paired ? 2 : 1));
+  const auto right = static_cast<double>(preloads ? 0 : plan.columns / (plan.is_multicast ? 2 : 1));
   const double share = static_cast<double>(plan.row_bytes) / 128;
   const double products = area / static_cast<double>(plan.columns) *
                           static_cast<double>(std::max(plan.columns, plan.columns / 2 + 56)) / 32 *
@@ -89,11 +89,11 @@ double estimate(const Plan& plan, const Layer& layer, const ProductShape& shape,
           : 0;
   const double main = static_cast<double>(blocks) * std::max({products, traffic, starved});
   const double epilogue = area * epilogue_cycles(layer) / static_cast<double>(plan.splits) + 300;
-  const bool overlaps = tiles > 1 && (plan.takes_turns || plan.blocks_at_once > 1);
+  const bool overlaps = tiles > 1 && (plan.is_ping_pong || plan.blocks_at_once > 1);
   const double all = overlaps ? tiles * std::max(main, epilogue) + std::min(main, epilogue) +
                                     (tiles - 1) * 0.2 * std::min(main, epilogue)
                               : tiles * (main + epilogue);
-  return 1500 + all + (plan.splits > 1 ? 500 + area / 12 : 0) + (plan.is_paired ? 500 : 0) +
+  return 1500 + all + (plan.splits > 1 ? 500 + area / 12 : 0) + (plan.is_multicast ? 500 : 0) +
          (plan.blocks_at_once == 1 ? 500 : 0);
 }
 
@@ -113,11 +113,12 @@ bool complete(Plan& plan, const ProductShape& shape, std::int64_t units, const T
   if (plan.stages < std::clamp<std::int64_t>(useful, 2, 3) || plan.sums() + 36 > plan.registers())
     return false;
   if (plan.columns >= shape.columns + 32 && plan.columns > 32) return false;
-  if (plan.takes_turns && (plan.groups == 1 || tiles == 1 || plan.blocks_at_once > 1)) return false;
-  if (plan.is_paired &&
+  if (plan.is_ping_pong && (plan.groups == 1 || tiles == 1 || plan.blocks_at_once > 1))
+    return false;
+  if (plan.is_multicast &&
       (plan.blocks_at_once > 1 || blocks < 6 || units < slots / 2 || plan.columns < 128))
     return false;
-  return plan.splits == 1 || (!plan.takes_turns && !plan.is_paired && tiles == 1 &&
+  return plan.splits == 1 || (!plan.is_ping_pong && !plan.is_multicast && tiles == 1 &&
                               depth_blocks(shape) >= 2 * plan.splits &&
                               plan.groups * plan.sums() / 2 % plan.splits == 0);
 }
@@ -143,8 +144,8 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
                                      {{"groups", plan.groups},
                                       {"slabs", plan.slabs},
                                       {"columns", plan.columns},
-                                      {"turns", plan.takes_turns},
-                                      {"paired", plan.is_paired},
+                                      {"turns", plan.is_ping_pong},
+                                      {"paired", plan.is_multicast},
                                       {"splits", plan.splits},
                                       {"blocks", plan.blocks_at_once},
                                       {"stages", plan.stages},
@@ -157,9 +158,9 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   };
   for (const std::int64_t columns : {32, 64, 96, 128, 160, 192, 256}) {
     for (const std::int64_t slabs : {1, 2}) {
-      for (const bool is_paired : {false, true}) {
-        for (const bool takes_turns : {false, true})
-          consider({2, slabs, columns, takes_turns, is_paired, 1, 1});
+      for (const bool is_multicast : {false, true}) {
+        for (const bool is_ping_pong : {false, true})
+          consider({2, slabs, columns, is_ping_pong, is_multicast, 1, 1});
       }
       for (const std::int64_t blocks_at_once : {1, 2, 3})
         consider({1, slabs, columns, false, false, 1, blocks_at_once});
@@ -192,8 +193,8 @@ KernelSpec generate_product(const Layer& layer, const TacticConfig& config, cons
   print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
   source.constant("kGroups", plan.groups);
-  source.constant("kTakesTurns", plan.takes_turns);
-  source.constant("kPaired", plan.is_paired);
+  source.constant("kPingPong", plan.is_ping_pong);
+  source.constant("kMulticast", plan.is_multicast);
   source.constant("kSplits", plan.splits);
   source.constant("kStages", plan.stages);
   source.constant("kReusesStages",

@@ -13,11 +13,11 @@
 namespace tinforge {
 
 /// All that an engine depends on, by name. Their digest is its key in the cache.
-using Conditions = std::map<std::string, std::string>;
+using CacheKey = std::map<std::string, std::string>;
 
 /// What a cache entry says of itself. Only the conditions are part of its key.
 struct EntryLabel {
-  Conditions conditions;
+  CacheKey cache_key;
   std::string model;  ///< The model's path, or its name.
   std::string device;
   std::vector<std::string> weight_paths;
@@ -25,10 +25,10 @@ struct EntryLabel {
 };
 
 /// All the conditions but those of the source: "graph" and "weights".
-Conditions conditions_of(const BuildSettings& settings, const Backend& backend,
-                         const std::string& name);
+CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
+                      const std::string& name);
 std::string digest_of_weights(const Source& source, Cache& cache);
-ItemId entry_id(const Conditions& conditions);
+ItemId entry_id(const CacheKey& cache_key);
 
 std::string serialize_label(const EntryLabel& label);
 /// Throws FileError.

@@ -1,8 +1,8 @@
-#include "base/memo.hpp"
+#include "base/tuning_cache.hpp"
 
 namespace tinforge {
 
-std::optional<std::string> MemoLayer::find(const std::string& key) {
+std::optional<std::string> LayeredTuningCache::find(const std::string& key) {
   {
     const std::scoped_lock lock(mutex_);
     if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
@@ -15,13 +15,13 @@ std::optional<std::string> MemoLayer::find(const std::string& key) {
   return value;
 }
 
-void MemoLayer::put(const std::string& key, const std::string& value) {
+void LayeredTuningCache::put(const std::string& key, const std::string& value) {
   if (behind_ != nullptr) behind_->put(key, value);
   const std::scoped_lock lock(mutex_);
   entries_[key] = value;
 }
 
-MemoEntries MemoLayer::entries() const {
+TuningEntries LayeredTuningCache::entries() const {
   const std::scoped_lock lock(mutex_);
   return entries_;
 }

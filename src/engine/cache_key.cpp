@@ -1,4 +1,4 @@
-#include "engine/conditions.hpp"
+#include "engine/cache_key.hpp"
 
 #include <fmt/ranges.h>
 
@@ -49,7 +49,7 @@ std::vector<ItemId> engines_by_use(const Store& store) {
   return engines;
 }
 
-std::vector<std::string> differences(const Conditions& stored, const Conditions& wanted) {
+std::vector<std::string> differences(const CacheKey& stored, const CacheKey& wanted) {
   const bool shares_all = std::ranges::all_of(wanted, [&](const auto& one) {
     return !stored.contains(one.first) || stored.at(one.first) == one.second;
   });
@@ -66,8 +66,8 @@ std::vector<std::string> differences(const Conditions& stored, const Conditions&
 
 }  // namespace
 
-Conditions conditions_of(const BuildSettings& settings, const Backend& backend,
-                         const std::string& name) {
+CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
+                      const std::string& name) {
   return {{"name", name},
           {"precision", std::string(name_of(settings.precision))},
           {"quantization", std::string(name_of(settings.quantization))},
@@ -94,13 +94,13 @@ std::string digest_of_weights(const Source& source, Cache& cache) {
   return digest(parts);
 }
 
-ItemId entry_id(const Conditions& conditions) {
-  return {ItemKind::engine, digest(fmt::format("{}", conditions))};
+ItemId entry_id(const CacheKey& cache_key) {
+  return {ItemKind::engine, digest(fmt::format("{}", cache_key))};
 }
 
 std::string serialize_label(const EntryLabel& label) {
   return to_text(
-      {{"conditions", label.conditions},
+      {{"conditions", label.cache_key},
        {"model", label.model},
        {"device", label.device},
        {"weight_paths", label.weight_paths},
@@ -112,7 +112,7 @@ EntryLabel parse_label(std::string_view text) {
     // Its checksum has passed, so it needs none of parse_json's slower care.
     const Json content = Json::parse(text);
     EntryLabel label;
-    content.at("conditions").get_to(label.conditions);
+    content.at("conditions").get_to(label.cache_key);
     content.at("model").get_to(label.model);
     content.at("device").get_to(label.device);
     content.at("weight_paths").get_to(label.weight_paths);
@@ -140,8 +140,8 @@ std::string explain_miss(const Store& store, const EntryLabel& wanted) {
       continue;
     }
     const bool is_related = (!label.model.empty() && label.model == wanted.model) ||
-                            label.conditions["graph"] == wanted.conditions.at("graph");
-    std::vector<std::string> found = differences(label.conditions, wanted.conditions);
+                            label.cache_key["graph"] == wanted.cache_key.at("graph");
+    std::vector<std::string> found = differences(label.cache_key, wanted.cache_key);
     if (is_related && !found.empty() && (!nearest || found.size() < nearest->size())) {
       nearest = std::move(found);
     }

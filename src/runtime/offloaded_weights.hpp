@@ -10,9 +10,9 @@ namespace tinforge {
 
 /// Holds the weights that do not stay on the device: in host memory for a GPU, and in a temporary
 /// file where the device's memory is the host's. Any number of threads may fetch.
-class WeightSpool {
+class OffloadedWeights {
  public:
-  explicit WeightSpool(const DeviceInfo& device);
+  explicit OffloadedWeights(const DeviceInfo& device);
 
   /// Returns the weight's number.
   int add(const Tensor& weight);

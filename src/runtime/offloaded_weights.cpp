@@ -1,4 +1,4 @@
-#include "runtime/weight_spool.hpp"
+#include "runtime/offloaded_weights.hpp"
 
 #include <fcntl.h>
 
@@ -44,11 +44,11 @@ void transfer_all(auto transfer, int file, auto* memory, std::size_t bytes, std:
 
 }  // namespace
 
-WeightSpool::WeightSpool(const DeviceInfo& device) {
+OffloadedWeights::OffloadedWeights(const DeviceInfo& device) {
   if (device.uses_host_memory) file_ = open_nameless_file();
 }
 
-int WeightSpool::add(const Tensor& weight) {
+int OffloadedWeights::add(const Tensor& weight) {
   const std::size_t offset = entries_.empty() ? 0 : entries_.back().offset + entries_.back().bytes;
   if (file_) transfer_all(pwrite, file_.get(), bytes_of(weight).data(), weight.bytes(), offset);
   // A copy, as a mapped file could be written over.
@@ -56,11 +56,11 @@ int WeightSpool::add(const Tensor& weight) {
   return static_cast<int>(entries_.size()) - 1;
 }
 
-std::size_t WeightSpool::staged_bytes(int number) const {
+std::size_t OffloadedWeights::staged_bytes(int number) const {
   return round_up(static_cast<std::int64_t>(entries_[number].bytes), kStagingAlignment);
 }
 
-void WeightSpool::fetch(int number, Queue& queue, std::byte* target) const {
+void OffloadedWeights::fetch(int number, Queue& queue, std::byte* target) const {
   const Entry& entry = entries_[number];
   if (file_) {
     transfer_all(pread, file_.get(), target, entry.bytes, entry.offset);

@@ -7,31 +7,31 @@
 
 namespace tinforge {
 
-using MemoEntries = std::map<std::string, std::string>;
+using TuningEntries = std::map<std::string, std::string>;
 
 /// Remembers what is slow to work out again: tactic choices and compiled kernels. A key is a
-/// `digest` of everything that its value depends on. Many threads may use one Memo.
-class Memo {
+/// `digest` of everything that its value depends on. Many threads may use one TuningCache.
+class TuningCache {
  public:
-  virtual ~Memo() = default;
+  virtual ~TuningCache() = default;
   virtual std::optional<std::string> find(const std::string& key) = 0;
   virtual void put(const std::string& key, const std::string& value) = 0;
 };
 
-/// A Memo in memory, in front of an optional other one. It keeps all that passes through it.
-class MemoLayer final : public Memo {
+/// A TuningCache in memory, in front of an optional other one. It keeps all that passes through it.
+class LayeredTuningCache final : public TuningCache {
  public:
-  explicit MemoLayer(Memo* behind = nullptr, MemoEntries entries = {})
+  explicit LayeredTuningCache(TuningCache* behind = nullptr, TuningEntries entries = {})
       : behind_(behind), entries_(std::move(entries)) {}
 
   std::optional<std::string> find(const std::string& key) override;
   void put(const std::string& key, const std::string& value) override;
-  MemoEntries entries() const;
+  TuningEntries entries() const;
 
  private:
-  Memo* behind_;
+  TuningCache* behind_;
   mutable std::mutex mutex_;
-  MemoEntries entries_;
+  TuningEntries entries_;
 };
 
 }  // namespace tinforge

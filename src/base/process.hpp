@@ -1,0 +1,23 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tinforge {
+
+/// In the child, the descriptor `to` becomes what `from` is.
+struct Redirection {
+  int from;
+  int to;
+};
+
+/// Starts a program, which is looked for on the PATH. Throws std::system_error.
+pid_t start_process(std::vector<std::string> words, const std::vector<Redirection>& redirections);
+
+/// The child's exit code, or minus the signal that ended it. Nothing if SIGCHLD is ignored.
+std::optional<int> wait_for_process(pid_t child);
+
+}  // namespace tinforge
