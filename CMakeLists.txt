@@ -18,6 +18,8 @@ add_link_options(LINKER:--build-id)
 # Otherwise a program's unoptimised copies of templates would replace the libraries' own.
 add_link_options(LINKER:-Bsymbolic-functions)
 
+# Other packages ask for this later, and the flags would then change at the second configure.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
