@@ -8,14 +8,16 @@ MAY_USE = {
     "formats": ["base"],
     "store": ["base"],
     "ir": ["base"],
-    "onnx": ["ir"],
     "passes": ["ir"],
     "backends": ["ir", "store"],
     "runtime": ["backends"],
     "compiler": ["passes", "runtime", "store"],
     "plugins": ["backends", "formats"],
     "collectives": ["backends"],
-    "engine": ["collectives", "compiler", "onnx", "plugins"],
+    "frontend": ["collectives", "plugins"],
+    "jit": ["compiler", "frontend"],
+    "accuracy": ["jit"],
+    "engine": ["accuracy"],
     "tools": ["engine"],
     "cli": ["tools"],
 }
@@ -35,5 +37,4 @@ def forbidden_includes(path: PurePath, text: str) -> list[str]:
     if path.parts[0] == "tests":
         return []
     allowed = reachable(path.parts[1]) if path.parts[0] == "src" else set()
-    # libonnx's own headers also start with "onnx/", but only src/onnx may include those.
     return [h for h in headers if h.split("/")[0] in MAY_USE.keys() - allowed]

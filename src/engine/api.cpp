@@ -1,12 +1,12 @@
 // The public Engine and Context, which only forward to their cores.
+#include "accuracy/made_up.hpp"
+#include "accuracy/weight_digests.hpp"
 #include "base/atomic_file.hpp"
-#include "engine/accuracy/made_up.hpp"
-#include "engine/accuracy/weight_digests.hpp"
-#include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/ranks.hpp"
-#include "engine/refit.hpp"
 #include "engine/save.hpp"
+#include "frontend/refit.hpp"
+#include "jit/context_core.hpp"
 
 namespace tinforge {
 

@@ -6,8 +6,8 @@
 
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
-#include "engine/engine_core.hpp"
 #include "formats/json.hpp"
+#include "jit/engine_core.hpp"
 #include "store/eviction.hpp"
 #include "store/usage_log.hpp"
 

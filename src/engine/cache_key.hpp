@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "engine/cache.hpp"
-#include "engine/source.hpp"
+#include "frontend/source.hpp"
+#include "jit/settings.hpp"
+#include "store/cache.hpp"
 
 namespace tinforge {
 

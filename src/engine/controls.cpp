@@ -7,9 +7,9 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "engine/engine_core.hpp"
 #include "engine/engine_file.hpp"
 #include "formats/tactics_json.hpp"
+#include "jit/engine_core.hpp"
 
 namespace tinforge {
 namespace {

@@ -3,8 +3,9 @@
 #include <string>
 
 #include "base/tuning_cache.hpp"
-#include "engine/source.hpp"
 #include "formats/section_file.hpp"
+#include "frontend/source.hpp"
+#include "jit/settings.hpp"
 
 namespace tinforge {
 

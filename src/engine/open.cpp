@@ -7,22 +7,22 @@
 #include <filesystem>
 #include <utility>
 
+#include "accuracy/accuracy.hpp"
+#include "accuracy/stored_findings.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "collectives/launch.hpp"
-#include "engine/accuracy/accuracy.hpp"
-#include "engine/accuracy/stored_findings.hpp"
 #include "engine/cache_key.hpp"
 #include "engine/engine_file.hpp"
-#include "engine/external_ops.hpp"
-#include "engine/graph/versioned.hpp"
 #include "engine/ranks.hpp"
-#include "engine/refit.hpp"
-#include "engine/signature.hpp"
 #include "engine/stored_settings.hpp"
 #include "engine/tuned_knobs.hpp"
+#include "engine/versioned_graph.hpp"
+#include "frontend/external_ops.hpp"
+#include "frontend/refit.hpp"
+#include "jit/signature.hpp"
 
 namespace tinforge {
 namespace {

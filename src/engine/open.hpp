@@ -4,8 +4,8 @@
 #include <string>
 
 #include "engine/controls.hpp"
-#include "engine/engine_core.hpp"
 #include "engine/engine_file.hpp"
+#include "jit/engine_core.hpp"
 
 namespace tinforge {
 

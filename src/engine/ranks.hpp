@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/source.hpp"
+#include "frontend/source.hpp"
 
 /// What opening an engine must mind when its model has collectives.
 namespace tinforge {

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "engine/source.hpp"
 #include "formats/json.hpp"
+#include "frontend/source.hpp"
+#include "jit/settings.hpp"
 
 namespace tinforge {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "engine/engine_core.hpp"
+#include "jit/engine_core.hpp"
 
 namespace tinforge {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/knobs.hpp"
-#include "engine/engine_core.hpp"
+#include "jit/engine_core.hpp"
 
 namespace tinforge {
 

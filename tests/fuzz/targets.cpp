@@ -6,10 +6,10 @@
 
 #include "base/bytes.hpp"
 #include "base/convert.hpp"
-#include "engine/context_core.hpp"
 #include "formats/npy.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/section_file.hpp"
+#include "jit/context_core.hpp"
 
 namespace tinforge::test {
 namespace {

@@ -10,9 +10,9 @@ from harness import ROOT
 
 SUITES = [
     "tools/compare/test_locate.py",
-    "engine/accuracy/test_guard.py",
-    "engine/accuracy/test_quantized_blocks.py",
-    "engine/accuracy/test_quantization.py::test_layers_that_are_not_quantised_use_fp16",
+    "accuracy/test_guard.py",
+    "accuracy/test_quantized_blocks.py",
+    "accuracy/test_quantization.py::test_layers_that_are_not_quantised_use_fp16",
     "cli/trtexec/test_weights_and_tactics.py",
 ]
 

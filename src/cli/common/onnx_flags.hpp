@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cli/common/command.hpp"
-#include "onnx/edit/save.hpp"
+#include "frontend/onnx/edit/save.hpp"
 #include "tools/session/model_file.hpp"
 
 namespace tinforge {

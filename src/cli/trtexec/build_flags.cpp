@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "cli/trtexec/flags.hpp"
 #include "cli/trtexec/values.hpp"
-#include "engine/external_ops.hpp"
+#include "frontend/external_ops.hpp"
 #include "store/settings.hpp"
 
 namespace tinforge::trtexec {

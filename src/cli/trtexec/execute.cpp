@@ -5,17 +5,17 @@
 #include <algorithm>
 #include <array>
 
+#include "accuracy/made_up.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/stopwatch.hpp"
 #include "cli/trtexec/console.hpp"
 #include "cli/trtexec/model.hpp"
 #include "cli/trtexec/report.hpp"
-#include "engine/accuracy/made_up.hpp"
-#include "engine/context_core.hpp"
 #include "engine/open.hpp"
-#include "engine/refit.hpp"
 #include "engine/save.hpp"
+#include "frontend/refit.hpp"
+#include "jit/context_core.hpp"
 
 namespace tinforge::trtexec {
 namespace {

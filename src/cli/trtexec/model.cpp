@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "accuracy/generate.hpp"
 #include "base/bytes.hpp"
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "base/file_changes.hpp"
 #include "base/log.hpp"
-#include "engine/context_core.hpp"
-#include "engine/generate.hpp"
 #include "engine/open.hpp"
+#include "jit/context_core.hpp"
 #include "tools/session/feed.hpp"
 
 namespace tinforge::trtexec {

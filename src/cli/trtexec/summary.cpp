@@ -10,8 +10,8 @@
 #include "cli/trtexec/console.hpp"
 #include "cli/trtexec/report.hpp"
 #include "engine/open.hpp"
-#include "engine/refit.hpp"
 #include "engine/streaming.hpp"
+#include "frontend/refit.hpp"
 
 namespace tinforge::trtexec {
 namespace {

@@ -4,11 +4,11 @@
 #include "cli/common/model_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
-#include "engine/context_core.hpp"
 #include "engine/open.hpp"
 #include "engine/save.hpp"
-#include "engine/signature.hpp"
 #include "formats/json.hpp"
+#include "jit/context_core.hpp"
+#include "jit/signature.hpp"
 
 namespace tinforge {
 namespace {

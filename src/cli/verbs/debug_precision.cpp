@@ -8,7 +8,7 @@
 #include "cli/common/messages.hpp"
 #include "cli/common/round_flags.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/extract.hpp"
 #include "tools/debug/precision.hpp"
 #include "tools/session/runners.hpp"
 

@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "accuracy/made_up.hpp"
 #include "base/bytes.hpp"
 #include "cli/common/choices.hpp"
 #include "cli/common/messages.hpp"
@@ -10,13 +11,12 @@
 #include "cli/verbs/model_tools.hpp"
 #include "cli/verbs/plugin.hpp"
 #include "cli/verbs/verbs.hpp"
-#include "engine/accuracy/made_up.hpp"
 #include "engine/engine_file.hpp"
-#include "engine/external_ops.hpp"
 #include "engine/open.hpp"
-#include "engine/signature.hpp"
 #include "formats/safetensors.hpp"
-#include "onnx/edit/constants.hpp"
+#include "frontend/external_ops.hpp"
+#include "frontend/onnx/edit/constants.hpp"
+#include "jit/signature.hpp"
 #include "store/settings.hpp"
 
 namespace tinforge {

@@ -9,8 +9,8 @@
 #include "cli/common/onnx_flags.hpp"
 #include "cli/verbs/model_tools.hpp"
 #include "cli/verbs/plugin.hpp"
-#include "onnx/edit/standard.hpp"
-#include "onnx/edit/weights.hpp"
+#include "frontend/onnx/edit/standard.hpp"
+#include "frontend/onnx/edit/weights.hpp"
 #include "tools/surgery/capability.hpp"
 
 namespace tinforge {

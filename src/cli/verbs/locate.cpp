@@ -10,7 +10,7 @@
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
 #include "formats/json.hpp"
-#include "onnx/edit/save.hpp"
+#include "frontend/onnx/edit/save.hpp"
 #include "tools/report/page.hpp"
 #include "tools/session/runners.hpp"
 

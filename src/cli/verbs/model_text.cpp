@@ -5,8 +5,8 @@
 #include "base/error.hpp"
 #include "base/mapped_file.hpp"
 #include "cli/verbs/array_text.hpp"
-#include "onnx/edit/constants.hpp"
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 
 namespace tinforge {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 /// Models as Polygraphy prints them.
 namespace tinforge {

@@ -11,8 +11,8 @@
 #include "base/text.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/terminal.hpp"
-#include "engine/external_ops.hpp"
 #include "formats/json.hpp"
+#include "frontend/external_ops.hpp"
 #include "tools/plugins/bundles.hpp"
 #include "tools/plugins/patterns.hpp"
 

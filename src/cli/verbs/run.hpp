@@ -5,7 +5,7 @@
 
 #include "cli/common/compare_flags.hpp"
 #include "cli/common/model_flags.hpp"
-#include "onnx/edit/save.hpp"
+#include "frontend/onnx/edit/save.hpp"
 #include "tools/session/runners.hpp"
 
 /// The parts of the verb `run`.

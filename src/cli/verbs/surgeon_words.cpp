@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/constants.hpp"
 
 namespace tinforge {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 /// The values of `surgeon`'s flags. These throw Error for text that is not of the form.
 namespace tinforge {

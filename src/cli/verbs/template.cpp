@@ -8,7 +8,7 @@
 #include "cli/common/model_flags.hpp"
 #include "cli/common/python_text.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "onnx/import.hpp"
+#include "frontend/onnx/import.hpp"
 
 namespace tinforge {
 namespace {

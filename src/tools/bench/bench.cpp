@@ -10,7 +10,7 @@
 #include "backends/timeline.hpp"
 #include "base/stopwatch.hpp"
 #include "collectives/job.hpp"
-#include "engine/context_core.hpp"
+#include "jit/context_core.hpp"
 
 namespace tinforge {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine_core.hpp"
+#include "jit/engine_core.hpp"
 #include "tools/bench/workload.hpp"
 
 namespace tinforge {

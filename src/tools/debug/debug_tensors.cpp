@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "engine/context_core.hpp"
 #include "engine/open.hpp"
 #include "engine/save.hpp"
-#include "onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/extract.hpp"
+#include "jit/context_core.hpp"
 
 namespace tinforge {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine_core.hpp"
+#include "jit/engine_core.hpp"
 
 /// For engines of ONNX models.
 namespace tinforge {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "tools/debug/rounds.hpp"
 
 namespace tinforge {

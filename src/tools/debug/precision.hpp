@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 #include "tools/session/session.hpp"
 
 /// Searches for the nodes that must stay in a wider type.

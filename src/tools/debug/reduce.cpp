@@ -4,10 +4,10 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "onnx/edit/constants.hpp"
-#include "onnx/edit/extract.hpp"
-#include "onnx/edit/fold.hpp"
-#include "onnx/edit/standard.hpp"
+#include "frontend/onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/fold.hpp"
+#include "frontend/onnx/edit/standard.hpp"
 #include "tools/surgery/sampler.hpp"
 
 namespace tinforge {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "onnx/edit/model.hpp"
-#include "onnx/edit/save.hpp"
+#include "frontend/onnx/edit/model.hpp"
+#include "frontend/onnx/edit/save.hpp"
 #include "tools/debug/rounds.hpp"
 #include "tools/session/session.hpp"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/convert.hpp"
-#include "engine/context_core.hpp"
+#include "jit/context_core.hpp"
 #include "tools/compare/compare.hpp"
 #include "tools/locate/counterpart.hpp"
 #include "tools/locate/layer_map.hpp"

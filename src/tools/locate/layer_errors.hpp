@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine_core.hpp"
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
+#include "jit/engine_core.hpp"
 
 namespace tinforge {
 

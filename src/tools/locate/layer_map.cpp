@@ -4,7 +4,7 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 
 namespace tinforge {
 namespace {

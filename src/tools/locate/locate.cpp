@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "engine/context_core.hpp"
-#include "onnx/edit/fold.hpp"
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/fold.hpp"
+#include "frontend/onnx/edit/graph.hpp"
+#include "jit/context_core.hpp"
 #include "tools/compare/rules.hpp"
 #include "tools/external/onnx_runtime.hpp"
 #include "tools/session/runners.hpp"

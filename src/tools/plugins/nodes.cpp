@@ -1,6 +1,6 @@
 #include "tools/plugins/nodes.hpp"
 
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "plugins/plugins.hpp"
 
 namespace tinforge {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 /// Finding the parts of a model that plugins can stand for, and replacing them.
 namespace tinforge {

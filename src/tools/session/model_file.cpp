@@ -7,9 +7,9 @@
 #include "base/file_ledger.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
-#include "onnx/edit/extract.hpp"
-#include "onnx/edit/half.hpp"
-#include "onnx/edit/standard.hpp"
+#include "frontend/onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/half.hpp"
+#include "frontend/onnx/edit/standard.hpp"
 #include "tools/external/hooks.hpp"
 
 namespace tinforge {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "engine/source.hpp"
-#include "onnx/edit/model.hpp"
-#include "onnx/load.hpp"
+#include "frontend/onnx/edit/model.hpp"
+#include "frontend/onnx/load.hpp"
+#include "frontend/source.hpp"
 #include "tools/external/tensorflow.hpp"
 
 namespace tinforge {

@@ -7,7 +7,7 @@
 #include "base/file_ledger.hpp"
 #include "base/targets.hpp"
 #include "formats/safetensors.hpp"
-#include "onnx/load.hpp"
+#include "frontend/onnx/load.hpp"
 
 namespace tinforge {
 namespace {

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "onnx/edit/constants.hpp"
-#include "onnx/edit/graph.hpp"
-#include "onnx/named_weights.hpp"
-#include "onnx/syntax.hpp"
+#include "frontend/onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/graph.hpp"
+#include "frontend/onnx/named_weights.hpp"
+#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge {
 namespace {

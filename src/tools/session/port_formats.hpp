@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "onnx/import.hpp"
+#include "frontend/onnx/import.hpp"
 
 namespace tinforge {
 

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "accuracy/generate.hpp"
 #include "base/bytes.hpp"
 #include "engine/engine_file.hpp"
-#include "engine/external_ops.hpp"
-#include "engine/generate.hpp"
 #include "engine/open.hpp"
+#include "frontend/external_ops.hpp"
 #include "tools/session/feed.hpp"
 
 namespace tinforge {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/controls.hpp"
-#include "engine/engine_core.hpp"
+#include "jit/engine_core.hpp"
 #include "tools/compare/by_name.hpp"
 
 namespace tinforge {

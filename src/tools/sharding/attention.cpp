@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 
 namespace tinforge {
 namespace {

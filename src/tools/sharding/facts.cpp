@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/external_ops.hpp"
+#include "frontend/external_ops.hpp"
+#include "frontend/onnx/edit/extract.hpp"
 #include "ir/folding.hpp"
-#include "onnx/edit/extract.hpp"
 
 namespace tinforge {
 namespace {

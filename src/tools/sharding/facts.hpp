@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge {
 

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "collectives/collective.hpp"
-#include "onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/extract.hpp"
 #include "tools/sharding/attention.hpp"
 #include "tools/sharding/flows.hpp"
 #include "tools/sharding/shapes.hpp"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 #include "tools/sharding/hints.hpp"
 
 namespace tinforge {

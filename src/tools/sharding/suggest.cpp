@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "tools/sharding/attention.hpp"
 #include "tools/sharding/facts.hpp"
 #include "tools/sharding/shard.hpp"

@@ -6,7 +6,7 @@
 
 #include "base/convert.hpp"
 #include "collectives/collective.hpp"
-#include "onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/constants.hpp"
 
 namespace tinforge {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "tools/sharding/hints.hpp"
 
 namespace tinforge {

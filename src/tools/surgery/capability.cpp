@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "base/error.hpp"
-#include "engine/external_ops.hpp"
-#include "onnx/edit/extract.hpp"
+#include "frontend/external_ops.hpp"
+#include "frontend/onnx/edit/extract.hpp"
 
 namespace tinforge {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge {
 

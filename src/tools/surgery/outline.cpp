@@ -2,10 +2,10 @@
 
 #include "base/bytes.hpp"
 #include "formats/json.hpp"
-#include "onnx/edit/constants.hpp"
-#include "onnx/edit/extract.hpp"
-#include "onnx/edit/insert.hpp"
-#include "onnx/edit/standard.hpp"
+#include "frontend/onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/insert.hpp"
+#include "frontend/onnx/edit/standard.hpp"
 
 namespace tinforge {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 /// A graph's inputs, outputs and nodes as JSON, for people to edit.
 namespace tinforge {

@@ -2,9 +2,9 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "engine/context_core.hpp"
 #include "engine/open.hpp"
-#include "onnx/edit/extract.hpp"
+#include "frontend/onnx/edit/extract.hpp"
+#include "jit/context_core.hpp"
 #include "tools/external/onnx_runtime.hpp"
 #include "tools/session/feed.hpp"
 

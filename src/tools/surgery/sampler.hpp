@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "onnx/edit/model.hpp"
+#include "frontend/onnx/edit/model.hpp"
 #include "tools/session/session.hpp"
 
 namespace tinforge {

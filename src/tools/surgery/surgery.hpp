@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "onnx/edit/fold.hpp"
+#include "frontend/onnx/edit/fold.hpp"
 #include "tools/session/session.hpp"
 
 /// The edits that may have to run the model. `data` gives the inputs for that.

@@ -13,13 +13,13 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "engine/cache_key.hpp"
-#include "engine/context_core.hpp"
 #include "engine/engine_file.hpp"
-#include "engine/external_ops.hpp"
 #include "engine/open.hpp"
 #include "engine/save.hpp"
 #include "engine/tuned_knobs.hpp"
 #include "formats/safetensors.hpp"
+#include "frontend/external_ops.hpp"
+#include "jit/context_core.hpp"
 #include "tools/tune/child.hpp"
 
 namespace tinforge {

@@ -1,0 +1,198 @@
+#include "accuracy/accuracy.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "accuracy/made_up.hpp"
+#include "accuracy/requests.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "engine/stored_settings.hpp"
+
+namespace tinforge {
+namespace {
+
+constexpr std::size_t kMostCalibrationSamplesGuarded = 16;
+constexpr int kSamplesForMaxError = 4;
+// Calibration methods differ by less, as do samples of one kind of data.
+constexpr double kErrorRatioOfStaleCache = 4;
+
+void mention_idle_options(const EngineOptions& options, const BuildSettings& settings) {
+  const Guard& guard = options.guard;
+  const Calibration& calibration = options.calibration;
+  if (!is_reduced(settings) && (guard.max_error || guard.samples || guard.metric)) {
+    log(LogLevel::notice, "no reduced precision is permitted, so the guard has nothing to check");
+  }
+  if (settings.quantization == Quantization::none &&
+      (calibration.samples || method_of(calibration) || !calibration.cache.empty())) {
+    log(LogLevel::notice, "neither int8 nor fp8 is permitted, so nothing is calibrated");
+  }
+  if (calibration.percentile.is_set() && method_of(calibration) != CalibrationMethod::percentile) {
+    log(LogLevel::notice, "the percentile has no effect on this calibration method");
+  }
+}
+
+void explain_device(const BuildSettings& settings, const Backend& device) {
+  const Capabilities can = device.capabilities();
+  const std::string& name = device.info().name;
+  const auto explain = [&](std::string_view type, bool is_used, std::string_view caveat) {
+    if (!is_used) {
+      log(LogLevel::notice, "this device ({}) has no {} kernels, so it is not used", name, type);
+    } else if (!caveat.empty()) {
+      log(LogLevel::notice, "this device ({}) rounds to {}{}", name, type, caveat);
+    }
+  };
+  if (settings.precision != Precision::fp32) {
+    explain(name_of(settings.precision), can.optimizes,
+            can.gains_from_half ? "" : ", which is faster only on processors that multiply in it");
+  }
+  if (settings.quantization != Quantization::none) {
+    explain(name_of(settings.quantization), can.multiplies_bytes,
+            settings.quantization == Quantization::int8 || can.multiplies_float8
+                ? ""
+                : " but computes in wider floats, which is no faster");
+  }
+}
+
+}  // namespace
+
+Accuracy::Accuracy(const Source& source, const EngineOptions& options,
+                   std::shared_ptr<Backend> device, std::shared_ptr<Cache> cache,
+                   BuildSettings& settings)
+    : options_(options),
+      bench_{source, std::move(device), nullptr, std::move(cache), options.progress} {
+  check_accuracy_options(options);
+  mention_idle_options(options, settings);
+  check_requests(settings);
+  if (!is_reduced(settings)) return;
+  explain_device(settings, *bench_.device);
+  const Guard& guard = options.guard;
+  const Calibration& calibration = options.calibration;
+  Findings& findings = settings.findings;
+  const bool needs_ranges = settings.quantization != Quantization::none && findings.ranges.empty();
+  if (needs_ranges && calibration.samples) {
+    calibration_samples_ =
+        Samples::collect(calibration.samples, signature_of(source).inputs, "the calibration data");
+  }
+  if (guard.samples) {
+    guard_samples_ =
+        Samples::collect(guard.samples, signature_of(source).inputs, "the guard's data");
+  }
+  if (needs_ranges) {
+    const std::optional<Samples>& data =
+        calibration_samples_ ? calibration_samples_ : guard_samples_;
+    range_finder_.emplace(bench(), calibration, data ? &*data : nullptr).find(settings);
+    cache_key_["calibration"] = digest(to_text(describe_findings(findings)));
+  }
+  if (const Samples* real = real_samples()) findings.input_intervals = real->intervals();
+  if (guard.enabled) {
+    if (!findings.bound) findings.bound = {guard.max_error, false, static_cast<bool>(guard.metric)};
+    findings.bound->is_on_real_inputs |= real_samples() != nullptr;
+  }
+  const std::optional<Samples>& samples = guard_samples_ ? guard_samples_ : calibration_samples_;
+  cache_key_["guard"] = !guard.enabled ? "off" : samples ? samples->digest() : "generated";
+  cache_key_["max_error"] = guard.max_error ? fmt::to_string(*guard.max_error) : "none";
+}
+
+const Workbench& Accuracy::bench() {
+  if (!bench_.host) bench_.host = host_for(bench_.device, options_.threads);
+  return bench_;
+}
+
+const Samples* Accuracy::real_samples() const {
+  if (guard_samples_) return &*guard_samples_;
+  const bool are_real = calibration_samples_ && !options_.calibration.samples_are_made_up;
+  return are_real ? &*calibration_samples_ : nullptr;
+}
+
+Samples Accuracy::guard_samples(const BuildSettings& settings) {
+  if (guard_samples_) return *guard_samples_;
+  // Made-up samples say nothing of a cache's ranges, which may be of another scale.
+  if (!calibration_samples_ || (real_samples() == nullptr && range_finder_->has_read_cache())) {
+    const Findings& findings = settings.findings;
+    return bench().generate(
+        settings, findings.bound->max_error ? kSamplesForMaxError : 1,
+        is_only_for_timing(settings) ? InputIntervals() : findings.input_intervals);
+  }
+  Samples some;
+  const std::size_t all = calibration_samples_->size();
+  const std::size_t count = std::min(all, kMostCalibrationSamplesGuarded);
+  for (std::size_t i = 0; i < count; ++i) some.add(calibration_samples_->at(i * all / count));
+  return some;
+}
+
+// TensorRT's caches do not say which weights they are for. Widening would hide stale ranges at the
+// cost of all the speed.
+void Accuracy::refuse_unsuited_cache(const BuildSettings& settings, const Judge& judge,
+                                     double error) const {
+  if (!range_finder_ || !range_finder_->has_read_cache() || real_samples() == nullptr) return;
+  BuildSettings fresh = settings;
+  fresh.findings.ranges = range_finder_->from_samples(settings);
+  const double fresh_error = worst_of(judge.measure(judge.stand_in(std::move(fresh))));
+  if (!(error > kErrorRatioOfStaleCache * fresh_error)) return;
+  fail<InputError>(
+      "the calibration cache '{}' does not suit these weights and inputs: its error is {:.2g}, and "
+      "that of a new calibration {:.2g}. Remove it to calibrate again",
+      options_.calibration.cache, error, fresh_error);
+}
+
+std::shared_ptr<EngineCore> Accuracy::build(const BuildSettings& settings,
+                                            const Build& build_with) {
+  const Guard& guard = options_.guard;
+  if (!guard.enabled || !is_reduced(settings) || !bench_.device->capabilities().optimizes) {
+    return build_with(settings);
+  }
+  std::shared_ptr<EngineCore> engine;
+  try {
+    engine = build_guarded(
+        bench(), guard, guard_samples(settings), settings, build_with,
+        [&](const Judge& judge, double error) { refuse_unsuited_cache(settings, judge, error); });
+  } catch (const InputError& error) {
+    if (real_samples() != nullptr) throw;
+    engine = build_with(settings);  // It throws if the fault is not with the inputs.
+    const std::string cause = fmt::format(
+        "the guard could not run the model on made-up inputs ({}); give it some", error.what());
+    if (settings.findings.bound->max_error) throw InputError(cause + " with --guard-inputs");
+    log(LogLevel::warning, "{}", cause);
+    return engine;
+  }
+  const Findings& findings = engine->settings().findings;
+  log(LogLevel::notice, "the error against float32 is {:.2g} on {} inputs{}",
+      worst_of(findings.errors),
+      guard_samples_              ? "the guard's"
+      : real_samples() != nullptr ? "the calibration"
+                                  : "made-up",
+      findings.widenings.empty()
+          ? ""
+          : fmt::format(", with {} layers widened", findings.widenings.size()));
+  return engine;
+}
+
+bool is_reduced(const BuildSettings& settings) {
+  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
+}
+
+void check_accuracy_options(const EngineOptions& options) {
+  const Guard& guard = options.guard;
+  const double percentile = options.calibration.percentile;
+  if (guard.max_error && !(*guard.max_error >= 0 && std::isfinite(*guard.max_error))) {
+    fail<InputError>("the largest error must be a number from 0 up, not {}", *guard.max_error);
+  }
+  if (!guard.enabled && (guard.max_error || guard.samples || guard.metric)) {
+    fail<InputError>("the guard is off, but was given a largest error, inputs or a metric");
+  }
+  if (!(percentile > 50 && percentile <= 100)) {
+    fail<InputError>("the percentile must be above 50 and at most 100, not {}", percentile);
+  }
+}
+
+void review_accuracy(const EngineCore& engine) {
+  verify_requests(engine);
+  if (is_only_for_timing(engine.settings())) {
+    log(LogLevel::warning,
+        "there was no calibration data, so inputs were made up: this engine is good only for "
+        "timing");
+  }
+}
+
+}  // namespace tinforge

@@ -1,0 +1,139 @@
+#include <cmath>
+
+#include "frontend/formulas.hpp"
+#include "frontend/loops.hpp"
+#include "frontend/onnx/import/attend.hpp"
+#include "frontend/onnx/import/operators.hpp"
+
+namespace tinforge::importer {
+namespace {
+
+Expr heads_of(const Call& n, int input, std::string_view attribute) {
+  return n[input].rank() == 3 ? split_heads(n[input], n.positive(attribute)) : swap_heads(n[input]);
+}
+
+Expr in_layout_of(Expr original, Expr x) {
+  return original.rank() == 3 ? x.merge_axes(2, 2) : swap_heads(x);
+}
+
+// From opset 24 on, a short mask hides the keys that it does not reach. Before, it broadcasts.
+void add_user_mask(const Call& n, Attend& attend) {
+  const bool is_boolean = n[3].dtype() == DataType::boolean;
+  Expr mask = is_boolean ? n[3] : n[3].cast(attend.queries.dtype());
+  if (n.opset() >= 24 && mask.rank() > 0) {
+    const Dim missing = attend.keys.dim(1) - mask.dim(-1);
+    n.region().require(0, Relation::at_most, missing, "the mask is longer than the keys");
+    mask = mask.pad(-1, 0, missing, is_boolean ? 0 : -kInfinity);
+  } else {
+    mask = mask.with_rank(4);
+    Shape shape = mask.shape();
+    shape.back() = attend.keys.dim(1);
+    mask = mask.broadcast_to(shape);
+  }
+  if (is_boolean) attend.hide_unless(mask);
+  if (!is_boolean) attend.add(mask);
+}
+
+// A cache may hold anything past its length, and a weight of 0 does not stop a NaN.
+void hide_past(Attend& attend, Expr lengths) {
+  attend.hide_unless(attend.key_positions() < lengths);
+  const Expr is_valid = lengths.region().positions(attend.keys.dim(1), 1, 4) < lengths;
+  attend.keys = select(is_valid, attend.keys, 0);
+  attend.values = select(is_valid, attend.values, 0);
+}
+
+Items attention(Call& n) {
+  const auto with_past = [&](int input, int past) {
+    const Expr x = swap_heads(heads_of(n, input, "kv_num_heads"));
+    return n.has(past) ? concat({n[past], x}, 2) : x;
+  };
+  const Expr keys = with_past(1, 4);
+  const Expr values = with_past(2, 5);
+  const auto in_precision = [&](Expr x) {
+    return n.asks_for_float64("softmax_precision") ? x.cast(DataType::float64) : x;
+  };
+  Attend attend{.queries = in_precision(heads_of(n, 0, "q_num_heads")),
+                .keys = in_precision(swap_heads(keys)),
+                .values = in_precision(swap_heads(values)),
+                .scale = n.real("scale", 0),
+                .softcap = n.real("softcap", 0),
+                .zeroes_hidden_rows = n.has(3) || n.has(6)};
+  if (n.has("scale") && attend.scale == 0) attend.queries = attend.queries * 0;
+  if (n.has(3)) add_user_mask(n, attend);
+  const Expr lengths =
+      n.has(6) ? checked_lengths(n[6].of_shape({keys.dim(0)}), keys.dim(2)).along(0, 4) : Expr();
+  if (n.flag("is_causal")) {
+    // The queries follow the past, or are the last valid tokens of an external cache.
+    const Expr past = lengths && !n.has(4) ? lengths - attend.queries.dim(1)
+                                           : n.region().size(n.has(4) ? n[4].dim(2) : 0);
+    attend.hide_unless(attend.key_positions() <= attend.query_positions() + past);
+  }
+  const Attend with_padding = attend;
+  if (lengths) hide_past(attend, lengths);
+  Items results{in_layout_of(n[0], attend.result()).cast(n[0].dtype()), keys, values};
+  if (n.wants(3)) {
+    const int stage = normal_axis(n.integer("qk_matmul_output_mode", 0), 4);
+    results.emplace_back((stage < 2 ? with_padding : attend).scores()[stage].cast(n[0].dtype()));
+  }
+  return results;
+}
+
+Items rotary_embedding(Call& n) {
+  const Expr x = heads_of(n, 0, "num_heads");
+  const std::int64_t width = n.integer("rotary_embedding_dim", 0);
+  const Dim pairs = floor_div(width == 0 ? x.dim(3) : width, 2);
+  const Expr cosines = n[1].slice(-1, 0, pairs);
+  const Expr sines = n[2].slice(-1, 0, pairs);
+  const bool is_interleaved = n.flag("interleaved");
+  return {in_layout_of(n[0], n.has(3) ? rotate_at(x, n[3], cosines, sines, is_interleaved)
+                                      : rotate(x, cosines.of_rank(3), sines, is_interleaved))};
+}
+
+Items linear_attention(Call& n) {
+  const std::string_view rule =
+      n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const Dim heads = n.positive("kv_num_heads");
+  const Expr keys = split_heads(n[1].widened(), heads);
+  const Expr values = split_heads(n[2].widened(), heads);
+  const Expr queries = split_heads(n[0].widened(), n.positive("q_num_heads"))
+                           .split_axis(2, {heads, floor_div(n.positive("q_num_heads"), heads)});
+  const Expr decay = rule.starts_with("gated") ? exp(split_heads(n[4].widened(), heads)) : Expr();
+  const Expr rate = rule.ends_with("delta") ? n[5].of_rank(3).widened().unsqueeze(3) : Expr();
+  const Shape shape{keys.dim(0), heads, keys.dim(3), values.dim(3)};
+  const Expr initial =
+      n.has(3) ? n[3].widened().of_shape(shape) : n.region().zeros(keys.dtype(), shape);
+  const auto step = [&](Expr token, const Exprs& before) {
+    const auto now = [&](Expr all) {
+      Shape sizes = all.shape();
+      sizes[1] = keys.dim(1);
+      return all.of_shape(sizes).take(1, token);
+    };
+    const Expr key = now(keys).unsqueeze(3);
+    Expr value = now(values).unsqueeze(2);
+    Expr state = decay ? before[0] * now(decay).unsqueeze(3) : before[0];
+    if (rate) value = now(rate).unsqueeze(3) * (value - (state * key).sum({2}));
+    state = state + key * value;
+    return Trip{{state}, {matmul(now(queries), state)}};
+  };
+  const Exprs results = repeat(n.region(), keys.dim(1), {initial}, step);
+  double scale = n.real("scale", 0);
+  if (scale == 0) scale = 1 / std::sqrt(fixed_size(n.region(), keys.dim(3), "the head size"));
+  return {(results[1] * scale).move_axis(0, 1).merge_axes(2, 3).cast(n[0].dtype()),
+          results[0].cast(n[n.has(3) ? 3 : 0].dtype())};
+}
+
+}  // namespace
+
+Operators attention_operators() {
+  return {
+      {"Attention", 7, attention,
+       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+       "A query whose keys are all masked gives zeros. With `nonpad_kv_seqlen`, causal queries are "
+       "the last valid tokens."},
+      {"LinearAttention", 6, linear_attention,
+       "chunk_size kv_num_heads q_num_heads scale update_rule"},
+      {"RotaryEmbedding", 4, rotary_embedding, "interleaved num_heads rotary_embedding_dim"},
+  };
+}
+
+}  // namespace tinforge::importer

@@ -1,0 +1,130 @@
+#include "frontend/formulas.hpp"
+#include "frontend/onnx/import/operators.hpp"
+#include "ir/folding.hpp"
+
+namespace tinforge::importer {
+namespace {
+
+Items gather(Call& n) {
+  const Expr x = n[0];
+  const int axis = n.axis(0, x.rank());
+  const Dim& extent = x.dim(axis);
+  const auto known =
+      n[1].count() == 1 && is_integer(n[1].dtype()) ? known_sizes(n[1]) : std::nullopt;
+  if (!known) return {x.take(axis, n[1].checked(extent))};
+  // One known index is a view.
+  const Dim& index = known->at(0);
+  const std::string what = fmt::format("index {} is out of range for axis {}", index, axis);
+  n.region().require(-index, Relation::at_most, extent, what);
+  n.region().require(index + 1, Relation::at_most, extent, what);
+  return {x.slice(axis, index + is_less(index, 0) * extent, 1).split_axis(axis, n[1].shape())};
+}
+
+Items gather_elements(Call& n) {
+  const int axis = n.axis(0, n[0].rank());
+  return {take_along(n[0], axis, n[1].checked(n[0].dim(axis)))};
+}
+
+struct Rows {
+  Expr table;  // The data, with the indexed axes merged into its first.
+  Expr rows;
+};
+
+// For indices whose last axis addresses the first axes of the data, after `batch_axes`.
+Rows address_rows(Expr data, Expr indices, int batch_axes) {
+  Region& region = data.region();
+  const std::int64_t depth = fixed_size(region, indices.dim(-1), "the depth of the indices");
+  if (depth + batch_axes > data.rank()) fail<ModelError>("the indices address too many axes");
+  const int end = batch_axes + static_cast<int>(depth);
+  const Shape shape(indices.shape().begin(), indices.shape().end() - 1);
+  Expr rows;
+  for (int axis = 0; axis < end; ++axis) {
+    const Dim& extent = data.dim(axis);
+    const Expr index = axis < batch_axes ? region.positions(extent, axis, indices.rank() - 1)
+                                         : indices.at(-1, axis - batch_axes).checked(extent);
+    rows = rows ? rows * extent + index : index;
+  }
+  if (end == 0) return {data.unsqueeze(0), region.zeros(DataType::int64, shape)};
+  return {data.merge_axes(0, end), rows.broadcast_to(shape)};
+}
+
+Items gather_nd(Call& n) {
+  const int batch_axes = normal_axis(n.integer("batch_dims", 0), n[1].rank());
+  const auto [table, rows] = address_rows(n[0], n[1], batch_axes);
+  return {table.take(0, rows)};
+}
+
+std::optional<ReduceKind> combination(const Call& n) {
+  const std::string_view name = n.choice("reduction", {"none", "add", "mul", "min", "max"});
+  if (name == "none") return std::nullopt;
+  if (name == "add") return n[0].dtype() == DataType::boolean ? ReduceKind::max : ReduceKind::sum;
+  if (name == "mul")
+    return n[0].dtype() == DataType::boolean ? ReduceKind::min : ReduceKind::product;
+  return name == "min" ? ReduceKind::min : ReduceKind::max;
+}
+
+// A sum or product of many updates would be rounded to 16 bits at each one.
+template <ImportFunction Import>
+Items in_float32_if_accumulating(Call& n) {
+  const std::optional<ReduceKind> kind = combination(n);
+  return kind == ReduceKind::sum || kind == ReduceKind::product ? in_float32<Import>(n) : Import(n);
+}
+
+Items scatter_nd(Call& n) {
+  const auto [table, rows] = address_rows(n[0], n[1], 0);
+  return {scatter_rows(table, rows, n[2], combination(n)).reshape(n[0].shape())};
+}
+
+Items scatter_elements(Call& n) {
+  const Expr x = n[0];
+  const int axis = n.axis(0, x.rank());
+  const Expr places = flat_positions(x.shape(), axis, n[1].checked(x.dim(axis)));
+  return {scatter_rows(x.flat(), places, n[2].of_shape(places.shape()), combination(n))
+              .reshape(x.shape())};
+}
+
+Items tensor_scatter(Call& n) {
+  const Expr cache = n[0];
+  const int axis = n.axis(-2, cache.rank());
+  const Dim& capacity = cache.dim(axis);
+  Shape shape = cache.shape();
+  shape[axis] = n[1].dim(axis);
+  const Expr update = n[1].of_shape(shape).merge_axes(0, axis + 1);
+  Expr places = n.region().positions(shape[axis], axis, axis + 1);
+  if (n.has(2)) places = places + n[2].along(0, axis + 1);
+  const bool is_circular = n.choice("mode", {"linear", "circular"}) == "circular";
+  places = is_circular ? places % max(capacity, 1) : from_front(places);
+  shape.resize(axis + 1);
+  places = places.checked(capacity).broadcast_to(shape);
+  shape[axis] = capacity;
+  return {scatter_rows(cache.merge_axes(0, axis + 1), flat_positions(shape, axis, places), update)
+              .reshape(cache.shape())};
+}
+
+Items reverse_sequence(Call& n) {
+  const Expr x = n[0].of_rank_at_least(2);
+  const int time = normal_axis(n.integer("time_axis", 0), 2);
+  const int batch = normal_axis(n.integer("batch_axis", 1), 2);
+  if (time == batch) fail<ModelError>("the time and batch axes are the same");
+  const Expr lengths = checked_lengths(n[1].of_shape({x.dim(batch)}), x.dim(time)).along(batch, 2);
+  const Expr steps = n.region().positions(x.dim(time), time, 2);
+  const Expr source = select(steps < lengths, lengths - 1 - steps, steps);
+  return {x.merge_axes(0, 2).take(0, flat_positions({x.dim(0), x.dim(1)}, time, source))};
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  return {
+      {"Gather", 2, gather, "axis"},
+      {"GatherElements", 2, gather_elements, "axis"},
+      {"GatherND", 2, gather_nd, "batch_dims"},
+      {"ReverseSequence", 2, reverse_sequence, "batch_axis time_axis"},
+      {"Scatter", 3, scatter_elements, "axis"},
+      {"ScatterElements", 3, in_float32_if_accumulating<scatter_elements>, "axis reduction"},
+      {"ScatterND", 3, in_float32_if_accumulating<scatter_nd>, "reduction"},
+      {"TensorScatter", 3, tensor_scatter, "axis mode"},
+  };
+}
+
+}  // namespace tinforge::importer

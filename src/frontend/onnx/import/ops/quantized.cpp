@@ -1,0 +1,122 @@
+#include "frontend/formulas.hpp"
+#include "frontend/low_bit_types.hpp"
+#include "frontend/onnx/import/operators.hpp"
+#include "frontend/onnx/import/windows.hpp"
+
+namespace tinforge::importer {
+namespace {
+
+using enum DataType;
+
+// A vector of scales or zero points applies along `axis`. Those of other ranks broadcast.
+Expr parameter(Expr values, Expr x, int axis) {
+  if (!values) return values;
+  if (values.count() == 1) return values.scalar();
+  return values.rank() == 1 ? values.along(axis, x.rank()) : values;
+}
+
+// Exact: integers in int32, and float8 in float32.
+Expr centered(Expr x, Expr zero, int axis) {
+  const DataType type = is_narrow_float(x.dtype()) ? float32 : int32;
+  x = convert(x, type);
+  return zero ? x - convert(parameter(zero, x, axis), type) : x;
+}
+
+Expr integer_product(Expr a, Expr a_zero, Expr b, Expr b_zero) {
+  return general_matmul(centered(a, a_zero, -2), centered(b, b_zero, -1));
+}
+
+Expr integer_convolution(const Call& n, Expr x, Expr x_zero, Expr weights, Expr weights_zero) {
+  return convolve(n, centered(x, x_zero, 1), centered(weights, weights_zero, 0));
+}
+
+Items matmul_integer(Call& n) {
+  return {integer_product(n[0], n.optional(2), n[1], n.optional(3))};
+}
+
+Items conv_integer(Call& n) {
+  return {integer_convolution(n, n[0], n.optional(2), n[1], n.optional(3))};
+}
+
+// For the operators whose inputs 1, 4 and 6 are the operands' and the result's scales.
+Expr requantized(const Call& n, Expr sums, int left_axis, int right_axis) {
+  const auto scale = [&](int input, int axis) { return parameter(n[input], sums, axis).widened(); };
+  const Expr factor = scale(1, left_axis) * scale(4, right_axis) / scale(6, left_axis);
+  return quantized(sums.cast(float32) * factor, parameter(n[7], sums, left_axis), n[7].dtype());
+}
+
+Items quantized_matmul(Call& n) {
+  return {requantized(n, integer_product(n[0], n[2], n[3], n[5]), -2, -1)};
+}
+
+Items quantized_conv(Call& n) {
+  return {requantized(n, with_bias(integer_convolution(n, n[0], n[2], n[3], n[5]), n.optional(8)),
+                      1, 1)};
+}
+
+Items matmul_integer_to_float(Call& n) {
+  const Expr sums = integer_product(n[0], n.optional(4), n[1], n.optional(5));
+  const Expr y = sums.cast(float32) * (parameter(n[2], sums, -2).widened() * n[3].widened());
+  return {(n.has(6) ? y + n[6].widened() : y).cast(n[2].dtype())};
+}
+
+Items dynamic_quantize_matmul(Call& n) {
+  const Quantization a = quantized_by_range(n[0]);
+  const Expr y =
+      integer_product(a.values, a.zero, n[1], n.optional(3)).cast(float32) * (a.scale * n[2]);
+  return {n.has(4) ? y + n[4] : y};
+}
+
+// Splits each byte of [rows, bytes] into its fields, lowest first.
+Expr unpacked(Expr bytes, std::int64_t bits) {
+  if (bits == 8) return bytes;
+  const Expr shifts = (bytes.region().positions(8 / bits) * bits).cast(uint8);
+  return ((bytes.unsqueeze(2) >> shifts) & ((1 << bits) - 1)).merge_axes(1, 2);
+}
+
+Items matmul_n_bits(Call& n) {
+  const std::int64_t bits = n.positive("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) fail<UnsupportedError>("bits must be 2, 4 or 8");
+  const std::int64_t columns = n.positive("N");
+  const std::int64_t depth = n.positive("K");
+  const std::int64_t block = n.positive("block_size");
+  const std::int64_t blocks = ceil_div(depth, block);
+  const DataType type = n[0].dtype();
+  const auto per_column = [&](Expr x) {
+    return x.reshape({columns, floor_div(x.count(), columns)});
+  };
+  Expr codes = unpacked(per_column(n[1]), bits).split_axis(1, {blocks, block}).cast(type);
+  Expr zeros = n.region().number(type, 1 << (bits - 1));
+  const auto per_weight = [&](Expr per_block) {
+    if (!n.has(4)) return per_block.unsqueeze(2);
+    const Expr groups =
+        n[4].flat().slice(0, 0, depth).checked(blocks).pad(0, 0, blocks * block - depth);
+    return per_block.take(1, groups.reshape({blocks, block}));
+  };
+  if (n.has(3)) {
+    zeros = n[3].dtype() == uint8 ? unpacked(per_column(n[3]), bits) : per_column(n[3]);
+    zeros = per_weight(zeros.slice(1, 0, blocks).cast(type));
+  }
+  const Expr weights = (codes - zeros) * per_weight(n[2].reshape({columns, blocks}));
+  const Expr y =
+      general_matmul(n[0], weights.merge_axes(1, 2).slice(1, 0, depth).transpose({1, 0}));
+  return {n.has(5) ? y + n[5] : y};
+}
+
+}  // namespace
+
+Operators quantized_operators() {
+  constexpr std::string_view kWindow = "auto_pad dilations group kernel_shape pads strides";
+  return {
+      {"ConvInteger", 4, conv_integer, kWindow},
+      {"MatMulInteger", 4, matmul_integer},
+      {"QLinearConv", 9, quantized_conv, kWindow},
+      {"QLinearMatMul", 8, quantized_matmul},
+      {"com.microsoft.DynamicQuantizeMatMul", 5, dynamic_quantize_matmul},
+      {"com.microsoft.MatMulIntegerToFloat", 7, matmul_integer_to_float},
+      {"com.microsoft.MatMulNBits", 6, matmul_n_bits, "K N accuracy_level bits block_size",
+       "2, 4 or 8 bits. It computes in the input's type at any `accuracy_level`."},
+  };
+}
+
+}  // namespace tinforge::importer
