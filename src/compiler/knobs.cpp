@@ -95,7 +95,7 @@ void apply_to_passes(const Knobs& knobs, PassOptions& options) {
   Capabilities& wishes = options.capabilities;
   for (const auto& [name, value] : knobs) {
     if (value != "off") continue;
-    if (name == "fuse_attention") wishes.max_attention_depth = 0;
+    if (name == "fuse_attention") wishes.max_head_size = 0;
     if (name == "skip_masked_tiles") wishes.mask_tile = 0;
     options.skipped.insert(name);
   }

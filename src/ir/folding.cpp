@@ -189,8 +189,8 @@ std::optional<Value> fold_sizes(Builder& builder, const Op& operation, const Val
   return std::nullopt;
 }
 
-// Passes look for the codes under dequantised weights.
-bool widens_codes(const Op& operation, const Values& inputs) {
+// Passes look for the quantised values under dequantised weights.
+bool widens_quantized(const Op& operation, const Values& inputs) {
   const auto* pointwise = std::get_if<op::Pointwise>(&operation);
   return pointwise != nullptr && pointwise->opcode == Opcode::cast &&
          is_integer(inputs[0].dtype()) && size_of(inputs[0].dtype()) == 1 &&
@@ -212,7 +212,7 @@ std::optional<Value> fold_small_constant(Builder& builder, const Op& operation,
   if (is_any<op::Reshape>(operation)) {
     return builder.constant(values[0].reshaped(evaluate(result.shape)));
   }
-  if (!has_at_most(result.shape, limit) || widens_codes(operation, inputs)) return std::nullopt;
+  if (!has_at_most(result.shape, limit) || widens_quantized(operation, inputs)) return std::nullopt;
   return builder.constant(run(operation, values, result));
 }
 

@@ -46,7 +46,7 @@ std::vector<int> count_readers(const LayerGraph& graph) {
   return readers;
 }
 
-bool multiplies_codes(const Layer& layer) {
+bool is_8_bit_matmul(const Layer& layer) {
   return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
          is_8_bit_code(layer.inputs[0].dtype);
 }
@@ -97,7 +97,7 @@ std::string to_string(const Layer& layer) {
   std::string text = "program\n";
   if (layer.anchor) {
     text = fmt::format("{} of {} : {}{}\n", to_string(*layer.anchor), layer.anchor_inputs,
-                       to_string(layer.anchor_type), layer.is_lowered ? ", lowered" : "");
+                       to_string(layer.anchor_type), layer.may_overflow ? ", lowered" : "");
   }
   for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
     text += fmt::format("  in{} {}\n", i, operand_text(layer.inputs[i]));
@@ -167,9 +167,9 @@ double multiply_adds(const Layer& layer, const Sizes& sizes) {
     return amount(result[0] * result[1] * result[2]) * amount(right[1]) *
            amount(right[3] + result[3]);
   }
-  const Dim depth = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
-                                                      : product({right.begin() + 1, right.end()});
-  return amount(product(result)) * amount(depth);
+  const Dim k_size = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
+                                                       : product({right.begin() + 1, right.end()});
+  return amount(product(result)) * amount(k_size);
 }
 
 }  // namespace tinforge

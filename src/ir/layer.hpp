@@ -39,7 +39,7 @@ Operand dense_operand(int buffer, const TensorType& type);
 struct LayerGraph;
 
 /// What one tactic runs: an anchor, a program, or a MatMul or Conv with a program as its epilogue.
-/// See also Capabilities::fuses_rounding.
+/// See also Capabilities::fuses_quantize.
 ///
 /// An anchor's operands are dense, but for two ops. Those of a MatMul have any strides, with 1 on
 /// one of the last two axes. Those of an Attention have any strides, with 1 on the last axis of q,
@@ -60,8 +60,9 @@ struct Layer {
   Sources sources;
   /// The branches of an If, or the body of a Loop.
   std::vector<std::shared_ptr<const LayerGraph>> subgraphs;
-  /// Whether the model has the anchor in float32, so that rounding its result must not overflow.
-  bool is_lowered = false;
+  /// Whether a pass lowered the anchor from float32 to 16 bits, and could not prove that its result
+  /// fits. A tactic that rounds the result before the epilogue must then report an overflow.
+  bool may_overflow = false;
 
   template <class Kind>
   const Kind* as() const {
@@ -89,8 +90,8 @@ struct LayerGraph {
 /// For each buffer, how many inputs of layers it is.
 std::vector<int> count_readers(const LayerGraph& graph);
 
-/// Whether the layer is a product or convolution of 8-bit operands.
-bool multiplies_codes(const Layer& layer);
+/// Whether the layer is a matmul or convolution of 8-bit operands.
+bool is_8_bit_matmul(const Layer& layer);
 
 /// A layer with an epilogue as two: the anchor alone, and a program whose last input is its result.
 std::pair<Layer, Layer> split_epilogue(const Layer& layer);
@@ -106,7 +107,7 @@ bool has_work(const Layer& layer, const Sizes& sizes);
 std::int64_t byte_count(const TensorType& type, const Sizes& sizes);
 /// From the start of its buffer.
 std::int64_t byte_offset(const Operand& operand, const Sizes& sizes);
-/// Those of a product, a convolution or attention; 0 for any other layer.
+/// Those of a matmul, a convolution or attention; 0 for any other layer.
 double multiply_adds(const Layer& layer, const Sizes& sizes);
 
 }  // namespace tinforge

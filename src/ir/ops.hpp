@@ -184,7 +184,7 @@ struct TopK {
 
 /// (a [...,m,k], b [...,k,n], optional bias [n]). Batch axes broadcast as in Pointwise. A bias,
 /// here and in Conv, is a constant of the compute type, and only passes add one. In both, operands
-/// of 8-bit integers, signed or not, give int32 sums, and those of float8_e4m3fn give float32 sums.
+/// of 8-bit integers, signed or not, accumulate in int32, and those of float8_e4m3fn in float32.
 /// Neither takes a bias. See also coded_product.hpp.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";

@@ -58,7 +58,7 @@ struct Program {
   bool stores_per_row = false;
   /// A step that is stored too, at the same place of the layer's second output.
   int second_result = Instruction::kNone;
-  /// Whether it ends by rounding to 8-bit codes that the user permitted, which hides small errors.
+  /// Whether it ends in a quantisation to 8 bits that the user permitted, which hides small errors.
   bool may_approximate = false;
 
   int rank() const { return static_cast<int>(extents.size()); }
@@ -69,8 +69,8 @@ struct Program {
 /// does not change along its row.
 std::vector<bool> varies_along(const Program& program, int first, int last);
 
-/// Whether a last bit of a float can decide which way the step goes, as in a comparison, a rounding
-/// or an index.
+/// Whether the step is discontinuous in a float operand, as a comparison, a rounding or an index
+/// is: the last bit can decide its result.
 bool is_jump(const Program& program, const Instruction& step);
 
 /// Calls `visit` on the affine of each step that has one, and on the store's.

@@ -1,7 +1,7 @@
 #include "jit/precision_report.hpp"
 
 #include "accuracy/made_up.hpp"
-#include "passes/precision/roundings.hpp"
+#include "passes/precision/quantize_steps.hpp"
 
 namespace tinforge {
 
@@ -30,7 +30,7 @@ PrecisionReport report_precision(const BuildSettings& settings, const Plan* plan
   each_layer(*plan, [&](const Layer& layer, const Sizes& sizes) {
     const double work = multiply_adds(layer, sizes);
     total += work;
-    if (multiplies_codes(layer)) report.share_in_8_bits += work;
+    if (is_8_bit_matmul(layer)) report.share_in_8_bits += work;
     if (layer.anchor && is_half(layer.anchor_type.dtype)) report.share_in_16_bits += work;
   });
   if (total > 0) {

@@ -42,16 +42,16 @@ std::int64_t channel_multiple(const Rewriter& r, DataType type) {
   return multiple > 1 ? ceil_div(2 * multiple, width_of(type)) : multiple;
 }
 
-std::optional<Value> widen_depth(Rewriter& r, const Node& node) {
+std::optional<Value> pad_k(Rewriter& r, const Node& node) {
   const Value left = node.inputs[0];
   const std::int64_t multiple = channel_multiple(r, left.dtype());
   if (!is_8_bit_code(left.dtype()) || left.rank() != 2 || !node.inputs[1].node().is_foldable ||
       left.dim(1).is_multiple_of(multiple)) {
     return std::nullopt;
   }
-  const std::int64_t depth = round_up(left.dim(1).value(), multiple);
-  const Value right = resized(r, r.mapped(node.inputs[1]), {0, 0}, {depth, node.inputs[1].dim(1)});
-  return r.emit(node.op, {resized(r, r.mapped(left), {0, 0}, {left.dim(0), depth}),
+  const std::int64_t k_size = round_up(left.dim(1).value(), multiple);
+  const Value right = resized(r, r.mapped(node.inputs[1]), {0, 0}, {k_size, node.inputs[1].dim(1)});
+  return r.emit(node.op, {resized(r, r.mapped(left), {0, 0}, {left.dim(0), k_size}),
                           r.constant(evaluate_constants(right))});
 }
 
@@ -84,9 +84,9 @@ std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node) {
   return r.emit(unpadded, operands);
 }
 
-std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
+std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node) {
   const op::Conv* conv = as_dense_convolution(node);
-  if (conv == nullptr || !r.capabilities().wants_convolutions_as_products ||
+  if (conv == nullptr || !r.capabilities().wants_convolutions_as_matmuls ||
       !walks_patches(conv->window, node.inputs[0])) {
     return std::nullopt;
   }
@@ -112,16 +112,16 @@ std::optional<Value> convolution_as_product(Rewriter& r, const Node& node) {
   if (is_channels_first)
     std::rotate(weight_order.begin() + 1, weight_order.end() - 1, weight_order.end());
 
-  const Dim depth = x.dim(-1) * element_count(window.kernel);
+  const Dim k_size = x.dim(-1) * element_count(window.kernel);
   const Value weights = r.transpose(operands[1], weight_order);
   operands[0] = r.reshape(r.transpose(r.reshape(x, split), order),
-                          {x.dim(0) * product(window.output), depth});
-  operands[1] = r.transpose(r.reshape(weights, {weights.dim(0), depth}), {1, 0});
+                          {x.dim(0) * product(window.output), k_size});
+  operands[1] = r.transpose(r.reshape(weights, {weights.dim(0), k_size}), {1, 0});
   return r.reshape(r.emit(op::MatMul{}, operands), node.outputs[0].shape);
 }
 
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy) {
-  if (is_any<op::MatMul>(node.op)) return widen_depth(r, node);
+  if (is_any<op::MatMul>(node.op)) return pad_k(r, node);
   const op::Conv* conv = as_dense_convolution(node);
   if (conv == nullptr || conv->window.kernel.empty()) return std::nullopt;
   DataType type = node.inputs[0].dtype();

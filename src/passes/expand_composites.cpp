@@ -9,7 +9,7 @@ namespace tinforge {
 namespace {
 
 // An element this far below the largest of its row has no weight beside tame scores, which stay
-// below 2^32 times the depth and the scale.
+// below 2^32 times K and the scale.
 constexpr double kHiddenGap = -1e20;
 
 Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
@@ -17,24 +17,25 @@ Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
   Value adds_nothing = b.binary(Opcode::equal, values, 0);
   if (replaces)
     adds_nothing = b.binary(Opcode::bit_and, adds_nothing, b.unary(Opcode::bit_not, replaces));
-  const auto code = [&](MaskTile tile) {
+  const auto tile_kind = [&](MaskTile tile) {
     return b.scalar(DataType::float32, static_cast<int>(tile));
   };
   const Value gap = b.sub(values, b.reduce(ReduceKind::max, values, {3}));
-  const Value codes =
-      b.select(b.binary(Opcode::less_equal, gap, kHiddenGap), code(MaskTile::hidden),
-               b.select(adds_nothing, code(MaskTile::zeros), code(MaskTile::mixed)));
+  const Value tile_kinds =
+      b.select(b.binary(Opcode::less_equal, gap, kHiddenGap), tile_kind(MaskTile::hidden),
+               b.select(adds_nothing, tile_kind(MaskTile::zeros), tile_kind(MaskTile::mixed)));
   const Dim down = ceil_div(mask.dim(2), side);
   const Dim across = ceil_div(mask.dim(3), side);
   const auto extreme = [&](ReduceKind kind, MaskTile neutral) {
     const Shape padded{mask.dim(0), mask.dim(1), down * side, across * side};
-    const Value whole = b.emit(op::Pad{Shape(4, 0), padded}, {codes, code(neutral)});
+    const Value whole = b.emit(op::Pad{Shape(4, 0), padded}, {tile_kinds, tile_kind(neutral)});
     return b.reduce(kind, b.reshape(whole, {mask.dim(0), mask.dim(1), down, side, across, side}),
                     {3, 5});
   };
   const Value least = extreme(ReduceKind::min, MaskTile::hidden);
   const Value most = extreme(ReduceKind::max, MaskTile::zeros);
-  const Value tiles = b.select(b.binary(Opcode::equal, least, most), least, code(MaskTile::mixed));
+  const Value tiles =
+      b.select(b.binary(Opcode::equal, least, most), least, tile_kind(MaskTile::mixed));
   return b.reshape(b.cast(tiles, DataType::uint8), {mask.dim(0), mask.dim(1), down, across});
 }
 
@@ -80,10 +81,10 @@ std::optional<Value> normalize_as_stored(Builder& b, op::Normalize normalize, Va
 
 }  // namespace
 
-bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
-                const Dim& value_depth) {
-  return compute_type(type) == DataType::float32 && is_static({key_depth, value_depth}) &&
-         std::max(key_depth.value(), value_depth.value()) <= capabilities.max_attention_depth;
+bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head_size,
+                const Dim& value_head_size) {
+  return compute_type(type) == DataType::float32 && is_static({head_size, value_head_size}) &&
+         std::max(head_size.value(), value_head_size.value()) <= capabilities.max_head_size;
 }
 
 std::optional<Value> expand_composites(Rewriter& r, const Node& node) {

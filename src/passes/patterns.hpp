@@ -7,32 +7,32 @@ namespace tinforge {
 
 /// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
 std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
-/// A product of softmax weights, whose scores are a scaled and masked product, becomes Attention.
+/// A matmul of softmax weights, whose scores are a scaled and masked matmul, becomes Attention.
 std::optional<Value> recover_attention(Rewriter& r, const Node& node);
-/// Attention's kernels apply its scale to the product, which must then stay far from overflowing.
+/// Attention's kernels apply its scale to the matmul, which must then stay far from overflowing.
 inline constexpr double kLargestAttentionScale = 0x1p20;
 /// Whether the back end has a kernel for such an Attention.
-bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& key_depth,
-                const Dim& value_depth);
+bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head_size,
+                const Dim& value_head_size);
 /// Decomposes the composites that the back end does not claim, and readies the masks of the others.
 std::optional<Value> expand_composites(Rewriter& r, const Node& node);
 
-/// A product with one matrix on the right gets one matrix on the left.
-std::optional<Value> flatten_product(Rewriter& r, const Node& node);
+/// A matmul with one matrix on the right gets one matrix on the left.
+std::optional<Value> flatten_matmul(Rewriter& r, const Node& node);
 /// A constant scale or shift for each channel, as in batch normalisation, moves into the weights
-/// and the bias of the product or convolution before it, if that changes only the last bits.
+/// and the bias of the matmul or convolution before it, if that changes only the last bits.
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);
-/// Products of one tensor with several weights, as for Q, K and V, become slices of one product.
-std::optional<Value> merge_products(Rewriter& r, const Node& node);
+/// Matmuls of one tensor with several weights, as for Q, K and V, become slices of one matmul.
+std::optional<Value> merge_matmuls(Rewriter& r, const Node& node);
 /// Moves a window's padding into its input, as copies of `fill`.
 Value pad_explicitly(Builder& b, Value x, Value fill, Window& window);
 /// Does so for a convolution whose weights may not be finite: zeros times those are NaNs, which a
 /// kernel that skips its padding would miss.
 std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node);
-/// A convolution over patches that do not overlap becomes a product.
-std::optional<Value> convolution_as_product(Rewriter& r, const Node& node);
-/// Gives the input of a convolution, or of a product of codes, the multiple of channels that the
-/// back end wants.
+/// A convolution over patches that do not overlap becomes a matmul.
+std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node);
+/// Gives the input of a convolution, or of a matmul of quantised values, the multiple of channels
+/// that the back end wants.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);

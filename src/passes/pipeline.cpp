@@ -6,10 +6,10 @@
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/patterns.hpp"
-#include "passes/precision/coded_weights.hpp"
-#include "passes/precision/integer_product.hpp"
+#include "passes/precision/integer_matmul.hpp"
 #include "passes/precision/quantize.hpp"
-#include "passes/precision/roundings.hpp"
+#include "passes/precision/quantize_steps.hpp"
+#include "passes/precision/weight_only.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
@@ -63,12 +63,12 @@ Graph canonicalize(const Graph& source, const PassOptions& options) {
   run({{recover_gelu, is_s_curve, "recover_gelu"},
        {recover_attention, is_kind<op::MatMul>},
        {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
-       {flatten_product, is_kind<op::MatMul>, "flatten_products"},
-       {recover_integer_product, gives_bytes},
-       {keep_weights_coded, gives_bytes},
+       {flatten_matmul, is_kind<op::MatMul>, "flatten_products"},
+       {recover_integer_matmul, gives_bytes},
+       {keep_weights_quantized, gives_bytes},
        {pad_for_any_weights, is_kind<op::Conv>},
        {fold_into_weights, is_kind<op::MatMul, op::Conv>, "fold_scales"},
-       {merge_products, is_kind<op::MatMul>, "merge_products"}},
+       {merge_matmuls, is_kind<op::MatMul>, "merge_products"}},
       graph, options);
   return graph;
 }
@@ -77,13 +77,13 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   Graph graph = canonicalize(source, options);
   if (options.precision.quantized_type && options.capabilities.multiplies_bytes) {
     graph = quantize(graph, options.capabilities, options.precision);
-    if (options.capabilities.fuses_rounding)
+    if (options.capabilities.fuses_quantize)
       run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
   const auto widen = [&](Rewriter& r, const Node& node) {
     return widen_channels(r, node, options.precision);
   };
-  run({{convolution_as_product, is_kind<op::Conv>, "conv_as_product"},
+  run({{convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
        {widen, has_channels, "widen_channels"},
        {extend_concatenation, is_long_concatenation},
        {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
@@ -95,7 +95,7 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const Capabilities& capabilities = options.capabilities;
   if (!capabilities.optimizes) return lower_plainly(graph, options);
   LayerGraph layers = fuse(simplify(graph, options), options);
-  if (options.precision.quantized_type && capabilities.fuses_rounding) permit_approximation(layers);
+  if (options.precision.quantized_type && capabilities.fuses_quantize) permit_approximation(layers);
   const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");
   if (fuses_epilogues) attach_epilogues(layers);
   if (options.precision.storage_type) store_in_half(layers, capabilities, options.precision);

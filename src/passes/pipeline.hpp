@@ -16,7 +16,8 @@ struct PassOptions {
   std::set<std::string> skipped;
 };
 
-/// Runs the passes that come before quantisation, and leave each product its operand.
+/// Runs the passes that come before quantisation. Calibration measures the operands of this graph's
+/// matmuls and convolutions.
 Graph canonicalize(const Graph& source, const PassOptions& options);
 /// Runs all the passes from graph to graph.
 Graph simplify(const Graph& source, const PassOptions& options);

@@ -30,12 +30,12 @@ bool only_relabels(Value value) {
 
 // (operand, factor), if the value is one operand times a constant.
 std::optional<std::pair<Value, double>> as_scaled(Value value) {
-  const bool is_product = is_pointwise(value, Opcode::mul);
-  if (!is_product && !is_pointwise(value, Opcode::div)) return std::nullopt;
+  const bool is_mul = is_pointwise(value, Opcode::mul);
+  if (!is_mul && !is_pointwise(value, Opcode::div)) return std::nullopt;
   for (const int side : {1, 0}) {
     const std::optional<double> factor = scalar_of(value.input(side));
-    if (factor && *factor > 0 && std::isfinite(*factor) && (is_product || side == 1)) {
-      return std::pair(value.input(1 - side), is_product ? *factor : 1 / *factor);
+    if (factor && *factor > 0 && std::isfinite(*factor) && (is_mul || side == 1)) {
+      return std::pair(value.input(1 - side), is_mul ? *factor : 1 / *factor);
     }
   }
   return std::nullopt;
@@ -47,7 +47,7 @@ struct ScoreStep {
 };
 
 struct Scores {
-  Value product;
+  Value matmul;
   double scale = 1;
   std::vector<ScoreStep> steps;  ///< The last first.
 };
@@ -59,7 +59,7 @@ bool is_masking(const ScoreStep& step) {
 std::optional<Scores> match_scores(const Rewriter& r, Value value, Scores so_far, int depth = 0) {
   if (depth == kLongestChain || !r.has_one_use(value)) return std::nullopt;
   if (value.as<op::MatMul>()) {
-    so_far.product = value;
+    so_far.matmul = value;
     return so_far;
   }
   if (only_relabels(value)) {
@@ -98,10 +98,10 @@ Shape batch_and_heads(const Scores& scores) {
   for (const ScoreStep& step : scores.steps) {
     if (is_masking(step) && step.node.rank() == 4) return {step.node.dim(0), step.node.dim(1)};
   }
-  const Shape& shape = scores.product.shape();
+  const Shape& shape = scores.matmul.shape();
   if (shape.size() > 3) return {product({shape.begin(), shape.end() - 3}), shape[shape.size() - 3]};
   if (shape.size() == 2) return {1, 1};
-  const auto factors = view_of(scores.product.input(0)).axes[0];
+  const auto factors = view_of(scores.matmul.input(0)).axes[0];
   return factors.size() == 2 ? Shape{factors[0].size, factors[1].size} : Shape{shape[0], 1};
 }
 
@@ -198,13 +198,13 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
     return std::nullopt;
   }
   const std::optional<Scores> scores = match_scores(r, weights.input(0), {});
-  if (!scores || scores->product.node().inputs.size() != 2) return std::nullopt;
-  const Value product_value = scores->product;
+  if (!scores || scores->matmul.node().inputs.size() != 2) return std::nullopt;
+  const Value scores_matmul = scores->matmul;
   const Shape outer = batch_and_heads(*scores);
   const Value result = node.output();
-  if (product_value.dtype() != result.dtype() || product(leading_axes(result)) != product(outer) ||
-      product(leading_axes(product_value)) != product(outer) ||
-      !is_claimed(r.capabilities(), result.dtype(), product_value.input(0).dim(-1),
+  if (scores_matmul.dtype() != result.dtype() || product(leading_axes(result)) != product(outer) ||
+      product(leading_axes(scores_matmul)) != product(outer) ||
+      !is_claimed(r.capabilities(), result.dtype(), scores_matmul.input(0).dim(-1),
                   result.dim(-1))) {
     return std::nullopt;
   }
@@ -215,8 +215,8 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
     return r.transpose(r.broadcast_to(x, {outer[0], outer[1], x.dim(2), x.dim(3)}), order);
   };
   Values operands{
-      operand(unscaled(r, product_value.input(0), attention.scale), product_value, {0, 2, 1, 3}),
-      operand(unscaled(r, product_value.input(1), attention.scale), product_value, {0, 3, 1, 2}),
+      operand(unscaled(r, scores_matmul.input(0), attention.scale), scores_matmul, {0, 2, 1, 3}),
+      operand(unscaled(r, scores_matmul.input(1), attention.scale), scores_matmul, {0, 3, 1, 2}),
       operand(r.mapped(node.inputs[1]), result, {0, 2, 1, 3})};
   if (std::max(attention.scale, 1 / attention.scale) > kLargestAttentionScale) return std::nullopt;
   share_heads(r, operands[1], operands[2]);

@@ -76,14 +76,14 @@ std::optional<Value> drop_identity(Builder& b, Opcode opcode, const Values& in) 
 
 std::optional<Value> simplify_pointwise(Builder& b, const op::Pointwise& pointwise,
                                         const Values& in) {
-  Values narrow;
+  Values unbroadcast;
   std::vector<TensorType> types;
   for (const Value& operand : in) {
-    narrow.push_back(as_scalar_if_uniform(b, without_broadcast(operand)));
+    unbroadcast.push_back(as_scalar_if_uniform(b, without_broadcast(operand)));
     types.push_back(operand.type());
   }
   const std::optional<Value> result =
-      narrow != in ? b.emit(pointwise, narrow) : drop_identity(b, pointwise.opcode, in);
+      unbroadcast != in ? b.emit(pointwise, unbroadcast) : drop_identity(b, pointwise.opcode, in);
   if (!result) return std::nullopt;
   return b.emit(op::Broadcast{infer_types(pointwise, types)[0].shape}, {*result});
 }

@@ -6,12 +6,12 @@
 
 namespace tinforge {
 
-/// Stores in 16 bits the float32 operands of products, convolutions and attention, and their
+/// Stores in 16 bits the float32 operands of matmuls, convolutions and attention, and their
 /// results, unless their values are known not to fit. Programs still compute in float32.
 void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
                    const PrecisionPolicy& policy);
 
-/// Stores each constant right operand of a product with its inner axis contiguous.
+/// Stores each constant right operand of a matmul with its inner axis contiguous.
 void transpose_weights(LayerGraph& graph);
 
 }  // namespace tinforge

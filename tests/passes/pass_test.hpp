@@ -50,7 +50,7 @@ class PassTest : public testing::Test {
 
   CaseBuilder b{DataType::float32, 1};
   const Dim n = Dim::symbol("n");
-  Capabilities capabilities{.max_attention_depth = 64, .gains_from_half = true};
+  Capabilities capabilities{.max_head_size = 64, .gains_from_half = true};
 };
 
 }  // namespace tinforge::test

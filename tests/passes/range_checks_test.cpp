@@ -32,7 +32,7 @@ TEST_F(RangeChecks, AnInputAndItsProductsMayOverflow) {
   EXPECT_THAT(checks(), ElementsAre(true, true, false));
 }
 
-// The norm's rows have an L2 norm of 8, so the first product gives about 64, and the next 32,768.
+// The norm's rows have an L2 norm of 8, so the first matmul gives about 64, and the next 32,768.
 TEST_F(RangeChecks, ANormBoundsTheProductsAfterIt) {
   b.out(product(b.relu(product(b.unary(Opcode::gelu, product(norm(true), -1)), 8)), 1));
   EXPECT_THAT(checks(), ElementsAre(false, false, false, false));

@@ -51,9 +51,9 @@ TEST_F(Simplify, KeepsConvolutionsChannelsLastAndFoldsBatchNorm) {
 }
 
 TEST_F(Simplify, DoesNotFoldIntoAResultThatOthersUse) {
-  const Value product = b.matmul(b.in({n, 8}), b.weights({8, 8}));
-  b.out(product);
-  b.out(b.mul(product, b.weights({8})));
+  const Value matmul = b.matmul(b.in({n, 8}), b.weights({8, 8}));
+  b.out(matmul);
+  b.out(b.mul(matmul, b.weights({8})));
   EXPECT_THAT(ops_after(), ElementsAre("matmul : float32[n,8]", "mul : float32[n,8]"));
 }
 
@@ -67,7 +67,7 @@ TEST_F(Simplify, MergesProductsOfOneTensor) {
 }
 
 TEST_F(Simplify, TurnsPatchesIntoAProduct) {
-  capabilities.wants_convolutions_as_products = true;
+  capabilities.wants_convolutions_as_matmuls = true;
   b.out(convolution(b.in({n, 3, 8, 8}), 16, {{4, 4}, {4, 4}, {}, {0, 0}}));
   EXPECT_THAT(ops_after(), Contains("matmul : float32[4*n,16]"));
 }
@@ -94,8 +94,8 @@ TEST_F(Simplify, PadsTheInputOfWeightsThatMayNotBeFinite) {
 
 TEST_F(Simplify, FoldsAShiftButNoScaleIntoFloat16) {
   const auto half = [&](const Ints& shape) { return b.weights(DataType::float16, shape); };
-  const Value product = b.matmul(b.in(DataType::float16, {n, 8}), half({8, 8}));
-  b.out(b.mul(b.add(product, half({8})), half({8})));
+  const Value matmul = b.matmul(b.in(DataType::float16, {n, 8}), half({8, 8}));
+  b.out(b.mul(b.add(matmul, half({8})), half({8})));
   EXPECT_THAT(ops_after(), ElementsAre("matmul : float16[n,8]", "mul : float16[n,8]"));
 }
 

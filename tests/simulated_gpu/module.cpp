@@ -80,7 +80,7 @@ class SimulatedTactic final : public Tactic {
 };
 
 bool is_for_gpus_alone(const Layer& layer) {
-  const bool is_coded = coded_product::is(layer) || multiplies_codes(layer);
+  const bool is_coded = coded_product::is(layer) || is_8_bit_matmul(layer);
   const auto* conv = layer.as<op::Conv>();
   return is_coded || (conv != nullptr && conv->unread_channels > 0) ||
          (layer.program && layer.program->may_approximate);

@@ -26,8 +26,8 @@ struct Problem {
   Dim keys;
   std::int64_t heads;
   std::int64_t key_heads;
-  std::int64_t depth;
-  std::int64_t value_depth;
+  std::int64_t head_size;
+  std::int64_t value_head_size;
   Mask mask;
   Precisions precisions = single_and_half();
   std::vector<Sizes> sizes = {{}};
@@ -61,7 +61,7 @@ Value mask_of(CaseBuilder& b, const Problem& p) {
 Value attend(CaseBuilder& b, const Problem& p, Values operands) {
   if (p.mask != Mask::none) operands.push_back(mask_of(b, p));
   // Sharp enough that a wrong score shows.
-  const double scale = 4 / std::sqrt(static_cast<double>(p.depth));
+  const double scale = 4 / std::sqrt(static_cast<double>(p.head_size));
   return b.emit(op::Attention{scale, p.mask == Mask::hides_rows}, operands);
 }
 
@@ -70,7 +70,7 @@ std::vector<Problem> problems() {
   const Dim n = Dim::symbol("n");
   const Dim q = Dim::symbol("q");
   const Dim k = Dim::symbol("k");
-  const Precisions stored_narrow{{DataType::float32}, {DataType::float32, DataType::float16}};
+  const Precisions stored_in_half{{DataType::float32}, {DataType::float32, DataType::float16}};
   return {{"plain", 2, 128, 128, 2, 2, 64, 64, none, all_floats()},
           {"ragged", 1, 197, 197, 2, 2, 64, 64, none},
           {"odd", 2, 7, 11, 3, 3, 5, 9, bias, all_floats()},
@@ -81,7 +81,7 @@ std::vector<Problem> problems() {
           {"causal_with_past", 2, 70, 200, 2, 1, 16, 16, causal},
           {"band", 1, 256, 256, 1, 1, 32, 32, band},
           {"hidden_rows", 2, 80, 144, 2, 2, 32, 32, hides_rows},
-          {"lowest_rows", 2, 80, 144, 2, 2, 32, 32, lowest_rows, stored_narrow},
+          {"lowest_rows", 2, 80, 144, 2, 2, 32, 32, lowest_rows, stored_in_half},
           {"selected_rows", 2, 80, 200, 2, 2, 32, 32, selects, all_floats()},
           {"selected_keys", 3, 40, 105, 2, 2, 32, 32, selects_keys},
           {"grouped", 2, 33, 50, 6, 2, 64, 64, causal},
@@ -114,9 +114,9 @@ void add_attention_cases(CaseList& list) {
   for (const Problem& p : problems()) {
     const auto build = [p](CaseBuilder& b) {
       b.out(attend(b, p,
-                   {b.in({p.batch, p.queries, p.heads, p.depth}),
-                    b.in({p.batch, p.keys, p.key_heads, p.depth}),
-                    b.in({p.batch, p.keys, p.key_heads, p.value_depth})}));
+                   {b.in({p.batch, p.queries, p.heads, p.head_size}),
+                    b.in({p.batch, p.keys, p.key_heads, p.head_size}),
+                    b.in({p.batch, p.keys, p.key_heads, p.value_head_size})}));
     };
     list.add("attention_" + p.name, p.precisions, build, p.sizes);
   }

@@ -84,7 +84,7 @@ void CaseList::add(const std::string& name, const Precisions& precisions,
 const std::vector<Case>& all_cases() {
   static const CaseList list = [] {
     CaseList made;
-    add_product_cases(made);
+    add_matmul_cases(made);
     add_window_cases(made);
     add_quantized_cases(made);
     add_attention_cases(made);

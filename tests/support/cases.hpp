@@ -103,7 +103,7 @@ class CaseList {
   std::vector<Case> cases_;
 };
 
-void add_product_cases(CaseList& list);
+void add_matmul_cases(CaseList& list);
 void add_window_cases(CaseList& list);
 void add_quantized_cases(CaseList& list);
 void add_attention_cases(CaseList& list);

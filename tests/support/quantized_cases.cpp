@@ -10,10 +10,10 @@ namespace {
 using enum DataType;
 
 // Every code, the extremes included, at which pairs of products pass the range of int16.
-Range all_codes(DataType type) { return type == int8 ? Range{-128, 127} : Range{0, 255}; }
+Range full_range(DataType type) { return type == int8 ? Range{-128, 127} : Range{0, 255}; }
 
-Value constant_codes(CaseBuilder& b, DataType type, const Ints& shape) {
-  const Range range = all_codes(type);
+Value quantized_constant(CaseBuilder& b, DataType type, const Ints& shape) {
+  const Range range = full_range(type);
   std::uniform_int_distribution<std::int64_t> spread(static_cast<std::int64_t>(range.low),
                                                      static_cast<std::int64_t>(range.high));
   Ints values(element_count(shape));
@@ -21,27 +21,27 @@ Value constant_codes(CaseBuilder& b, DataType type, const Ints& shape) {
   return b.constant(integer_tensor(type, shape, values));
 }
 
-Value centered(CaseBuilder& b, Value codes, Value zero, DataType wide) {
-  return b.sub(b.cast(codes, wide), b.cast(zero, wide));
+Value centered(CaseBuilder& b, Value quantized, Value zero, DataType wide) {
+  return b.sub(b.cast(quantized, wide), b.cast(zero, wide));
 }
 
-void add_products(CaseList& list, DataType left, DataType right) {
+void add_matmuls(CaseList& list, DataType left, DataType right) {
   const Dim n = Dim::symbol("n");
-  for (const auto& [depth, columns] : {std::pair(1, 1), {37, 21}, {64, 512}, {300, 530}}) {
-    list.add(fmt::format("{}_by_{}_{}x{}", left, right, depth, columns), single(),
+  for (const auto& [k_size, columns] : {std::pair(1, 1), {37, 21}, {64, 512}, {300, 530}}) {
+    list.add(fmt::format("{}_by_{}_{}x{}", left, right, k_size, columns), single(),
              [=](CaseBuilder& b) {
-               const Value x = b.in(left, {2, n, depth}, all_codes(left));
-               const Value w = constant_codes(b, right, {depth, columns});
+               const Value x = b.in(left, {2, n, k_size}, full_range(left));
+               const Value w = quantized_constant(b, right, {k_size, columns});
                b.out(b.matmul(b.cast(x, int32), b.cast(w, int32)));
-               b.out(b.matmul(centered(b, x, b.in(left, {}, all_codes(left)), int32),
-                              centered(b, w, constant_codes(b, right, {columns}), int32)));
+               b.out(b.matmul(centered(b, x, b.in(left, {}, full_range(left)), int32),
+                              centered(b, w, quantized_constant(b, right, {columns}), int32)));
              },
              {{{"n", 7}}, {{"n", 1}}, {{"n", 70}}});
   }
   list.add(fmt::format("slices_of_{}_by_{}", left, right), single(), [=](CaseBuilder& b) {
     for (const auto& [width, first] : {std::pair(50, 18), {50, 3}, {51, 19}}) {
-      const Value x = b.slice(b.in(left, {9, width}, all_codes(left)), 1, first, 32);
-      b.out(b.matmul(b.cast(x, int32), b.cast(constant_codes(b, right, {32, 64}), int32)));
+      const Value x = b.slice(b.in(left, {9, width}, full_range(left)), 1, first, 32);
+      b.out(b.matmul(b.cast(x, int32), b.cast(quantized_constant(b, right, {32, 64}), int32)));
     }
   });
 }
@@ -50,60 +50,64 @@ void add_convolutions(CaseList& list, DataType left, DataType right) {
   const std::vector<WindowSpec> windows{
       {{3, 3}}, {{1, 1}, {2, 2}}, {{3, 2}, {2, 1}, {1, 2}}, {{2, 2}, {2, 2}, {}, {0, 0}}};
   for (std::size_t index = 0; index < windows.size(); ++index) {
-    list.add(fmt::format("{}_conv_{}_{}", left, right, index), single(),
-             [=, spec = windows[index]](CaseBuilder& b) {
-               const Value x = b.in(left, {Dim::symbol("n"), 10, 12, 9}, all_codes(left));
-               const Value w = constant_codes(b, right, {20, spec.kernel[0], spec.kernel[1], 9});
-               const op::Conv conv{spec.over(x), 1};
-               b.out(b.emit(conv, {b.cast(x, int32), b.cast(w, int32)}));
-               const Value image =
-                   b.mul(centered(b, x, constant_codes(b, left, {}), float32), 0.02);
-               const Value filters =
-                   b.mul(centered(b, w, constant_codes(b, right, {20, 1, 1, 1}), float32),
-                         b.weights({20, 1, 1, 1}, 10000));
-               b.out(b.relu(b.add(b.emit(conv, {image, filters}), b.weights({20}))));
-             },
-             {{{"n", 2}}, {{"n", 1}}});
+    list.add(
+        fmt::format("{}_conv_{}_{}", left, right, index), single(),
+        [=, spec = windows[index]](CaseBuilder& b) {
+          const Value x = b.in(left, {Dim::symbol("n"), 10, 12, 9}, full_range(left));
+          const Value w = quantized_constant(b, right, {20, spec.kernel[0], spec.kernel[1], 9});
+          const op::Conv conv{spec.over(x), 1};
+          b.out(b.emit(conv, {b.cast(x, int32), b.cast(w, int32)}));
+          const Value image = b.mul(centered(b, x, quantized_constant(b, left, {}), float32), 0.02);
+          const Value filters =
+              b.mul(centered(b, w, quantized_constant(b, right, {20, 1, 1, 1}), float32),
+                    b.weights({20, 1, 1, 1}, 10000));
+          b.out(b.relu(b.add(b.emit(conv, {image, filters}), b.weights({20}))));
+        },
+        {{{"n", 2}}, {{"n", 1}}});
   }
 }
 
-// Steps of a power of two keep all exact, so that every device rounds to the same codes.
-void add_requantizing(CaseList& list, DataType codes) {
+// Steps of a power of two keep all exact, so that every device rounds to the same quantised values.
+void add_requantizing(CaseList& list, DataType quantized) {
   const Dim n = Dim::symbol("n");
   for (const std::int64_t columns : {5, 64, 83}) {
     const auto build = [=](CaseBuilder& b) {
-      const Range range = all_codes(codes);
-      const auto per_column = [&] { return b.cast(constant_codes(b, int8, {columns}), float32); };
+      const Range range = full_range(quantized);
+      const auto per_column = [&] {
+        return b.cast(quantized_constant(b, int8, {columns}), float32);
+      };
       const auto scaled = [&] {
-        const Value x = b.cast(b.in(codes, {n, 12}, range), int32);
-        const Value sums = b.matmul(x, b.cast(constant_codes(b, int8, {12, columns}), int32));
+        const Value x = b.cast(b.in(quantized, {n, 12}, range), int32);
+        const Value sums = b.matmul(x, b.cast(quantized_constant(b, int8, {12, columns}), int32));
         return b.add(b.mul(b.cast(sums, float32), b.mul(b.clip(per_column(), -1, 2), 0x1p-9)),
                      per_column());
       };
-      const auto encoded = [&](Value x) {
-        return b.cast(b.clip(b.unary(Opcode::round, x), range.low, range.high), codes);
+      const auto quantize = [&](Value x) {
+        return b.cast(b.clip(b.unary(Opcode::round, x), range.low, range.high), quantized);
       };
-      const auto decoded = [&](Value x) { return b.mul(b.sub(b.cast(x, float32), 3), 0.5); };
-      const auto residual = [&](const Shape& shape) { return decoded(b.in(codes, shape, range)); };
-      b.out(encoded(b.relu(b.add(scaled(), residual({n, columns})))));
-      b.out(encoded(b.sub(residual({n, columns}), decoded(encoded(scaled())))));
-      b.out(encoded(b.div(b.sub(per_column(), scaled()), 4)));
+      const auto dequantize = [&](Value x) { return b.mul(b.sub(b.cast(x, float32), 3), 0.5); };
+      const auto residual = [&](const Shape& shape) {
+        return dequantize(b.in(quantized, shape, range));
+      };
+      b.out(quantize(b.relu(b.add(scaled(), residual({n, columns})))));
+      b.out(quantize(b.sub(residual({n, columns}), dequantize(quantize(scaled())))));
+      b.out(quantize(b.div(b.sub(per_column(), scaled()), 4)));
       b.out(b.binary(Opcode::min, b.mul(scaled(), b.in({n, 1})), b.in({n, columns})));
-      b.out(b.cast(b.mul(scaled(), 8), codes));
+      b.out(b.cast(b.mul(scaled(), 8), quantized));
     };
-    list.add(fmt::format("requantized_{}_{}", codes, columns), single(), build,
+    list.add(fmt::format("requantized_{}_{}", quantized, columns), single(), build,
              {{{"n", 19}}, {{"n", 1}}, {{"n", 70}}});
   }
 }
 
-void add_coded_weights(CaseList& list, DataType type, Range range) {
+void add_weight_only(CaseList& list, DataType type, Range range) {
   for (const auto& [blocks, block, columns] : {std::tuple(1, 37, 21), {9, 48, 130}}) {
     const auto build = [=](CaseBuilder& b) {
-      const auto codes = [&](const Ints& shape) {
-        return b.cast(b.clip(constant_codes(b, type, shape), range.low, range.high), type);
+      const auto quantized = [&](const Ints& shape) {
+        return b.cast(b.clip(quantized_constant(b, type, shape), range.low, range.high), type);
       };
       const Value steps =
-          centered(b, codes({columns, blocks, block}), codes({columns, 1, 1}), float32);
+          centered(b, quantized({columns, blocks, block}), quantized({columns, 1, 1}), float32);
       const Value weights = b.mul(steps, b.weights(float32, {columns, blocks, 1}, 100000));
       const Value matrix = b.transpose(b.reshape(weights, {columns, blocks * block}), {1, 0});
       const Value x = b.in({2, Dim::symbol("n"), blocks * block});
@@ -115,29 +119,29 @@ void add_coded_weights(CaseList& list, DataType type, Range range) {
 }
 
 // Quantises as a model does, with steps that the cases' values fill.
-struct Coder {
+struct Quantizer {
   CaseBuilder& b;
   DataType type;
 
   Value rounded(Value x) const {
     const Value scaled = b.mul(x, b.add(b.weights(float32, {x.dim(-1).value()}), 20));
     if (is_byte(type)) {
-      const Range range = all_codes(type);
+      const Range range = full_range(type);
       const Value whole = b.unary(Opcode::round, b.clip(scaled, range.low, range.high));
       return b.mul(b.cast(b.cast(whole, type), float32), 0.05);
     }
-    return b.mul(decoded(b.bitcast(b.unary(Opcode::to_float8, scaled), type)), 0.05);
+    return b.mul(dequantize(b.bitcast(b.unary(Opcode::to_float8, scaled), type)), 0.05);
   }
 
   Value weights(const Ints& shape, int axis) const {
     Ints along(shape.size(), 1);
     along[axis] = shape[axis];
     const std::int64_t fan_in = element_count(shape) / shape[axis];
-    const Value whole = b.cast(constant_codes(b, int8, shape), float32);
-    const Value codes = is_byte(type) ? whole
-                                      : decoded(b.constant(evaluate_constants(
-                                            b.bitcast(b.unary(Opcode::to_float8, whole), type))));
-    return b.mul(codes, b.weights(float32, along, 5000 * fan_in));
+    const Value whole = b.cast(quantized_constant(b, int8, shape), float32);
+    const Value quantized = is_byte(type) ? whole
+                                          : dequantize(b.constant(evaluate_constants(b.bitcast(
+                                                b.unary(Opcode::to_float8, whole), type))));
+    return b.mul(quantized, b.weights(float32, along, 5000 * fan_in));
   }
 
   Value dense(Value x, std::int64_t columns) const {
@@ -150,52 +154,54 @@ struct Coder {
     return b.emit(op::Conv{spec.over(x), 1}, {rounded(x), weights(shape, 0)});
   }
 
-  Value decoded(Value codes) const { return b.unary(Opcode::from_float8, b.bitcast(codes, uint8)); }
+  Value dequantize(Value quantized) const {
+    return b.unary(Opcode::from_float8, b.bitcast(quantized, uint8));
+  }
 };
 
-void add_rough_networks(CaseList& list, DataType codes) {
+void add_rough_networks(CaseList& list, DataType quantized) {
   const Dim n = Dim::symbol("n");
-  const Precisions precisions{{float32, float16, codes}, {float32, {}, codes}};
+  const Precisions precisions{{float32, float16, quantized}, {float32, {}, quantized}};
   const auto transformer = [=](CaseBuilder& b) {
-    const Coder coder{b, codes};
+    const Quantizer quantizer{b, quantized};
     const Value x = b.emit(op::Normalize{{2}, 1e-5, true}, {b.in({2, n, 128})});
-    const Value heads = b.reshape(coder.dense(x, 128), {2, n, 4, 32});
+    const Value heads = b.reshape(quantizer.dense(x, 128), {2, n, 4, 32});
     const Value mixed = b.emit(op::Attention{0.2, false}, {heads, heads, heads});
-    const Value sum = b.add(coder.dense(b.reshape(mixed, {2, n, 128}), 128), x);
+    const Value sum = b.add(quantizer.dense(b.reshape(mixed, {2, n, 128}), 128), x);
     const Value y = b.emit(op::Normalize{{2}, 1e-5, true}, {sum});
-    b.out(b.add(coder.dense(b.unary(Opcode::gelu, coder.dense(y, 400)), 128), y));
+    b.out(b.add(quantizer.dense(b.unary(Opcode::gelu, quantizer.dense(y, 400)), 128), y));
   };
-  list.add(fmt::format("{}_transformer", codes), precisions, transformer,
+  list.add(fmt::format("{}_transformer", quantized), precisions, transformer,
            {{{"n", 75}}, {{"n", 1}}});
   const auto convolutions = [=](CaseBuilder& b) {
-    const Coder coder{b, codes};
+    const Quantizer quantizer{b, quantized};
     const Value image = b.in({n, 18, 22, 64});
     const Value x = b.emit(op::Pool{WindowSpec{{3, 3}, {2, 2}}.over(image), true}, {image});
-    const Value y = b.relu(coder.convolved(x, {{3, 3}}, 192));
-    b.out(
-        b.add(coder.convolved(y, {{3, 2}, {2, 1}}, 40), coder.convolved(x, {{1, 1}, {2, 1}}, 40)));
-    b.out(coder.convolved(b.in({n, 5, 7, 24}), {{1, 1}}, 33));
+    const Value y = b.relu(quantizer.convolved(x, {{3, 3}}, 192));
+    b.out(b.add(quantizer.convolved(y, {{3, 2}, {2, 1}}, 40),
+                quantizer.convolved(x, {{1, 1}, {2, 1}}, 40)));
+    b.out(quantizer.convolved(b.in({n, 5, 7, 24}), {{1, 1}}, 33));
   };
-  list.add(fmt::format("{}_convolutions", codes), {precisions[0]}, convolutions,
+  list.add(fmt::format("{}_convolutions", quantized), {precisions[0]}, convolutions,
            {{{"n", 3}}, {{"n", 1}}});
 }
 
 }  // namespace
 
 void add_quantized_cases(CaseList& list) {
-  for (const DataType codes : {int8, uint8, float8_e4m3fn}) add_rough_networks(list, codes);
-  for (const DataType codes : {int8, uint8}) {
-    list.add(fmt::format("pooled_{}", codes), single(), [=](CaseBuilder& b) {
-      const Value x = b.in(codes, {2, 9, 11, 48}, all_codes(codes));
+  for (const DataType quantized : {int8, uint8, float8_e4m3fn}) add_rough_networks(list, quantized);
+  for (const DataType quantized : {int8, uint8}) {
+    list.add(fmt::format("pooled_{}", quantized), single(), [=](CaseBuilder& b) {
+      const Value x = b.in(quantized, {2, 9, 11, 48}, full_range(quantized));
       b.out(b.emit(op::Pool{WindowSpec{{3, 2}, {2, 1}}.over(x), true}, {x}));
     });
   }
-  add_coded_weights(list, int8, all_codes(int8));
-  add_coded_weights(list, uint8, all_codes(uint8));
-  add_coded_weights(list, int8, {-8, 7});
-  for (const DataType codes : {uint8, int8}) add_requantizing(list, codes);
+  add_weight_only(list, int8, full_range(int8));
+  add_weight_only(list, uint8, full_range(uint8));
+  add_weight_only(list, int8, {-8, 7});
+  for (const DataType quantized : {uint8, int8}) add_requantizing(list, quantized);
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
-    add_products(list, left, right);
+    add_matmuls(list, left, right);
     add_convolutions(list, left, right);
   }
 }

@@ -117,17 +117,18 @@ double allowance_of(const Layer& layer) {
     allowance = std::max(allowance, rounding_allowance(type));
   };
   if (layer.anchor) include(layer.anchor_type.dtype);
-  if (multiplies_codes(layer)) include(layer.inputs[0].dtype);
+  if (is_8_bit_matmul(layer)) include(layer.inputs[0].dtype);
   if (layer.program && layer.program->may_approximate) include(DataType::float16);
   for (const Instruction& step : layer.program.value_or(Program{}).steps) include(step.type);
   return allowance;
 }
 
-Tensor values_of_codes(const Tensor& codes) {
-  if (is_byte(codes.type())) return converted(codes, DataType::float32);
-  Tensor values(DataType::float32, codes.shape());
-  std::ranges::transform(std::span(static_cast<const std::uint8_t*>(codes.data()), codes.size()),
-                         values.values<float>().begin(), float8_to_float);
+Tensor as_floats(const Tensor& quantized) {
+  if (is_byte(quantized.type())) return converted(quantized, DataType::float32);
+  Tensor values(DataType::float32, quantized.shape());
+  std::ranges::transform(
+      std::span(static_cast<const std::uint8_t*>(quantized.data()), quantized.size()),
+      values.values<float>().begin(), float8_to_float);
   return values;
 }
 
@@ -137,7 +138,7 @@ std::string difference_in(const Layer& layer, const Tensor& actual, const Tensor
   if (!is_rough || !is_8_bit_code(expected.type()))
     return difference(actual, expected, {allowance, allowance * typical_magnitude(expected)});
   // Rough arithmetic may give the neighbouring code.
-  return difference(values_of_codes(actual), values_of_codes(expected),
+  return difference(as_floats(actual), as_floats(expected),
                     {is_byte(expected.type()) ? 0 : 0.126, 1});
 }
 
@@ -225,7 +226,8 @@ class TacticCheck {
         Outcome outcome = run_tactic(backend_, *candidate.tactic, layer, sizes, buffers, 2);
         if (outcome.reported != expected.reported) {
           // A library's infinities cannot be told from overflows.
-          if (layer.is_lowered && candidate.config.get("split") != 0 && !remark_.empty()) continue;
+          if (layer.may_overflow && candidate.config.get("split") != 0 && !remark_.empty())
+            continue;
           outcome.fault =
               fmt::format("it reported {}, not {}", outcome.reported, expected.reported);
         }

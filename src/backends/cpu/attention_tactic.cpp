@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "backends/cpu/product/panels.hpp"
+#include "backends/cpu/gemm/panels.hpp"
 #include "backends/cpu/tactics.hpp"
 
 namespace tinforge::cpu {
@@ -39,7 +39,7 @@ struct View {
 class AttentionLauncher final : public Launcher {
  public:
   AttentionLauncher(const Layer& layer, const Sizes& sizes, Team team)
-      : kernels_(product_kernels()),
+      : kernels_(gemm_kernels()),
         attention_(*layer.as<op::Attention>()),
         q_(layer.inputs[0], sizes),
         k_(layer.inputs[1], sizes),
@@ -47,15 +47,15 @@ class AttentionLauncher final : public Launcher {
         queries_(q_.shape[1]),
         heads_(q_.shape[2]),
         keys_(k_.shape[1]),
-        key_depth_(k_.shape[3]),
-        value_depth_(v_.shape[3]),
-        key_panels_(key_depth_, keys_),
-        value_panels_(keys_, value_depth_),
+        head_size_(k_.shape[3]),
+        value_head_size_(v_.shape[3]),
+        key_panels_(head_size_, keys_),
+        value_panels_(keys_, value_head_size_),
         packs_keys_(queries_ >= kFewestToPack),
-        packs_values_(packs_keys_ || value_depth_ % kernels_.lanes != 0),
+        packs_values_(packs_keys_ || value_head_size_ % kernels_.lanes != 0),
         scores_stride_(round_up(keys_, 16) | 16),
         team_(team.sized_for(static_cast<double>(q_.shape[0] * heads_ * (queries_ + 8)) *
-                             static_cast<double>(keys_ * key_depth_) / 4)) {
+                             static_cast<double>(keys_ * head_size_) / 4)) {
     if (layer.anchor_inputs > 3) {
       mask_ = View(layer.inputs[3], sizes);
       mask_selects_ = layer.inputs[3].dtype == kSelectingMask;
@@ -125,9 +125,9 @@ class AttentionLauncher final : public Launcher {
     const auto sum = [&](Rows rows, TileSize size) {
       return kernels_.sum_squares(rows, size, nullptr);
     };
-    return sum({queries, q_.strides[1]}, {end_query - work.query, key_depth_}) +
-               sum({work.keys, k_.strides[1]}, {keys_, key_depth_}) +
-               sum({work.values, v_.strides[1]}, {keys_, value_depth_}) <
+    return sum({queries, q_.strides[1]}, {end_query - work.query, head_size_}) +
+               sum({work.keys, k_.strides[1]}, {keys_, head_size_}) +
+               sum({work.values, v_.strides[1]}, {keys_, value_head_size_}) <
            kLargestSum;
   }
 
@@ -159,7 +159,7 @@ class AttentionLauncher final : public Launcher {
     if (!packs_keys_) {
       const Rows keys{work.keys + work.first_key * k_.strides[1], k_.strides[1]};
       for (std::int64_t row = 0; row < work.rows; ++row) {
-        kernels_.dots(queries + row * q_.strides[1], keys, {work.key_count, key_depth_},
+        kernels_.dots(queries + row * q_.strides[1], keys, {work.key_count, head_size_},
                       scores + row * scores_stride_);
       }
       return;
@@ -171,7 +171,7 @@ class AttentionLauncher final : public Launcher {
                          .result = {scores + key, scores_stride_},
                          .rows = work.rows,
                          .columns = std::min(kernels_.panel_columns, padded - key),
-                         .depth = key_depth_});
+                         .k_size = head_size_});
     }
   }
 
@@ -199,10 +199,10 @@ class AttentionLauncher final : public Launcher {
       if (is_zero) std::fill_n(weights, work.key_count, 0.0F);
       factors[row] = is_zero ? 1 : 1 / sum;
     }
-    const std::int64_t stride = heads_ * value_depth_;
+    const std::int64_t stride = heads_ * value_head_size_;
     float* output = static_cast<float*>(work.args.output) +
-                    (work.batch * queries_ + work.query) * stride + work.head * value_depth_;
-    for (std::int64_t column = 0; column < value_depth_; column += kernels_.panel_columns) {
+                    (work.batch * queries_ + work.query) * stride + work.head * value_head_size_;
+    for (std::int64_t column = 0; column < value_head_size_; column += kernels_.panel_columns) {
       const Rows values =
           packs_values_
               ? value_panels_.panel(work.values, column, work.first_key)
@@ -211,16 +211,16 @@ class AttentionLauncher final : public Launcher {
                          .right = values,
                          .result = {output + column, stride},
                          .rows = work.rows,
-                         .columns = std::min(kernels_.panel_columns, value_depth_ - column),
-                         .depth = work.key_count});
+                         .columns = std::min(kernels_.panel_columns, value_head_size_ - column),
+                         .k_size = work.key_count});
     }
     const std::int64_t width = width_of(DataType::float32);
     const std::array operands{Tile{part_of<std::byte>(output, 0), stride * width},
                               Tile{part_of<std::byte>(factors.data(), 0), width, true}};
-    multiply_rows_(operands.data(), operands[0], {work.rows, value_depth_});
+    multiply_rows_(operands.data(), operands[0], {work.rows, value_head_size_});
   }
 
-  const ProductKernels& kernels_;
+  const GemmKernels& kernels_;
   TileKernel multiply_rows_ = float_kernel(Opcode::mul);
   op::Attention attention_;
   View q_;
@@ -232,8 +232,8 @@ class AttentionLauncher final : public Launcher {
   std::int64_t queries_;
   std::int64_t heads_;
   std::int64_t keys_;
-  std::int64_t key_depth_;
-  std::int64_t value_depth_;
+  std::int64_t head_size_;
+  std::int64_t value_head_size_;
   Panels key_panels_;
   Panels value_panels_;
   bool packs_keys_;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/product/narrow_product.hpp"
+#include "backends/cpu/gemm/low_precision_gemm.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/cpu/window_walk.hpp"
@@ -64,7 +64,7 @@ bool needs_widening(const Layer& layer) {
 std::string first_family(const Layer& layer) {
   if (!layer.anchor) return "tiles";
   if (is_sequential(layer)) return "sequence";
-  if (cpu::narrow_problem(layer)) return "pairs";
+  if (cpu::low_precision_problem(layer)) return "pairs";
   if (layer.anchor_type.dtype != DataType::float32) return "reference";
   if (layer.as<op::MatMul>() != nullptr) return "matmul";
   if (layer.as<op::Attention>() != nullptr) {
@@ -94,11 +94,11 @@ std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
 TacticConfig unpacked_matmul() { return {"matmul", {{"packs", 0}}}; }
 
 // Null if the family has none on this processor.
-std::unique_ptr<cpu::NarrowKernel> byte_kernel(std::string_view family,
-                                               const cpu::NarrowProblem& problem) {
+std::unique_ptr<cpu::LowPrecisionKernel> byte_kernel(std::string_view family,
+                                                     const cpu::LowPrecisionProblem& problem) {
   if (family == "pairs") return cpu::make_pair_kernel(problem);
   if (family == "quads" && cpu::has_quad_kernel()) return cpu::make_quad_kernel(problem);
-  if (family == "onednn" && cpu::has_vnni()) return cpu::make_onednn_narrow_kernel(problem);
+  if (family == "onednn" && cpu::has_vnni()) return cpu::make_onednn_low_precision_kernel(problem);
   return nullptr;
 }
 
@@ -110,7 +110,7 @@ class CpuBackend final : public HostBackend {
     info_ = {.name = "cpu",
              .description = processor,
              .fingerprint = fmt::format("{}; {}; {} threads; cache {}; oneDNN {}", processor,
-                                        cpu::product_kernels().instruction_set, threads,
+                                        cpu::gemm_kernels().instruction_set, threads,
                                         cpu::core_cache_bytes(), cpu::onednn_version()),
              .cache_bytes = static_cast<std::size_t>(cpu::last_cache_bytes())};
   }
@@ -118,9 +118,9 @@ class CpuBackend final : public HostBackend {
   const DeviceInfo& info() const override { return info_; }
 
   Capabilities capabilities() const override {
-    return {.max_attention_depth = 1024,
+    return {.max_head_size = 1024,
             .mask_tile = cpu::kMaskTile,
-            .wants_convolutions_as_products = true,
+            .wants_convolutions_as_matmuls = true,
             .multiplies_bytes = true};
   }
 
@@ -128,7 +128,7 @@ class CpuBackend final : public HostBackend {
     if (needs_widening(layer)) {
       std::vector<TacticConfig> configs = candidates(cpu::widened_anchor(layer), context);
       // At the highest level oneDNN may emulate the instructions, which is how they are tested.
-      if (cpu::narrow_problem(layer) &&
+      if (cpu::low_precision_problem(layer) &&
           (context.optimization_level == 5 || cpu::multiplies_natively(layer.inputs[0].dtype))) {
         configs.push_back({"onednn_half"});
       }
@@ -155,7 +155,7 @@ class CpuBackend final : public HostBackend {
     }
     if (cpu::suits_onednn(layer)) configs.push_back({"onednn"});
     // AVX-512's wide panels fit the first-level cache only if they are shallow.
-    if (level >= (cpu::product_kernels().lanes == 16 ? 3 : 4)) {
+    if (level >= (cpu::gemm_kernels().lanes == 16 ? 3 : 4)) {
       configs.push_back({family, {{"depth", 128}}});
     }
     if (level >= 4) {
@@ -173,9 +173,10 @@ class CpuBackend final : public HostBackend {
       return std::make_unique<cpu::PlainTactic<FallbackLauncher>>(layer, team_);
     }
     if (needs_widening(layer)) {
-      if (const auto halves = cpu::narrow_problem(layer); halves && family == "onednn_half") {
-        return cpu::make_narrow_product_tactic(layer, cpu::make_onednn_narrow_kernel(*halves),
-                                               team_);
+      if (const auto halves = cpu::low_precision_problem(layer);
+          halves && family == "onednn_half") {
+        return cpu::make_low_precision_tactic(layer, cpu::make_onednn_low_precision_kernel(*halves),
+                                              team_);
       }
       return cpu::make_widened_tactic(
           layer, make_tactic(cpu::widened_anchor(layer), config, context), team_);
@@ -184,9 +185,9 @@ class CpuBackend final : public HostBackend {
     if (family == "onednn" && (first == "matmul" || first == "conv") && cpu::suits_onednn(layer)) {
       return cpu::make_onednn_tactic(layer, team_);
     }
-    if (const auto bytes = cpu::narrow_problem(layer)) {
+    if (const auto bytes = cpu::low_precision_problem(layer)) {
       if (auto kernel = byte_kernel(family, *bytes)) {
-        return cpu::make_narrow_product_tactic(layer, std::move(kernel), team_);
+        return cpu::make_low_precision_tactic(layer, std::move(kernel), team_);
       }
     }
     const std::int64_t side = config.get("side");

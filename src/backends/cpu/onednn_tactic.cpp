@@ -217,7 +217,7 @@ bool suits_onednn(const Layer& layer) {
   if (!is_fixed_weight(layer.inputs[1]) || coded_product::is(layer) || result.size() > 5)
     return false;
   if (const auto* conv = layer.as<op::Conv>()) return is_static(conv->window.pads_before);
-  // A product is sliced only into whole matrices: one row at a time would be slow at larger sizes.
+  // A GEMM is sliced only into whole matrices: one row at a time would be slow at larger sizes.
   return result.size() == 2 ? !is_sliced(layer) : input.shape[0] == result[0];
 }
 

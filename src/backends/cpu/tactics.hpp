@@ -12,7 +12,7 @@ namespace tinforge::cpu {
 /// A program alone, of any types.
 std::unique_ptr<Tactic> make_program_tactic(const Layer& layer, Team team);
 
-/// A float32 MatMul, or a Conv as one product for each group, with any epilogue. The config may
+/// A float32 MatMul, or a Conv as one GEMM for each group, with any epilogue. The config may
 /// limit a block's `rows`, `columns` and `depth`.
 std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfig& config,
                                            Team team);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/decoding_tactic.hpp"
 #include "backends/cuda/external_kernel.hpp"
 #include "backends/cuda/generated_tactic.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/vendor/vendor.hpp"
+#include "backends/cuda/weight_only_tactic.hpp"
 #include "backends/cuda_module.hpp"
 #include "backends/external.hpp"
 #include "base/error.hpp"
@@ -45,7 +45,7 @@ class TacticWithFallback final : public Tactic {
 class CudaBackend final : public Backend, public ExternalHost {
  public:
   explicit CudaBackend(int ordinal) : device_(Device::open(ordinal)) {
-    const Target& target = device_.target();
+    const GpuTarget& target = device_.target();
     info_ = {.name = fmt::format("cuda:{}", ordinal),
              .description = device_.name(),
              .fingerprint =
@@ -90,14 +90,14 @@ class CudaBackend final : public Backend, public ExternalHost {
     if (!layer.as<op::MatMul>() && !layer.as<op::Conv>()) return configs;
     if (coded_product::is(layer)) {
       const Dim& rows = layer.anchor_type.shape[0];
-      if (rows.upper_bound() <= kMostRowsByCodes) return configs;
-      configs = candidates(with_decoded_weights(layer), context);
+      if (rows.upper_bound() <= kMostWeightOnlyRows) return configs;
+      configs = candidates(with_dequantized_weights(layer), context);
       // Timing few rows would not tell these apart.
-      if (rows.evaluate(context.typical) <= kMostRowsByCodes) configs.resize(1);
+      if (rows.evaluate(context.typical) <= kMostWeightOnlyRows) configs.resize(1);
       return configs;
     }
     // Untimed, a library goes before the plain kernel and after the others.
-    const bool leads = configs[0].family == kPlainProductFamily.name;
+    const bool leads = configs[0].family == kPlainGemmFamily.name;
     if (!leads && (context.optimization_level == 0 || configs[0].family == kWindowFamily.name))
       return configs;
     // cuDNN takes seconds to load, and seldom beats the generated kernels.
@@ -117,8 +117,8 @@ class CudaBackend final : public Backend, public ExternalHost {
 
   std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
                                       const TacticContext& context) override {
-    if (coded_product::is(layer) && config.family != kCodedProductFamily.name)
-      return make_decoding(layer, config, context);
+    if (coded_product::is(layer) && config.family != kWeightOnlyGemmFamily.name)
+      return make_weight_only(layer, config, context);
     const auto vendor = std::ranges::find(kVendors, config.family, &VendorFamily::name);
     if (vendor == kVendors.end()) return make_generated(layer, config, context);
     if (config.get("split") == 0) return make_in_library(**vendor, layer, config, context);
@@ -135,14 +135,15 @@ class CudaBackend final : public Backend, public ExternalHost {
                                  context.tuning_cache);
   }
 
-  std::unique_ptr<Tactic> make_decoding(const Layer& coded, const TacticConfig& config,
-                                        const TacticContext& context) {
-    const Layer layer = with_narrow_bias(coded);
+  std::unique_ptr<Tactic> make_weight_only(const Layer& weight_only, const TacticConfig& config,
+                                           const TacticContext& context) {
+    const Layer layer = with_half_bias(weight_only);
     const TacticConfig few_rows = list_generated(layer, context, device_.target()).at(0);
-    const TacticConfig decodes{few_rows.family, {{"decodes", 1}}};
-    return make_decoding_tactic(
-        coded, {make_generated(layer, few_rows, context), make_generated(layer, decodes, context),
-                make_tactic(with_decoded_weights(coded), config, context)});
+    const TacticConfig dequantizes{few_rows.family, {{"decodes", 1}}};
+    return make_weight_only_tactic(
+        weight_only,
+        {make_generated(layer, few_rows, context), make_generated(layer, dequantizes, context),
+         make_tactic(with_dequantized_weights(weight_only), config, context)});
   }
 
   std::unique_ptr<Tactic> make_in_library(const VendorFamily& vendor, const Layer& layer,
@@ -155,11 +156,10 @@ class CudaBackend final : public Backend, public ExternalHost {
     SymbolSet symbols;
     collect_symbols(layer, symbols);
     if (symbols.empty()) return tactic;
-    Layer narrowed = layer;
-    if (layer.anchor_inputs > 2) narrowed.inputs[2].dtype = layer.anchor_type.dtype;
+    Layer fallback = layer;
+    if (layer.anchor_inputs > 2) fallback.inputs[2].dtype = layer.anchor_type.dtype;
     return std::make_unique<TacticWithFallback>(
-        std::move(tactic),
-        make_generated(narrowed, {std::string(kPlainProductFamily.name)}, context));
+        std::move(tactic), make_generated(fallback, {std::string(kPlainGemmFamily.name)}, context));
   }
 
   const Device& device_;

@@ -1,22 +1,22 @@
 #pragma once
 
-#include "backends/cuda/target.hpp"
+#include "backends/cuda/gpu_target.hpp"
 #include "ir/capabilities.hpp"
 
 namespace tinforge::cuda {
 
 inline constexpr std::int64_t kMaskTile = 64;
 
-inline Capabilities capabilities_of(const Target& target) {
-  return {.max_attention_depth = 160,
+inline Capabilities capabilities_of(const GpuTarget& target) {
+  return {.max_head_size = 160,
           .mask_tile = kMaskTile,
           .wants_transposed_weights = true,
           .channel_multiple = 8,
-          .wants_convolutions_as_products = true,
+          .wants_convolutions_as_matmuls = true,
           .gains_from_half = true,
           .multiplies_bytes = true,
           .multiplies_float8 = target.multiplies_float8(),
-          .fuses_rounding = true};
+          .fuses_quantize = true};
 }
 
 }  // namespace tinforge::cuda

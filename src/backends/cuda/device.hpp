@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "backends/cuda/gpu_target.hpp"
 #include "backends/cuda/shared_library.hpp"
-#include "backends/cuda/target.hpp"
 
 namespace tinforge::cuda {
 
@@ -85,7 +85,7 @@ class Device {
 
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
-  const Target& target() const { return target_; }
+  const GpuTarget& target() const { return target_; }
   int driver_version() const { return driver_version_; }
   int attribute(CUdevice_attribute which) const;
   std::shared_ptr<void> allocate(std::size_t bytes) const;
@@ -97,7 +97,7 @@ class Device {
   CUdevice handle_ = 0;
   CUcontext context_ = nullptr;
   std::string name_;
-  Target target_{};
+  GpuTarget target_{};
   int driver_version_ = 0;
 };
 

@@ -190,10 +190,10 @@ std::shared_future<std::string> compile_once(const std::string& key, const std::
 
 }  // namespace
 
-std::string compile_kernels(const std::string& source, const Target& target,
+std::string compile_kernels(const std::string& source, const GpuTarget& target,
                             TuningCache& tuning_cache) {
   const std::string architecture =
-      fmt::format("-arch=sm_{}{}", target.architecture, target.has_warpgroup_products() ? "a" : "");
+      fmt::format("-arch=sm_{}{}", target.architecture, target.has_wgmma() ? "a" : "");
   const std::string key = digest(fmt::format("cubin {}\n{}", architecture, source));
   if (auto known = tuning_cache.find(key)) return std::move(*known);
   const std::string cubin = compile_once(key, source, architecture).get();

@@ -10,7 +10,7 @@
 namespace tinforge::reference {
 namespace {
 
-// Sums of integers wrap, which only unsigned arithmetic may do.
+// Accumulators of integers wrap, which only unsigned arithmetic may do.
 template <class Visitor>
 void visit_accumulator(DataType type, const Visitor& visit) {
   if (is_float(type)) return visit(double{});
@@ -30,7 +30,7 @@ std::vector<Wide> bias_of(Inputs inputs, std::int64_t count) {
   return inputs.size() > 2 ? to_vector<Wide>(inputs[2]) : std::vector<Wide>(count);
 }
 
-Tensor decoded_weights(Inputs inputs) {
+Tensor dequantized_weights(Inputs inputs) {
   Tensor weights = uninitialised_tensor(DataType::float32, inputs[1].shape());
   const std::int64_t columns = weights.shape()[1];
   const auto parameter = [&](int input, std::int64_t i) {
@@ -38,9 +38,9 @@ Tensor decoded_weights(Inputs inputs) {
     return inputs[input].values<float>()[i / columns / block * columns + i % columns];
   };
   for (std::int64_t i = 0; i < weights.size(); ++i) {
-    const float code = static_cast<const std::uint8_t*>(inputs[1].data())[i];
+    const float quantized = static_cast<const std::uint8_t*>(inputs[1].data())[i];
     weights.values<float>()[i] =
-        (code - parameter(coded_product::kZeros, i)) * parameter(coded_product::kScales, i);
+        (quantized - parameter(coded_product::kZeros, i)) * parameter(coded_product::kScales, i);
   }
   return weights;
 }
@@ -49,9 +49,9 @@ std::array<Tensor, 2> widened_float8(Inputs inputs) {
   std::array<Tensor, 2> wide;
   for (const int side : {0, 1}) {
     wide[side] = uninitialised_tensor(DataType::float32, inputs[side].shape());
-    const std::span codes(static_cast<const std::uint8_t*>(inputs[side].data()),
+    const std::span bytes(static_cast<const std::uint8_t*>(inputs[side].data()),
                           inputs[side].size());
-    std::ranges::transform(codes, wide[side].values<float>().begin(), float8_to_float);
+    std::ranges::transform(bytes, wide[side].values<float>().begin(), float8_to_float);
   }
   return wide;
 }
@@ -103,11 +103,12 @@ class WindowWalk {
 
 void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes) {
   if (inputs.size() == coded_product::kInputs) {
-    return run(matmul, std::array{inputs[0], decoded_weights(inputs), inputs[2]}, result, sizes);
+    return run(matmul, std::array{inputs[0], dequantized_weights(inputs), inputs[2]}, result,
+               sizes);
   }
   if (is_opaque(inputs[0].type())) return run(matmul, widened_float8(inputs), result, sizes);
   const std::size_t rank = result.shape().size();
-  const std::int64_t depth = inputs[0].shape().back();
+  const std::int64_t k_size = inputs[0].shape().back();
   const std::int64_t columns = result.shape().back();
   Axes swap_last(rank);
   std::iota(swap_last.begin(), swap_last.end(), 0);
@@ -121,12 +122,12 @@ void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& s
     const std::vector<Wide> left = to_vector<Wide>(inputs[0]);
     const std::vector<Wide> right = to_vector<Wide>(by_column);
     const std::vector<Wide> bias = bias_of<Wide>(inputs, columns);
-    parallel_for(result.size() / columns, columns * depth, [&](std::int64_t row) {
+    parallel_for(result.size() / columns, columns * k_size, [&](std::int64_t row) {
       const Wide* a = left.data() + offset_at(row, row_shape, left_strides);
       const Wide* b = right.data() + offset_at(row, row_shape, right_strides);
-      std::vector<Wide> sums = bias;
-      for (std::int64_t n = 0; n < columns; ++n) sums[n] += dot(a, b + n * depth, depth);
-      store_elements(sums.data(), columns, result.type(), element(result, row * columns));
+      std::vector<Wide> accumulators = bias;
+      for (std::int64_t n = 0; n < columns; ++n) accumulators[n] += dot(a, b + n * k_size, k_size);
+      store_elements(accumulators.data(), columns, result.type(), element(result, row * columns));
     });
   });
 }
@@ -135,26 +136,27 @@ void run(const op::Conv& conv, Inputs inputs, Tensor& result, const Sizes& sizes
   if (is_opaque(inputs[0].type())) return run(conv, widened_float8(inputs), result, sizes);
   const WindowWalk walk(conv.window, inputs[0].shape(), result.shape(), sizes);
   const std::int64_t filters = result.shape().back();
-  const std::int64_t depth = inputs[1].shape().back();
+  const std::int64_t k_size = inputs[1].shape().back();
   const std::int64_t filters_per_group = filters / conv.groups;
   visit_accumulator(result.type(), [&]<class Wide>(Wide) {
     const std::vector<Wide> image = to_vector<Wide>(inputs[0]);
     const std::vector<Wide> weights = to_vector<Wide>(inputs[1]);
     const std::vector<Wide> bias = bias_of<Wide>(inputs, filters);
-    const std::vector<Wide> zeros(conv.groups * depth);
+    const std::vector<Wide> zeros(conv.groups * k_size);
     parallel_for(result.size() / filters, inputs[1].size(), [&](std::int64_t output_pixel) {
-      std::vector<Wide> sums = bias;
+      std::vector<Wide> accumulators = bias;
       walk.each_tap(output_pixel, [&](std::int64_t tap, std::int64_t pixel) {
         const Wide* x = pixel == kPadding ? zeros.data() : image.data() + pixel * zeros.size();
         const bool is_partial =
             conv.unread_channels > 0 && (tap + 1) % conv.window.kernel.back() == 0;
         for (std::int64_t k = 0; k < filters; ++k) {
-          sums[k] += dot(x + k / filters_per_group * depth,
-                         weights.data() + (k * walk.taps() + tap) * depth,
-                         depth - (is_partial ? conv.unread_channels : 0));
+          accumulators[k] += dot(x + k / filters_per_group * k_size,
+                                 weights.data() + (k * walk.taps() + tap) * k_size,
+                                 k_size - (is_partial ? conv.unread_channels : 0));
         }
       });
-      store_elements(sums.data(), filters, result.type(), element(result, output_pixel * filters));
+      store_elements(accumulators.data(), filters, result.type(),
+                     element(result, output_pixel * filters));
     });
   });
 }

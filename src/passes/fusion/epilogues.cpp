@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "passes/fusion/fusion.hpp"
-#include "passes/precision/roundings.hpp"
+#include "passes/precision/quantize_steps.hpp"
 #include "passes/view.hpp"
 
 namespace tinforge {
@@ -39,10 +39,12 @@ std::optional<Program> as_epilogue(Program program, int input, const Shape& resu
   return program;
 }
 
-bool is_product(const Layer& layer) { return layer.as<op::MatMul>() || layer.as<op::Conv>(); }
+bool is_matmul_or_conv(const Layer& layer) {
+  return layer.as<op::MatMul>() || layer.as<op::Conv>();
+}
 
 // Pools of more axes have no kernel that takes an epilogue.
-bool can_round(const Layer& layer) {
+bool can_quantize(const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
   return layer.as<op::Attention>() ||
          (pool != nullptr && !pool->window.kernel.empty() && pool->window.kernel.size() <= 3);
@@ -63,8 +65,8 @@ void join(Layer anchor, Program epilogue, int input, Layer& layer) {
   anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
   anchor.outputs = layer.outputs;
   anchor.program = std::move(epilogue);
-  // A rounding bears the name of the product that reads it, whose precision is not this layer's.
-  if (is_product(anchor)) merge_sources(anchor.sources, layer.sources);
+  // A rounding bears the name of the matmul that reads it, whose precision is not this layer's.
+  if (is_matmul_or_conv(anchor)) merge_sources(anchor.sources, layer.sources);
   layer = std::move(anchor);
 }
 
@@ -84,12 +86,12 @@ bool fills_output_in_order(const Layer& layer) {
 }
 
 // Appends the rounding, which is in the form of an epilogue of one or two axes.
-void add_second_result(Layer& producer, const Program& rounding, const Layer& reader) {
+void add_second_result(Layer& producer, const Program& quantize, const Layer& reader) {
   Program& program = *producer.program;
   const int result = static_cast<int>(program.steps.size()) - 1;
   const Shape rows = dense_strides(Shape(program.extents.begin(), program.extents.end() - 1));
   std::vector<int> places;
-  for (Instruction step : rounding.steps) {
+  for (Instruction step : quantize.steps) {
     const bool is_result = step.kind == Kind::anchor;
     places.push_back(is_result ? result : static_cast<int>(program.steps.size()));
     if (is_result) continue;
@@ -98,7 +100,7 @@ void add_second_result(Layer& producer, const Program& rounding, const Layer& re
     if (!step.affine.strides.empty()) {
       Shape strides;
       for (const Dim& count : rows)
-        strides.push_back(rounding.rank() > 1 ? count * step.affine.strides[0] : 0);
+        strides.push_back(quantize.rank() > 1 ? count * step.affine.strides[0] : 0);
       strides.push_back(step.affine.strides.back());
       step.affine.strides = strides;
     }
@@ -124,7 +126,7 @@ void attach_epilogues(LayerGraph& graph) {
   std::vector<bool> is_absorbed(graph.layers.size());
   for (int index = 0; index < std::ssize(graph.layers); ++index) {
     Layer& layer = graph.layers[index];
-    if (is_product(layer) || can_round(layer)) {
+    if (is_matmul_or_conv(layer) || can_quantize(layer)) {
       const int buffer = layer.outputs[0].buffer;
       const bool is_private =
           readers[buffer] == 1 && graph.buffers[buffer].kind == Buffer::Kind::activation;
@@ -139,7 +141,7 @@ void attach_epilogues(LayerGraph& graph) {
     for (const int input : inputs) {
       const int producer = producer_of(input);
       if (producer < 0) break;
-      if (!is_product(graph.layers[producer]) && !only_rounds(layer)) continue;
+      if (!is_matmul_or_conv(graph.layers[producer]) && !only_quantizes(layer)) continue;
       auto epilogue = as_epilogue(*layer.program, input, graph.layers[producer].anchor_type.shape);
       if (!epilogue) continue;
       is_absorbed[producer] = true;
@@ -155,23 +157,23 @@ void attach_second_results(LayerGraph& graph) {
   std::vector<bool> is_absorbed(graph.layers.size());
   for (int index = 0; index < std::ssize(graph.layers); ++index) {
     const Layer& layer = graph.layers[index];
-    // The codes' memory, or their sizes, may belong to what follows a host step.
+    // The quantised values' memory, or their sizes, may belong to what follows a host step.
     if (layer.is_host_step()) std::ranges::fill(producers, -1);
     if (layer.anchor || !fills_output_in_order(layer)) continue;
-    if (!only_rounds(layer)) {
-      if (!has_jumps_beside_codes(*layer.program)) producers[layer.outputs[0].buffer] = index;
+    if (!only_quantizes(layer)) {
+      if (!has_jumps_beside_quantize(*layer.program)) producers[layer.outputs[0].buffer] = index;
       continue;
     }
     const auto input = std::ranges::find(layer.inputs, false, &Operand::is_constant);
     if (producers[input->buffer] < 0 || input->offset != 0 || !can_be_epilogue(layer)) continue;
     Layer& producer = graph.layers[producers[input->buffer]];
-    const auto rounding = as_epilogue(
+    const auto quantize = as_epilogue(
         *layer.program, static_cast<int>(input - layer.inputs.begin()), producer.program->extents);
-    if (!rounding || rounding->rank() > 2 ||
-        rounding->store != Affine{0, dense_strides(rounding->extents)}) {
+    if (!quantize || quantize->rank() > 2 ||
+        quantize->store != Affine{0, dense_strides(quantize->extents)}) {
       continue;
     }
-    add_second_result(producer, *rounding, layer);
+    add_second_result(producer, *quantize, layer);
     producers[input->buffer] = -1;
     is_absorbed[index] = true;
   }

@@ -8,11 +8,12 @@ namespace tinforge {
 /// of all the others. Constants are folded here, as they are stored.
 LayerGraph fuse(const Graph& graph, const PassOptions& options);
 
-/// Makes a program the epilogue of the product or convolution whose result only it reads, or of
-/// the pool or attention, if it only rounds that to codes.
+/// Makes a program the epilogue of the matmul or convolution whose result only it reads, or of
+/// the pool or attention, if it only quantises that.
 void attach_epilogues(LayerGraph& graph);
 
-/// Where a program's result is read both as floats and as codes, the program stores both.
+/// Where a program's result is read both as floats and as quantised values, the program stores
+/// both.
 void attach_second_results(LayerGraph& graph);
 
 }  // namespace tinforge

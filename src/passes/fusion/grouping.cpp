@@ -75,7 +75,7 @@ class Grouper {
         users_(graph.nodes.size()),
         is_stored_(graph.nodes.size()),
         is_wanted_(graph.nodes.size()),
-        stores_scaled_sums_(options.capabilities.gains_from_half) {}
+        stores_scaled_accumulators_(options.capabilities.gains_from_half) {}
 
   LayerGraph run() {
     pin();
@@ -129,9 +129,9 @@ class Grouper {
     }
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
     for (const auto& node : graph_.nodes) {
-      if (stores_scaled_sums_ && is_any<op::MatMul, op::Conv>(node->op) &&
+      if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
           is_8_bit_code(node->inputs[0].dtype())) {
-        product_of_scaled_[last_scaling(*node).id] = node->id;
+        matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
   }
@@ -150,19 +150,19 @@ class Grouper {
     return *last;
   }
 
-  // Sums of codes need 32 bits until they are scaled, so those that the group cannot take as an
-  // epilogue are scaled before they are stored.
-  void store_scaled_sums(const Node& root) {
-    if (product_of_scaled_.empty() || is_any<op::Concat>(root.op)) return;
-    std::map<int, int> scaled_by_product;
+  // Accumulators of quantised values need 32 bits until they are scaled, so those that the group
+  // cannot take as an epilogue are scaled before they are stored.
+  void store_scaled_accumulators(const Node& root) {
+    if (matmul_of_scaled_.empty() || is_any<op::Concat>(root.op)) return;
+    std::map<int, int> scaled_by_matmul;
     bool is_epilogue = true;
     for (const int id : group_of(root)) {
       is_epilogue &= !is_any<op::Reduce, op::Pad, op::Gather>(graph_.nodes[id]->op);
-      if (product_of_scaled_.contains(id)) scaled_by_product[product_of_scaled_.at(id)] = id;
+      if (matmul_of_scaled_.contains(id)) scaled_by_matmul[matmul_of_scaled_.at(id)] = id;
     }
-    if (is_epilogue && !scaled_by_product.empty())
-      scaled_by_product.erase(std::prev(scaled_by_product.end()));
-    for (const int id : std::views::values(scaled_by_product)) is_stored_[id] = true;
+    if (is_epilogue && !scaled_by_matmul.empty())
+      scaled_by_matmul.erase(std::prev(scaled_by_matmul.end()));
+    for (const int id : std::views::values(scaled_by_matmul)) is_stored_[id] = true;
   }
 
   View operand_view(const Node& anchor, std::size_t input) const {
@@ -248,7 +248,7 @@ class Grouper {
   }
 
   std::vector<Layer> programs_for(const Node& root) {
-    store_scaled_sums(root);
+    store_scaled_accumulators(root);
     std::set<int> group = group_of(root);
     const std::function<bool(const Node&)> is_inside = [&](const Node& node) {
       return group.contains(node.id) || is_free(node);
@@ -319,9 +319,9 @@ class Grouper {
   /// Whether programs load the node's value, and whether any layer so far does.
   std::vector<bool> is_stored_;
   std::vector<bool> is_wanted_;
-  bool stores_scaled_sums_;
-  /// By the node that ends the scaling of its sums, each product of codes.
-  std::map<int, int> product_of_scaled_;
+  bool stores_scaled_accumulators_;
+  /// By the node that ends the scaling of its accumulators, each matmul of quantised values.
+  std::map<int, int> matmul_of_scaled_;
 };
 
 }  // namespace

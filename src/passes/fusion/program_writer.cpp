@@ -108,10 +108,10 @@ class Writer {
     Visits& visits = visits_.try_emplace(node.id, Visits{&node}).first->second;
     const bool is_free = is_view(node.op) || node.inputs.empty();
     if (!is_free && ++visits.count > kMostEvaluationsOfANode) throw Refusal{&node};
-    if (++depth_ > kDeepestEvaluation && !node.inputs.empty()) throw Refusal{&node};
+    if (++k_size_ > kDeepestEvaluation && !node.inputs.empty()) throw Refusal{&node};
     const int step =
         std::visit([&](const auto& kind) { return compute(kind, node, request); }, node.op);
-    --depth_;
+    --k_size_;
     return step_by_request_[key] = step;
   }
 
@@ -325,7 +325,7 @@ class Writer {
   Values loaded_;
   std::unordered_map<std::string, int> step_by_request_;
   std::map<int, Visits> visits_;
-  int depth_ = 0;
+  int k_size_ = 0;
 };
 
 }  // namespace

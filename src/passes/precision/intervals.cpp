@@ -19,23 +19,23 @@ constexpr double kRoundingMargin = 1.02;
 constexpr double kLargestFloat16 = 65504;
 constexpr double kLargestBfloat16 = 0x1.FEp127;
 
-Extent within(double magnitude) { return {magnitude, magnitude}; }
-Extent either(Extent a, Extent b) {
+Interval within(double magnitude) { return {magnitude, magnitude}; }
+Interval either(Interval a, Interval b) {
   return {std::max(a.below, b.below), std::max(a.above, b.above)};
 }
-Extent negated(Extent a) { return {a.above, a.below}; }
+Interval negated(Interval a) { return {a.above, a.below}; }
 double times(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
-Extent sum_of(Extent a, Extent b) {
+Interval sum_of(Interval a, Interval b) {
   return {a.below + b.below, a.above + b.above, a.row_length,
           a.row_norm + times(std::sqrt(a.row_length), b.magnitude())};
 }
 
-Extent limited_to(Extent extent, DataType type) {
+Interval limited_to(Interval interval, DataType type) {
   const double largest = type == DataType::float16    ? kLargestFloat16
                          : type == DataType::bfloat16 ? kLargestBfloat16
                                                       : HUGE_VAL;
-  return {std::min(extent.below, largest), std::min(extent.above, largest), extent.row_length,
-          extent.row_norm};
+  return {std::min(interval.below, largest), std::min(interval.above, largest), interval.row_length,
+          interval.row_norm};
 }
 
 std::optional<double> finite_constant(const Instruction& step) {
@@ -89,7 +89,7 @@ double gain_of(const Layer& layer, const Tensor& weights) {
 }
 
 // Hoelder's inequality: with L2 norms if the operand's rows have a bound, which is far tighter.
-double bound_of_product(const Layer& layer, Extent left, const Tensor& weights) {
+double bound_of_matmul(const Layer& layer, Interval left, const Tensor& weights) {
   const Operand& operand = layer.inputs[0];
   if (layer.as<op::MatMul>() && left.row_length > 0 && operand.strides.back() == 1 &&
       operand.shape.back() == left.row_length) {
@@ -132,23 +132,23 @@ std::optional<double> bound_of_norm(const Steps& steps, int x, int factor) {
   return std::sqrt(quotient.empty() ? 1 / constant : constant);
 }
 
-Extent of_compute(const Program& program, const Instruction& step,
-                  const std::vector<Extent>& known) {
+Interval of_compute(const Program& program, const Instruction& step,
+                    const std::vector<Interval>& known) {
   const Steps& steps = program.steps;
   const int first = step.operands[step.operands.size() > 1 ? step.operands.size() - 2 : 0];
   const int last = step.operands.back();
-  const Extent a = known[first];
-  const Extent b = known[last];
+  const Interval a = known[first];
+  const Interval b = known[last];
   // Only a constant clamps for certain: the other operand may be an infinity.
-  const auto clamp = [&](double Extent::* side) {
-    Extent both = either(a, b);
+  const auto clamp = [&](double Interval::* side) {
+    Interval both = either(a, b);
     for (const int operand : {first, last}) {
       if (finite_constant(steps[operand])) both.*side = known[operand].*side;
     }
     return both;
   };
   switch (step.opcode) {
-    case Opcode::cast: return is_float(steps[last].type) ? b : Extent();
+    case Opcode::cast: return is_float(steps[last].type) ? b : Interval();
     case Opcode::sigmoid: return {0, 1};
     case Opcode::tanh:
     case Opcode::erf:
@@ -158,8 +158,8 @@ Extent of_compute(const Program& program, const Instruction& step,
     case Opcode::gelu_tanh: return {1, b.above};
     case Opcode::neg: return negated(b);
     case Opcode::select: return either(a, b);
-    case Opcode::min: return clamp(&Extent::above);
-    case Opcode::max: return clamp(&Extent::below);
+    case Opcode::min: return clamp(&Interval::above);
+    case Opcode::max: return clamp(&Interval::below);
     case Opcode::add: return sum_of(a, b);
     case Opcode::sub: return sum_of(a, negated(b));
     case Opcode::mul: {
@@ -176,14 +176,14 @@ Extent of_compute(const Program& program, const Instruction& step,
 
 }  // namespace
 
-Extent Extents::of_buffer(int id) const {
+Interval IntervalAnalysis::of_buffer(int id) const {
   const Buffer& buffer = graph_.buffers[id];
   if (buffer.kind == Buffer::Kind::constant && is_float(buffer.type.dtype))
     return within(largest_magnitude(buffer.value));
-  return limited_to(written_[id].value_or(Extent()), buffer.type.dtype);
+  return limited_to(written_[id].value_or(Interval()), buffer.type.dtype);
 }
 
-Extent Extents::of_anchor(const Layer& layer) const {
+Interval IntervalAnalysis::of_anchor(const Layer& layer) const {
   const auto input = [&](int index) { return of_buffer(layer.inputs[index].buffer).magnitude(); };
   // These two only average.
   if (layer.as<op::Pool>()) return within(input(0));
@@ -192,16 +192,16 @@ Extent Extents::of_anchor(const Layer& layer) const {
       !layer.inputs[1].is_constant) {
     return {};
   }
-  return within(bound_of_product(layer, of_buffer(layer.inputs[0].buffer),
-                                 graph_.buffers[layer.inputs[1].buffer].value) +
+  return within(bound_of_matmul(layer, of_buffer(layer.inputs[0].buffer),
+                                graph_.buffers[layer.inputs[1].buffer].value) +
                 (layer.anchor_inputs > 2 ? input(2) : 0));
 }
 
-Extent Extents::of_program(const Layer& layer, Extent anchor) const {
+Interval IntervalAnalysis::of_program(const Layer& layer, Interval anchor) const {
   const Steps& steps = layer.program->steps;
-  std::vector<Extent> known;
+  std::vector<Interval> known;
   for (const Instruction& step : steps) {
-    Extent& own = known.emplace_back();
+    Interval& own = known.emplace_back();
     if (!is_float(step.type)) continue;
     if (const auto value = finite_constant(step)) {
       own = {std::max(-*value, 0.0), std::max(*value, 0.0)};
@@ -219,15 +219,15 @@ Extent Extents::of_program(const Layer& layer, Extent anchor) const {
   return known.back();
 }
 
-Extents::OfLayer Extents::follow(const Layer& layer) {
+IntervalAnalysis::OfLayer IntervalAnalysis::follow(const Layer& layer) {
   OfLayer found;
   if (layer.anchor) found.anchor = within(of_anchor(layer).magnitude() * kRoundingMargin);
   found.result = layer.program ? of_program(layer, found.anchor) : found.anchor;
   const auto [below, above, row_length, row_norm] = found.result;
-  Extent stored{below * kRoundingMargin, above * kRoundingMargin, row_length,
-                row_norm * kRoundingMargin};
+  Interval stored{below * kRoundingMargin, above * kRoundingMargin, row_length,
+                  row_norm * kRoundingMargin};
   for (const Operand& output : layer.outputs) {
-    std::optional<Extent>& written = written_[output.buffer];
+    std::optional<Interval>& written = written_[output.buffer];
     if (!is_float(output.dtype)) stored = {};
     written = written ? either(*written, stored) : stored;
     stored = {};

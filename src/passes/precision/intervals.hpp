@@ -10,7 +10,7 @@
 namespace tinforge {
 
 /// Every finite value lies in [-below, above]. It says nothing of NaNs and infinities.
-struct Extent {
+struct Interval {
   double below = HUGE_VAL;
   double above = HUGE_VAL;
   /// Bounds the L2 norm of each row of so many neighbouring values, if that is not 0.
@@ -21,25 +21,26 @@ struct Extent {
 };
 
 /// Interval analysis of a layer graph, which proves that results fit a type.
-class Extents {
+class IntervalAnalysis {
  public:
   struct OfLayer {
-    Extent anchor;
-    Extent result;
+    Interval anchor;
+    Interval result;
   };
 
-  explicit Extents(const LayerGraph& graph) : graph_(graph), written_(graph.buffers.size()) {}
+  explicit IntervalAnalysis(const LayerGraph& graph)
+      : graph_(graph), written_(graph.buffers.size()) {}
 
   /// Takes the graph's layers in their order, while their constants still have values.
   OfLayer follow(const Layer& layer);
-  Extent of_buffer(int id) const;
+  Interval of_buffer(int id) const;
 
  private:
-  Extent of_anchor(const Layer& layer) const;
-  Extent of_program(const Layer& layer, Extent anchor) const;
+  Interval of_anchor(const Layer& layer) const;
+  Interval of_program(const Layer& layer, Interval anchor) const;
 
   const LayerGraph& graph_;
-  std::vector<std::optional<Extent>> written_;
+  std::vector<std::optional<Interval>> written_;
 };
 
 }  // namespace tinforge

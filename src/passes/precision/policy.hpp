@@ -16,14 +16,15 @@ struct ActivationRange {
   /// One for each channel, or none. The activation is divided by them before it is quantised, and
   /// the weights are multiplied by them. The range is that of the quotient.
   std::vector<float> divisors;
-  /// One for each channel, or none. The bias makes up for what rounding the weights does to them.
+  /// One for each channel, or none. Bias correction uses them to cancel the mean error of
+  /// quantising the weights.
   std::vector<float> means;
 
   bool operator==(const ActivationRange&) const = default;
 };
 using ActivationRanges = std::map<std::string, ActivationRange>;
 
-/// How far a layer is kept from the narrowest types. Each includes those before it.
+/// How far a layer is kept from the lowest precision. Each includes those before it.
 enum class Widening : std::uint8_t {
   none,
   unquantized,
@@ -37,7 +38,7 @@ using Widenings = std::map<std::string, Widening>;
 struct PrecisionPolicy {
   /// float16 or bfloat16.
   std::optional<DataType> storage_type;
-  /// int8 or float8, for the products and convolutions whose nodes have `ranges`.
+  /// int8 or float8, for the matmuls and convolutions whose nodes have `ranges`.
   std::optional<DataType> quantized_type;
   ActivationRanges ranges;
   Widenings widenings;

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "ir/folding.hpp"
 #include "ir/printer.hpp"
-#include "passes/precision/integer_product.hpp"
+#include "passes/precision/integer_matmul.hpp"
 #include "passes/precision/range_checks.hpp"
 
 namespace tinforge {
@@ -85,35 +85,38 @@ class Quantizer {
   }
 
  private:
-  struct Codes {
+  struct QuantizedTensor {
     Value values;
     std::vector<float> steps;  ///< What 1 stands for: in each channel, or in all.
   };
 
-  // All that read a tensor with one range share its codes.
-  Codes encode(Rewriter& r, Value x, const ActivationRange& range, bool is_pooled = false) {
-    auto& known = encoded_[{&x.node(), x.index()}];
-    for (const auto& [other, codes] : known) {
-      if (*other == range) return codes;
+  // All that read a tensor with one range share its quantised values.
+  QuantizedTensor quantize_once(Rewriter& r, Value x, const ActivationRange& range,
+                                bool is_pooled = false) {
+    auto& known = quantized_[{&x.node(), x.index()}];
+    for (const auto& [other, quantized] : known) {
+      if (*other == range) return quantized;
     }
-    return known.emplace_back(&range, round_to_codes(r, x, range, is_pooled)).second;
+    return known.emplace_back(&range, emit_quantize(r, x, range, is_pooled)).second;
   }
 
-  Codes round_to_codes(Rewriter& r, Value x, const ActivationRange& range, bool is_pooled) {
+  QuantizedTensor emit_quantize(Rewriter& r, Value x, const ActivationRange& range,
+                                bool is_pooled) {
     const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
     // The largest code stands for the largest value, and the pool then moves fewer bytes.
     if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
-                                             r.capabilities().fuses_rounding &&
+                                             r.capabilities().fuses_quantize &&
                                              std::ranges::all_of(r.users(x), is_quantized)) {
-      Codes codes = encode(r, x.input(0), range, true);
-      codes.values = r.emit(*pool, {codes.values});
-      return codes;
+      QuantizedTensor quantized = quantize_once(r, x.input(0), range, true);
+      quantized.values = r.emit(*pool, {quantized.values});
+      return quantized;
     }
     const bool is_unsigned = !is_float8_ && is_never_negative(x);
     const float top = is_float8_ ? kLargestFloat8 : is_unsigned ? kLargestUint8 : kLargestInt8;
-    Codes codes{.steps = range.divisors.empty() ? std::vector<float>{1} : range.divisors};
+    QuantizedTensor quantized{.steps =
+                                  range.divisors.empty() ? std::vector<float>{1} : range.divisors};
     std::vector<float> factors;
-    for (float& step : codes.steps) factors.push_back(1 / (step *= range.high / top));
+    for (float& step : quantized.steps) factors.push_back(1 / (step *= range.high / top));
     Value scaled = r.mul(r.cast(r.mapped(x), float32), vector_of(r, factors));
     if (!is_always_finite(r.mapped(x))) {
       // Models pad a pool's input with -inf.
@@ -121,98 +124,103 @@ class Quantizer {
       scaled = r.unary(Opcode::checked_finite, scaled);
     }
     if (held_type_ == float8_e4m3fn) {
-      codes.values = r.bitcast(r.unary(Opcode::to_float8, scaled), held_type_);
-      return codes;
+      quantized.values = r.bitcast(r.unary(Opcode::to_float8, scaled), held_type_);
+      return quantized;
     }
     // Where rounding saturates, a bound that it can see is free.
-    if (!is_unsigned || r.capabilities().fuses_rounding)
+    if (!is_unsigned || r.capabilities().fuses_quantize)
       scaled = r.binary(Opcode::max, scaled, is_unsigned ? 0 : -top);
     scaled = r.binary(Opcode::min, scaled, top);
-    codes.values = is_float8_ ? rounded_to_float8(r, scaled)
-                              : r.cast(r.unary(Opcode::round, scaled), is_unsigned ? uint8 : int8);
-    return codes;
+    quantized.values = is_float8_
+                           ? rounded_to_float8(r, scaled)
+                           : r.cast(r.unary(Opcode::round, scaled), is_unsigned ? uint8 : int8);
+    return quantized;
   }
 
-  // A residual connection reads the codes too, so that the tensor is stored only once.
+  // A residual connection reads the quantised values too, so that the tensor is stored only once.
   std::optional<Value> add_shortcut(Rewriter& r, const Node& node) {
     for (const int side : {0, 1}) {
       const Value x = node.inputs[side];
       if (is_float8_ || !convolved_.contains(&x.node()) || x.index() != 0) continue;
-      const Codes codes = encode(r, x, *convolved_.at(&x.node()));
-      const Value decoded = r.mul(r.cast(codes.values, float32), vector_of(r, codes.steps));
-      return r.add(r.mapped(node.inputs[1 - side]), r.cast(decoded, x.dtype()));
+      const QuantizedTensor quantized = quantize_once(r, x, *convolved_.at(&x.node()));
+      const Value dequantized =
+          r.mul(r.cast(quantized.values, float32), vector_of(r, quantized.steps));
+      return r.add(r.mapped(node.inputs[1 - side]), r.cast(dequantized, x.dtype()));
     }
     return std::nullopt;
   }
 
-  struct RoundedWeights {
-    Tensor codes;
+  struct QuantizedWeights {
+    Tensor quantized;
     /// For each channel of the result: what 1 stands for, and what the rounding takes from the
     /// mean.
     std::vector<float> scales;
     std::vector<float> losses;
   };
 
-  RoundedWeights round_weights(const Tensor& stored, const WeightLayout& layout,
-                               const std::vector<float>& steps,
-                               const std::vector<float>& means) const {
+  QuantizedWeights quantize_weights(const Tensor& stored, const WeightLayout& layout,
+                                    const std::vector<float>& steps,
+                                    const std::vector<float>& means) const {
     const auto weights = stored.values<float>();
-    RoundedWeights rounded{uninitialised_tensor(held_type_, stored.shape()),
-                           std::vector<float>(layout.outputs, std::numeric_limits<float>::min()),
-                           std::vector<float>(layout.outputs)};
-    std::vector<float>& scales = rounded.scales;
+    QuantizedWeights result{uninitialised_tensor(held_type_, stored.shape()),
+                            std::vector<float>(layout.outputs, std::numeric_limits<float>::min()),
+                            std::vector<float>(layout.outputs)};
+    std::vector<float>& scales = result.scales;
     const float top = is_float8_ ? kLargestFloat8 : kLargestInt8;
     layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
       scales[output] = std::max(scales[output], std::abs(weights[position]) * steps[input] / top);
     });
-    void* target = rounded.codes.data();
+    void* target = result.quantized.data();
     layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
       const float scaled = weights[position] * steps[input] / scales[output];
-      const float code = is_float8_ ? float8_to_float(float_to_float8(scaled)) : std::rint(scaled);
+      const float level = is_float8_ ? float8_to_float(float_to_float8(scaled)) : std::rint(scaled);
       if (held_type_ == float32) {
-        static_cast<float*>(target)[position] = code;
+        static_cast<float*>(target)[position] = level;
       } else if (is_float8_) {
-        static_cast<std::uint8_t*>(target)[position] = float_to_float8(code);
+        static_cast<std::uint8_t*>(target)[position] = float_to_float8(level);
       } else {
-        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(code);
+        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(level);
       }
       if (!means.empty())
-        rounded.losses[output] += (scaled - code) * scales[output] * (means[input] / steps[input]);
+        result.losses[output] += (scaled - level) * scales[output] * (means[input] / steps[input]);
     });
-    return rounded;
+    return result;
   }
 
   std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) {
     const Tensor stored = weights_of(node);
     const WeightLayout layout(node);
-    Codes left = encode(r, node.inputs[0], range);
+    QuantizedTensor left = quantize_once(r, node.inputs[0], range);
     left.steps.resize(layout.inputs, float{left.steps[0]});
     const auto is_usable = [most = std::ranges::max(left.steps)](float x) {
       return std::isfinite(x * most);
     };
     if (!std::ranges::all_of(stored.values<float>(), is_usable)) return std::nullopt;
-    const RoundedWeights weights = round_weights(stored, layout, left.steps, range.means);
+    const QuantizedWeights weights = quantize_weights(stored, layout, left.steps, range.means);
     Value bias = vector_of(r, weights.losses);
     if (node.inputs.size() > 2) bias = r.add(bias, r.mapped(node.inputs[2]));
-    const Value sums = r.cast(r.emit(node.op, {left.values, r.constant(weights.codes)}), float32);
-    return r.cast(r.add(r.mul(sums, vector_of(r, weights.scales)), bias), node.outputs[0].dtype);
+    const Value accumulators =
+        r.cast(r.emit(node.op, {left.values, r.constant(weights.quantized)}), float32);
+    return r.cast(r.add(r.mul(accumulators, vector_of(r, weights.scales)), bias),
+                  node.outputs[0].dtype);
   }
 
   bool is_float8_;
-  /// The type of the weights' codes.
+  /// The type of the weights' quantised values.
   DataType held_type_;
   std::map<const Node*, const ActivationRange*> ranges_;
   /// The operands of quantised convolutions.
   std::map<const Node*, const ActivationRange*> convolved_;
-  std::map<std::pair<const Node*, int>, std::vector<std::pair<const ActivationRange*, Codes>>>
-      encoded_;
+  std::map<std::pair<const Node*, int>,
+           std::vector<std::pair<const ActivationRange*, QuantizedTensor>>>
+      quantized_;
 };
 
 }  // namespace
 
 std::vector<const Node*> quantizable_nodes(const Graph& graph) {
-  // A sum of this many products of codes still fits in int32.
-  constexpr std::int64_t kLongestSum = 66311;
+  // A sum of this many products of quantised values still fits in int32.
+  constexpr std::int64_t kLargestK = 66311;
   const std::vector<int> uses = count_uses(graph);
   std::vector<const Node*> nodes;
   for (const auto& node : graph.nodes) {
@@ -221,7 +229,7 @@ std::vector<const Node*> quantizable_nodes(const Graph& graph) {
       continue;
     }
     const WeightLayout layout(*node);
-    if (layout.inputs >= kFewestChannels && layout.size / layout.outputs <= kLongestSum) {
+    if (layout.inputs >= kFewestChannels && layout.size / layout.outputs <= kLargestK) {
       nodes.push_back(node.get());
     }
   }

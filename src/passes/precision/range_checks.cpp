@@ -66,8 +66,8 @@ Opcode check_for(DataType half) {
 
 }  // namespace
 
-bool fits(Extent extent, DataType half) {
-  return extent.magnitude() < overflow_threshold(check_for(half));
+bool fits(Interval interval, DataType half) {
+  return interval.magnitude() < overflow_threshold(check_for(half));
 }
 
 void check_stored_range(Layer& layer) {

@@ -7,7 +7,7 @@
 
 namespace tinforge {
 
-bool fits(Extent extent, DataType half);
+bool fits(Interval interval, DataType half);
 
 /// Makes the run fail if a finite result of the layer overflows the 16-bit type of its output.
 void check_stored_range(Layer& layer);

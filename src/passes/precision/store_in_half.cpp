@@ -7,8 +7,8 @@
 #include "base/mapped_file.hpp"
 #include "ir/coded_product.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/precision/quantize_steps.hpp"
 #include "passes/precision/range_checks.hpp"
-#include "passes/precision/roundings.hpp"
 #include "passes/precision/value_ranges.hpp"
 #include "passes/storage.hpp"
 
@@ -20,8 +20,8 @@ constexpr double kLargestInFloat16 = 32752;
 constexpr double kLargestInBfloat16 = 1e38;
 // Weights that are all smaller lose most of their bits in float16.
 constexpr double kSmallestWeightsInFloat16 = 1e-4;
-// Shorter products gain nothing, and often place positions or coordinates.
-constexpr std::int64_t kShortestNarrowProduct = 8;
+// Shorter matmuls gain nothing, and often place positions or coordinates.
+constexpr std::int64_t kSmallestHalfK = 8;
 
 // How many of the layer's inputs, from the first, must have the anchor's type.
 int operands_of_anchor_type(const Layer& layer) {
@@ -39,9 +39,9 @@ bool makes_integers(const Layer& layer) {
          });
 }
 
-class Narrower {
+class HalfStorage {
  public:
-  Narrower(LayerGraph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
+  HalfStorage(LayerGraph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
       : graph_(graph),
         gains_from_half_(capabilities.gains_from_half),
         policy_(policy),
@@ -51,14 +51,14 @@ class Narrower {
         is_wanted_(graph.buffers.size()),
         is_barred_(graph.buffers.size()),
         readers_(count_readers(graph)),
-        extents_(graph) {}
+        intervals_(graph) {}
 
   void run() {
-    std::vector<bool> is_narrow;
+    std::vector<bool> uses_half;
     for (const Layer& layer : graph_.layers) {
       const Widening widening = policy_.widening_of(layer.sources);
-      is_narrow.push_back(widening != Widening::whole && can_narrow(layer));
-      note_needs(layer, is_narrow.back());
+      uses_half.push_back(widening != Widening::whole && can_use_half(layer));
+      note_needs(layer, uses_half.back());
       note_widening(layer, widening);
     }
     for (std::size_t id = 0; id < is_wanted_.size(); ++id) {
@@ -68,15 +68,15 @@ class Narrower {
         buffer.type.dtype = half_;
       }
     }
-    narrow_copies();
+    store_copies_in_half();
     std::vector<Layer> layers = std::exchange(graph_.layers, {});
     for (std::size_t index = 0; index < layers.size(); ++index)
-      emit(std::move(layers[index]), is_narrow[index]);
+      emit(std::move(layers[index]), uses_half[index]);
   }
 
  private:
   // A copy of what is stored narrow loses nothing by being narrow too.
-  void narrow_copies() {
+  void store_copies_in_half() {
     std::vector<int> writers(graph_.buffers.size());
     for (const Layer& layer : graph_.layers) {
       for (const Operand& output : layer.outputs) ++writers[output.buffer];
@@ -93,16 +93,15 @@ class Narrower {
     }
   }
 
-  bool can_narrow(const Layer& layer) const {
+  bool can_use_half(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
     if (count == 0 || layer.inputs[0].dtype != DataType::float32) return false;
-    if (coded_product::is(layer) && !(gains_from_half_ && has_narrow_weights(layer))) return false;
+    if (coded_product::is(layer) && !(gains_from_half_ && weights_fit_half(layer))) return false;
     const std::optional<DataType> request = policy_.request_for(layer.sources);
     if (policy_.obeys_requests && request == half_) return true;
     if (layer.as<op::Pool>())
       return is_wanted_[layer.inputs[0].buffer] && ranges_[layer.inputs[0].buffer] < Range::whole;
-    if (layer.as<op::MatMul>() &&
-        layer.inputs[0].shape.back().upper_bound() < kShortestNarrowProduct)
+    if (layer.as<op::MatMul>() && layer.inputs[0].shape.back().upper_bound() < kSmallestHalfK)
       return false;
     if (layer.anchor_inputs == 3 && count == 2 && ranges_[layer.inputs[2].buffer] == Range::huge)
       return false;
@@ -113,11 +112,11 @@ class Narrower {
     });
   }
 
-  bool has_narrow_weights(const Layer& coded) const {
+  bool weights_fit_half(const Layer& layer) const {
     const auto largest = [&](int input) {
-      return largest_magnitude(graph_.buffers[coded.inputs[input].buffer].value);
+      return largest_magnitude(graph_.buffers[layer.inputs[input].buffer].value);
     };
-    const double top = coded.inputs[1].dtype == DataType::uint4 ? 15 : 255;
+    const double top = layer.inputs[1].dtype == DataType::uint4 ? 15 : 255;
     const double reach = largest(coded_product::kScales) * (top + largest(coded_product::kZeros));
     return half_ != DataType::float16 ||
            (reach >= kSmallestWeightsInFloat16 && reach <= kLargestInFloat16);
@@ -130,20 +129,20 @@ class Narrower {
            std::ranges::any_of(values, [](float x) { return x != 0; });
   }
 
-  void note_needs(const Layer& layer, bool is_narrow) {
-    const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
+  void note_needs(const Layer& layer, bool uses_half) {
+    const int half_operands = uses_half ? operands_of_anchor_type(layer) : 0;
     const bool needs_exact_inputs = makes_integers(layer);
     for (int i = 0; i < std::ssize(layer.inputs); ++i) {
       const int buffer = layer.inputs[i].buffer;
-      if (i < narrowed || only_rounds(layer)) is_wanted_[buffer] = true;
-      if (i >= narrowed && (i < layer.anchor_inputs || needs_exact_inputs))
+      if (i < half_operands || only_quantizes(layer)) is_wanted_[buffer] = true;
+      if (i >= half_operands && (i < layer.anchor_inputs || needs_exact_inputs))
         is_barred_[buffer] = true;
     }
-    const bool has_few_bits = is_narrow || (gains_from_half_ && multiplies_codes(layer));
+    const bool has_few_bits = uses_half || (gains_from_half_ && is_8_bit_matmul(layer));
     for (const Operand& output : layer.outputs) {
       if (has_few_bits && ranges_[output.buffer] <= Range::ordinary)
         is_wanted_[output.buffer] = true;
-      if (!is_narrow && !layer.program) is_barred_[output.buffer] = true;
+      if (!uses_half && !layer.program) is_barred_[output.buffer] = true;
     }
   }
 
@@ -163,7 +162,7 @@ class Narrower {
     return static_cast<int>(graph_.buffers.size()) - 1;
   }
 
-  int narrow_twin(int buffer, const Sources& sources) {
+  int half_twin(int buffer, const Sources& sources) {
     const auto [entry, is_new] = twins_.try_emplace(buffer);
     if (is_new) {
       entry->second = add_twin(buffer);
@@ -174,25 +173,25 @@ class Narrower {
         release_mapped_pages(wide.value.data(), wide.value.bytes());
       } else {
         graph_.layers.push_back(copy_layer(whole(buffer), whole(entry->second), sources));
-        if (!fits(extents_.of_buffer(buffer), half_)) check_stored_range(graph_.layers.back());
+        if (!fits(intervals_.of_buffer(buffer), half_)) check_stored_range(graph_.layers.back());
       }
     }
     if (--readers_[buffer] == 0) graph_.buffers[buffer].value = {};
     return entry->second;
   }
 
-  void emit(Layer layer, bool is_narrow) {
-    const Extents::OfLayer extent = extents_.follow(layer);
-    const int narrowed = is_narrow ? operands_of_anchor_type(layer) : 0;
-    for (Operand& input : std::span(layer.inputs).first(narrowed)) {
+  void emit(Layer layer, bool uses_half) {
+    const IntervalAnalysis::OfLayer interval = intervals_.follow(layer);
+    const int half_operands = uses_half ? operands_of_anchor_type(layer) : 0;
+    for (Operand& input : std::span(layer.inputs).first(half_operands)) {
       if (graph_.buffers[input.buffer].type.dtype != half_)
-        input.buffer = narrow_twin(input.buffer, layer.sources);
+        input.buffer = half_twin(input.buffer, layer.sources);
     }
     std::optional<Layer> widening;
     const bool stored_float32 =
         !layer.outputs.empty() && layer.outputs[0].dtype == DataType::float32;
-    if (is_narrow) {
-      layer.is_lowered = !fits(extent.anchor, half_);
+    if (uses_half) {
+      layer.may_overflow = !fits(interval.anchor, half_);
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
       if (!layer.program && graph_.buffers[output].type.dtype != half_) {
@@ -207,7 +206,7 @@ class Narrower {
     for (auto* operands : {&layer.inputs, &layer.outputs}) {
       for (Operand& operand : *operands) operand.dtype = graph_.buffers[operand.buffer].type.dtype;
     }
-    if (stored_float32 && layer.outputs[0].dtype == half_ && !fits(extent.result, half_))
+    if (stored_float32 && layer.outputs[0].dtype == half_ && !fits(interval.result, half_))
       check_stored_range(layer);
     graph_.layers.push_back(std::move(layer));
     if (widening) graph_.layers.push_back(std::move(*widening));
@@ -222,7 +221,7 @@ class Narrower {
   /// Some layer needs it as float32.
   std::vector<bool> is_barred_;
   std::vector<int> readers_;
-  Extents extents_;
+  IntervalAnalysis intervals_;
   std::map<int, int> twins_;
 };
 
@@ -230,7 +229,7 @@ class Narrower {
 
 void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
                    const PrecisionPolicy& policy) {
-  Narrower(graph, capabilities, policy).run();
+  HalfStorage(graph, capabilities, policy).run();
 }
 
 }  // namespace tinforge

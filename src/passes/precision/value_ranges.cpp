@@ -63,8 +63,8 @@ Range range_of_program(const Layer& layer, const std::vector<Range>& buffers, Ra
       case Kind::load: ranges.push_back(buffers[layer.inputs[step.input].buffer]); break;
       case Kind::compute:
         ranges.push_back(range_of_compute(step, ranges));
-        // Sums of codes are large only until they are scaled.
-        if (multiplies_codes(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
+        // Accumulators of quantised values are large only until they are scaled.
+        if (is_8_bit_matmul(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
             ranges.back() == Range::whole) {
           ranges.back() = Range::ordinary;
         }
@@ -89,7 +89,7 @@ std::vector<Range> estimate_ranges(const LayerGraph& graph, double largest) {
                                                           : Range::constant);
   }
   for (const Layer& layer : graph.layers) {
-    Range range = multiplies_codes(layer) ? Range::whole : Range::ordinary;
+    Range range = is_8_bit_matmul(layer) ? Range::whole : Range::ordinary;
     if (layer.as<op::Cumulative>() || layer.as<op::Scatter>() || layer.as<op::Pool>()) {
       range = std::max(range, ranges[layer.inputs[0].buffer]);
     }

@@ -8,7 +8,7 @@
 #include "backends/cuda/cuda_backend.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/tactics/families.hpp"
-#include "backends/cuda/tactics/product_shape.hpp"
+#include "backends/cuda/tactics/gemm_shape.hpp"
 #include "base/parallel.hpp"
 #include "ir/printer.hpp"
 #include "support/cases.hpp"
@@ -16,8 +16,8 @@
 namespace tinforge::cuda {
 namespace {
 
-constexpr Target kAmpere{86, 28, 99 << 10};
-constexpr Target kHopper{90, 132, 227 << 10};
+constexpr GpuTarget kAmpere{86, 28, 99 << 10};
+constexpr GpuTarget kHopper{90, 132, 227 << 10};
 
 // What sets a kernel's code paths apart, as opposed to its sizes.
 std::string kind_of(const Layer& layer, const TacticConfig& config) {
@@ -40,7 +40,7 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
 }
 
 // Set TINFORGE_TEST_ALL_KERNELS to compile them all, and not one of each kind.
-void compile_cases(const Target& target, bool only_anchors) {
+void compile_cases(const GpuTarget& target, bool only_anchors) {
   const bool wants_all = std::getenv("TINFORGE_TEST_ALL_KERNELS") != nullptr;
   LayeredTuningCache tuning_cache;
   std::map<std::string, std::pair<std::string, std::string>> sources;
@@ -49,9 +49,9 @@ void compile_cases(const Target& target, bool only_anchors) {
       const Configs configs =
           list_generated(layer, {test_case.sizes[0], false, 3, tuning_cache}, target);
       EXPECT_FALSE(configs.empty()) << to_string(layer);
-      const bool is_narrow =
-          layer.anchor_type.dtype == DataType::float16 || multiplies_codes(layer);
-      if (only_anchors && !(layer.anchor && is_narrow)) continue;
+      const bool is_low_precision =
+          layer.anchor_type.dtype == DataType::float16 || is_8_bit_matmul(layer);
+      if (only_anchors && !(layer.anchor && is_low_precision)) continue;
       for (const TacticConfig& config : configs) {
         const KernelSpec spec = generate(layer, config, target);
         for (const KernelLaunch& launch : spec.launches)

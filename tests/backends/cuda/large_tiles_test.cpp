@@ -22,11 +22,11 @@ class LargeTiles : public testing::Test {
   const Dim n = Dim::symbol("n");
 };
 
-TEST_F(LargeTiles, ProductsOnCuda) {
+TEST_F(LargeTiles, MatMulsOnCuda) {
   check(
       [&](CaseBuilder& b) {
-        const Value product = b.matmul(b.in({n, 392}), b.weights({392, 648}, 392));
-        b.out(b.add(b.unary(Opcode::gelu, b.add(product, b.weights({648}))), b.in({n, 648})));
+        const Value matmul = b.matmul(b.in({n, 392}), b.weights({392, 648}, 392));
+        b.out(b.add(b.unary(Opcode::gelu, b.add(matmul, b.weights({648}))), b.in({n, 648})));
       },
       {{{"n", 9100}}, {{"n", 1}}, {{"n", 257}}});
 }
@@ -46,18 +46,20 @@ TEST_F(LargeTiles, BytesOnCuda) {
   check(
       [&](CaseBuilder& b) {
         using enum DataType;
-        const auto codes = [&](const Shape& shape) { return b.in(uint8, shape, Range{0, 255}); };
+        const auto quantized = [&](const Shape& shape) {
+          return b.in(uint8, shape, Range{0, 255});
+        };
         const auto weights = [&](const Ints& shape) {
           return b.cast(b.constant(random_tensor(int8, shape, {-128, 127}, b.random())), int32);
         };
         const auto finish = [&](Value sums) {
           const Value scale = b.mul(b.cast(weights({sums.dim(-1).value()}), float32), 0x1p-18);
           const Value sum =
-              b.add(b.mul(b.cast(sums, float32), scale), b.cast(codes(sums.shape()), float32));
+              b.add(b.mul(b.cast(sums, float32), scale), b.cast(quantized(sums.shape()), float32));
           b.out(b.cast(b.unary(Opcode::round, b.clip(sum, 0, 255)), uint8));
         };
-        finish(b.matmul(b.cast(codes({400 * n, 784}), int32), weights({784, 400})));
-        const Value x = b.cast(codes({n, 41, 37, 64}), int32);
+        finish(b.matmul(b.cast(quantized({400 * n, 784}), int32), weights({784, 400})));
+        const Value x = b.cast(quantized({n, 41, 37, 64}), int32);
         finish(b.emit(op::Conv{WindowSpec{{3, 2}}.over(x), 1}, {x, weights({128, 3, 2, 64})}));
       },
       {{{"n", 23}}, {{"n", 1}}});
@@ -66,8 +68,8 @@ TEST_F(LargeTiles, BytesOnCuda) {
 TEST_F(LargeTiles, AttentionOnCuda) {
   check(
       [&](CaseBuilder& b) {
-        for (const int depth : {32, 64, 128}) {
-          const Shape shape{n, 290, 12, depth};
+        for (const int head_size : {32, 64, 128}) {
+          const Shape shape{n, 290, 12, head_size};
           b.out(b.emit(op::Attention{0.5, false},
                        {b.in(shape), b.in(shape), b.in(shape), b.in({n, 1, 1, 290})}));
         }

@@ -88,10 +88,10 @@ class Generator {
   Step written_norm(const Item& x);
   Step written_gelu(const Item& x);
   Step power(const Item& x);
-  Step scaled_product(const Item& x);
+  Step scaled_matmul(const Item& x);
   Step rounding_idiom(const Item& x);
-  Step sibling_products(const Item& x);
-  Step quantized_product(const Item& x);
+  Step sibling_matmuls(const Item& x);
+  Step quantized_matmul(const Item& x);
   Step image_convolution(const Item& x);
   Value exact_constant(DataType type, const Ints& shape);
   Value visible_keys(const Shape& scores);

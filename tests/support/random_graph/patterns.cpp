@@ -125,7 +125,7 @@ Item Generator::scaled_and_shifted(Item x) {
   return x;
 }
 
-Step Generator::scaled_product(const Item& x) {
+Step Generator::scaled_matmul(const Item& x) {
   if (!is_matrix(x)) return std::nullopt;
   const Value weights = exact_constant(x.value.dtype(), {x.value.dim(-1).value(), some_size()});
   return scaled_and_shifted(
@@ -145,7 +145,7 @@ Step Generator::rounding_idiom(const Item& x) {
   return computed(x, b_.sub(b_.add(value, rounder), rounder), 8);
 }
 
-Step Generator::sibling_products(const Item& x) {
+Step Generator::sibling_matmuls(const Item& x) {
   if (!is_matrix(x)) return std::nullopt;
   const DataType type = x.value.dtype();
   const auto product = [&] {
@@ -157,30 +157,31 @@ Step Generator::sibling_products(const Item& x) {
 }
 
 // QuantizeLinear and DequantizeLinear on the operand, the weights, or both.
-Step Generator::quantized_product(const Item& x) {
+Step Generator::quantized_matmul(const Item& x) {
   const DataType type = x.value.dtype();
   if (!is_matrix(x) || type == float64) return std::nullopt;
-  const auto dequantized = [&](Value codes, Value zero, Value scale) {
-    return b_.cast(b_.mul(b_.sub(b_.cast(codes, float32), b_.cast(zero, float32)), scale), type);
+  const auto dequantized = [&](Value quantized, Value zero, Value scale) {
+    return b_.cast(b_.mul(b_.sub(b_.cast(quantized, float32), b_.cast(zero, float32)), scale),
+                   type);
   };
   Value left = x.value;
   if (x.is_exact && chance(0.8)) {
-    const DataType codes = one_of({int8, uint8});
-    const double zero = codes == int8 ? one_of({0, 0, -3}) : 128;
+    const DataType quantized = one_of({int8, uint8});
+    const double zero = quantized == int8 ? one_of({0, 0, -3}) : 128;
     const Value steps = b_.add(b_.unary(round, b_.div(b_.cast(left, float32), 0.125)), zero);
     // Wider bounds would leave the values' usual size.
-    left = dequantized(b_.cast(b_.clip(steps, zero - 16, zero + 16), codes), b_.scalar(codes, zero),
-                       b_.scalar(float32, 0.125));
+    left = dequantized(b_.cast(b_.clip(steps, zero - 16, zero + 16), quantized),
+                       b_.scalar(quantized, zero), b_.scalar(float32, 0.125));
   }
   const std::int64_t columns = some_size();
-  const DataType codes = one_of({int8, uint8});
-  const auto some_codes = [&](const Ints& shape) {
-    return b_.constant(random_tensor(codes, shape, usual_range(codes), b_.random()));
+  const DataType quantized = one_of({int8, uint8});
+  const auto some_bytes = [&](const Ints& shape) {
+    return b_.constant(random_tensor(quantized, shape, usual_range(quantized), b_.random()));
   };
   const Value scale =
       b_.mul(b_.add(exact_constant(float32, {chance(0.5) ? columns : 1}), 3), 1.0 / 32);
-  const Value weights = dequantized(some_codes({x.value.dim(-1).value(), columns}),
-                                    some_codes({chance(0.5) ? columns : 1}), scale);
+  const Value weights = dequantized(some_bytes({x.value.dim(-1).value(), columns}),
+                                    some_bytes({chance(0.5) ? columns : 1}), scale);
   return computed(x, b_.matmul(left, weights), 2 * std::max(x.scale, 2.0) * terms(x.value.dim(-1)));
 }
 

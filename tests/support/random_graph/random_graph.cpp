@@ -100,9 +100,9 @@ Step Generator::apply_step(const Item& x) {
     return (this->*one_of<Method>({&Generator::written_attention, &Generator::written_attention,
                                    &Generator::written_attention, &Generator::written_norm,
                                    &Generator::written_gelu, &Generator::power,
-                                   &Generator::scaled_product, &Generator::scaled_product,
-                                   &Generator::rounding_idiom, &Generator::sibling_products,
-                                   &Generator::quantized_product, &Generator::image_convolution}))(
+                                   &Generator::scaled_matmul, &Generator::scaled_matmul,
+                                   &Generator::rounding_idiom, &Generator::sibling_matmuls,
+                                   &Generator::quantized_matmul, &Generator::image_convolution}))(
         x);
   }
   if (x.value.rank() == 0 || chance(0.4)) {

@@ -65,10 +65,11 @@ class Reader {
 std::optional<Requantization> match_requantization(std::span<const Link> links) {
   Reader reader(links);
   Requantization job{.residual = {.scale = everywhere(kOne), .bias = everywhere(kZero)}};
-  if (!reader.take_term(job.sums)) return std::nullopt;
+  if (!reader.take_term(job.accumulators)) return std::nullopt;
   if (reader.take_plain(Link::Kind::save)) {
     if (!reader.take_term(job.residual) || !reader.take_plain(Link::Kind::add)) return std::nullopt;
-    if (job.sums.load.kind != Link::Kind::load_words) std::swap(job.sums, job.residual);
+    if (job.accumulators.load.kind != Link::Kind::load_words)
+      std::swap(job.accumulators, job.residual);
   }
   job.floor = reader.take_bound(Link::Kind::max, -kInfinity);
   job.gain = reader.take_operand(Link::Kind::mul, everywhere(kOne));
@@ -79,8 +80,8 @@ std::optional<Requantization> match_requantization(std::span<const Link> links) 
                                                reader.take_plain(Link::Kind::to_unsigned_byte));
   job.output = reader.take_operand(Link::Kind::store_bytes, {});
   const bool suits = gives_bytes && job.output.data != nullptr &&
-                     job.sums.load.kind == Link::Kind::load_words && !std::isnan(job.floor) &&
-                     !std::isnan(job.low) && job.high < 0x1p31F;
+                     job.accumulators.load.kind == Link::Kind::load_words &&
+                     !std::isnan(job.floor) && !std::isnan(job.low) && job.high < 0x1p31F;
   return suits ? std::optional(job) : std::nullopt;
 }
 

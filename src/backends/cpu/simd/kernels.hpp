@@ -68,28 +68,28 @@ struct Rows {
   std::int64_t stride = 0;
 };
 
-/// result = start + left [rows,depth] * right [depth,columns], for at most one panel of columns.
-struct PanelProduct {
+/// result = start + left [rows,K] * right [K,columns], for at most one panel of columns.
+struct PanelGemm {
   Rows left;
   Rows right;  ///< Each row can be read up to a whole number of vectors.
   Rows start;  ///< Null for zeros, a bias with stride 0, or the result itself.
   Destination result;
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t depth;
+  std::int64_t k_size;
   /// Memory to bring into cache meanwhile.
   const void* upcoming = nullptr;
   std::int64_t upcoming_bytes = 0;
 };
 
-/// Rows of a product are computed in strips of this many.
+/// Rows of a GEMM are computed in strips of this many.
 inline constexpr std::int64_t kStripRows = 6;
 
-struct ProductKernels {
+struct GemmKernels {
   const char* instruction_set;
   std::int64_t lanes;
   std::int64_t panel_columns;
-  void (*multiply)(const PanelProduct& product);
+  void (*multiply)(const PanelGemm& gemm);
   /// Copies `size` from a strided matrix into rows `target_stride` apart, and fills each row up to
   /// a whole number of vectors with zeros.
   void (*pack)(const float* source, std::int64_t row_stride, std::int64_t column_stride,
@@ -103,7 +103,7 @@ struct ProductKernels {
   /// The sum of the squares of a matrix, each times its column's weight unless `weights` is null.
   float (*sum_squares)(Rows matrix, TileSize size, const float* weights);
 };
-const ProductKernels& product_kernels();
+const GemmKernels& gemm_kernels();
 
 /// One position of a window, as offsets in elements.
 struct Tap {

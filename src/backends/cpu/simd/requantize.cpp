@@ -46,21 +46,22 @@ void requantize_with(const Requantization& given, TileSize size) {
   for (std::int64_t band = 0; band < size.rows; band += kBandRows) {
     const std::int64_t end = std::min(band + kBandRows, size.rows);
     for (std::int64_t column = 0; column < size.columns; column += kLanes) {
-      const Floats scale = of_columns(job.sums.scale, column);
-      const Floats bias = of_columns(job.sums.bias, column);
+      const Floats scale = of_columns(job.accumulators.scale, column);
+      const Floats bias = of_columns(job.accumulators.bias, column);
       const Floats residual_scale = of_columns(job.residual.scale, column);
       const Floats residual_bias = of_columns(job.residual.bias, column);
       const Floats gain = of_columns(job.gain, column);
       for (std::int64_t row = band; row < end; ++row) {
-        Floats x = scaled(job.sums.load.operand.row<std::int32_t>(row) + column, scale, bias);
+        Floats x =
+            scaled(job.accumulators.load.operand.row<std::int32_t>(row) + column, scale, bias);
         if constexpr (!std::is_void_v<Residual>) {
           x = hn::Add(x, scaled(job.residual.load.operand.row<Residual>(row) + column,
                                 residual_scale, residual_bias));
         }
         x = clamp(hn::Mul(hn::Max(splat(job.floor), x), gain), job.low, job.high);
         // For a NaN, and below -2^31, the low byte is 0, as is that of the cast.
-        const auto codes = hn::BitCast(kWords, hn::NearestIntInRange(kIntegers, x));
-        hn::StoreU(hn::TruncateTo(kBytes, codes), kBytes,
+        const auto quantized = hn::BitCast(kWords, hn::NearestIntInRange(kIntegers, x));
+        hn::StoreU(hn::TruncateTo(kBytes, quantized), kBytes,
                    job.output.row<std::uint8_t>(row) + column);
       }
     }

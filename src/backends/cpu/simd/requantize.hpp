@@ -1,13 +1,13 @@
 #pragma once
 
-// The chain that follows most 8-bit products, as straight code: it gives the same bytes as the
+// The chain that follows most 8-bit GEMMs, as straight code: it gives the same bytes as the
 // chain's links do one by one, in about half the time.
 
 #include "backends/cpu/simd/chain.hpp"
 
 namespace tinforge::cpu {
 
-/// byte(round(clamp(max(sums + residual, floor) * gain, low, high))).
+/// byte(round(clamp(max(accumulators + residual, floor) * gain, low, high))).
 struct Requantization {
   /// float(integers) * scale + bias.
   struct Term {
@@ -16,7 +16,7 @@ struct Requantization {
     Tile bias;
   };
   /// Of int32.
-  Term sums;
+  Term accumulators;
   /// Absent if its load has no data.
   Term residual;
   float floor;

@@ -21,7 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> kFloats;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kFloats);
-/// A strip's sums, one row of the right operand and one element of the left fill the registers.
+/// A strip's accumulators, one row of the right operand and one element of the left fill the
+/// registers.
 inline constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 inline constexpr int kLineFloats = 16;  ///< In a cache line.
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();

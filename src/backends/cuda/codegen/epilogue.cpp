@@ -8,7 +8,7 @@ namespace {
 
 class EpiloguePrinter {
  public:
-  EpiloguePrinter(Source& source, const Layer& layer, std::int64_t width)
+  EpiloguePrinter(KernelSource& source, const Layer& layer, std::int64_t width)
       : source_(source),
         layer_(layer),
         program_(layer.program.value_or(identity_epilogue(layer.anchor_type))),
@@ -71,7 +71,7 @@ class EpiloguePrinter {
     return registers;
   }
 
-  Source& source_;
+  KernelSource& source_;
   const Layer& layer_;
   Program program_;
   int last_axis_;
@@ -82,7 +82,7 @@ class EpiloguePrinter {
 
 }  // namespace
 
-EpilogueRegisters print_epilogue(Source& source, const Layer& layer, std::int64_t width) {
+EpilogueRegisters print_epilogue(KernelSource& source, const Layer& layer, std::int64_t width) {
   return EpiloguePrinter(source, layer, width).print();
 }
 

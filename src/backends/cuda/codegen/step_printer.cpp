@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/codegen/rounding.hpp"
+#include "backends/cuda/codegen/saturating_cast.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -45,7 +45,7 @@ bool may_be_quick(const Layer& layer, const Program& program) {
 
 }  // namespace
 
-StepPrinter::StepPrinter(Source& source, const Layer& layer, const Program& program,
+StepPrinter::StepPrinter(KernelSource& source, const Layer& layer, const Program& program,
                          int vector_axis, std::int64_t width)
     : source_(source),
       layer_(layer),
@@ -219,8 +219,9 @@ void StepPrinter::print_store(int step, int output, const std::string& condition
   const bool has_lanes =
       !program_.stores_per_row || vector_axis_ < program_.rank() - program_.row_axes;
   const bool is_whole = has_lanes && is_aligned(program_.store, layer_.outputs[output].offset);
-  const auto rounding = is_whole && width_ % 4 == 0 ? rounding_of(program_, step) : std::nullopt;
-  if (rounding) step = rounding->source;
+  const auto saturating =
+      is_whole && width_ % 4 == 0 ? saturating_cast_of(program_, step) : std::nullopt;
+  if (saturating) step = saturating->source;
   print(step);
   const std::string_view type = register_type(program_.steps[step].type);
   const std::string address =
@@ -228,7 +229,8 @@ void StepPrinter::print_store(int step, int output, const std::string& condition
   if (is_whole) {
     source_.line("if ({0}) {{ {1} all[{2}]; EACH(v, {2}) all[v] = {3}; {4}({5}, all); }}",
                  condition, type, width_, value(step),
-                 rounding ? fmt::format("store_codes<{}>", rounding->codes) : "store", address);
+                 saturating ? fmt::format("store_quantized<{}>", saturating->quantizer) : "store",
+                 address);
   } else {
     source_.line("if ({}) EACH(v, {}) {{ const {} one[1] = {{{}}}; store({}, one); }}", condition,
                  has_lanes ? width_ : 1, type, value(step), address);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/codegen/kernel_source.hpp"
 
 namespace tinforge::cuda {
 
@@ -13,7 +13,7 @@ namespace tinforge::cuda {
 /// loop axis at once, and a step that changes along it is an array.
 class StepPrinter {
  public:
-  StepPrinter(Source& source, const Layer& layer, const Program& program, int vector_axis,
+  StepPrinter(KernelSource& source, const Layer& layer, const Program& program, int vector_axis,
               std::int64_t width);
 
   /// Names what changes along the row from here on, so that several parts of a row can coexist.
@@ -53,7 +53,7 @@ class StepPrinter {
   bool is_multiple_of_width(int step) const;
   bool is_byte_packet(int step) const;
 
-  Source& source_;
+  KernelSource& source_;
   const Layer& layer_;
   const Program& program_;
   int vector_axis_;

@@ -23,13 +23,13 @@ std::string_view options_of(DataType type, WgmmaForm form) {
 
 }  // namespace
 
-void print_wgmma(Source& source, std::string_view name, DataType type, std::int64_t columns,
+void print_wgmma(KernelSource& source, std::string_view name, DataType type, std::int64_t columns,
                  WgmmaForm form) {
   const std::int64_t count = columns / 2;
-  std::string sums;
+  std::string accumulators;
   std::string bindings;
   for (std::int64_t i = 0; i < count; ++i) {
-    sums += fmt::format("{}%{}", i > 0 ? "," : "", i);
+    accumulators += fmt::format("{}%{}", i > 0 ? "," : "", i);
     bindings += fmt::format("{}\"+{}\"(d[{}])", i > 0 ? "," : "", is_byte(type) ? 'r' : 'f', i);
   }
   const bool is_shared = form == WgmmaForm::shared;
@@ -41,7 +41,7 @@ void print_wgmma(Source& source, std::string_view name, DataType type, std::int6
               is_shared ? "u64 left" : "const u32 (&left)[4]");
   source.line(R"(asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; ")", count + 1);
   source.line(R"("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}; }}")", columns,
-              form_of(type), sums, left, count, options_of(type, form));
+              form_of(type), accumulators, left, count, options_of(type, form));
   source.line(
       R"(: {} : "l"(right), "r"(int(adds)), {}); }})", bindings,
       is_shared ? R"x("l"(left))x" : R"x("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))x");

@@ -1,11 +1,12 @@
-// A warp's share of a product: kSlabs slabs of 16 rows, kSlabPitch apart, by kWarpColumns.
-// The weights' rows are shuffled (see pack_weights) so that the sums that the matrix instructions
-// give a thread are runs of kRun neighbouring columns. Results then go straight to memory.
-constexpr int kBlockDepth = kRowBytes / sizeof(Element);
-// Each matrix instruction takes 32 bytes of depth.
-constexpr int kSteps = smaller(ceil_div<int>(kDepth * sizeof(Element), 32), kRowBytes / 32);
+// A warp's share of a GEMM: kSlabs slabs of 16 rows, kSlabPitch apart, by kWarpColumns.
+// The weights' rows are shuffled (see pack_weights) so that the accumulators that the matrix
+// instructions give a thread are runs of kRun neighbouring columns. Results then go straight to
+// memory.
+constexpr int kBlockK = kRowBytes / sizeof(Element);
+// Each matrix instruction takes 32 bytes of K.
+constexpr int kSteps = smaller(ceil_div<int>(kGemmK * sizeof(Element), 32), kRowBytes / 32);
 
-// Packed weights are blocks in depth; in each, a row of kRowBytes for every column.
+// Packed weights are blocks along K; in each, a row of kRowBytes for every column.
 INLINE const char* weight_block(const Args& a, int block, int column) {
   return reinterpret_cast<const char*>(a.in1) +
          (i64(block) * kColumnTiles * kTileColumns + column) * kRowBytes;
@@ -35,17 +36,16 @@ INLINE float plain_sum(const Args& a, i64 row, int column) {
     const int tap = i / kGroupChannels, own = i % kGroupChannels;
     bool exists = tap % kKernelX < kKernelX - 1 || own < kGroupChannels - kUnreadChannels;
     const Element* x = left_element(a, left, tap * kTapChannels + first_own + own, exists);
-    const int depth = tap * kTapPitch + first_own + own;
-    const auto* weights =
-        reinterpret_cast<const Element*>(weight_block(a, depth / kBlockDepth, packed));
-    if (exists) sum += value_of(*x) * value_of(weights[depth % kBlockDepth ^ swizzle * kChunk]);
+    const int k = tap * kTapPitch + first_own + own;
+    const auto* weights = reinterpret_cast<const Element*>(weight_block(a, k / kBlockK, packed));
+    if (exists) sum += value_of(*x) * value_of(weights[k % kBlockK ^ swizzle * kChunk]);
   }
   return sum;
 }
 #endif
 
-struct alignas(16) FourSums {
-  Sum at[4];
+struct alignas(16) FourAccumulators {
+  Accumulator at[4];
 };
 
 struct Accumulators {
@@ -53,7 +53,7 @@ struct Accumulators {
   static constexpr int kRows = 2 * kSlabs;
   static constexpr int kRuns = kRows * kRunsPerRow;
 
-  Sum sum[kSlabs][kWarpColumns / 2];
+  Accumulator fragments[kSlabs][kWarpColumns / 2];
   Fetched fetched[kRuns];
   i64 first_row;
   int first_column;
@@ -62,13 +62,13 @@ struct Accumulators {
   static INLINE int down(int run) { return kSharesColumns ? run % kRows : run / kRunsPerRow; }
   static INLINE int across(int run) { return kSharesColumns ? run / kRows : run % kRunsPerRow; }
 
-  INLINE Sum& at(int run, int i) {
-    return sum[down(run) / 2][across(run) * 2 * kRun + i / 2 * 4 + down(run) % 2 * 2 + i % 2];
+  INLINE Accumulator& at(int run, int i) {
+    return fragments[down(run) / 2][across(run) * 2 * kRun + i / 2 * 4 + down(run) % 2 * 2 + i % 2];
   }
-  INLINE FourSums four(int run, int part) {
+  INLINE FourAccumulators four(int run, int part) {
     return {at(run, 4 * part), at(run, 4 * part + 1), at(run, 4 * part + 2), at(run, 4 * part + 3)};
   }
-  INLINE void add(int run, int part, FourSums more) {
+  INLINE void add(int run, int part, FourAccumulators more) {
     EACH(i, 4) at(run, 4 * part + i) += more.at[i];
   }
   INLINE i64 row_of(int run) const {
@@ -121,14 +121,14 @@ struct Accumulators {
         EACH(part, kRun / kEpilogueWidth) {
           const int column = column_of(run) + part * kEpilogueWidth;
           if (kColumns % kTileColumns != 0 && column >= kColumns) continue;
-          Sum values[kEpilogueWidth];
+          Accumulator values[kEpilogueWidth];
           EACH(i, kEpilogueWidth) values[i] = at(run, part * kEpilogueWidth + i);
           finish(a, row_of(run), column, values,
                  kEpilogueWidth == kRun ? fetched[run] : fetch(a, row_of(run), column),
                  kSharesColumns ? shared[across(run)] : fetch_columns(a, 0, column));
         }
       }
-      // The registers of finished sums take further loads.
+      // The registers of finished accumulators take further loads.
       EACH(i, kFetchGrowth) {
         const int later = kFetchAhead + run * kFetchGrowth + i;
         if (later < kRuns && owns(later)) fetch_run(a, later);
@@ -151,7 +151,7 @@ struct Accumulators {
     for (int i = 0; i < kRuns * (kRun / kEpilogueWidth); ++i) {
       const int run = i % kRuns, column = column_of(run) + i / kRuns * kEpilogueWidth;
       if ((runs >> run & 1) == 0 || column >= kColumns) continue;
-      Sum values[kEpilogueWidth] = {};
+      Accumulator values[kEpilogueWidth] = {};
 #pragma unroll 1
       for (int next = 0; next < kEpilogueWidth; ++next) {
         EACH(v, kEpilogueWidth - 1) values[v] = values[v + 1];

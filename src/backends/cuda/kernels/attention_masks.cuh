@@ -14,15 +14,15 @@ INLINE float unless_nan(float x) { return kZeroesNanRows ? fmaxf(x, 0.f) : x; }
 using Piece = Packet<Element, kScreeningWidth>;
 
 // Rows of one head.
-template <int Depth>
+template <int HeadSize>
 struct HeadRows {
-  static constexpr int kPieces = Depth > 0 ? Depth / kScreeningWidth : 1;
+  static constexpr int kPieces = HeadSize > 0 ? HeadSize / kScreeningWidth : 1;
   const Element* first;
   i64 stride;
 
   INLINE Piece piece(int index, int rows) const {
     return load_if<kScreeningWidth>(
-        Depth > 0 && index < rows * kPieces,
+        HeadSize > 0 && index < rows * kPieces,
         first + index / kPieces * stride + index % kPieces * kScreeningWidth);
   }
 };
@@ -54,10 +54,10 @@ INLINE bool are_keys_tame(const Args& a, i64 batch, u32 head, int first_tile, in
   const u32 key_head = head / u32(heads_per_key(a));
   const i64 first = i64(first_tile) * kMaskSide;
   return are_tame<Threads, Ahead>(
-      HeadRows<kKeyDepth>{
+      HeadRows<kHeadSize>{
           a.in1 + batch * k_stride0(a) + first * k_stride1(a) + key_head * k_stride2(a),
           k_stride1(a)},
-      HeadRows<kValueDepth>{
+      HeadRows<kValueHeadSize>{
           a.in2 + batch * v_stride0(a) + first * v_stride1(a) + key_head * v_stride2(a),
           v_stride1(a)},
       int(smaller(i64(end_tile) * kMaskSide, key_count(a)) - first));
@@ -73,7 +73,7 @@ INLINE volatile char& is_known_tame(const Args& a, i64 any_head, int tile) {
 
 template <int Threads>
 INLINE void screen_for_others(const Args& a, u32 any_head, int tile) {
-  constexpr int kAhead = ceil_div(kMaskSide * HeadRows<kKeyDepth>::kPieces, Threads);
+  constexpr int kAhead = ceil_div(kMaskSide * HeadRows<kHeadSize>::kPieces, Threads);
   const u32 heads = head_count(a);
   const bool is_tame = __syncthreads_and(are_keys_tame<Threads, smaller(kAhead, 8)>(
       a, any_head / heads, any_head % heads, tile, tile + 1));
@@ -106,7 +106,7 @@ INLINE bool may_skip_tiles(const Args& a, i64 batch, u32 head, i64 first_query, 
   bool is_tame = true;
   // In float16, a query that is not tame makes a NaN of any row whose mask only adds.
   if constexpr (kMaskSelects || !is_same<Element, Half>) {
-    const HeadRows<kKeyDepth> rows{
+    const HeadRows<kHeadSize> rows{
         a.in0 + batch * q_stride0(a) + first_query * q_stride1(a) + head * q_stride2(a),
         q_stride1(a)};
     is_tame = are_tame<Threads, 4>(rows, HeadRows<0>{}, queries);

@@ -3,15 +3,15 @@
 constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;
 constexpr int kQueries = kQueryWarps * kSlabs * 16;
 constexpr int kKeys = kKeyWarps * kWarpKeys;
-constexpr int kKeySteps = ceil_div(kKeyDepth, 16), kValueSteps = ceil_div(kValueDepth, 16);
+constexpr int kKeySteps = ceil_div(kHeadSize, 16), kValueSteps = ceil_div(kValueHeadSize, 16);
 constexpr float kLog2E = 1.44269504f;
 
 // Sixteen spare bytes a row keep the matrix loads free of bank conflicts. wgmma wants panels of
 // 64 swizzled columns.
-template <int Rows, int Depth, bool IsSwizzled>
+template <int Rows, int HeadSize, bool IsSwizzled>
 struct SharedTile {
   static constexpr int kPitch =
-      IsSwizzled ? ceil_div(Depth, 64) * 128 : ceil_div(Depth, 16) * 32 + 16;
+      IsSwizzled ? ceil_div(HeadSize, 64) * 128 : ceil_div(HeadSize, 16) * 32 + 16;
   static constexpr int kBytes = Rows * kPitch;
   u32 base;
 
@@ -20,7 +20,7 @@ struct SharedTile {
                               : row * kPitch + chunk * 16);
   }
 
-  template <int Columns = Depth>
+  template <int Columns = HeadSize>
   INLINE void fill(const Element* source, i64 stride, int first, int count) const {
     constexpr int kChunks = ceil_div(Columns, 16) * 2;
     EACH(i, ceil_div(Rows * kChunks, kThreads)) {
@@ -32,10 +32,11 @@ struct SharedTile {
     }
   }
 };
-using KeyTile = SharedTile<kKeys, kKeyDepth, USES_WARPGROUPS>;
-using ValueTile = SharedTile<kKeys, kValueDepth, USES_WARPGROUPS>;
+using KeyTile = SharedTile<kKeys, kHeadSize, USES_WARPGROUPS>;
+using ValueTile = SharedTile<kKeys, kValueHeadSize, USES_WARPGROUPS>;
 // The results pass through it on their way out.
-using QueryTile = SharedTile<kQueries, (kKeyDepth > kValueDepth ? kKeyDepth : kValueDepth), false>;
+using QueryTile =
+    SharedTile<kQueries, (kHeadSize > kValueHeadSize ? kHeadSize : kValueHeadSize), false>;
 
 using Scores = float[kSlabs][kWarpKeys / 2];
 using Results = float[kSlabs][kValueSteps * 8];
@@ -57,15 +58,15 @@ INLINE void pack_weights(u32 (&packed)[4], const float* eight) {
 INLINE void show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 INLINE void start_scores(Scores& scores, const QueryParts& queries, KeyTile keys, int first) {
-  begin_products();
+  begin_wgmma();
   EACH(step, kKeySteps)
-    score_product(scores[0], queries[0][step],
-                  describe_matrix(keys.at(first, step / 4 * 8)) + step % 4 * 2, step > 0);
-  commit_products();
+    wgmma_scores(scores[0], queries[0][step],
+                 describe_matrix(keys.at(first, step / 4 * 8)) + step % 4 * 2, step > 0);
+  commit_wgmma();
 }
 
 INLINE void await_scores(Scores& scores) {
-  wait_for_products<0>();
+  wait_for_wgmma<0>();
   pin(scores[0]);
 }
 
@@ -75,12 +76,12 @@ INLINE void add_values(Results& results, const Scores& weights, ValueTile values
   EACH(step, kWarpKeys / 16)
     EACH(i, 4) asm volatile("" : "+r"(packed[step][i])::"memory");
   pin(results[0]);
-  begin_products();
+  begin_wgmma();
   EACH(step, kWarpKeys / 16)
-    value_product(results[0], packed[step],
-                  describe_matrix(values.at(first, 0), kKeys * 128) + step * 128, true);
-  commit_products();
-  wait_for_products<0>();
+    wgmma_values(results[0], packed[step],
+                 describe_matrix(values.at(first, 0), kKeys * 128) + step * 128, true);
+  commit_wgmma();
+  wait_for_wgmma<0>();
   pin(results[0]);
 }
 #else

@@ -4,7 +4,7 @@ KERNEL(256, 1) line_per_thread(const __grid_constant__ Args a) {
   wait_for_inputs(a);
   if (line >= lines(a)) return;
   i64 at = line / inner(a) * length(a) * inner(a) + line % inner(a);
-  Sum total = identity();
+  Widened total = identity();
   for (i64 i = 0; i < length(a); ++i, at += inner(a)) {
     total = combine(total, widen(a.in0[at]));
     a.out[at] = narrow<Element>(total);
@@ -13,13 +13,13 @@ KERNEL(256, 1) line_per_thread(const __grid_constant__ Args a) {
 
 KERNEL(256, 1) line_per_block(const __grid_constant__ Args a) {
   constexpr int kRun = 8;
-  __shared__ Sum totals[256];
+  __shared__ Widened totals[256];
   const i64 base = blockIdx.x / inner(a) * length(a) * inner(a) + blockIdx.x % inner(a);
   wait_for_inputs(a);
-  Sum carried = identity();
+  Widened carried = identity();
   for (i64 start = 0; start < length(a); start += 256 * kRun) {
     const i64 first = start + threadIdx.x * kRun;
-    Sum run[kRun], total = identity();
+    Widened run[kRun], total = identity();
     EACH(i, kRun) {
       if (first + i < length(a))
         total = combine(total, widen(a.in0[base + (first + i) * inner(a)]));
@@ -34,7 +34,7 @@ KERNEL(256, 1) line_per_block(const __grid_constant__ Args a) {
       totals[threadIdx.x] = total;
     }
     __syncthreads();
-    const Sum before = threadIdx.x == 0 ? carried : combine(carried, totals[threadIdx.x - 1]);
+    const Widened before = threadIdx.x == 0 ? carried : combine(carried, totals[threadIdx.x - 1]);
     EACH(i, kRun)
       if (first + i < length(a))
         a.out[base + (first + i) * inner(a)] = narrow<Element>(combine(before, run[i]));

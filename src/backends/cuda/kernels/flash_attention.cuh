@@ -45,35 +45,35 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   };
 
   wait_for_inputs(a);
-  query_tile.fill<kKeyDepth>(a.in0 + batch * q_stride0(a) + head * q_stride2(a), q_stride1(a),
+  query_tile.fill<kHeadSize>(a.in0 + batch * q_stride0(a) + head * q_stride2(a), q_stride1(a),
                              first_query, queries);
   load_stage(0, 0);
 #if HAS_MASK_TILES
   // Keys beyond the table are treated as if their tiles were mixed.
-  u8(&codes)[kMaskRows][kMaskTableLength] =
+  u8(&mask_tiles)[kMaskRows][kMaskTableLength] =
       *reinterpret_cast<u8(*)[kMaskRows][kMaskTableLength]>(shared_memory + kTableOffset);
   const int known = smaller(ceil_div(keys, kMaskSide), kMaskTableLength);
   EACH(row, kMaskRows)
     for (int i = threadIdx.x; i < known; i += kThreads) {
       const int tile_row = first_query / kMaskSide + row;
-      codes[row][i] = tile_row * kMaskSide < queries
-                          ? a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
-                                  tile_row * tiles_stride2(a) + i]
-                          : kHidden;
+      mask_tiles[row][i] = tile_row * kMaskSide < queries
+                               ? a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
+                                       tile_row * tiles_stride2(a) + i]
+                               : kHidden;
     }
   if (!may_skip_tiles<kThreads, kQueries>(a, batch, head, first_query, known)) {
     EACH(row, kMaskRows)
       for (int i = threadIdx.x; i < known; i += kThreads) {
-        if (codes[row][i] == kHidden) codes[row][i] = kMixed;
+        if (mask_tiles[row][i] == kHidden) mask_tiles[row][i] = kMixed;
       }
   }
-  const auto code_at = [&](int row, int key) {
+  const auto mask_tile_at = [&](int row, int key) {
     return key >= keys                          ? kHidden
-           : key / kMaskSide < kMaskTableLength ? codes[row][key / kMaskSide]
+           : key / kMaskSide < kMaskTableLength ? mask_tiles[row][key / kMaskSide]
                                                 : kMixed;
   };
 #else
-  const auto code_at = [&](int, int key) {
+  const auto mask_tile_at = [&](int, int key) {
     return key >= keys ? kHidden : HAS_MASK ? kMixed : kZeros;
   };
 #endif
@@ -82,7 +82,7 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
       bool is_hidden = true;
       EACH(row, kMaskRows)
         EACH(i, ceil_div(kKeys, kMaskSide))
-          is_hidden &= code_at(row, first + i * kMaskSide) == kHidden;
+          is_hidden &= mask_tile_at(row, first + i * kMaskSide) == kHidden;
       if (!is_hidden) break;
     }
     return first;
@@ -113,18 +113,18 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
           load_matrices(query_parts[s][step],
                         query_tile.at(warp_query + 16 * s + lane % 16, 2 * step + lane / 16));
         }
-    const int code = code_at(warp_query / kMaskSide, first + warp_key);
-    if (code == kHidden ||
+    const int mask_tile = mask_tile_at(warp_query / kMaskSide, first + warp_key);
+    if (mask_tile == kHidden ||
         first_query + (USES_WARPGROUPS ? warp_query / 64 * 64 : warp_query) >= queries)
       continue;
 
     // A mask of keys alone is often zeros but for its end.
-    bool is_raw = code == kZeros;
+    bool is_raw = mask_tile == kZeros;
     if constexpr (kHasKeyMask) {
       u32 bits = 0;
       EACH(j, kWarpKeys / 8) bits |= __float_as_uint(mask[0][j].x) | __float_as_uint(mask[0][j].y);
       is_raw = __all_sync(~0u, bits << 1 == 0);
-    } else if (code == kMixed) {
+    } else if (mask_tile == kMixed) {
       load_mask();
     }
     Scores scores;

@@ -1,4 +1,4 @@
-// Barriers, TMA, clusters and warpgroup products, on sm_90a.
+// Barriers, TMA, clusters and warpgroup GEMMs, on sm_90a.
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
@@ -88,18 +88,18 @@ INLINE u64 describe_matrix(u32 address, u64 panel_bytes = 16) {
   return u64(address % (1 << 18) / 16) | panel_bytes / 16 << 16 | RowBytes / 2 << 32 |
          128 / RowBytes << 62;
 }
-INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+INLINE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>
-INLINE void wait_for_products() {
+INLINE void wait_for_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
-// Keeps the compiler from moving a use of the sums across the wait for them.
+// Keeps the compiler from moving a use of the accumulators across the wait for them.
 template <int N>
-INLINE void pin(float (&sums)[N]) {
-  EACH(i, N) asm volatile("" : "+f"(sums[i])::"memory");
+INLINE void pin(float (&accumulators)[N]) {
+  EACH(i, N) asm volatile("" : "+f"(accumulators[i])::"memory");
 }
 template <int N>
-INLINE void pin(int (&sums)[N]) {
-  EACH(i, N) asm volatile("" : "+r"(sums[i])::"memory");
+INLINE void pin(int (&accumulators)[N]) {
+  EACH(i, N) asm volatile("" : "+r"(accumulators[i])::"memory");
 }

@@ -1,11 +1,11 @@
-// The left operand of a product, as rows: a matrix, or the patches of a convolution.
+// The left operand of a GEMM, as rows: a matrix, or the patches of a convolution.
 #if IS_CONVOLUTION
 struct LeftRow {
   const Element* corner;
   int z, y, x;
 };
 
-// As ProductShape::first_channel.
+// As GemmShape::first_channel.
 INLINE int first_channel(u32 column) {
   constexpr int kChunk = 16 / sizeof(Element);
   return smaller<u32>(column / kGroupColumns * kGroupChannels / kChunk * kChunk, kLastFirstChannel);
@@ -16,13 +16,13 @@ INLINE LeftRow left_row(const Args& a, i64 row, int column) {
   return {a.in0 + (pixel_offset(a, p.image, p.z, p.y, p.x) + first_channel(column)), p.z, p.y, p.x};
 }
 
-INLINE const Element* left_element(const Args& a, const LeftRow& row, u32 depth, bool& exists) {
-  const u32 tap = depth / kTapChannels;
+INLINE const Element* left_element(const Args& a, const LeftRow& row, u32 k, bool& exists) {
+  const u32 tap = k / kTapChannels;
   const int x = tap % kKernelX * kDilationX;
   const int y = tap / kKernelX % kKernelY * kDilationY;
   const int z = kKernelZ > 1 ? tap / (kKernelX * kKernelY) * kDilationZ : 0;
   exists = exists && is_inside(a, kHasZ ? row.z + z : 0, row.y + y, row.x + x);
-  return row.corner + (pixel_offset(a, 0, z, y, x) + depth % kTapChannels);
+  return row.corner + (pixel_offset(a, 0, z, y, x) + k % kTapChannels);
 }
 #else
 using LeftRow = const Element*;
@@ -30,7 +30,7 @@ using LeftRow = const Element*;
 INLINE LeftRow left_row(const Args& a, i64 row, int = 0) {
   return a.in0 + row * left_row_stride(a);
 }
-INLINE const Element* left_element(const Args& a, LeftRow row, u32 depth, bool&) {
-  return row + depth * left_depth_stride(a);
+INLINE const Element* left_element(const Args& a, LeftRow row, u32 k, bool&) {
+  return row + k * left_k_stride(a);
 }
 #endif

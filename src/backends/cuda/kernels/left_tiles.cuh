@@ -1,4 +1,4 @@
-// The left operand of a product, as tiles that TMA fetches.
+// The left operand of a GEMM, as tiles that TMA fetches.
 #if IS_CONVOLUTION
 using TileOrigin = Pixel;
 
@@ -9,9 +9,9 @@ INLINE Pixel tile_origin(const Args& a, int row) {
 
 INLINE void load_left(const Args& a, u32 target, const TensorMap& map, const Pixel& origin,
                       int column, int block, u32 barrier) {
-  constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockDepth);
+  constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockK);
   const int tap = block / kBlocksPerTap;
-  copy_patches(target, map, first_channel(column) + block % kBlocksPerTap * kBlockDepth, origin.x,
+  copy_patches(target, map, first_channel(column) + block % kBlocksPerTap * kBlockK, origin.x,
                origin.y, int(origin.image), tap % kKernelX * kDilationX,
                tap / kKernelX * kDilationY, barrier);
 }
@@ -21,6 +21,6 @@ using TileOrigin = int;
 INLINE int tile_origin(const Args&, int row) { return row; }
 INLINE void load_left(const Args& a, u32 target, const TensorMap& map, int row, int, int block,
                       u32 barrier) {
-  copy_tile(target, map, block * kBlockDepth, row, barrier);
+  copy_tile(target, map, block * kBlockK, row, barrier);
 }
 #endif

@@ -31,7 +31,7 @@ struct Output {
     EACH(v, 8) values[v] = packet[v];
     put(query, column, values);
 #else
-    *reinterpret_cast<uint4*>(a.out + row_of(query) * kValueDepth + column) =
+    *reinterpret_cast<uint4*>(a.out + row_of(query) * kValueHeadSize + column) =
         *reinterpret_cast<const uint4*>(staged);
 #endif
   }
@@ -93,7 +93,7 @@ struct RunningSoftmax {
   // For a warp that has seen all the keys.
   INLINE void store_alone(Output output, int rows, int keys, QueryTile staging,
                           int first_row) const {
-    constexpr int kChunks = kValueDepth / 8;
+    constexpr int kChunks = kValueHeadSize / 8;
     const int lane = threadIdx.x % 32;
     char* own = shared_memory + (staging.at(first_row, 0) - shared_address(shared_memory));
     EACH(s, kSlabs)
@@ -116,7 +116,7 @@ struct RunningSoftmax {
 
   // For warps that have each seen a share of the keys. It overwrites all tiles.
   INLINE void store_merged(Output output, int rows, int keys, int share, int first_row) const {
-    constexpr int kChunks = kValueDepth / 8;
+    constexpr int kChunks = kValueHeadSize / 8;
     // Each row's peak and total lie in its spare columns.
     constexpr int kPeak = kValueSteps * 16, kTotal = kPeak + 1;
     auto& parts = *reinterpret_cast<float (*)[kKeyWarps][kQueries][kPeak + 8]>(shared_memory);

@@ -51,8 +51,8 @@ INLINE void load_transposed_matrices(u32 (&r)[4], u32 address) {
       : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// A product of 16 rows by 8 columns over 32 bytes of depth, added to four sums. Bytes with float
-// sums are float8.
+// A GEMM of 16 rows by 8 columns over 32 bytes of K, added to four accumulators. Bytes with float
+// accumulators are float8.
 template <class T>
 INLINE void multiply_add(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (is_same<T, Half>)

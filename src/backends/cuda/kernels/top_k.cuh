@@ -1,12 +1,12 @@
 // A block for each row. A few are found by repeated search, and more by a bitonic sort in scratch.
 struct Entry {
-  Sum value;
+  Widened value;
   i64 index;  // Negative for none, which comes last.
 };
 
 INLINE bool precedes(const Entry& x, const Entry& y) {
   if (x.index < 0 || y.index < 0) return x.index >= 0;
-  const auto exceeds = [](Sum p, Sum q) { return p > q || (p != p && q == q); };
+  const auto exceeds = [](Widened p, Widened q) { return p > q || (p != p && q == q); };
   if (exceeds(x.value, y.value)) return kLargest;
   return exceeds(y.value, x.value) ? !kLargest : x.index < y.index;
 }

@@ -15,34 +15,35 @@ INLINE constexpr int tap_at(int position, int output, int stride, int dilation, 
 #if POOLS_BYTES
 // The larger of two 16-bit numbers has the larger high byte, so one instruction compares two pairs.
 struct Totals {
-  static constexpr u32 kShift = is_same<Sum, i8> ? 0x80808080 : 0;
+  static constexpr u32 kShift = is_same<Accumulator, i8> ? 0x80808080 : 0;
   u32 even[kWidth / 4], odd[kWidth / 4];
 
   INLINE void start(Same) {
     EACH(w, kWidth / 4) even[w] = odd[w] = 0;
   }
-  INLINE void add(const Packet<Sum, kWidth>& pixel, Same, bool exists) {
+  INLINE void add(const Packet<Accumulator, kWidth>& pixel, Same, bool exists) {
     EACH(w, kWidth / 4) {
       const u32 word = exists ? pixel.word[w] ^ kShift : 0;
       even[w] = __vmaxu2(even[w], word << 8), odd[w] = __vmaxu2(odd[w], word);
     }
   }
-  INLINE Sum operator[](int v) const {
-    return Sum((__byte_perm(even[v / 4], odd[v / 4], 0x7351) ^ kShift) >> v % 4 * 8);
+  INLINE Accumulator operator[](int v) const {
+    return Accumulator((__byte_perm(even[v / 4], odd[v / 4], 0x7351) ^ kShift) >> v % 4 * 8);
   }
 };
 #else
 struct Totals {
-  Sum sums[kWidth];
+  Accumulator accumulators[kWidth];
 
   INLINE void start(const auto& first) {
-    EACH(v, kWidth) sums[v] = first[v];
+    EACH(v, kWidth) accumulators[v] = first[v];
   }
   INLINE void add(const auto& pixel, const auto& weights, bool exists) {
-    EACH(v, kWidth) absorb(sums[v], pixel[v], weights[v], exists);
+    EACH(v, kWidth) absorb(accumulators[v], pixel[v], weights[v], exists);
   }
-  INLINE Sum operator[](int v) const {
-    return kAverages ? sums[v] / (Sum(kKernelZ) * kKernelY * kKernelX) : sums[v];
+  INLINE Accumulator operator[](int v) const {
+    return kAverages ? accumulators[v] / (Accumulator(kKernelZ) * kKernelY * kKernelX)
+                     : accumulators[v];
   }
 };
 #endif
@@ -107,7 +108,7 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
     EACH(i, kTileX) {
       if (y + j >= output_y(a) || x + i >= output_x(a)) continue;
       const i64 row = (plane * output_y(a) + y + j) * output_x(a) + x + i;
-      Sum values[kWidth];
+      Accumulator values[kWidth];
       EACH(v, kWidth) values[v] = totals[j][i][v];
       finish(a, row, channel, values, fetch(a, row, channel));
     }

@@ -9,13 +9,13 @@ namespace tinforge::cuda {
 namespace {
 
 constexpr std::array kFamilies{
-    &kProgramFamily,        &kWindowFamily,         &kWarpgroupProductFamily,
-    &kWarpProductFamily,    &kFlashAttentionFamily, &kPlainProductFamily,
-    &kPlainAttentionFamily, &kSequenceFamily,       &kCodedProductFamily};
+    &kProgramFamily,        &kWindowFamily,         &kWgmmaGemmFamily,
+    &kMmaGemmFamily,        &kFlashAttentionFamily, &kPlainGemmFamily,
+    &kPlainAttentionFamily, &kSequenceFamily,       &kWeightOnlyGemmFamily};
 
 }  // namespace
 
-Configs list_generated(const Layer& layer, const TacticContext& context, const Target& target) {
+Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   Configs configs;
   for (const KernelFamily* family : kFamilies) {
     for (TacticConfig& config : family->list(layer, context, target)) {
@@ -26,7 +26,7 @@ Configs list_generated(const Layer& layer, const TacticContext& context, const T
   return configs;
 }
 
-KernelSpec generate(const Layer& layer, const TacticConfig& config, const Target& target) {
+KernelSpec generate(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
   for (const KernelFamily* family : kFamilies) {
     if (family->name == config.family) return family->generate(layer, config, target);
   }

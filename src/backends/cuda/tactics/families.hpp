@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/codegen/kernel_spec.hpp"
-#include "backends/cuda/target.hpp"
+#include "backends/cuda/gpu_target.hpp"
 #include "backends/tactic.hpp"
 
 namespace tinforge::cuda {
@@ -16,25 +16,25 @@ using Configs = std::vector<TacticConfig>;
 struct KernelFamily {
   std::string_view name;
   /// The configs worth timing, the likeliest first; none if it cannot run the layer.
-  Configs (*list)(const Layer& layer, const TacticContext& context, const Target& target);
-  KernelSpec (*generate)(const Layer& layer, const TacticConfig& config, const Target& target);
+  Configs (*list)(const Layer& layer, const TacticContext& context, const GpuTarget& target);
+  KernelSpec (*generate)(const Layer& layer, const TacticConfig& config, const GpuTarget& target);
 };
 
 extern const KernelFamily kProgramFamily;
-extern const KernelFamily kWarpgroupProductFamily;
-extern const KernelFamily kWarpProductFamily;
-extern const KernelFamily kPlainProductFamily;
-/// With `decodes=1`, it only writes the weights to scratch memory, as [columns, depth].
-extern const KernelFamily kCodedProductFamily;
+extern const KernelFamily kWgmmaGemmFamily;
+extern const KernelFamily kMmaGemmFamily;
+extern const KernelFamily kPlainGemmFamily;
+/// With `decodes=1`, it only writes the weights to scratch memory, as [columns, K].
+extern const KernelFamily kWeightOnlyGemmFamily;
 extern const KernelFamily kWindowFamily;
 extern const KernelFamily kFlashAttentionFamily;
 extern const KernelFamily kPlainAttentionFamily;
 extern const KernelFamily kSequenceFamily;
 
 /// Every generated tactic for the layer, the likeliest first.
-Configs list_generated(const Layer& layer, const TacticContext& context, const Target& target);
+Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target);
 /// Throws UnsupportedError if no family has the config's name.
-KernelSpec generate(const Layer& layer, const TacticConfig& config, const Target& target);
+KernelSpec generate(const Layer& layer, const TacticConfig& config, const GpuTarget& target);
 
 /// The configs of least cost: `usual` of them at the default optimisation level.
 Configs cheapest(std::vector<std::pair<double, TacticConfig>> costed, std::size_t usual,

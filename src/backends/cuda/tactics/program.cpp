@@ -169,7 +169,7 @@ class ProgramKernel {
 
   const Layer& layer_;
   const Program& program_;
-  Source source_;
+  KernelSource source_;
   int axis_;
   std::int64_t width_;
   std::int64_t group_;
@@ -187,7 +187,7 @@ class ProgramKernel {
 };
 
 KernelSpec generate_program(const Layer& layer, const TacticConfig& config,
-                            const Target& /*target*/) {
+                            const GpuTarget& /*target*/) {
   return ProgramKernel(layer, config).generate();
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/codegen/kernel_source.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -34,7 +34,7 @@ Ints leading_strides(const Layer& layer, const Sizes& typical) {
 
 class Chooser {
  public:
-  Chooser(const Layer& layer, const TacticContext& context, const Target& target)
+  Chooser(const Layer& layer, const TacticContext& context, const GpuTarget& target)
       : layer_(layer),
         context_(context),
         target_(target),
@@ -132,7 +132,7 @@ class Chooser {
 
   const Layer& layer_;
   const TacticContext& context_;
-  const Target& target_;
+  const GpuTarget& target_;
   int last_;
   int first_row_axis_;
   Ints extents_;
@@ -146,7 +146,7 @@ class Chooser {
 }  // namespace
 
 Configs list_program_configs(const Layer& layer, const TacticContext& context,
-                             const Target& target) {
+                             const GpuTarget& target) {
   if (layer.anchor) return {};
   const Chooser chooser(layer, context, target);
   return layer.program->row_axes == 0 ? chooser.for_points() : chooser.for_rows();

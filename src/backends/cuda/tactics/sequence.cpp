@@ -1,5 +1,5 @@
 // The anchors whose results depend on the order of elements: Cumulative, Scatter and TopK.
-#include "backends/cuda/codegen/source.hpp"
+#include "backends/cuda/codegen/kernel_source.hpp"
 #include "backends/cuda/tactics/families.hpp"
 
 namespace tinforge::cuda {
@@ -7,14 +7,15 @@ namespace {
 
 constexpr std::int64_t kThreads = 256;
 
-void print_combiner(Source& source, ReduceKind kind, DataType type) {
-  source.line("INLINE Sum identity() {{ return {}; }}",
+void print_combiner(KernelSource& source, ReduceKind kind, DataType type) {
+  source.line("INLINE Widened identity() {{ return {}; }}",
               literal(identity_of(kind, compute_type(type))));
-  source.line("INLINE Sum combine(Sum x, Sum y) {{ return op::{}(x, y); }}", combiner(kind));
+  source.line("INLINE Widened combine(Widened x, Widened y) {{ return op::{}(x, y); }}",
+              combiner(kind));
 }
 
 // Of two kernels, the one that does not suit the sizes gets no blocks.
-KernelSpec cumulative(Source& source, const op::Cumulative& running, const Operand& x) {
+KernelSpec cumulative(KernelSource& source, const op::Cumulative& running, const Operand& x) {
   constexpr std::int64_t kShortestForABlock = 64;
   constexpr std::int64_t kMostLinesForBlocks = 16384;
   const Dim length = x.shape[running.axis];
@@ -32,7 +33,7 @@ KernelSpec cumulative(Source& source, const op::Cumulative& running, const Opera
        {"line_per_block", uses_blocks * lines, kThreads}});
 }
 
-KernelSpec scatter(Source& source, const op::Scatter& kind, const Layer& layer) {
+KernelSpec scatter(KernelSource& source, const op::Scatter& kind, const Layer& layer) {
   const Operand& data = layer.inputs[0];
   const Dim updates = layer.inputs[1].shape[0];
   source.line("#define COMBINES {:d}\nusing Word = {};", kind.combine.has_value(),
@@ -50,7 +51,7 @@ KernelSpec scatter(Source& source, const op::Scatter& kind, const Layer& layer) 
   return spec;
 }
 
-KernelSpec top_k(Source& source, const op::TopK& top, const Operand& x) {
+KernelSpec top_k(KernelSource& source, const op::TopK& top, const Operand& x) {
   constexpr std::int64_t kMostSearched = 32;
   constexpr std::int64_t kEntryBytes = 16;
   const Dim length = x.shape.back();
@@ -70,16 +71,16 @@ KernelSpec top_k(Source& source, const op::TopK& top, const Operand& x) {
   return spec;
 }
 
-Configs list(const Layer& layer, const TacticContext& /*context*/, const Target& /*target*/) {
+Configs list(const Layer& layer, const TacticContext& /*context*/, const GpuTarget& /*target*/) {
   return layer.anchor && is_any<op::Cumulative, op::Scatter, op::TopK>(*layer.anchor) ? Configs(1)
                                                                                       : Configs{};
 }
 
 KernelSpec generate_sequence(const Layer& layer, const TacticConfig& /*config*/,
-                             const Target& /*target*/) {
+                             const GpuTarget& /*target*/) {
   const Operand& x = layer.inputs[0];
-  Source source(layer);
-  source.line("using Element = {};\nusing Sum = {};", stored_type(x.dtype),
+  KernelSource source(layer);
+  source.line("using Element = {};\nusing Widened = {};", stored_type(x.dtype),
               register_type(compute_type(x.dtype)));
   if (const auto* running = layer.as<op::Cumulative>()) return cumulative(source, *running, x);
   if (const auto* top = layer.as<op::TopK>()) return top_k(source, *top, x);

@@ -6,7 +6,7 @@
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/codegen/step_printer.hpp"
 #include "backends/cuda/tactics/families.hpp"
-#include "backends/cuda/tactics/product_shape.hpp"
+#include "backends/cuda/tactics/gemm_shape.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -54,7 +54,7 @@ struct Tiling {
   }
 };
 
-Configs list(const Layer& layer, const TacticContext& context, const Target& target) {
+Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   const Window* window = window_of(layer);
   if (window == nullptr) return {};
   const std::int64_t bytes = width_of(layer.anchor_type.dtype);
@@ -87,13 +87,15 @@ Configs list(const Layer& layer, const TacticContext& context, const Target& tar
   return cheapest(std::move(costed), 5, context);
 }
 
-void print_arithmetic(Source& source, const Layer& layer) {
+void print_arithmetic(KernelSource& source, const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
   const DataType sum = compute_type(layer.anchor_type.dtype);
   const bool is_max = pool != nullptr && pool->is_max;
-  source.line("using Sum = {};", register_type(sum));
+  source.line("using Accumulator = {};", register_type(sum));
   source.constant("kAverages", pool != nullptr && !is_max);
-  source.line("struct Same {{ Sum value; INLINE Sum operator[](int) const {{ return value; }} }};");
+  source.line(
+      "struct Same {{ Accumulator value; INLINE Accumulator operator[](int) const {{ return value; "
+      "}} }};");
   source.line(
       "INLINE auto first_value(const Args& a, i64 channel) {{ return {}; }}",
       layer.anchor_inputs > 2
@@ -103,15 +105,17 @@ void print_arithmetic(Source& source, const Layer& layer) {
   source.line("INLINE auto weights_at(const Args& a, int tap, i64 channel) {{ return {}; }}",
               pool != nullptr ? "Same{1}"
                               : "load<kEpilogueWidth, true>(a.in1 + tap * channels(a) + channel)");
-  source.line("INLINE void absorb(Sum& sum, Sum x, Sum weight, bool exists) {{ {} }}",
-              is_max ? "if (exists) sum = op::max(sum, x);" : "sum += x * weight;");
+  source.line(
+      "INLINE void absorb(Accumulator& sum, Accumulator x, Accumulator weight, bool exists) {{ {} "
+      "}}",
+      is_max ? "if (exists) sum = op::max(sum, x);" : "sum += x * weight;");
 }
 
 KernelSpec generate_window(const Layer& layer, const TacticConfig& config,
-                           const Target& /*target*/) {
+                           const GpuTarget& /*target*/) {
   const Tiling tiling{config.get("width"), config.get("x"), config.get("y")};
   const Dim threads = tiling.threads(layer);
-  Source source(layer);
+  KernelSource source(layer);
   print_window_geometry(source, layer, *window_of(layer));
   print_epilogue(source, layer, tiling.width);
   print_arithmetic(source, layer);

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/program.hpp"
+
+namespace tinforge::cuda {
+
+/// Steps that one saturating instruction does: rounding, clamping and casting to a byte.
+struct SaturatingCast {
+  int source;
+  /// A kind from kernels/quantised values.cuh.
+  std::string quantizer;
+};
+
+/// The rounding that ends with `step`, if any.
+std::optional<SaturatingCast> saturating_cast_of(const Program& program, int step);
+
+}  // namespace tinforge::cuda

@@ -1,0 +1,43 @@
+// A GEMM or convolution of any type and layout, in tiles of 64x64 with no matrix instructions.
+// `left`, `right` and `finish_one` know the layer. Batches include the groups of a convolution.
+KERNEL(256, 1) gemm(const __grid_constant__ Args a) {
+  constexpr int kStep = 16;
+  __shared__ Accumulator left_tile[kStep][65], right_tile[kStep][65];
+  const i64 column_tiles = ceil_div(columns(a), 64LL), row_tiles = ceil_div(rows(a), 64LL);
+  const i64 first_column = blockIdx.x % column_tiles * 64;
+  const i64 first_row = blockIdx.x / column_tiles % row_tiles * 64;
+  const i64 batch = blockIdx.x / column_tiles / row_tiles;
+  const int across = threadIdx.x % 16, down = threadIdx.x / 16;
+  Accumulator accumulators[4][4] = {};
+  wait_for_inputs(a);
+  for (i64 start = 0; start < k_size(a); start += kStep) {
+    const i64 k = start + across;
+    EACH(i, 4) {
+      const int line = down + 16 * i;
+      left_tile[across][line] = k < k_size(a) && first_row + line < rows(a)
+                                    ? left(a, batch, first_row + line, k)
+                                    : Accumulator(0);
+      right_tile[across][line] = k < k_size(a) && first_column + line < columns(a)
+                                     ? right(a, batch, k, first_column + line)
+                                     : Accumulator(0);
+    }
+    __syncthreads();
+    EACH(step, kStep)
+      EACH(i, 4)
+        EACH(j, 4) {
+          const Accumulator x = left_tile[step][down + 16 * i],
+                            y = right_tile[step][across + 16 * j];
+          if constexpr (is_float<Accumulator>)
+            accumulators[i][j] += x * y;
+          else
+            accumulators[i][j] = op::add(accumulators[i][j], op::mul(x, y));
+        }
+    __syncthreads();
+  }
+  EACH(i, 4)
+    EACH(j, 4) {
+      const i64 row = first_row + down + 16 * i, column = first_column + across + 16 * j;
+      if (row < rows(a) && column < columns(a))
+        finish_one(a, batch, row, column, accumulators[i][j]);
+    }
+}

@@ -1,0 +1,194 @@
+// A warp-specialised GEMM or implicit-GEMM convolution on wgmma. One thread feeds a ring of stages
+// by TMA. Two warpgroups either share each tile or ping-pong, so that one's epilogue runs beside
+// the other's main loop. A cluster either multicasts the weights or does split-K.
+constexpr int kConsumers = 128 * kGroups;
+constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
+constexpr int kLeftBytes = kTileRows * kRowBytes;
+constexpr int kRightBytes = kTileColumns * kRowBytes;
+constexpr int kStageBytes = kLeftBytes + kRightBytes;
+constexpr int kPartialBytes = kSplits > 1 ? kTileRows * kTileColumns * 4 : 0;
+constexpr int kPair = kMulticast ? 2 : 1;
+constexpr int kCluster = kPair * kSplits;
+constexpr int kTileWarps = kPingPong ? 4 : 4 * kGroups;
+
+struct Schedule {
+  u32 base = shared_address(shared_memory);
+  u32 rank = blockIdx.x % kCluster;
+  u32 first_unit = blockIdx.x / kCluster;
+  u32 unit_step = gridDim.x / kCluster;
+  u32 row_units;
+  int first_block = kSplits > 1 ? rank* kBlocksInK / kSplits : 0;
+  int blocks = kSplits > 1 ? (rank + 1) * kBlocksInK / kSplits - first_block : kBlocksInK;
+
+  INLINE explicit Schedule(const Args& a) : row_units(ceil_div<i64>(rows(a), kTileRows * kPair)) {}
+  INLINE u32 units() const { return row_units * kColumnTiles; }
+  INLINE u32 stage(int index) const { return base + index * kStageBytes; }
+  INLINE u32 partials() const { return stage(kStages); }
+  INLINE u32 full(int index) const { return partials() + kPartialBytes + 8 * index; }
+  INLINE u32 empty(int index) const { return full(kStages + index); }
+  INLINE u32 gathered() const { return full(2 * kStages); }
+  INLINE void locate(u32 unit, int& row, int& column) const {
+    u32 row_unit, column_tile;
+    locate_tile(unit, row_units, row_unit, column_tile);
+    row = (row_unit * kPair + rank % kPair) * kTileRows;
+    column = column_tile * kTileColumns;
+  }
+};
+
+struct Ring {
+  int index = 0;
+  u32 phase = 0;
+
+  INLINE void next() {
+    if (++index == kStages) index = 0, phase ^= 1;
+  }
+  INLINE void skip(int count) {
+    phase ^= (index + count) / kStages % 2;
+    index = (index + count) % kStages;
+  }
+};
+
+INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
+  const auto load_weights = [&](int index, int block, int column) {
+    expect_bytes(s.full(index), kStageBytes);
+    const int offset = s.rank % kPair * (kRightBytes / kPair);
+    const u32 target = s.stage(index) + kLeftBytes + offset;
+    const char* source = weight_block(a, block, column) + offset;
+    if constexpr (kMulticast)
+      copy_bytes_to_blocks(target, source, kRightBytes / 2, s.full(index), 3);
+    else
+      copy_bytes(target, source, kRightBytes, s.full(index));
+  };
+  int row, column;
+  s.locate(s.first_unit, row, column);
+  prefetch_map(map);
+  int early = smaller(kStages, s.blocks);
+  for (int i = 0; i < early; ++i) load_weights(i, s.first_block + i, column);
+  wait_for_inputs(a);
+  Ring ring;
+  for (u32 unit = s.first_unit; unit < s.units(); unit += s.unit_step, early = 0) {
+    s.locate(unit, row, column);
+    const TileOrigin origin = tile_origin(a, row);
+    for (int i = 0; i < s.blocks; ++i, ring.next()) {
+      if (i >= early) {
+        wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
+        load_weights(ring.index, s.first_block + i, column);
+      }
+      load_left(a, s.stage(ring.index), map, origin, column, s.first_block + i, s.full(ring.index));
+    }
+  }
+  // A block must outlast its partner's signals to it. Only seeing them proves that they have come.
+  for (int i = 0; kMulticast && i < kStages; ++i, ring.next())
+    wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
+}
+
+// Each warp's runs are dealt out among the blocks of the cluster, which send them to their owner.
+INLINE int place_of(int run) { return threadIdx.x / 32 * Accumulators::kRuns + run; }
+
+INLINE void reduce_split_k(const Schedule& s, Accumulators& tile) {
+  constexpr int kShareBytes = kPartialBytes / kSplits;
+  const auto offset_of = [](int run, int part) {
+    return (place_of(run) / kSplits * (kRun / 4) + part) * 512 + threadIdx.x % 32 * 16;
+  };
+  EACH(run, tile.kRuns) {
+    const u32 owner = place_of(run) % kSplits;
+    if (owner == s.rank) continue;
+    EACH(h, kRun / 4) {
+      const FourAccumulators four = tile.four(run, h);
+      send(in_block(s.partials() + s.rank * kShareBytes + offset_of(run, h), owner),
+           in_block(s.gathered(), owner), four.at);
+    }
+  }
+  wait_for_phase(s.gathered(), 0);
+  EACH(run, tile.kRuns)
+    if (place_of(run) % kSplits == s.rank)
+      EACH(other, kSplits - 1)
+        EACH(h, kRun / 4) {
+          const int sender = other + (other >= s.rank);
+          tile.add(
+              run, h,
+              *reinterpret_cast<const FourAccumulators*>(shared_memory + kStages * kStageBytes +
+                                                         sender * kShareBytes + offset_of(run, h)));
+        }
+}
+
+INLINE void consume(const Args& a, const Schedule& s) {
+  const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  const int group_row = kPingPong ? 0 : group * kSlabs * 64;
+  const auto owns = [&](int run) { return kSplits == 1 || place_of(run) % kSplits == s.rank; };
+  const auto release = [&](int index) {
+    if constexpr (kMulticast) {
+      if (threadIdx.x % 32 < 2) arrive_in_block(s.empty(index), threadIdx.x % 32);
+    } else if (kReusesStages && threadIdx.x % 32 == 0) {
+      arrive(s.empty(index));
+    }
+  };
+  Ring ring;
+  if (kPingPong) ring.skip(group * s.blocks);
+  const u32 own_first = s.first_unit + (kPingPong ? group * s.unit_step : 0);
+  for (u32 unit = own_first; unit < s.units(); unit += (kPingPong ? 2 : 1) * s.unit_step) {
+    int row, column;
+    s.locate(unit, row, column);
+    Accumulators tile;
+    tile.start(a, row + group_row + threadIdx.x / 32 % 4 * 16, column, kSplits == 1 || s.rank == 0);
+    if (unit == own_first) wait_for_inputs(a);
+    tile.fetch_first(a, owns);
+    if (kPingPong && unit != s.first_unit)
+      asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+
+    int previous = 0;
+    EACH(slab, kSlabs) pin(tile.fragments[slab]);
+#pragma unroll 1
+    for (int i = 0; i < s.blocks; ++i) {
+      wait_for_phase(s.full(ring.index), ring.phase);
+      const u64 left = describe_matrix<kRowBytes>(s.stage(ring.index) + group_row * kRowBytes);
+      const u64 right = describe_matrix<kRowBytes>(s.stage(ring.index) + kLeftBytes);
+      begin_wgmma();
+      EACH(step, kSteps)
+        EACH(slab, kSlabs)
+          wgmma_tile(tile.fragments[slab], left + (slab * 4 * kRowBytes + step * 2),
+                     right + step * 2, true);
+      commit_wgmma();
+      wait_for_wgmma<1>();
+      if (i > 0) release(previous);
+      previous = ring.index;
+      ring.next();
+    }
+    if (kPingPong && unit + s.unit_step < s.units())
+      asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+    wait_for_wgmma<0>();
+    EACH(slab, kSlabs) pin(tile.fragments[slab]);
+    release(previous);
+    if (kPingPong) ring.skip(s.blocks);
+
+    if constexpr (kSplits > 1) reduce_split_k(s, tile);
+    tile.finish_all(a, owns);
+    if constexpr (kSplits > 1) break;
+  }
+}
+
+KERNEL(kThreads, kBlocksAtOnce)
+gemm(const __grid_constant__ Args a, const __grid_constant__ TensorMap map) {
+  const Schedule s(a);
+  if (threadIdx.x == 0) {
+    EACH(index, kStages) {
+      init_barrier(s.full(index), 1);
+      init_barrier(s.empty(index), kTileWarps * kPair);
+    }
+    if constexpr (kSplits > 1) {
+      init_barrier(s.gathered(), 1);
+      expect_bytes(s.gathered(), kPartialBytes / kSplits * (kSplits - 1));
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+  if constexpr (kCluster > 1) sync_cluster();
+
+  if (threadIdx.x >= kConsumers) {
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == kConsumers) produce(a, map, s);
+  } else {
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(a, s);
+  }
+}

@@ -1,0 +1,157 @@
+// GEMMs and convolutions on mma.sync, for sm_80 and later.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backends/cuda/tactics/families.hpp"
+#include "backends/cuda/tactics/gemm_shape.hpp"
+
+namespace tinforge::cuda {
+namespace {
+
+struct Tile {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t row_warps;
+  std::int64_t column_warps;
+};
+
+constexpr std::array<Tile, 11> kTiles{{{16, 32, 1, 1},
+                                       {32, 32, 1, 1},
+                                       {32, 32, 2, 1},
+                                       {32, 64, 1, 2},
+                                       {32, 96, 2, 1},
+                                       {64, 32, 4, 1},
+                                       {64, 64, 2, 2},
+                                       {64, 96, 4, 1},
+                                       {128, 32, 4, 1},
+                                       {128, 64, 4, 1},
+                                       {128, 128, 2, 2}}};
+
+struct MmaVariant {
+  Tile tile;
+  std::int64_t k_warps;
+  std::int64_t stages;
+
+  std::int64_t threads() const { return 32 * tile.row_warps * tile.column_warps * k_warps; }
+  std::int64_t accumulators() const { return tile.rows * tile.columns * k_warps / threads(); }
+  std::int64_t shared_bytes() const {
+    const std::int64_t partial = k_warps > 1 ? threads() * accumulators() * 4 : 0;
+    return std::max(partial, stages * k_warps * (tile.rows + tile.columns) * 128);
+  }
+};
+
+// A matrix instruction takes as long for two 8-bit values as for one 16-bit float.
+constexpr std::int64_t kBlockK = 64;
+std::int64_t k_in_halves(const GemmShape& shape) {
+  return shape.taps * shape.channels * shape.element_bytes / 2;
+}
+
+// A rough count of cycles: enough to leave out what cannot win.
+double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& shape,
+                std::int64_t rows, const GpuTarget& target) {
+  const std::int64_t k_size = round_up(k_in_halves(shape), 16);
+  const std::int64_t tiles =
+      ceil_div(rows, variant.tile.rows) * ceil_div(shape.columns, variant.tile.columns);
+  const std::int64_t rounds = ceil_div(k_size, kBlockK * variant.k_warps);
+  const auto per_multiprocessor = static_cast<double>(ceil_div(tiles, target.multiprocessors));
+  const auto resident = static_cast<double>(std::clamp<std::int64_t>(
+      std::min(target.shared_bytes / variant.shared_bytes(),
+               65536 / (variant.threads() * (variant.accumulators() + 64))),
+      1, 16));
+  const auto area = static_cast<double>(variant.tile.rows * variant.tile.columns);
+  const bool preloads = rounds <= variant.stages && per_multiprocessor <= resident / 2;
+  const auto bytes =
+      static_cast<double>(2 * k_size * (variant.tile.rows + (preloads ? 0 : variant.tile.columns)));
+  const double mma_cycles = area * static_cast<double>(k_size) / 1100;
+  const double busy = std::max(mma_cycles, bytes / 40) + area * epilogue_cycles(layer);
+  // What one warp does alone, and the trips to memory that the stages cannot hide.
+  const double serial = 1200 + static_cast<double>(rounds * (150 + 10 * variant.accumulators())) +
+                        (rounds > variant.stages ? 700 * static_cast<double>(rounds) /
+                                                       static_cast<double>(variant.stages - 1)
+                                                 : 0) +
+                        static_cast<double>(variant.accumulators()) * 8;
+  return std::hypot(per_multiprocessor * busy, std::ceil(per_multiprocessor / resident) * serial);
+}
+
+Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
+  const std::optional<GemmShape> shape = tensor_core_shape(layer);
+  if (!shape) return {};
+  const std::int64_t rows = shape->rows.evaluate(context.typical);
+  std::vector<std::pair<double, TacticConfig>> costed;
+  for (const Tile& tile : kTiles) {
+    const GemmShape tiled = shape->in_tiles(tile.columns);
+    const std::int64_t blocks = ceil_div(k_in_halves(tiled), kBlockK);
+    for (const std::int64_t k_warps : {1, 2, 4, 8}) {
+      const std::int64_t rounds = ceil_div(blocks, k_warps);
+      for (const std::int64_t budget :
+           {target.shared_bytes / 4, target.shared_bytes / 2 - 1024, target.shared_bytes}) {
+        const std::int64_t fitting = budget / (k_warps * (tile.rows + tile.columns) * 128);
+        const MmaVariant variant{tile, k_warps, std::min({rounds, fitting, std::int64_t{12}})};
+        if (k_warps > blocks || variant.threads() > 512 ||
+            variant.threads() * (variant.accumulators() + 64) > 65536 ||
+            variant.stages < std::min<std::int64_t>(rounds, 2) || variant.shared_bytes() > budget) {
+          continue;
+        }
+        costed.emplace_back(estimate(variant, layer, tiled, rows, target),
+                            TacticConfig{{},
+                                         {{"rows", tile.rows},
+                                          {"columns", tile.columns},
+                                          {"row_warps", tile.row_warps},
+                                          {"column_warps", tile.column_warps},
+                                          {"depth_warps", k_warps},
+                                          {"stages", variant.stages},
+                                          {"rows_first", rows < shape->columns ? 1 : 0}}});
+      }
+    }
+  }
+  // Beside wgmma it wins only where starting up or moving memory takes most of the time.
+  const std::int64_t k_size = k_in_halves(*shape);
+  const bool may_win =
+      shape->group_channels * shape->element_bytes < 256 ||
+      static_cast<double>(rows) * static_cast<double>(k_size * shape->columns) < 2e8;
+  return cheapest(std::move(costed),
+                  !target.has_wgmma() || shape->piece_bytes < 16 ? 8
+                  : may_win                                      ? 4
+                                                                 : 1,
+                  context);
+}
+
+KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
+  const GemmShape shape = tensor_core_shape(layer).value().in_tiles(config.get("columns"));
+  const Tile tile{config.get("rows"), config.get("columns"), config.get("row_warps"),
+                  config.get("column_warps")};
+  const MmaVariant variant{tile, config.get("depth_warps"), config.get("stages")};
+  const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
+      std::min(target.shared_bytes / variant.shared_bytes(),
+               65536 / (variant.threads() * (variant.accumulators() + 96))),
+      1, 4);
+  const GemmTiling tiling{.tile_rows = tile.rows,
+                          .tile_columns = tile.columns,
+                          .slabs = tile.rows / tile.row_warps / 16,
+                          .slab_pitch = 16,
+                          .warp_columns = tile.columns / tile.column_warps,
+                          .tap_pitch = shape.channels,
+                          .spare_registers = 32,
+                          .rows_first = config.get("rows_first") != 0};
+  KernelSource source(layer);
+  print_left_operand(source, layer, shape);
+  print_accumulators(source, layer, shape, tiling);
+  source.constant("kRowWarps", tile.row_warps);
+  source.constant("kColumnWarps", tile.column_warps);
+  source.constant("kWarpsInK", variant.k_warps);
+  source.constant("kStages", variant.stages);
+  source.constant("kBlocksAtOnce", blocks_at_once);
+  source.include("mma_gemm");
+  KernelSpec spec = source.finish(
+      {{"gemm", ceil_div(shape.rows, tile.rows) * ceil_div(shape.columns, tile.columns),
+        variant.threads(), variant.shared_bytes()}});
+  pack_weights(spec, layer, shape, tiling);
+  return spec;
+}
+
+}  // namespace
+
+const KernelFamily kMmaGemmFamily{"mma", list, generate_gemm};
+
+}  // namespace tinforge::cuda

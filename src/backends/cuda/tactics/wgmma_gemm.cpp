@@ -1,0 +1,229 @@
+// GEMMs and convolutions on Hopper's wgmma and TMA.
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/codegen/wgmma.hpp"
+#include "backends/cuda/tactics/families.hpp"
+#include "backends/cuda/tactics/gemm_shape.hpp"
+
+namespace tinforge::cuda {
+namespace {
+
+constexpr std::int64_t kBarrierBytes = 512;
+// The system keeps this much of a multiprocessor's shared memory for each block.
+constexpr std::int64_t kReservedBytes = 1024;
+constexpr std::int64_t kMostStages = 16;
+
+struct WgmmaVariant {
+  std::int64_t groups;
+  std::int64_t slabs;
+  std::int64_t columns;
+  bool is_ping_pong;
+  bool is_multicast;
+  std::int64_t splits;
+  std::int64_t blocks_at_once;
+  std::int64_t stages = 0;
+  std::int64_t row_bytes = 128;
+
+  std::int64_t rows() const { return 64 * slabs * (is_ping_pong ? 1 : groups); }
+  std::int64_t accumulators() const { return slabs * columns / 2; }
+  std::int64_t cluster() const { return splits * (is_multicast ? 2 : 1); }
+  bool moves_registers() const { return groups == 2 && blocks_at_once == 1 && accumulators() > 64; }
+  std::int64_t threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
+  // A quarter of the registers serves every fourth warp.
+  std::int64_t registers() const {
+    if (moves_registers()) return 232;
+    return std::min<std::int64_t>(512 / ceil_div(threads() / 32 * blocks_at_once, 4) / 8 * 8, 248);
+  }
+  std::int64_t stage_bytes() const { return (rows() + columns) * row_bytes; }
+  std::int64_t other_bytes() const {
+    return kBarrierBytes + (splits > 1 ? rows() * columns * 4 : 0);
+  }
+  Dim units(const GemmShape& shape) const {
+    return ceil_div(shape.rows, rows() * (is_multicast ? 2 : 1)) * ceil_div(shape.columns, columns);
+  }
+};
+
+// Half rows serve 8-bit channels that would leave the end of a whole one empty.
+std::int64_t row_bytes(const GemmShape& shape) {
+  const bool has_short_rows = shape.taps > 1 || shape.channels <= 64;
+  return shape.element_bytes == 1 && has_short_rows && round_up(shape.channels, 64) % 128 != 0
+             ? 64
+             : 128;
+}
+std::int64_t tap_pitch(const GemmShape& shape) {
+  return round_up(shape.channels, row_bytes(shape) / shape.element_bytes);
+}
+std::int64_t k_blocks(const GemmShape& shape) {
+  return shape.taps * tap_pitch(shape) * shape.element_bytes / row_bytes(shape);
+}
+
+// The limits of TMA's patch mode.
+bool can_copy_patches(const Window& window) {
+  if (window.kernel.empty() || window.kernel.size() > 2 || !is_static(window.pads_before))
+    return false;
+  for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const std::int64_t reach = (window.kernel[axis] - 1) * window.dilations[axis];
+    if (window.strides[axis] > 8 || reach > 100 || window.pads_before[axis].value() > reach)
+      return false;
+  }
+  return true;
+}
+
+// A rough count of cycles: enough to leave out what cannot win.
+double estimate(const WgmmaVariant& variant, const Layer& layer, const GemmShape& shape,
+                std::int64_t units, const GpuTarget& target) {
+  const std::int64_t blocks = ceil_div(k_blocks(shape), variant.splits);
+  const auto tiles =
+      static_cast<double>(ceil_div(units, target.multiprocessors / variant.cluster()));
+  const auto area = static_cast<double>(variant.rows() * variant.columns);
+  const bool preloads = tiles == 1 && blocks <= variant.stages && variant.blocks_at_once > 1;
+  const auto right =
+      static_cast<double>(preloads ? 0 : variant.columns / (variant.is_multicast ? 2 : 1));
+  const double share = static_cast<double>(variant.row_bytes) / 128;
+  const double wgmma_cycles =
+      area / static_cast<double>(variant.columns) *
+      static_cast<double>(std::max(variant.columns, variant.columns / 2 + 56)) / 32 * share;
+  const double traffic = (static_cast<double>(variant.rows()) + right) * 128 / 44 * share;
+  const double starved = blocks * tiles > variant.stages
+                             ? 900.0 / static_cast<double>((variant.stages - 1) *
+                                                           (tiles > 1 ? variant.blocks_at_once : 1))
+                             : 0;
+  const double main = static_cast<double>(blocks) * std::max({wgmma_cycles, traffic, starved});
+  const double epilogue = area * epilogue_cycles(layer) / static_cast<double>(variant.splits) + 300;
+  const bool overlaps = tiles > 1 && (variant.is_ping_pong || variant.blocks_at_once > 1);
+  const double all = overlaps ? tiles * std::max(main, epilogue) + std::min(main, epilogue) +
+                                    (tiles - 1) * 0.2 * std::min(main, epilogue)
+                              : tiles * (main + epilogue);
+  return 1500 + all + (variant.splits > 1 ? 500 + area / 12 : 0) +
+         (variant.is_multicast ? 500 : 0) + (variant.blocks_at_once == 1 ? 500 : 0);
+}
+
+// Gives the plan its stages, if it can run at all.
+bool complete(WgmmaVariant& variant, const GemmShape& shape, std::int64_t units,
+              const GpuTarget& target) {
+  const std::int64_t blocks = ceil_div(k_blocks(shape), variant.splits);
+  const std::int64_t slots = target.multiprocessors * variant.blocks_at_once / variant.cluster();
+  const std::int64_t tiles = ceil_div(units, slots);
+  const std::int64_t budget =
+      (target.shared_bytes + kReservedBytes) / variant.blocks_at_once - kReservedBytes;
+  // Rows that are not fixed may be many more than the typical ones.
+  const std::int64_t useful = shape.rows.is_constant() || variant.splits > 1
+                                  ? blocks * tiles
+                                  : std::max<std::int64_t>(blocks * tiles, 2);
+  variant.stages = std::min({(budget - variant.other_bytes()) / variant.stage_bytes(),
+                             std::max<std::int64_t>(useful, 2), kMostStages});
+  if (variant.stages < std::clamp<std::int64_t>(useful, 2, 3) ||
+      variant.accumulators() + 36 > variant.registers())
+    return false;
+  if (variant.columns >= shape.columns + 32 && variant.columns > 32) return false;
+  if (variant.is_ping_pong && (variant.groups == 1 || tiles == 1 || variant.blocks_at_once > 1))
+    return false;
+  if (variant.is_multicast &&
+      (variant.blocks_at_once > 1 || blocks < 6 || units < slots / 2 || variant.columns < 128))
+    return false;
+  return variant.splits == 1 || (!variant.is_ping_pong && !variant.is_multicast && tiles == 1 &&
+                                 k_blocks(shape) >= 2 * variant.splits &&
+                                 variant.groups * variant.accumulators() / 2 % variant.splits == 0);
+}
+
+Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
+  const std::optional<GemmShape> shape = tensor_core_shape(layer);
+  const auto* conv = layer.as<op::Conv>();
+  if (!shape || !target.has_wgmma() || shape->piece_bytes < 16 ||
+      (conv != nullptr && (!can_copy_patches(conv->window) || shape->channels < 32))) {
+    return {};
+  }
+  const bool rows_first = shape->rows.evaluate(context.typical) < shape->columns;
+  std::vector<std::pair<double, TacticConfig>> costed;
+  const auto consider = [&](WgmmaVariant variant) {
+    const GemmShape tiled = shape->in_tiles(variant.columns);
+    variant.row_bytes = row_bytes(tiled);
+    const std::int64_t units = variant.units(tiled).evaluate(context.typical);
+    if (!complete(variant, tiled, units, target)) return;
+    const std::int64_t spare = variant.registers() - variant.accumulators();
+    if (has_quantized_epilogue(layer) && spare < 56) return;
+    costed.emplace_back(estimate(variant, layer, tiled, units, target),
+                        TacticConfig{{},
+                                     {{"groups", variant.groups},
+                                      {"slabs", variant.slabs},
+                                      {"columns", variant.columns},
+                                      {"turns", variant.is_ping_pong},
+                                      {"paired", variant.is_multicast},
+                                      {"splits", variant.splits},
+                                      {"blocks", variant.blocks_at_once},
+                                      {"stages", variant.stages},
+                                      {"rows_first", rows_first}}});
+    if (longest_run(layer, *shape, variant.columns) == 16 && spare >= 96 && variant.splits == 1) {
+      costed.push_back(costed.back());
+      costed.back().first *= 0.95;
+      costed.back().second.parameters["run"] = 16;
+    }
+  };
+  for (const std::int64_t columns : {32, 64, 96, 128, 160, 192, 256}) {
+    for (const std::int64_t slabs : {1, 2}) {
+      for (const bool is_multicast : {false, true}) {
+        for (const bool is_ping_pong : {false, true})
+          consider({2, slabs, columns, is_ping_pong, is_multicast, 1, 1});
+      }
+      for (const std::int64_t blocks_at_once : {1, 2, 3})
+        consider({1, slabs, columns, false, false, 1, blocks_at_once});
+    }
+    consider({2, 1, columns, false, false, 1, 2});
+    for (const std::int64_t splits : {2, 3, 4, 6, 8}) {
+      consider({1, 1, columns, false, false, splits, 2});
+      consider({2, 1, columns, false, false, splits, 1});
+    }
+  }
+  return cheapest(std::move(costed), has_quantized_epilogue(layer) ? 12 : 8, context);
+}
+
+KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
+  const GemmShape shape = tensor_core_shape(layer).value().in_tiles(config.get("columns"));
+  const WgmmaVariant variant{
+      config.get("groups"),     config.get("slabs"),       config.get("columns"),
+      config.get("turns") != 0, config.get("paired") != 0, config.get("splits"),
+      config.get("blocks"),     config.get("stages"),      row_bytes(shape)};
+  const GemmTiling tiling{.tile_rows = variant.rows(),
+                          .tile_columns = variant.columns,
+                          .slabs = variant.slabs,
+                          .slab_pitch = 64,
+                          .warp_columns = variant.columns,
+                          .tap_pitch = tap_pitch(shape),
+                          .spare_registers = variant.registers() - variant.accumulators() - 44,
+                          .rows_first = config.get("rows_first") != 0,
+                          .row_bytes = variant.row_bytes,
+                          .run = config.get("run", 8)};
+  KernelSource source(layer);
+  print_left_operand(source, layer, shape);
+  print_accumulators(source, layer, shape, tiling);
+  source.constant("kGroups", variant.groups);
+  source.constant("kPingPong", variant.is_ping_pong);
+  source.constant("kMulticast", variant.is_multicast);
+  source.constant("kSplits", variant.splits);
+  source.constant("kStages", variant.stages);
+  source.constant("kReusesStages", variant.splits == 1 ||
+                                       ceil_div(k_blocks(shape), variant.splits) > variant.stages);
+  source.constant("kBlocksAtOnce", variant.blocks_at_once);
+  source.constant("kMovesRegisters", variant.moves_registers());
+  source.include("hopper");
+  source.include("left_tiles");
+  print_wgmma(source, "wgmma_tile", layer.inputs[0].dtype, variant.columns, WgmmaForm::shared);
+  source.include("wgmma_gemm");
+
+  // Blocks stay and take further tiles, unless they split one between them.
+  const Dim slots = target.multiprocessors * variant.blocks_at_once / variant.cluster();
+  const Dim clusters = variant.splits > 1 ? variant.units(shape) : min(variant.units(shape), slots);
+  KernelSpec spec = source.finish(
+      {{"gemm", clusters * variant.cluster(), variant.threads(),
+        variant.stages * variant.stage_bytes() + variant.other_bytes(), variant.cluster()}});
+  spec.tiles = TileSource{variant.rows(), variant.row_bytes};
+  pack_weights(spec, layer, shape, tiling);
+  return spec;
+}
+
+}  // namespace
+
+const KernelFamily kWgmmaGemmFamily{"wgmma", list, generate_gemm};
+
+}  // namespace tinforge::cuda

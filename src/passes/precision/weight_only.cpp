@@ -1,0 +1,163 @@
+#include "passes/precision/weight_only.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "base/convert.hpp"
+#include "ir/folding.hpp"
+#include "passes/precision/integer_matmul.hpp"
+#include "passes/view.hpp"
+
+namespace tinforge {
+namespace {
+
+using enum DataType;
+
+// With shorter blocks, scales and zero points would take about as much memory as floats do.
+constexpr std::int64_t kShortestBlock = 4;
+
+bool depends_on_constants_alone(Value x, int& budget) {
+  const Node& node = x.node();
+  if (node.is_foldable) return true;
+  const bool is_plain = is_view(node.op) || is_any<op::Pointwise, op::Concat>(node.op);
+  return --budget > 0 && is_plain && is_static(x.shape()) &&
+         std::ranges::all_of(node.inputs,
+                             [&](Value one) { return depends_on_constants_alone(one, budget); });
+}
+
+// A term of (quantised values - zero) * scale, which `views` turn into the shape of the weights.
+struct Term {
+  Value value;
+  Shape shape;
+  std::vector<const Node*> views;
+
+  Value spread(Rewriter& r) const {
+    Value x = r.broadcast_to(r.mapped(value), shape);
+    for (const Node* view : std::views::reverse(views)) x = r.emit(view->op, {x});
+    return x;
+  }
+};
+
+struct QuantizedWeightTerms {
+  Term quantized;
+  Term scale;
+  std::optional<Term> zero;
+};
+
+std::optional<QuantizedWeightTerms> match_quantized_weights(Value x, int scale_side) {
+  QuantizedWeightTerms found;
+  std::vector<const Node*> views;
+  const auto skip_views = [&] {
+    for (; is_view(x.node().op); x = x.input(0)) views.push_back(&x.node());
+  };
+  const auto take = [&](int side) {
+    const Term term{x.input(side), x.shape(), views};
+    x = x.input(1 - side);
+    return x.shape() == term.shape ? std::optional(term) : std::nullopt;
+  };
+  skip_views();
+  if (is_pointwise(x, Opcode::cast) && is_half(x.dtype()) && x.input(0).dtype() == float32) {
+    x = x.input(0);
+    skip_views();
+  }
+  if (!is_pointwise(x, Opcode::mul)) return std::nullopt;
+  const std::optional<Term> scale = take(scale_side);
+  if (!scale) return std::nullopt;
+  found.scale = *scale;
+  skip_views();
+  if (is_pointwise(x, Opcode::sub)) {
+    found.zero = take(1);
+    if (!found.zero) return std::nullopt;
+    skip_views();
+  }
+  const bool is_repeated =
+      std::ranges::any_of(views, [](const Node* view) { return is_any<op::Broadcast>(view->op); });
+  if (is_repeated || !is_pointwise(x, Opcode::cast) || !is_byte(x.input(0).dtype()))
+    return std::nullopt;
+  found.quantized = {x.input(0), x.shape(), views};
+  return found;
+}
+
+Ints offsets_along(const std::vector<View::Factor>& factors) {
+  Ints offsets{0};
+  for (const View::Factor& factor : factors) {
+    Ints finer;
+    for (const std::int64_t outer : offsets) {
+      for (std::int64_t i = 0; i < factor.size.value(); ++i)
+        finer.push_back(outer + i * factor.stride.value());
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+// One row of a matrix for each of the longest equal blocks in which its rows repeat. The matrix is
+// a broadcast, so it is read through its views and never made.
+std::optional<Tensor> distinct_rows(Value matrix, float shift) {
+  const View view = view_of(matrix);
+  const Tensor base = converted(evaluate_constants(view.base), float32);
+  const float* values = base.values<float>().data() + view.offset.value();
+  const Ints rows = offsets_along(view.axes[0]);
+  const Ints columns = offsets_along(view.axes[1]);
+  std::int64_t block = std::ssize(rows);
+  for (std::int64_t k = 1; k < std::ssize(rows); ++k) {
+    const auto differs = [&](std::int64_t n) {
+      return values[rows[k] + n] != values[rows[k - 1] + n];
+    };
+    if (rows[k] != rows[k - 1] && std::ranges::any_of(columns, differs)) block = std::gcd(block, k);
+  }
+  if (block < kShortestBlock) return std::nullopt;
+  Tensor result = uninitialised_tensor(float32, {std::ssize(rows) / block, std::ssize(columns)});
+  float* target = result.values<float>().data();
+  for (std::int64_t k = 0; k < std::ssize(rows); k += block) {
+    for (const std::int64_t n : columns) *target++ = values[rows[k] + n] + shift;
+  }
+  return result;
+}
+
+// The quantised values made unsigned, in 4 bits if they fit, and what was added to them.
+std::pair<Tensor, int> as_unsigned(const Tensor& stored) {
+  const std::span bytes(static_cast<const std::uint8_t*>(stored.data()), stored.size());
+  const auto fit_in_four_bits = [&](int shift) {
+    return std::ranges::all_of(
+        bytes, [&](std::uint8_t byte) { return static_cast<std::uint8_t>(byte + shift) < 16; });
+  };
+  const bool is_signed = stored.type() == int8;
+  const int small_shift = is_signed && !fit_in_four_bits(0) ? 8 : 0;
+  const bool is_small = fit_in_four_bits(small_shift);
+  const int shift = is_small ? small_shift : is_signed ? 128 : 0;
+  Tensor quantized = uninitialised_tensor(is_small ? uint4 : uint8, stored.shape());
+  std::ranges::transform(
+      bytes, static_cast<std::uint8_t*>(quantized.data()),
+      [&](std::uint8_t byte) { return static_cast<std::uint8_t>(byte + shift); });
+  return {quantized, shift};
+}
+
+}  // namespace
+
+std::optional<Value> keep_weights_quantized(Rewriter& r, const Node& node) {
+  if (!r.capabilities().multiplies_bytes || !is_any<op::MatMul>(node.op) ||
+      node.inputs.size() != 2 || !has_byte_form(node) || !is_float(node.outputs[0].dtype)) {
+    return std::nullopt;
+  }
+  auto terms = match_quantized_weights(node.inputs[1], 1);
+  if (!terms) terms = match_quantized_weights(node.inputs[1], 0);
+  int budget = 64;
+  if (!terms || !depends_on_constants_alone(node.inputs[1], budget)) return std::nullopt;
+  const std::optional<Tensor> scales = distinct_rows(terms->scale.spread(r), 0);
+  if (!scales) return std::nullopt;
+  const auto [quantized, shift] = as_unsigned(evaluate_constants(terms->quantized.spread(r)));
+  const Value zero = terms->zero ? terms->zero->spread(r)
+                                 : r.broadcast_to(r.scalar(float32, 0), node.inputs[1].shape());
+  const std::optional<Tensor> zeros = distinct_rows(zero, static_cast<float>(shift));
+  if (!zeros) return std::nullopt;
+  const Value bias = r.constant(Tensor(float32, {quantized.shape()[1]}));
+  const DataType type = r.capabilities().gains_from_half ? node.outputs[0].dtype : float32;
+  const Value accumulators =
+      r.emit(op::MatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(quantized), bias,
+                            r.constant(*scales), r.constant(*zeros)});
+  return r.cast(accumulators, node.outputs[0].dtype);
+}
+
+}  // namespace tinforge
