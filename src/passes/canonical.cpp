@@ -1,3 +1,7 @@
+// Canonicalisation, applied to each op as it is built: chains of reshapes and transposes are
+// merged, and a gather of one known index becomes a slice. These only move elements, so they assume
+// nothing of values.
+
 #include "passes/canonical.hpp"
 
 #include <algorithm>
@@ -34,7 +38,8 @@ std::optional<Value> CanonicalBuilder::rewrite(const Op& operation, const Values
   return result ? result : sink_transposes(*this, operation, inputs);
 }
 
-// Any chain of reshapes and transposes that strides can describe is a reshape, then a transpose.
+// Any chain of reshapes and transposes that strides can describe becomes one reshape and one
+// transpose.
 std::optional<Value> CanonicalBuilder::merge_views(const Op& operation, Value x) {
   if (is_merging_views_) return std::nullopt;
   const Node node{-1, operation, {x}, infer_types(operation, {x.type()}), {}, false};

@@ -1,4 +1,7 @@
-// Rewrites that bring convolutions to the forms that matrix units run well.
+// Convolution rewrites for matrix units: patch convolutions as matmuls, channel padding, and
+// space-to-depth along the last axis for inputs of few channels. Kernels skip padding, which
+// assumes finite weights, so other weights get an explicitly padded input.
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -36,7 +39,7 @@ Value resized(Builder& b, Value x, const Shape& before, const Shape& shape) {
   return b.bitcast(b.emit(op::Pad{before, shape}, {bits, b.scalar(bits.dtype(), 0)}), x.dtype());
 }
 
-// So many channels of this type fill the same bytes as the back end's multiple of 16-bit ones.
+// The back end's multiple counts 16-bit channels. This many of `type` fill the same bytes.
 std::int64_t channel_multiple(const Rewriter& r, DataType type) {
   const std::int64_t multiple = r.capabilities().channel_multiple;
   return multiple > 1 ? ceil_div(2 * multiple, width_of(type)) : multiple;
@@ -133,8 +136,8 @@ std::optional<Value> widen_channels(Rewriter& r, const Node& node, const Precisi
   op::Conv widened = *conv;
   Window& window = widened.window;
   const std::int64_t channels = operands[0].dim(-1).value();
-  // With few channels, the pixels within one stride join as channels, so fewer zeros are needed.
-  // The library that runs float32 cannot leave channels unread.
+  // With few channels, the pixels within one stride join as channels (space-to-depth), so fewer
+  // zeros are needed. Not in float32: cuDNN runs that, and cannot leave channels unread.
   const bool joins_pixels = type != DataType::float32 && channels < multiple &&
                             window.dilations.back() == 1 && window.strides.back() > 1 &&
                             window.strides.back() <= window.kernel.back();

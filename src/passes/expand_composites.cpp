@@ -1,3 +1,7 @@
+// Decomposition of the composites that the back end does not claim, and the block-sparse summary of
+// the masks of the Attentions that it does. A tile is marked hidden on the assumption that queries,
+// keys and values are tame (see MaskTile), which kernels check at run time.
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,8 +12,8 @@
 namespace tinforge {
 namespace {
 
-// An element this far below the largest of its row has no weight beside tame scores, which stay
-// below 2^32 times K and the scale.
+// A mask element this far below the largest of its row gets a softmax weight of 0, because tame
+// scores stay below 2^32 times the head size and the scale.
 constexpr double kHiddenGap = -1e20;
 
 Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {

@@ -1,3 +1,6 @@
+// Prefix reuse for growing concatenations, as in DenseNet: concat(a, b, c) becomes concat(concat(a,
+// b), c) where the shorter one exists. It assumes nothing of values.
+
 #include <algorithm>
 
 #include "passes/fusion/program_writer.hpp"

@@ -1,3 +1,6 @@
+// Bufferisation: gives each stored value a buffer, and folds constants into theirs. Also the
+// lowering without fusion, one layer for each node. Neither assumes anything of values.
+
 #include "passes/layer_table.hpp"
 
 #include "ir/folding.hpp"

@@ -1,4 +1,7 @@
-// Rewrites of matmuls, and of the weights that they share with convolutions.
+// Matmul rewrites: flattening batch axes into rows, folding scales and biases (batch norm) into the
+// weights of a matmul or convolution, and horizontal fusion of matmuls that share an input. Folding
+// reassociates floats, so it reads the constants and takes only those of moderate size.
+
 #include <algorithm>
 #include <cmath>
 
@@ -62,9 +65,9 @@ bool is_safe_scale(Value scale, Value weights) {
   constexpr double kLargestFactor = 1e3;
   // Below this, as in a layer scale, small weights would be subnormal in float16.
   constexpr double kSmallFactor = 1e-2;
-  // Further from 1 than this, the matmuls might leave float32's range.
+  // Further from 1 than this, a scale times a weight might leave float32's range.
   constexpr double kWidestRange = 1e18;
-  // Rounded to 16 bits again, weights would no longer cancel against the shift.
+  // Scaled 16-bit weights would be rounded again, and would no longer cancel against the shift.
   if (is_half(weights.dtype())) return false;
   const double largest_factor = constant_bound(scale);
   const double largest_weight = constant_bound(weights);

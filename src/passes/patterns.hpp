@@ -7,9 +7,9 @@ namespace tinforge {
 
 /// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
 std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
-/// A matmul of softmax weights, whose scores are a scaled and masked matmul, becomes Attention.
+/// softmax(q k') v, with any scales and masks on the scores, becomes Attention.
 std::optional<Value> recover_attention(Rewriter& r, const Node& node);
-/// Attention's kernels apply its scale to the matmul, which must then stay far from overflowing.
+/// Attention's kernels apply its scale after q k', which must then stay far from overflowing.
 inline constexpr double kLargestAttentionScale = 0x1p20;
 /// Whether the back end has a kernel for such an Attention.
 bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head_size,
@@ -17,7 +17,7 @@ bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head
 /// Decomposes the composites that the back end does not claim, and readies the masks of the others.
 std::optional<Value> expand_composites(Rewriter& r, const Node& node);
 
-/// A matmul with one matrix on the right gets one matrix on the left.
+/// A batched matmul by a single matrix becomes a plain one, with the batch axes in its rows.
 std::optional<Value> flatten_matmul(Rewriter& r, const Node& node);
 /// A constant scale or shift for each channel, as in batch normalisation, moves into the weights
 /// and the bias of the matmul or convolution before it, if that changes only the last bits.
@@ -31,8 +31,7 @@ Value pad_explicitly(Builder& b, Value x, Value fill, Window& window);
 std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node);
 /// A convolution over patches that do not overlap becomes a matmul.
 std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node);
-/// Gives the input of a convolution, or of a matmul of quantised values, the multiple of channels
-/// that the back end wants.
+/// Pads a convolution's input channels, or an 8-bit matmul's K, to the back end's multiple.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);

@@ -1,3 +1,6 @@
+// The pass pipeline: graph rewrites, quantisation, fusion, then passes over layers. Each rewrite
+// runs once, in the order given here, and states its own assumptions.
+
 #include "passes/pipeline.hpp"
 
 #include <algorithm>

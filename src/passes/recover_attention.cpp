@@ -1,5 +1,7 @@
-// Finds softmax(q k') v, with any scales, casts, added masks and selections on the scores. Those
-// steps become one mask, which is what they make of scores of zero, and where they replace a score.
+// Attention fusion: finds softmax(q k') v, with any scales, casts, added masks and selections on
+// the scores. Those steps become one mask: what they make of zero scores, and where they replace a
+// score. It assumes that moving a positive scale changes only rounding, so the scale is bounded.
+
 #include <algorithm>
 #include <cmath>
 #include <ranges>
@@ -121,8 +123,9 @@ Value regrouped(Rewriter& r, Value x, Shape leading, Shape outer) {
 
 Shape leading_axes(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
-// Added in 16 bits, a mask that is large all along a row rounds the scores away. Softmax ignores
-// a shift of a row, so such rows move to where float32's steps are as coarse.
+// Added in 16 bits, a mask that is large all along a row rounds the scores away, and kernels that
+// add in float32 must do the same. Softmax ignores a shift of a row, so such a row is shifted to a
+// magnitude at which float32 is as coarse.
 Value absorbing_as(Builder& b, DataType half, Value mask) {
   constexpr double kSmallestAbsorbing = 64;
   constexpr double kAbsorbsInFloat32 = 1e20;

@@ -1,3 +1,6 @@
+// GELU fusion by polynomial matching: arithmetic is expanded in x and in erf or tanh, so any order
+// of its terms matches. The coefficients must be GELU's to within the precision of the type.
+
 #include <algorithm>
 #include <cmath>
 #include <map>

@@ -1,3 +1,6 @@
+// The pattern rewriter: copies a graph in topological order, offers each node to one pattern, and
+// drops dead code. It checks that a replacement keeps the type; values are the pattern's concern.
+
 #include "passes/rewriter.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Algebraic simplification and strength reduction of pointwise ops, and sinking of broadcasts below
+// them. The rules hold for NaN, infinities and -0 too, which is why x + 0 stays for floats.
+
 #include <cmath>
 #include <cstring>
 

@@ -1,3 +1,6 @@
+// Transpose sinking: a transpose moves below the ops that read it, until it meets its inverse. This
+// is the layout pass that makes convolutional networks channels-last. It assumes nothing of values.
+
 #include <algorithm>
 
 #include "passes/canonical.hpp"

@@ -1,3 +1,6 @@
+// Two-stage reduction: a few long rows are reduced in parts, and then the partial results, so that
+// all cores have work. It reassociates floats, and so leaves 16-bit reductions alone.
+
 #include <algorithm>
 
 #include "passes/patterns.hpp"
@@ -6,7 +9,7 @@ namespace tinforge {
 
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node) {
   constexpr std::int64_t kMostRows = 16;
-  constexpr std::int64_t kShortestRow = 1 << 17;
+  constexpr std::int64_t kShortestRow = 1 << 17;  // In elements, as is kPartLength.
   constexpr std::int64_t kPartLength = 1 << 12;
   const auto* reduce = std::get_if<op::Reduce>(&node.op);
   if (reduce == nullptr || node.is_foldable || is_half(node.outputs[0].dtype)) return std::nullopt;

@@ -11,7 +11,7 @@ namespace tinforge {
 void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
                    const PrecisionPolicy& policy);
 
-/// Stores each constant right operand of a matmul with its inner axis contiguous.
+/// Stores each constant right operand of a matmul with K contiguous.
 void transpose_weights(LayerGraph& graph);
 
 }  // namespace tinforge

@@ -1,3 +1,6 @@
+// Stride analysis: describes a chain of reshapes, transposes, slices and broadcasts as strided
+// walks over the dense tensor under it. It looks at shapes alone.
+
 #include "passes/view.hpp"
 
 #include <algorithm>

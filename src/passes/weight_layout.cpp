@@ -1,3 +1,6 @@
+// Weight transposition: stores a matmul's constant right operand K-major, as [n,k], and gives the
+// layer the matching strides. It assumes nothing of values.
+
 #include <algorithm>
 #include <map>
 

@@ -19,7 +19,7 @@ class Cases : public testing::TestWithParam<std::tuple<std::string, std::size_t>
     backend = device.backend;
     if (test_case.precision.quantized_type == DataType::float8_e4m3fn &&
         !backend->capabilities().multiplies_float8) {
-      GTEST_SKIP() << "no layer stores the codes, so a last bit could not be told from a fault";
+      GTEST_SKIP() << "no layer stores 8-bit values, so a last bit could not be told from a fault";
     }
   }
 
@@ -49,7 +49,7 @@ TEST_P(Cases, TheCompiledGraphMatchesTheReference) {
           4 * std::max({rounding_allowance(storage_type.value_or(type)),
                         rounding_allowance(quantized_type ? DataType::bfloat16 : type),
                         rounding_allowance(expected[i].type())});
-      // A neighbouring code is far off in float8.
+      // A neighbouring value is far off in float8.
       const double steps = quantized_type == DataType::float8_e4m3fn ? 3 : 1;
       const Tolerance tolerance{allowance, steps * allowance * typical_magnitude(expected[i])};
       EXPECT_EQ(difference(actual[i], expected[i], tolerance), "")

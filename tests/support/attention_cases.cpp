@@ -90,7 +90,7 @@ std::vector<Problem> problems() {
           {"one_key", 1, 9, 1, 2, 2, 16, 16, none},
           {"deep", 1, 65, 70, 2, 2, 128, 128, none},
           {"deeper", 1, 20, 40, 1, 1, 256, 256, causal},
-          {"unlike_depths", 1, 48, 64, 2, 2, 96, 48, none},
+          {"unlike_head_sizes", 1, 48, 64, 2, 2, 96, 48, none},
           {"dynamic",
            n,
            q,

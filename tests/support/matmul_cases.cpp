@@ -44,7 +44,7 @@ void add_sizes(CaseList& list) {
             {{"n", 2}, {"m", 450}, {"p", 48}},
             {{"n", 70}, {"m", 1}, {"p", 35}},
             {{"n", 4}, {"m", 0}, {"p", 9}}});
-  list.add("matmul_empty_depth", single_and_half(), [](CaseBuilder& b) {
+  list.add("matmul_empty_k", single_and_half(), [](CaseBuilder& b) {
     b.out(b.add(b.matmul(b.in({5, 0}), b.in({0, 24})), b.weights({24})));
   });
 }

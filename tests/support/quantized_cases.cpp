@@ -9,7 +9,7 @@ namespace {
 
 using enum DataType;
 
-// Every code, the extremes included, at which pairs of products pass the range of int16.
+// Every value, the extremes included, at which pairs of products pass the range of int16.
 Range full_range(DataType type) { return type == int8 ? Range{-128, 127} : Range{0, 255}; }
 
 Value quantized_constant(CaseBuilder& b, DataType type, const Ints& shape) {

@@ -137,7 +137,7 @@ std::string difference_in(const Layer& layer, const Tensor& actual, const Tensor
   const bool is_rough = layer.program && layer.program->may_approximate;
   if (!is_rough || !is_8_bit_code(expected.type()))
     return difference(actual, expected, {allowance, allowance * typical_magnitude(expected)});
-  // Rough arithmetic may give the neighbouring code.
+  // Rough arithmetic may be one quantisation step off.
   return difference(as_floats(actual), as_floats(expected),
                     {is_byte(expected.type()) ? 0 : 0.126, 1});
 }

@@ -1,3 +1,6 @@
+// Fused attention, blocked over queries: Q K', softmax and P V run while a block's scores are in
+// cache, so the whole score matrix never exists. Masked-out keys at either end are skipped.
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -14,6 +17,10 @@ constexpr std::int64_t kBlockQueries = 4 * kStripRows;
 static_assert(kBlockQueries <= kMaskTile, "a block may span two rows of mask tiles at most");
 // With fewer queries than this, packing keys and values costs more than it saves.
 constexpr std::int64_t kFewestToPack = 4;
+// For Team::sized_for: reading the keys costs as much as so many more queries, and so many
+// multiply-adds of q k' count as one element.
+constexpr std::int64_t kOverheadQueries = 8;
+constexpr double kScoreMultiplyAddsPerElement = 4;
 
 // A rank-4 operand, with stride 0 on axes that broadcast.
 struct View {
@@ -35,7 +42,7 @@ struct View {
 };
 
 // A task is a range of one head's queries. It packs the head's keys and values once, and then takes
-// a block of queries through both products while their scores are in cache.
+// a block of queries through both matmuls while their scores are in cache.
 class AttentionLauncher final : public Launcher {
  public:
   AttentionLauncher(const Layer& layer, const Sizes& sizes, Team team)
@@ -54,8 +61,9 @@ class AttentionLauncher final : public Launcher {
         packs_keys_(queries_ >= kFewestToPack),
         packs_values_(packs_keys_ || value_head_size_ % kernels_.lanes != 0),
         scores_stride_(round_up(keys_, 16) | 16),
-        team_(team.sized_for(static_cast<double>(q_.shape[0] * heads_ * (queries_ + 8)) *
-                             static_cast<double>(keys_ * head_size_) / 4)) {
+        team_(team.sized_for(
+            static_cast<double>(q_.shape[0] * heads_ * (queries_ + kOverheadQueries)) *
+            static_cast<double>(keys_ * head_size_) / kScoreMultiplyAddsPerElement)) {
     if (layer.anchor_inputs > 3) {
       mask_ = View(layer.inputs[3], sizes);
       mask_selects_ = layer.inputs[3].dtype == kSelectingMask;

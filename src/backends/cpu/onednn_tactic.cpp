@@ -1,3 +1,6 @@
+// A float32 matmul or direct convolution as a oneDNN primitive, with weights reordered at load and
+// a residual as its one post-op. Any other epilogue is a second pass.
+
 #include <algorithm>
 #include <cstring>
 

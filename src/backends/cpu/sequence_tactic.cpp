@@ -1,4 +1,5 @@
-// Cumulative, Scatter and TopK: the ops that take elements in an order.
+// Scan, scatter and top-k: the ops that take elements in an order. Each row is sequential, and
+// threads share the rows. Top-k is a buffered quickselect.
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +19,7 @@ const std::byte* bytes_of(const LaunchArgs& args, int input) {
   return static_cast<const std::byte*>(args.inputs[input]);
 }
 
-// Running totals are 64 bits wide, so that a long sum of narrow floats does not drift.
+// Running totals are 64 bits wide, so that a long sum of floats does not drift.
 class CumulativeLauncher final : public Launcher {
  public:
   CumulativeLauncher(const Layer& layer, const Sizes& sizes, Team team)

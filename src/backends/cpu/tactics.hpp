@@ -1,6 +1,6 @@
 #pragma once
 
-// The CPU's families of tactics. cpu_backend.cpp says which layers each one suits.
+// The CPU's tactics. families.cpp says which layers each one suits.
 
 #include <memory>
 
@@ -12,8 +12,8 @@ namespace tinforge::cpu {
 /// A program alone, of any types.
 std::unique_ptr<Tactic> make_program_tactic(const Layer& layer, Team team);
 
-/// A float32 MatMul, or a Conv as one GEMM for each group, with any epilogue. The config may
-/// limit a block's `rows`, `columns` and `depth`.
+/// A float32 MatMul, or a Conv as one GEMM for each group, with any epilogue. The config may limit
+/// a block's M, N and K, as `rows`, `columns` and `depth`.
 std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfig& config,
                                            Team team);
 std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config, Team team);

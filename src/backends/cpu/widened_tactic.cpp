@@ -1,3 +1,6 @@
+// Emulation of 16-bit floats: converts the operands to float32 (weights once, at load), runs a
+// float32 tactic, and rounds the result in the epilogue.
+
 #include <algorithm>
 
 #include "backends/cpu/tactics.hpp"

@@ -1,3 +1,6 @@
+// Direct depthwise convolutions and pools, channels last. Threads share blocks of output pixels,
+// and each run of pixels gets the list of its taps that are not padding.
+
 #include <algorithm>
 
 #include "backends/cpu/program/epilogue.hpp"

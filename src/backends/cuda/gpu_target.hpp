@@ -4,6 +4,14 @@
 
 namespace tinforge::cuda {
 
+/// 32-bit ones, on every supported GPU.
+inline constexpr std::int64_t kRegistersPerMultiprocessor = 65536;
+
+/// For cost models: the threads that a multiprocessor issues an instruction for in each cycle, and
+/// the cycles from one instruction of a lone warp to its next.
+inline constexpr double kLanesPerMultiprocessor = 128;
+inline constexpr double kCyclesPerIssue = 3;
+
 /// What generating kernels needs to know about a GPU.
 struct GpuTarget {
   int architecture;  ///< 90 for sm_90.

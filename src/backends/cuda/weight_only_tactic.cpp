@@ -1,3 +1,6 @@
+// Dispatch for weight-only quantisation, by the number of rows at run time: a GEMV on the quantised
+// weights for few, and for more, dequantisation into scratch memory and then a float GEMM.
+
 #include "backends/cuda/weight_only_tactic.hpp"
 
 #include "base/convert.hpp"

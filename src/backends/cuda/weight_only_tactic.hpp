@@ -10,7 +10,7 @@ inline constexpr std::int64_t kMostWeightOnlyRows = 8;
 
 /// The weight-only GEMM with its bias in the type of the result, as libraries want it.
 Layer with_half_bias(Layer weight_only);
-/// That GEMM by its weights as floats, which are not a constant.
+/// The same GEMM by its dequantised weights, which are not a constant.
 Layer with_dequantized_weights(const Layer& weight_only);
 
 /// The tactics of a weight-only GEMM whose rows may be many.

@@ -10,7 +10,7 @@
 namespace tinforge::reference {
 namespace {
 
-// Accumulators of integers wrap, which only unsigned arithmetic may do.
+// Integer accumulators wrap, which only unsigned arithmetic may do.
 template <class Visitor>
 void visit_accumulator(DataType type, const Visitor& visit) {
   if (is_float(type)) return visit(double{});

@@ -1,3 +1,7 @@
+// Epilogue fusion: a pointwise program that alone reads a matmul or convolution joins its layer,
+// and a quantise step joins the layer that makes its input. The steps and their order stay, so it
+// assumes nothing of values.
+
 #include <algorithm>
 #include <numeric>
 
@@ -65,7 +69,8 @@ void join(Layer anchor, Program epilogue, int input, Layer& layer) {
   anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
   anchor.outputs = layer.outputs;
   anchor.program = std::move(epilogue);
-  // A rounding bears the name of the matmul that reads it, whose precision is not this layer's.
+  // A quantise step has the sources of the matmul that reads it. A pool or attention must not take
+  // those, or that matmul's precision would apply to it.
   if (is_matmul_or_conv(anchor)) merge_sources(anchor.sources, layer.sources);
   layer = std::move(anchor);
 }
@@ -85,7 +90,7 @@ bool fills_output_in_order(const Layer& layer) {
          product(program.extents) == product(layer.outputs[0].shape);
 }
 
-// Appends the rounding, which is in the form of an epilogue of one or two axes.
+// Appends the quantise program, which is in the form of an epilogue of one or two axes.
 void add_second_result(Layer& producer, const Program& quantize, const Layer& reader) {
   Program& program = *producer.program;
   const int result = static_cast<int>(program.steps.size()) - 1;
@@ -157,7 +162,8 @@ void attach_second_results(LayerGraph& graph) {
   std::vector<bool> is_absorbed(graph.layers.size());
   for (int index = 0; index < std::ssize(graph.layers); ++index) {
     const Layer& layer = graph.layers[index];
-    // The quantised values' memory, or their sizes, may belong to what follows a host step.
+    // No output moves back across a host step: its memory or its sizes may not exist until after
+    // it.
     if (layer.is_host_step()) std::ranges::fill(producers, -1);
     if (layer.anchor || !fills_output_in_order(layer)) continue;
     if (!only_quantizes(layer)) {

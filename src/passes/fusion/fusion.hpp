@@ -8,12 +8,11 @@ namespace tinforge {
 /// of all the others. Constants are folded here, as they are stored.
 LayerGraph fuse(const Graph& graph, const PassOptions& options);
 
-/// Makes a program the epilogue of the matmul or convolution whose result only it reads, or of
-/// the pool or attention, if it only quantises that.
+/// Makes a program the epilogue of the matmul or convolution whose result only it reads. A program
+/// that only quantises may also be that of a pool or attention.
 void attach_epilogues(LayerGraph& graph);
 
-/// Where a program's result is read both as floats and as quantised values, the program stores
-/// both.
+/// Where a program's result is read both as floats and quantised, the program stores both.
 void attach_second_results(LayerGraph& graph);
 
 }  // namespace tinforge

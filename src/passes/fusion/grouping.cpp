@@ -1,5 +1,7 @@
-// Decides which values are stored. It works back from the outputs: each stored value takes into its
-// program the nodes that nothing else needs.
+// Greedy producer-consumer fusion. It works back from the outputs: each stored value takes into its
+// program the nodes that nothing else needs. Within a program, 16-bit floats are held as float32
+// (see step_list.cpp); it assumes nothing else of values.
+
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -150,8 +152,8 @@ class Grouper {
     return *last;
   }
 
-  // Accumulators of quantised values need 32 bits until they are scaled, so those that the group
-  // cannot take as an epilogue are scaled before they are stored.
+  // An 8-bit matmul's accumulators need 32 bits until they are scaled. A group is the epilogue of
+  // one matmul at most, so the others store their scaled results, which may take 16 bits.
   void store_scaled_accumulators(const Node& root) {
     if (matmul_of_scaled_.empty() || is_any<op::Concat>(root.op)) return;
     std::map<int, int> scaled_by_matmul;
@@ -274,8 +276,9 @@ class Grouper {
     });
   }
 
-  // No reduction runs under a pad, a concatenation or a gather. Storing the end of its arithmetic,
-  // and not the reduction itself, keeps a norm in one piece.
+  // The node to store when `refused` cannot be inlined. No reduction can run under a pad, a
+  // concatenation or a gather. Storing the end of its arithmetic, and not the reduction itself,
+  // keeps a norm in one layer.
   int cut_for(const Node& refused, const std::set<int>& group) const {
     if (!is_any<op::Reduce>(refused.op)) return refused.id;
     std::set<int> reached{refused.id};
@@ -290,7 +293,8 @@ class Grouper {
     return is_inner && is_read_in_parts(last) ? last.id : refused.id;
   }
 
-  // The root itself fails only where a node under it has shaped the loops first.
+  // The root is stored already. It is refused only if an inlined input has fixed the loops in a way
+  // that does not suit it, so that input is stored.
   static const Node& blamed_for(const Node& root,
                                 const std::function<bool(const Node&)>& is_inside) {
     for (const Value& input : root.inputs) {
@@ -320,7 +324,7 @@ class Grouper {
   std::vector<bool> is_stored_;
   std::vector<bool> is_wanted_;
   bool stores_scaled_accumulators_;
-  /// By the node that ends the scaling of its accumulators, each matmul of quantised values.
+  /// Each 8-bit matmul, by the last node that scales its accumulators.
   std::map<int, int> matmul_of_scaled_;
 };
 

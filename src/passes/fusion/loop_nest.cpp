@@ -1,3 +1,6 @@
+// The loop nest of a fused program, with affine indices. A reshape is followed by splitting loops,
+// so that no index needs a division at run time.
+
 #include "passes/fusion/loop_nest.hpp"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Loop fusion by inlining: evaluates a group of nodes at a symbolic element, so that views, pads,
+// gathers and concatenations become index arithmetic and guards. It refuses a node that would need
+// other loops or repeat costly work.
+
 #include "passes/fusion/program_writer.hpp"
 
 #include <algorithm>
@@ -17,7 +21,7 @@ constexpr int kNone = Instruction::kNone;
 constexpr int kMostEvaluationsOfANode = 4;
 constexpr int kDeepestEvaluation = 300;
 
-// Both unwind the evaluation. Neither leaves this file.
+// Exceptions that abandon an evaluation; write_program catches both.
 struct Refusal {
   const Node* node;
 };

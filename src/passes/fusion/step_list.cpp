@@ -1,3 +1,6 @@
+// Value numbering and dead-code removal for a program's steps. 16-bit floats are held as float32,
+// and only sums are rounded as the model says: it assumes that extra bits elsewhere do no harm.
+
 #include "passes/fusion/step_list.hpp"
 
 #include <fmt/ranges.h>

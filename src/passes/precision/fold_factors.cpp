@@ -1,3 +1,7 @@
+// Scale folding: moves a multiplication by per-channel constants back through ReLU, additions and
+// reshapes into earlier constants. It checks that the factors are positive and moderate, and
+// assumes that reassociation is acceptable, as it is before quantising.
+
 #include <algorithm>
 
 #include "base/convert.hpp"

@@ -1,3 +1,7 @@
+// QDQ fusion: a matmul or convolution of dequantised operands becomes an 8-bit one, whose
+// accumulators are corrected for the zero points and then scaled. Zero points must be values of the
+// quantised type, and K small enough that int32 cannot overflow.
+
 #include "passes/precision/integer_matmul.hpp"
 
 #include <algorithm>
@@ -12,10 +16,10 @@ namespace {
 
 using enum DataType;
 
-// Accumulators of this many products of differences of bytes are exact in float32.
+// Up to this K, a dot product of differences of bytes is exact in float32: 2^24 / 255^2.
 constexpr std::int64_t kLargestExactFloatK = 258;
 
-// (quantised values - zero) * scale. The zero and the scale may be missing. They have one element,
+// (quantized - zero) * scale. The zero point and the scale may be missing. They have one element,
 // or one for each channel.
 struct Dequantized {
   Value quantized;
@@ -77,7 +81,7 @@ std::optional<Dequantized> match_dequantized(Value x, std::optional<int> channel
   return found;
 }
 
-// Whether the zero point is itself a code, as padding and exact accumulators need.
+// Whether the zero point is a value of the quantised type, as padding and exact results need.
 bool is_representable(Value zero, DataType type) {
   if (!zero) return true;
   if (!zero.node().is_foldable) {
@@ -146,7 +150,7 @@ Value multiply_integers(Rewriter& r, const Node& node, const Dequantized& left,
   const Value zero =
       left.zero && scalar_of(left.zero) != 0 ? as_vector(r, left.zero, int32) : Value();
   if (auto* conv = std::get_if<op::Conv>(&operation); conv != nullptr && zero) {
-    // A convolution pads with the code 0, but the value 0 is the zero point.
+    // A convolution pads with the integer 0, but the real value 0 is the zero point.
     quantized = pad_explicitly(r, quantized, zero, conv->window);
   }
   Value accumulators = r.emit(operation, {quantized, r.constant(weights.quantized)});
@@ -228,7 +232,7 @@ std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node) {
   const DataType type = node.outputs[0].dtype;
   const auto is_constant = [](Value x) { return !x || x.node().is_foldable; };
   const auto keeps_size = [](const Node* view) { return !is_any<op::Broadcast>(view->op); };
-  // Longer accumulators could pass the range of int32, which only an int32 matmul may wrap around.
+  // 2^31 / 255^2. A larger K could overflow int32, which only an int32 matmul may wrap around.
   constexpr std::int64_t kLargestExactK = 33025;
   if (!has_byte_form(node) || !is_constant(right->quantized) || !is_constant(right->zero) ||
       !std::ranges::all_of(right->views, keeps_size) ||

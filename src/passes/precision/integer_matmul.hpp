@@ -33,8 +33,8 @@ struct WeightLayout {
   }
 };
 
-/// A matmul or convolution of dequantised operands becomes one of their quantised values, and the
-/// zero points and scales are applied to its accumulators.
+/// A matmul or convolution of dequantised operands becomes an 8-bit one, and the zero points and
+/// scales are applied to its accumulators.
 std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node);
 
 }  // namespace tinforge

@@ -1,3 +1,6 @@
+// Interval analysis, with norm bounds for matmuls and normalisations. It bounds finite values only,
+// and assumes nothing of the model's inputs.
+
 #include "passes/precision/intervals.hpp"
 
 #include <algorithm>
@@ -14,7 +17,7 @@ namespace {
 using Kind = Instruction::Kind;
 using Steps = std::vector<Instruction>;
 
-// Covers the rounding of a layer's operands and sums, in any float type.
+// Covers the rounding of a layer's operands and accumulators, in any float type.
 constexpr double kRoundingMargin = 1.02;
 constexpr double kLargestFloat16 = 65504;
 constexpr double kLargestBfloat16 = 0x1.FEp127;
@@ -71,7 +74,7 @@ double largest_norm(std::span<const float> matrix, std::int64_t width, bool is_o
   return IsL2 ? std::sqrt(largest) : largest;
 }
 
-// The largest norm of the weights that one result of the product reads.
+// The largest norm of the weights that one result of the matmul or convolution reads.
 template <bool IsL2>
 double gain_of(const Layer& layer, const Tensor& weights) {
   const Operand& operand = layer.inputs[1];

@@ -1,3 +1,6 @@
+// The mixed-precision policy: resolves the user's patterns and the guard's findings into how far
+// each layer is kept from low precision.
+
 #include "passes/precision/policy.hpp"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Static post-training quantisation to int8 or float8: symmetric, with a scale for each activation
+// and each output channel, SmoothQuant's factors and bias correction. It assumes that activations
+// stay in their calibrated range: finite values beyond it saturate, and others fail the run.
+
 #include "passes/precision/quantize.hpp"
 
 #include <algorithm>
@@ -90,7 +94,7 @@ class Quantizer {
     std::vector<float> steps;  ///< What 1 stands for: in each channel, or in all.
   };
 
-  // All that read a tensor with one range share its quantised values.
+  // Readers of a tensor with the same range share one quantised copy.
   QuantizedTensor quantize_once(Rewriter& r, Value x, const ActivationRange& range,
                                 bool is_pooled = false) {
     auto& known = quantized_[{&x.node(), x.index()}];
@@ -103,7 +107,7 @@ class Quantizer {
   QuantizedTensor emit_quantize(Rewriter& r, Value x, const ActivationRange& range,
                                 bool is_pooled) {
     const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
-    // The largest code stands for the largest value, and the pool then moves fewer bytes.
+    // Quantising is monotonic, so it commutes with a max pool, which then moves fewer bytes.
     if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
                                              r.capabilities().fuses_quantize &&
                                              std::ranges::all_of(r.users(x), is_quantized)) {
@@ -127,7 +131,7 @@ class Quantizer {
       quantized.values = r.bitcast(r.unary(Opcode::to_float8, scaled), held_type_);
       return quantized;
     }
-    // Where rounding saturates, a bound that it can see is free.
+    // A GPU folds an explicit bound into its saturating conversion, at no cost.
     if (!is_unsigned || r.capabilities().fuses_quantize)
       scaled = r.binary(Opcode::max, scaled, is_unsigned ? 0 : -top);
     scaled = r.binary(Opcode::min, scaled, top);
@@ -152,8 +156,7 @@ class Quantizer {
 
   struct QuantizedWeights {
     Tensor quantized;
-    /// For each channel of the result: what 1 stands for, and what the rounding takes from the
-    /// mean.
+    /// For each output channel: the scale, and the mean error that quantising brings to the result.
     std::vector<float> scales;
     std::vector<float> losses;
   };
@@ -219,7 +222,7 @@ class Quantizer {
 }  // namespace
 
 std::vector<const Node*> quantizable_nodes(const Graph& graph) {
-  // A sum of this many products of quantised values still fits in int32.
+  // 2^31 / (255 * 127): up to this K, an int32 accumulator cannot overflow.
   constexpr std::int64_t kLargestK = 66311;
   const std::vector<int> uses = count_uses(graph);
   std::vector<const Node*> nodes;

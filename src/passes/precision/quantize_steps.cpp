@@ -1,3 +1,7 @@
+// Finds the quantise steps in fused programs, and which of them feed an 8-bit matmul. Those
+// programs may use approximate arithmetic, on the assumption that an error of one quantisation step
+// is acceptable.
+
 #include "passes/precision/quantize_steps.hpp"
 
 #include <algorithm>
@@ -10,7 +14,7 @@ bool is_step(const Instruction& step, Opcode opcode) {
   return step.kind == Instruction::Kind::compute && step.opcode == opcode;
 }
 
-// Casts to a byte of what was rounded, shifted and clamped, or has a float8's bits.
+// A quantise step is a conversion to float8, or a cast to a byte of something that was rounded.
 std::int64_t count_quantize_steps(const Program& program) {
   std::vector<bool> is_rounded;
   std::int64_t count = 0;
@@ -25,7 +29,7 @@ std::int64_t count_quantize_steps(const Program& program) {
   return count;
 }
 
-// For each layer, whether it quantises that are then multiplied.
+// For each layer, whether it quantises the operand of an 8-bit matmul or convolution.
 std::vector<bool> find_absorbed(const LayerGraph& graph) {
   std::vector<bool> is_multiplied(graph.buffers.size());
   std::vector<bool> is_absorbed(graph.layers.size());

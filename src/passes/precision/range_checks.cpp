@@ -1,3 +1,7 @@
+// Run-time checks for lowered precision: overflow of a 16-bit store, and a NaN or an infinity
+// before quantising. A check is left out only where interval analysis proves it needless for all
+// inputs.
+
 #include "passes/precision/range_checks.hpp"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Automatic mixed precision, after fusion: the operands and results of matmuls, convolutions and
+// attention are stored in 16 bits, and programs still compute in float32. It assumes that ordinary
+// activations fit (see value_ranges.hpp), and adds a run-time check where that is not proved.
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -20,7 +24,7 @@ constexpr double kLargestInFloat16 = 32752;
 constexpr double kLargestInBfloat16 = 1e38;
 // Weights that are all smaller lose most of their bits in float16.
 constexpr double kSmallestWeightsInFloat16 = 1e-4;
-// Shorter matmuls gain nothing, and often place positions or coordinates.
+// Matmuls with a smaller K gain nothing, and often compute positions or coordinates.
 constexpr std::int64_t kSmallestHalfK = 8;
 
 // How many of the layer's inputs, from the first, must have the anchor's type.
@@ -30,7 +34,8 @@ int operands_of_anchor_type(const Layer& layer) {
   return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
 }
 
-// A rounded coordinate is another index, and may be past the bound that it was clamped to.
+// A layer that makes integers needs float32 inputs: a coordinate rounded to 16 bits gives another
+// index, perhaps past the bound that it was clamped to.
 bool makes_integers(const Layer& layer) {
   return layer.program && !layer.program->may_approximate &&
          std::ranges::any_of(layer.program->steps, [&](const Instruction& step) {
@@ -75,7 +80,7 @@ class HalfStorage {
   }
 
  private:
-  // A copy of what is stored narrow loses nothing by being narrow too.
+  // A copy of a 16-bit buffer loses nothing in 16 bits.
   void store_copies_in_half() {
     std::vector<int> writers(graph_.buffers.size());
     for (const Layer& layer : graph_.layers) {

@@ -1,3 +1,6 @@
+// A forward data-flow analysis that classes each buffer by how risky 16 bits are for it. It is a
+// heuristic that takes float inputs to be ordinary; the proofs are in intervals.cpp.
+
 #include "passes/precision/value_ranges.hpp"
 
 #include <algorithm>
@@ -63,7 +66,7 @@ Range range_of_program(const Layer& layer, const std::vector<Range>& buffers, Ra
       case Kind::load: ranges.push_back(buffers[layer.inputs[step.input].buffer]); break;
       case Kind::compute:
         ranges.push_back(range_of_compute(step, ranges));
-        // Accumulators of quantised values are large only until they are scaled.
+        // An 8-bit matmul's accumulators are large only until they are scaled.
         if (is_8_bit_matmul(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
             ranges.back() == Range::whole) {
           ranges.back() = Range::ordinary;

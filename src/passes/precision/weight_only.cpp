@@ -1,3 +1,7 @@
+// Weight-only quantisation: a matmul by (quantized - zero) * scale keeps its weights in 4 or 8
+// bits, with a scale and zero point for each block along K. All three must be constants, which it
+// reads to find the blocks; it assumes nothing of activations.
+
 #include "passes/precision/weight_only.hpp"
 
 #include <algorithm>
@@ -26,7 +30,7 @@ bool depends_on_constants_alone(Value x, int& budget) {
                              [&](Value one) { return depends_on_constants_alone(one, budget); });
 }
 
-// A term of (quantised values - zero) * scale, which `views` turn into the shape of the weights.
+// A term of (quantized - zero) * scale, which `views` turn into the shape of the weights.
 struct Term {
   Value value;
   Shape shape;

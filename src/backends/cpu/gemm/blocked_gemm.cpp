@@ -1,3 +1,6 @@
+// A cache-blocked float32 GEMM in the manner of GotoBLAS: blocks of M, N and K, a right operand in
+// packed panels, and a register-tiled microkernel. A block's epilogue runs while it is in cache.
+
 #include "backends/cpu/gemm/blocked_gemm.hpp"
 
 #include <algorithm>
@@ -9,8 +12,21 @@ namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
 constexpr std::int64_t kMostPanelElements = 24 << 10;
-// Few rows use a decoded panel only briefly, so it must stay in the first-level cache.
+// Few rows use a dequantised panel only briefly, so it must stay in the first-level cache.
 constexpr std::int64_t kMostDequantizedElements = 4 << 10;
+// The limits of a block.
+constexpr std::int64_t kMostBlockK = 768;
+constexpr std::int64_t kMostOneStripK = 8192;
+constexpr std::int64_t kFewestBlockRows = 144;
+constexpr std::int64_t kMostBlockRows = 288;
+constexpr std::int64_t kMostCopiedRows = 36;
+constexpr std::int64_t kMostColumnsInBlock = 512;
+// Loading the right operand costs as much as so many more rows, and storing as so much more K.
+constexpr std::int64_t kOverheadRows = 8;
+constexpr std::int64_t kOverheadK = 8;
+constexpr double kMultiplyAddsPerVector = 8;
+// Tasks are balanced if threads idle for at most one part in so many.
+constexpr std::int64_t kBalanceParts = 16;
 
 // The size, a multiple of `unit`, of the fewest equal blocks of about `most` that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t most, std::int64_t unit) {
@@ -21,8 +37,9 @@ std::int64_t even_block(std::int64_t extent, std::int64_t most, std::int64_t uni
 // A vector multiply-add is about as much work as touching an element elsewhere.
 double work_of(const GemmProblem& problem) {
   return static_cast<double>(element_count(problem.batch_shape)) *
-         static_cast<double>(problem.rows + 8) * static_cast<double>(problem.right.columns()) *
-         static_cast<double>(problem.right.k_size() + 8) / 8;
+         static_cast<double>(problem.rows + kOverheadRows) *
+         static_cast<double>(problem.right.columns()) *
+         static_cast<double>(problem.right.k_size() + kOverheadK) / kMultiplyAddsPerVector;
 }
 
 }  // namespace
@@ -66,7 +83,7 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
   const bool dequantizes_for_few = weight_only_ && rows <= 4 * kStripRows;
   const std::int64_t elements = dequantizes_for_few ? kMostDequantizedElements : kMostPanelElements;
   const std::int64_t most_k =
-      is_one_strip ? 8192 : std::min<std::int64_t>(768, elements / kernels_.panel_columns);
+      is_one_strip ? kMostOneStripK : std::min(kMostBlockK, elements / kernels_.panel_columns);
   blocking.k_size = even_block(problem_.right.k_size(), config.get("depth", most_k), 16);
   // Panels stream past a block of the left operand. It fits half of the core's cache, unless it
   // would then have too few rows to pay for fetching each panel. Copies are best made a few rows at
@@ -75,18 +92,19 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
   const bool copies_little =
       problem_.copies_left && problem_.is_right_packed && panels_.size() <= room;
   const std::int64_t most_rows =
-      copies_little ? 36 : std::clamp<std::int64_t>(room / blocking.k_size, 144, 288);
+      copies_little ? kMostCopiedRows
+                    : std::clamp(room / blocking.k_size, kFewestBlockRows, kMostBlockRows);
   blocking.rows = even_block(rows, config.get("rows", most_rows), kStripRows);
   blocking.row_blocks = ceil_div(rows, blocking.rows);
 
-  // One panel at a time, its quantised values are read straight through.
+  // With one panel to a task, its quantised weights are read sequentially.
   const std::int64_t most_panels =
-      dequantizes_for_few ? 1 : config.get("columns", 512) / kernels_.panel_columns;
+      dequantizes_for_few ? 1 : config.get("columns", kMostColumnsInBlock) / kernels_.panel_columns;
   blocking.column_blocks = ceil_div(panels, std::max<std::int64_t>(most_panels, 1));
   // More blocks of columns, until the threads get equal shares or so many that it hardly matters.
   const std::int64_t strips = element_count(problem_.batch_shape) * blocking.row_blocks;
   const auto is_balanced = [&](std::int64_t tasks) {
-    return round_up(tasks, team_.size()) * 15 <= tasks * 16;
+    return round_up(tasks, team_.size()) * (kBalanceParts - 1) <= tasks * kBalanceParts;
   };
   while (blocking.column_blocks < panels && !is_balanced(strips * blocking.column_blocks)) {
     ++blocking.column_blocks;

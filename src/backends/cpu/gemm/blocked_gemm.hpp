@@ -67,7 +67,7 @@ class BlockedGemm : public Launcher {
   const GemmKernels& kernels_;
   GemmProblem problem_;
   Panels panels_;
-  /// Quantised weights are decoded a panel at a time, where others that are not packed are copied.
+  /// Set for weight-only quantisation: each panel is dequantised into the workspace.
   std::optional<WeightOnlyPanels> weight_only_;
   Ints right_batch_strides_;
   bool has_bias_;

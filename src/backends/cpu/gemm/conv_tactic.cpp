@@ -1,3 +1,6 @@
+// Convolution as a GEMM for each group, with im2col done a block at a time: each output pixel is a
+// row of the left operand, which holds its window's taps.
+
 #include <algorithm>
 
 #include "backends/cpu/gemm/blocked_gemm.hpp"

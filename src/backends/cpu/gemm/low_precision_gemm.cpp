@@ -1,3 +1,6 @@
+// The blocked driver for int8 and 16-bit GEMMs and im2col convolutions. It packs the weights,
+// copies blocks of left rows, calls a LowPrecisionKernel over all of K, and runs the epilogue.
+
 #include "backends/cpu/gemm/low_precision_gemm.hpp"
 
 #include <algorithm>
@@ -11,8 +14,10 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kMostBlockColumns = 256;
-// A narrow multiply-add is far less work than touching an element elsewhere.
+// So many low-precision multiply-adds count as one element in Team::sized_for.
 constexpr double kMultiplyAddsPerElement = 16;
+// Tasks are balanced if threads idle for at most one part in so many.
+constexpr std::int64_t kLowPrecisionBalanceParts = 8;
 
 // A task copies a block of left rows once, and multiplies it by a run of blocks of columns.
 class LowPrecisionLauncher final : public Launcher {
@@ -37,7 +42,8 @@ class LowPrecisionLauncher final : public Launcher {
     writes_in_place_ =
         layout_.writes_in_place && problem_.columns % layout_.columns == 0 && !layer.program;
     const auto is_balanced = [&](std::int64_t tasks) {
-      return round_up(tasks, team_.size()) * 7 <= tasks * 8;
+      return round_up(tasks, team_.size()) * (kLowPrecisionBalanceParts - 1) <=
+             tasks * kLowPrecisionBalanceParts;
     };
     while (column_runs_ < column_blocks_ &&
            (column_blocks_ % column_runs_ != 0 || !is_balanced(row_blocks_ * column_runs_))) {

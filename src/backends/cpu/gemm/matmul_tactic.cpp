@@ -1,3 +1,6 @@
+// A batched float32 matmul on the blocked GEMM. Batch axes that only the left operand has are
+// folded into M, and its rows are read in place where K is contiguous.
+
 #include <utility>
 
 #include "backends/cpu/gemm/blocked_gemm.hpp"

@@ -1,5 +1,6 @@
-// oneDNN multiplies one block at a time, so that any epilogue finds the accumulators in cache and a
-// new number of rows compiles nothing.
+// oneDNN's int8 and 16-bit matmul (VNNI, AMX) as a microkernel. It multiplies one block at a time,
+// so that any epilogue finds the accumulators in cache and a new number of rows compiles nothing.
+
 #include <algorithm>
 #include <array>
 #include <cstring>

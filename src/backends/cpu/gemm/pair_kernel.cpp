@@ -1,3 +1,6 @@
+// Packing for our own int8 GEMM: K in pairs of int16 for vpmaddwd, or in quads of bytes for VNNI's
+// vpdpbusd. That takes unsigned left rows, so int8 is shifted by 128 and compensated for.
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -11,6 +14,8 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kPairBytes = 2 * sizeof(std::int16_t);
+constexpr std::int64_t kFewestBlockStrips = 5;
+constexpr std::int64_t kMostBlockStrips = 22;
 
 class PairKernel final : public LowPrecisionKernel {
  public:
@@ -21,8 +26,8 @@ class PairKernel final : public LowPrecisionKernel {
         pairs_(ceil_div(k_size_, holds_quads ? 4 : 2)) {
     // An odd number of cache lines, so that a strip's rows fall in different sets.
     const std::int64_t stride = round_up(pairs_ * kPairBytes, 128) + 64;
-    const std::int64_t strips =
-        std::clamp<std::int64_t>(core_cache_bytes() / 2 / stride / kStripRows, 5, 22);
+    const std::int64_t strips = std::clamp<std::int64_t>(
+        core_cache_bytes() / 2 / stride / kStripRows, kFewestBlockStrips, kMostBlockStrips);
     const std::int64_t columns = block_columns(problem, kernels_.panel_columns);
     layout_ = {.rows = strips * kStripRows,
                .row_unit = kStripRows,
@@ -51,7 +56,7 @@ class PairKernel final : public LowPrecisionKernel {
 
   void pack(const void* weights, std::byte* packed) const override {
     const std::int64_t width = kernels_.panel_columns;
-    // The accumulators' starts come first, and take away what shifting the left operand adds.
+    // The accumulators' initial values come first. They cancel the left operand's shift by 128.
     for (std::int64_t column = 0; column < layout_.columns; ++column, packed += kPairBytes) {
       const std::int8_t* own = static_cast<const std::int8_t*>(weights) + column * k_size_;
       const auto start =

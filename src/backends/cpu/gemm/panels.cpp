@@ -1,3 +1,6 @@
+// Packs a GEMM's right operand into panels as wide as the microkernel, so that it reads them in
+// order. Weights are packed once, at load.
+
 #include "backends/cpu/gemm/panels.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Weight-only quantisation for the blocked GEMM: 4- or 8-bit weights, their scales and their zero
+// points are packed in panels, and dequantised one panel at a time.
+
 #include "backends/cpu/gemm/weight_only_panels.hpp"
 
 #include <algorithm>

@@ -16,6 +16,7 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kMostPoints = 36;
+constexpr std::int64_t kFewestBlockTiles = 36;
 constexpr std::int64_t kMostBlockTiles = 72;
 constexpr std::int64_t kTaps = 9;
 // The most that a tile's sum of squares may exceed a window's. The error that the rest of the tile
@@ -97,8 +98,8 @@ Tensor derive_filters(const Tensor& filters, std::int64_t side) {
   return packed;
 }
 
-// A task transforms a block of tiles, and then takes one panel of filters at a time through the
-// products at all points and back to pixels.
+// A task transforms a block of tiles. Then, for one panel of filters at a time, it runs a GEMM at
+// each point and transforms the results back to pixels.
 class WinogradLauncher final : public Launcher {
  public:
   WinogradLauncher(const Layer& layer, const Sizes& sizes, std::int64_t side, Team team)
@@ -121,7 +122,8 @@ class WinogradLauncher final : public Launcher {
         team_(team) {
     // A block's points stay in the core's cache, unless that leaves too few to reuse the weights.
     const std::int64_t fitting = core_cache_bytes() / 2 / (points_ * channels_ * 4);
-    blocks_ = ceil_div(tiles_, std::clamp<std::int64_t>(fitting, 36, kMostBlockTiles));
+    blocks_ =
+        ceil_div(tiles_, std::clamp<std::int64_t>(fitting, kFewestBlockTiles, kMostBlockTiles));
     if (blocks_ > team_.size()) blocks_ = round_up(blocks_, team_.size());
     block_tiles_ = ceil_div(tiles_, blocks_);
     blocks_ = ceil_div(tiles_, block_tiles_);

@@ -1,3 +1,6 @@
+// Compiles an epilogue of cheap steps for a two-register vector interpreter (simd/chain.hpp), so
+// that its intermediate values never reach memory.
+
 #include "backends/cpu/program/chain_program.hpp"
 
 #include <array>

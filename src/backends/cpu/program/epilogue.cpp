@@ -1,3 +1,6 @@
+// Fused epilogues of GEMMs and convolutions. A residual and a clamp run in the microkernel's
+// registers; any other runs on a staged block while it is in cache, as a chain or by tiles.
+
 #include "backends/cpu/program/epilogue.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Recognises requantisation in a chain: scale and bias the accumulators, add a residual, apply ReLU
+// and quantise. That has a kernel of its own, in simd/requantize.hpp.
+
 #include "backends/cpu/program/match_requantization.hpp"
 
 #include <cmath>

@@ -1,3 +1,6 @@
+// Fused pointwise and reduction programs, by loop tiling: a cost model picks the two axes that a
+// tile spans, and threads share the tiles.
+
 #include <algorithm>
 #include <cmath>
 
@@ -12,6 +15,15 @@ namespace {
 constexpr std::int64_t kTileElements = 2048;
 // Rows up to this long are reduced in one pass.
 constexpr std::int64_t kLongestWholeRow = 1 << 15;
+constexpr std::int64_t kFewestTileColumns = 64;
+
+// The cost of a column axis. Beyond kAmortizingColumns, longer rows gain nothing.
+constexpr double kStridedAccessCycles = 2;
+constexpr double kStepStartCycles = 8;
+constexpr std::int64_t kAmortizingColumns = 256;
+// The cost of a row axis is in tiles for each element, so at most 1, less these bonuses.
+constexpr double kReducedAxisBonus = 2;
+constexpr double kTransposedAxisBonus = 1.0 / 64;
 
 // Picks the tile's axes so that its columns are long and adjacent in memory.
 class TilingChooser {
@@ -34,7 +46,8 @@ class TilingChooser {
     if (is_reduced(column_axis) && extents_[column_axis] <= kLongestWholeRow) {
       columns = kLongestWholeRow;
     } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis)) {
-      columns = std::max<std::int64_t>(64, kTileElements / extents_[row_axis] / 16 * 16);
+      columns =
+          std::max<std::int64_t>(kFewestTileColumns, kTileElements / extents_[row_axis] / 16 * 16);
     }
     columns = std::min(columns, extents_[column_axis]);
     const std::int64_t rows = std::max<std::int64_t>(kTileElements / columns, 1);
@@ -61,9 +74,10 @@ class TilingChooser {
     const auto gathered = std::ranges::count_if(program_.steps, [&](const Instruction& step) {
       return step.offset != Instruction::kNone && varies[step.offset];
     });
-    const auto length = static_cast<double>(std::min<std::int64_t>(extents_[axis], 256));
-    return 2.0 * static_cast<double>(scattered + gathered) +
-           8.0 * static_cast<double>(program_.steps.size() + 1) / length;
+    const auto length =
+        static_cast<double>(std::min<std::int64_t>(extents_[axis], kAmortizingColumns));
+    return kStridedAccessCycles * static_cast<double>(scattered + gathered) +
+           kStepStartCycles * static_cast<double>(program_.steps.size() + 1) / length;
   }
 
   bool is_transposed(int row_axis, int column_axis) const {
@@ -76,8 +90,8 @@ class TilingChooser {
     const std::int64_t elements =
         std::min(extents_[axis] * extents_[column_axis], kTileElements / 2);
     const double overhead = 1.0 / static_cast<double>(elements);
-    if (is_reduced(axis) && extents_[axis] > 1) return overhead - 2;
-    return is_transposed(axis, column_axis) ? overhead - 1.0 / 64 : overhead;
+    if (is_reduced(axis) && extents_[axis] > 1) return overhead - kReducedAxisBonus;
+    return is_transposed(axis, column_axis) ? overhead - kTransposedAxisBonus : overhead;
   }
 
   const Program& program_;

@@ -1,3 +1,6 @@
+// The primitives of the tile interpreter: one opcode, reduction, strided copy or gather over a
+// whole tile, by a SIMD kernel where there is one.
+
 #include "backends/cpu/program/tile_operation.hpp"
 
 #include <algorithm>

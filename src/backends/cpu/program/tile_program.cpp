@@ -1,3 +1,6 @@
+// A vectorised interpreter for fused programs: each step runs over a whole tile that stays in
+// cache, which amortises the dispatch and needs no compiler at run time.
+
 #include "backends/cpu/program/tile_program.hpp"
 
 #include <algorithm>

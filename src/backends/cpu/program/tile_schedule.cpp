@@ -1,4 +1,5 @@
-// How a TileProgram is laid out: its steps, passes and workspace.
+// Schedules a TileProgram: a pass for each level of dependent reductions, and linear-scan
+// allocation of the workspace slots that hold its steps' values.
 
 #include <algorithm>
 #include <utility>

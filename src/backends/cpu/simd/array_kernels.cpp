@@ -1,4 +1,5 @@
-// Plain loops, which the compiler vectorises for each instruction set.
+// Elementwise kernels for integers, booleans, float64, comparisons and casts. Most are plain loops,
+// which the compiler vectorises for each instruction set.
 
 #include <cmath>
 #include <type_traits>

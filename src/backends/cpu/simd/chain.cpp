@@ -1,3 +1,6 @@
+// A two-register vector interpreter for epilogues. Each step runs on six or eight rows of one
+// vector, which amortises its dispatch while the values stay in registers.
+
 #include "backends/cpu/simd/chain.hpp"
 
 #include <cstring>

@@ -1,3 +1,6 @@
+// Dequantises a panel of 4- or 8-bit weights to float32, as (quantized - zero) * scale, with one
+// block's scales and zero points held in registers.
+
 #include "backends/cpu/simd/dequantize.hpp"
 
 #include "backends/cpu/simd/targets.hpp"

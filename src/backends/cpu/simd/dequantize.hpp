@@ -4,9 +4,8 @@
 
 namespace tinforge::cpu {
 
-/// Rows of one panel of quantised weights, which share their scales and zeros. A row of 4-bit
-/// quantised values has the panel's first half in the low bits of its bytes, and the second in the
-/// high bits.
+/// Rows of one panel of quantised weights, which share their scales and zero points. A 4-bit row
+/// has the panel's first half in the low bits of its bytes, and the second in the high bits.
 struct QuantizedRows {
   const std::uint8_t* quantized;
   bool has_four_bits;
@@ -15,7 +14,7 @@ struct QuantizedRows {
   std::int64_t rows;
 };
 
-/// Writes (code - zero) * scale, as dense rows of GemmKernels::panel_columns.
+/// Writes (quantized - zero) * scale, as dense rows of GemmKernels::panel_columns.
 using DequantizeKernel = void (*)(const QuantizedRows& panel, float* weights);
 DequantizeKernel dequantize_kernel();
 

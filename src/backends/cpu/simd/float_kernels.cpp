@@ -1,3 +1,6 @@
+// Elementwise float32 functions, row reductions and range checks over tiles. Transcendental
+// functions are minimax polynomials or Highway's, with the C library for arguments out of range.
+
 #include <cmath>
 #include <numbers>
 #include <utility>

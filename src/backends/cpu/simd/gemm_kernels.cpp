@@ -1,3 +1,6 @@
+// The float32 GEMM microkernel: outer products into a register tile of six rows by one panel, with
+// software prefetch. Also its packing routine, and attention's dot products and softmax.
+
 #include <algorithm>
 #include <cstring>
 #include <numbers>
@@ -81,7 +84,7 @@ class Accumulators {
   std::array<Floats, kCount> accumulators_;
 };
 
-// Memory that is fetched a little at each turn of a strip's loop.
+// Memory that is prefetched a little at each iteration of a strip's loop.
 struct Prefetch {
   const char* next;
   std::int64_t step;
@@ -194,7 +197,7 @@ void multiply(const PanelGemm& gemm) {
   }
   const bool is_ragged = gemm.columns % kLanes != 0;
   for (std::int64_t row = 0, end = 0; row < gemm.rows; row = end) {
-    // A very short strip waits on its own accumulators, so the last two share their rows evenly.
+    // A very short strip is bound by FMA latency, so the last two share their rows evenly.
     const std::int64_t left = gemm.rows - row;
     const std::int64_t rows = left <= kStripRows ? left : std::min(kStripRows, (left + 1) / 2);
     const std::int64_t strips = left / rows - (left % rows != 0 && left > 2 * rows ? 1 : 0);

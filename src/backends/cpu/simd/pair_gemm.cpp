@@ -1,3 +1,6 @@
+// The int8 GEMM microkernel: a register tile of int32 accumulators, six rows by one panel, on
+// vpmaddwd over pairs of int16 or on VNNI's vpdpbusd over quads of bytes.
+
 #include "backends/cpu/simd/pair_gemm.hpp"
 
 #include <algorithm>
@@ -21,7 +24,7 @@ constexpr hn::ScalableTag<std::int16_t> kPairs;
 using Accumulators = hn::Vec<decltype(kAccumulators)>;
 using Pairs = hn::Vec<decltype(kPairs)>;
 
-// Left to itself, GCC does all of a turn's multiplications first, and spills the accumulators.
+// Left to itself, GCC does all of an iteration's multiplications first, and spills accumulators.
 template <bool kHoldsQuads>
 HWY_INLINE void accumulate(Accumulators& sum, Pairs a, Pairs b) {
 #if HWY_TARGET <= HWY_AVX2
@@ -53,7 +56,7 @@ void multiply_strip(const PairGemm& gemm, std::int64_t first_row) {
   const std::int64_t stride = gemm.left_stride;
   const std::int16_t* left = gemm.left + first_row * stride;
   const std::int16_t* right = gemm.right;
-  // The strips take turns to fetch the next panel, which follows this one.
+  // Each strip prefetches a different part of the next panel, which follows this one.
   const std::int64_t ahead =
       (gemm.pairs * kPanelVectors + first_row / kStripRows % kPanelVectors) * 2 * kLanes;
 #pragma GCC unroll 2

@@ -1,3 +1,6 @@
+// The requantisation epilogue of an int8 GEMM: from int32 accumulators, through scale, bias,
+// residual and ReLU, to bytes. Each column's constants stay in registers for a band of rows.
+
 #include "backends/cpu/simd/requantize.hpp"
 
 #include <algorithm>
@@ -33,7 +36,7 @@ HWY_INLINE Floats scaled(const Integer* source, Floats scale, Floats bias) {
     x = hn::Mul(hn::ConvertTo(kFloats, integers), scale);
   }
 #if HWY_TARGET <= HWY_AVX2
-  // A fused multiply-add would round otherwise than the links.
+  // Keeps the compiler from fusing the multiply and add, which the chain rounds separately.
   asm("" : "+v"(x.raw));
 #endif
   return hn::Add(x, bias);

@@ -1,3 +1,6 @@
+// Microkernels for direct depthwise convolutions and pools: vectors along the channels, and a
+// register tile of four pixels by two vectors.
+
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/simd/targets.hpp"
 

@@ -1,3 +1,6 @@
+// The input and output transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), vectorised along the
+// channels. The input transform also sums squares, for the accuracy check of each tile.
+
 #include <algorithm>
 
 #include "backends/cpu/simd/kernels.hpp"

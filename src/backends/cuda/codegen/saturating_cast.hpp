@@ -10,11 +10,11 @@ namespace tinforge::cuda {
 /// Steps that one saturating instruction does: rounding, clamping and casting to a byte.
 struct SaturatingCast {
   int source;
-  /// A kind from kernels/quantised values.cuh.
+  /// A quantiser from kernels/quantize.cuh.
   std::string quantizer;
 };
 
-/// The rounding that ends with `step`, if any.
+/// The one that ends with `step`, if any.
 std::optional<SaturatingCast> saturating_cast_of(const Program& program, int step);
 
 }  // namespace tinforge::cuda

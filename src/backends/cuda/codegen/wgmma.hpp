@@ -10,7 +10,7 @@ enum class WgmmaForm : std::uint8_t {
   right_transposed,   ///< The same, with the right operand's columns contiguous.
 };
 
-/// Prints a function for one GEMM of 64 rows of `type` by `columns`, over 32 bytes of K. The
+/// Prints a function for one wgmma of 64 rows of `type` by `columns`, over 32 bytes of K. The
 /// instruction names each of its accumulators, so no template can stand for it.
 void print_wgmma(KernelSource& source, std::string_view name, DataType type, std::int64_t columns,
                  WgmmaForm form);

@@ -1,7 +1,7 @@
-// A warp's share of a GEMM: kSlabs slabs of 16 rows, kSlabPitch apart, by kWarpColumns.
-// The weights' rows are shuffled (see pack_weights) so that the accumulators that the matrix
-// instructions give a thread are runs of kRun neighbouring columns. Results then go straight to
-// memory.
+// A warp's accumulator fragments and fused epilogue, for mma.sync and wgmma: kSlabs slabs of 16
+// rows, kSlabPitch apart, by kWarpColumns. The weights are permuted (see pack_weights) so that a
+// thread holds runs of kRun neighbouring columns, and stores them with no shared memory.
+
 constexpr int kBlockK = kRowBytes / sizeof(Element);
 // Each matrix instruction takes 32 bytes of K.
 constexpr int kSteps = smaller(ceil_div<int>(kGemmK * sizeof(Element), 32), kRowBytes / 32);
@@ -13,8 +13,8 @@ INLINE const char* weight_block(const Args& a, int block, int column) {
 }
 
 #if HAS_IDLE_WEIGHTS
-// Zeros stand as the weights of channels that an output does not read, and turn an infinity or a
-// NaN there into a NaN. So a sum that is a NaN is computed again, from what it does read.
+// Channels that an output does not read have zero weights, which turn an infinity or a NaN there
+// into a NaN. So an accumulator that is a NaN is computed again, from the channels that it reads.
 INLINE float plain_sum(const Args& a, i64 row, int column) {
   constexpr int kChunk = 16 / sizeof(Element), kGroup = 4 * kRun;
   const int tile_column = column / kTileColumns * kTileColumns;

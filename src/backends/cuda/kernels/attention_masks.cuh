@@ -1,4 +1,5 @@
-// What both attention kernels make of a mask.
+// Masking and block-sparse tile skipping, for both attention kernels. A masked-out tile is skipped
+// only after its keys and values are screened, so that a NaN or a huge value in it still counts.
 
 INLINE float masked(float score, float mask) {
   const u32 bits = __float_as_uint(mask);

@@ -1,5 +1,6 @@
-// How flash attention holds its tiles in shared memory and multiplies them: with wgmma, where four
-// warps share each read of the keys and values, or with mma.sync.
+// Flash attention's shared-memory tiles and its two matmuls, Q K' and P V: on wgmma, where four
+// warps share each read of the keys and values, or on mma.sync.
+
 constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;
 constexpr int kQueries = kQueryWarps * kSlabs * 16;
 constexpr int kKeys = kKeyWarps * kWarpKeys;

@@ -1,4 +1,6 @@
-// A running reduction along the middle axis of [outer, length, inner].
+// An inclusive scan along the middle axis of [outer, length, inner]: sequential, with a thread for
+// each line, or a Hillis-Steele scan with a block for each line.
+
 KERNEL(256, 1) line_per_thread(const __grid_constant__ Args a) {
   const i64 line = i64(blockIdx.x) * 256 + threadIdx.x;
   wait_for_inputs(a);

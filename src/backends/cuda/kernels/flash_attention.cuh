@@ -1,5 +1,7 @@
-// Attention with a running softmax, so that no scores are stored. kQueryWarps warps share out the
-// queries and kKeyWarps the keys; the parts meet in shared memory at the end.
+// Flash attention: tiled, with an online softmax and double-buffered keys and values, so that no
+// scores are stored. kQueryWarps warps divide the queries and kKeyWarps the keys; their partial
+// results are merged in shared memory.
+
 constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 constexpr int kMaskRows = ceil_div(kQueries, kMaskSide);
 // The rows of a slab's mask that differ.
@@ -105,8 +107,8 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     __syncthreads();
     next = kStages > 1 ? next_visible(first) : keys;
     if (next < keys) load_stage(stage ^ 1, next);
-    // ptxas 13.0 may overwrite a register operand of wgmma that must last to the next turn of a
-    // loop.
+    // The queries are loaded again for wgmma: ptxas 13.0 may overwrite a register operand that must
+    // last to the next iteration of a loop.
     if (USES_WARPGROUPS || first == 0)
       EACH(s, kSlabs)
         EACH(step, kKeySteps) {

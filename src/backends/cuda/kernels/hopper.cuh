@@ -1,4 +1,6 @@
-// Barriers, TMA, clusters and warpgroup GEMMs, on sm_90a.
+// PTX wrappers for sm_90a: mbarriers, TMA loads (tiled, im2col and multicast), distributed shared
+// memory, and wgmma's descriptors and fences.
+
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };

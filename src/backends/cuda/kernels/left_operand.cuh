@@ -1,4 +1,6 @@
-// The left operand of a GEMM, as rows: a matrix, or the patches of a convolution.
+// Addresses a GEMM's left operand by row and k: a strided matrix, or for an implicit-GEMM
+// convolution, the im2col matrix, which is never stored.
+
 #if IS_CONVOLUTION
 struct LeftRow {
   const Element* corner;

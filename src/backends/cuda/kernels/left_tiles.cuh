@@ -1,8 +1,11 @@
-// The left operand of a GEMM, as tiles that TMA fetches.
+// Loads tiles of a GEMM's left operand by TMA: in tiled mode for a matrix, and in im2col mode for
+// an implicit-GEMM convolution.
+
 #if IS_CONVOLUTION
 using TileOrigin = Pixel;
 
-// The partner of a last, odd tile has no rows; it loads the tensor's last pixel onwards.
+// Under multicast, the second block of the last cluster may have no rows. It loads from the
+// tensor's last pixel onwards.
 INLINE Pixel tile_origin(const Args& a, int row) {
   return window_corner(a, u32(smaller<i64>(row, rows(a) - 1)));
 }

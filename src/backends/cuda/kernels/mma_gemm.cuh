@@ -1,11 +1,12 @@
-// A GEMM or implicit convolution on mma.sync. kWarpsInK sets of warps share out K, so
-// that small tiles still keep a multiprocessor busy.
+// A GEMM or implicit-GEMM convolution on mma.sync, with a multistage cp.async pipeline. kWarpsInK
+// sets of warps do split-K within the block, so that small tiles still keep a multiprocessor busy.
+
 constexpr int kTileWarps = kRowWarps * kColumnWarps;
 constexpr int kThreads = 32 * kTileWarps * kWarpsInK;
 constexpr int kBlockBytes = (kTileRows + kTileColumns) * 128;
 constexpr int kRounds = ceil_div(kBlocksInK, kWarpsInK);
 constexpr int kAhead = kRounds <= kStages ? kRounds : kStages - 1;
-// Each depth set of warps loads its own block.
+// The warps of each slice of K load their own block.
 constexpr int kLoaders = 32 * kTileWarps;
 constexpr int kRowsPerLoader = kTileRows * 8 / kLoaders;
 
@@ -60,7 +61,7 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
     load_left(round);
     commit_copies();
   }
-  // Each depth set finishes some of the runs.
+  // The warps of each slice of K run the epilogue for some of the runs.
   const auto owns = [&](int run) { return run % kWarpsInK == k_slice; };
   tile.fetch_first(a, owns);
 

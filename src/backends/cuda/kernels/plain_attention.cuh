@@ -1,5 +1,6 @@
-// Attention in float32 arithmetic, for any strides and depths, with a running softmax. A warp takes
-// four queries; its lanes are keys while it scores, and columns while it sums values.
+// Attention with an online softmax in float32 arithmetic, for any strides and head sizes. A warp
+// takes four queries; its lanes are keys for Q K', and columns for P V.
+
 constexpr int kWarpQueries = 4, kQueries = 8 * kWarpQueries, kKeys = 32;
 constexpr int kColumnsPerLane = ceil_div(kValueHeadSize, 32);
 

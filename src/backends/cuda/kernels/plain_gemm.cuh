@@ -1,5 +1,7 @@
-// A GEMM or convolution of any type and layout, in tiles of 64x64 with no matrix instructions.
-// `left`, `right` and `finish_one` know the layer. Batches include the groups of a convolution.
+// A shared-memory tiled GEMM or convolution of any type and layout, without tensor cores: 64x64 for
+// a block, and 4x4 for a thread. `left`, `right` and `finish_one` are generated for the layer.
+// Batches include the groups of a convolution.
+
 KERNEL(256, 1) gemm(const __grid_constant__ Args a) {
   constexpr int kStep = 16;
   __shared__ Accumulator left_tile[kStep][65], right_tile[kStep][65];

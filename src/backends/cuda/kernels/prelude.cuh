@@ -1,4 +1,6 @@
-// Types, memory access and launch order, for every generated kernel. NVRTC sees no other header.
+// Types, vectorised loads and stores, and programmatic dependent launch, for every generated
+// kernel. NVRTC sees no other header.
+
 #define INLINE __device__ __forceinline__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
@@ -191,8 +193,8 @@ INLINE void store(T* address, const Wide (&values)[N]) {
   }
 }
 
-// A kernel may start while the one before it still runs. Until this call it touches only
-// constants; the next kernel may then start in its turn.
+// Programmatic dependent launch: a kernel may start while the one before it still runs. Until this
+// call it touches only constants; the call also lets the next kernel start.
 template <class Args>
 INLINE void wait_for_inputs(const Args& a) {
 #if __CUDA_ARCH__ >= 900

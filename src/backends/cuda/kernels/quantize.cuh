@@ -1,4 +1,6 @@
-// Quantising floats to 8 bits. Each kind turns four floats into one word, and saturates.
+// Saturating conversions from float to int8, uint8 and float8, on the packing `cvt` instructions.
+// Each quantiser turns four floats into one word.
+
 template <class Byte, bool Rounds>
 struct IntegerQuantizer {
   static INLINE int whole(float x) { return Rounds ? __float2int_rn(x) : __float2int_rz(x); }

@@ -1,4 +1,6 @@
-// Reductions across the threads that share a row. Every thread of the block must call them.
+// Reductions across the threads that share a row: by warp shuffles, then through shared memory,
+// then across a cluster. Every thread of the block must call them.
+
 template <class T>
 INLINE T exchange(T x, int lanes) {
   if constexpr (sizeof(T) == 8)

@@ -1,5 +1,6 @@
-// A warp's queries as they pass over the keys, and how their results leave. In each slab of 16
-// queries a thread has parts of two rows.
+// Flash attention's online softmax: a running maximum and total for each query, and the final
+// normalisation and store. In each slab of 16 queries a thread has parts of two rows.
+
 #define MINUS_INFINITY __uint_as_float(0xFF800000)
 
 template <class Combine>

@@ -1,4 +1,6 @@
-// The scalar operations, as ir/scalar.hpp defines them. Floats round after each one.
+// The scalar operations, as ir/scalar.hpp defines them. In `op`, floats round after each one. In
+// `quick`, they may contract to fused multiply-adds, and use the hardware's approximate functions.
+
 namespace op {
 
 template <class T>

@@ -1,4 +1,6 @@
-// Scatter as a copy, then the updates. Without a combiner, scratch memory elects each row's last.
+// Scatter as a copy, then the updates: combined by compare-and-swap, or with no combiner, stored by
+// the last update of each row, which an atomic maximum elects.
+
 INLINE i64 item() { return i64(blockIdx.x) * 256 + threadIdx.x; }
 
 KERNEL(256, 1) copy(const __grid_constant__ Args a) {
@@ -19,7 +21,7 @@ KERNEL(256, 1) update(const __grid_constant__ Args a) {
   const i64 index = item() / width(a), row = a.in1[index];
   Element* target = a.out + row * width(a) + item() % width(a);
 #if COMBINES
-  // A narrow element is swapped as part of its word, whose other bytes keep their values.
+  // An 8- or 16-bit element is swapped as part of its word, whose other bytes keep their values.
   const int shift = u64(target) % sizeof(Word) * 8;
   Word* word = reinterpret_cast<Word*>(u64(target) - shift / 8);
   const Word bits = Word(~0ULL >> (64 - 8 * sizeof(Element))) << shift;

@@ -1,4 +1,6 @@
-// Warp-wide matrix instructions and asynchronous copies, on sm_80 and later.
+// PTX wrappers for sm_80 and later: asynchronous copies to shared memory (cp.async), fragment loads
+// (ldmatrix) and warp-wide tensor-core instructions (mma.sync).
+
 extern __shared__ __align__(1024) char shared_memory[];
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
@@ -51,8 +53,8 @@ INLINE void load_transposed_matrices(u32 (&r)[4], u32 address) {
       : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// A GEMM of 16 rows by 8 columns over 32 bytes of K, added to four accumulators. Bytes with float
-// accumulators are float8.
+// One mma.sync of 16 rows by 8 columns over 32 bytes of K, into four accumulators for each thread.
+// With float accumulators, bytes are float8.
 template <class T>
 INLINE void multiply_add(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (is_same<T, Half>)

@@ -1,4 +1,6 @@
-// A block for each row. A few are found by repeated search, and more by a bitonic sort in scratch.
+// Top-k with a block for each row: a small k by repeated arg-max, and a larger one by a bitonic
+// sort in scratch memory.
+
 struct Entry {
   Widened value;
   i64 index;  // Negative for none, which comes last.

@@ -1,5 +1,7 @@
-// A GEMM by weights that stay in 4 or 8 bits. Each column's quantised values, scales and zero
-// points lie together, and its quantised values are padded to whole chunks of eight.
+// GEMM with weight-only quantisation: a GEMV that dequantises 4- or 8-bit weights in registers, or
+// a kernel that only dequantises them. Each column's weights, scales and zero points are
+// contiguous, and its weights are padded to whole chunks of eight.
+
 constexpr int kChunks = ceil_div(kGemmK, 8);
 using Chunk = Packet<u32, kBits / 4>;
 

@@ -77,12 +77,14 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
       load_left(a, s.stage(ring.index), map, origin, column, s.first_block + i, s.full(ring.index));
     }
   }
-  // A block must outlast its partner's signals to it. Only seeing them proves that they have come.
+  // Under multicast, a block must not exit while the other may still arrive on its barriers, so it
+  // waits for every stage to be released.
   for (int i = 0; kMulticast && i < kStages; ++i, ring.next())
     wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
 }
 
-// Each warp's runs are dealt out among the blocks of the cluster, which send them to their owner.
+// Split-K's reduction: each run of accumulators has an owner in the cluster, and the other blocks
+// send it their partial results through distributed shared memory.
 INLINE int place_of(int run) { return threadIdx.x / 32 * Accumulators::kRuns + run; }
 
 INLINE void reduce_split_k(const Schedule& s, Accumulators& tile) {

@@ -1,5 +1,6 @@
-// A depthwise convolution or a pool. A thread computes kEpilogueWidth channels of kTileY x kTileX
-// outputs, and reads each input pixel under them once.
+// A direct depthwise convolution or pool, with register tiling. A thread computes kEpilogueWidth
+// channels of kTileY x kTileX outputs, and reads each input pixel under them once.
+
 constexpr int kWidth = kEpilogueWidth;
 constexpr int kTaps = kKernelZ * kKernelY * kKernelX;
 constexpr int kSpanX = (kTileX - 1) * kStrideX + (kKernelX - 1) * kDilationX + 1;

@@ -1,4 +1,6 @@
-// Where a convolution's or a pool's window lies. There are always three spatial axes here: z, y, x.
+// Index arithmetic for the sliding window of a channels-last convolution or pool. There are always
+// three spatial axes here: z, y, x.
+
 struct Pixel {
   i64 image;
   int z, y, x;

@@ -1,4 +1,6 @@
-// Attention, on the matrix units for 16-bit floats and in plain arithmetic for all else.
+// Attention tactics: flash attention on tensor cores for 16-bit floats, with a cost model that
+// picks its tiles, and an online softmax in plain arithmetic for all else.
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -85,6 +87,20 @@ void print_problem(KernelSource& source, const Layer& layer, std::int64_t screen
   source.include("attention_masks");
 }
 
+// For each thread: those beside its fragments and its mask, and the most in all.
+constexpr std::int64_t kOtherRegisters = 32;
+constexpr std::int64_t kMostRegisters = 240;
+
+// The issue cycles of one warp. A round is one tile of keys, and a slab is 16 queries.
+constexpr std::int64_t kRoundCycles = 100;
+constexpr std::int64_t kWgmmaCyclesPerKey = 4;
+constexpr std::int64_t kMmaCyclesPerKey = 2;
+constexpr std::int64_t kMmaCyclesPerKeyAndSlab = 5;
+constexpr std::int64_t kStoreCyclesPerSlab = 150;
+// What a multiprocessor loads, with as many values, and how long each round waits for them.
+constexpr double kKeyElementsPerCycle = 12;
+constexpr double kLoadLatencyCycles = 400;
+
 struct FlashVariant {
   std::int64_t query_warps;
   std::int64_t key_warps;
@@ -102,7 +118,8 @@ struct FlashVariant {
     const std::int64_t mask = sizes.has_query_mask ? slabs * warp_keys / 2
                               : sizes.has_mask     ? warp_keys / 4
                                                    : 0;
-    return 32 + mask + slabs * (warp_keys + sizes.value_head_size + sizes.head_size / 2) / 2;
+    return kOtherRegisters + mask +
+           slabs * (warp_keys + sizes.value_head_size + sizes.head_size / 2) / 2;
   }
   std::int64_t table_offset(const AttentionSizes& sizes) const {
     const auto padded = [](std::int64_t head_size) { return 2 * round_up(head_size, 16) + 16; };
@@ -149,25 +166,31 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
   std::vector<std::pair<double, TacticConfig>> costed;
   for (const FlashVariant& variant : variants) {
     if (variant.shared_bytes(sizes) > target.shared_bytes ||
-        variant.registers(sizes) > std::min<std::int64_t>(240, 65536 / variant.threads()))
+        variant.registers(sizes) >
+            std::min<std::int64_t>(kMostRegisters, kRegistersPerMultiprocessor / variant.threads()))
       continue;
     const auto per_multiprocessor = static_cast<double>(ceil_div(
         sizes.blocks(variant.queries()).evaluate(context.typical), target.multiprocessors));
     const std::int64_t rounds = ceil_div(keys, variant.keys());
-    const auto warp = static_cast<double>(
-        rounds * (100 + variant.warp_keys * (variant.uses_warpgroups ? 4 : 2 + 5 * variant.slabs)) +
-        150 * variant.slabs);
+    const std::int64_t key_cycles =
+        variant.uses_warpgroups ? kWgmmaCyclesPerKey
+                                : kMmaCyclesPerKey + kMmaCyclesPerKeyAndSlab * variant.slabs;
+    const auto warp = static_cast<double>(rounds * (kRoundCycles + variant.warp_keys * key_cycles) +
+                                          kStoreCyclesPerSlab * variant.slabs);
     const double busy =
-        per_multiprocessor * std::max(warp * static_cast<double>(variant.threads()) / 128,
-                                      static_cast<double>(keys * sizes.head_size) / 12);
-    costed.emplace_back(std::hypot(busy, 3 * warp + 400 * static_cast<double>(rounds)),
-                        TacticConfig{{},
-                                     {{"query_warps", variant.query_warps},
-                                      {"key_warps", variant.key_warps},
-                                      {"slabs", variant.slabs},
-                                      {"warp_keys", variant.warp_keys},
-                                      {"wgmma", variant.uses_warpgroups}}});
-    // Its launch pays once blocks no longer wait for the one that skips nothing.
+        per_multiprocessor *
+        std::max(warp * static_cast<double>(variant.threads()) / kLanesPerMultiprocessor,
+                 static_cast<double>(keys * sizes.head_size) / kKeyElementsPerCycle);
+    costed.emplace_back(
+        std::hypot(busy, kCyclesPerIssue * warp + kLoadLatencyCycles * static_cast<double>(rounds)),
+        TacticConfig{{},
+                     {{"query_warps", variant.query_warps},
+                      {"key_warps", variant.key_warps},
+                      {"slabs", variant.slabs},
+                      {"warp_keys", variant.warp_keys},
+                      {"wgmma", variant.uses_warpgroups}}});
+    // Shared screening costs a launch, which pays only with more than one wave of blocks. In one
+    // wave, the block that skips nothing sets the time anyway.
     if (layer.anchor_inputs > 4 && per_multiprocessor > 1)
       costed.back().second.parameters["shares_screening"] = 1;
   }
@@ -181,10 +204,11 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   const AttentionSizes sizes(layer);
   KernelSource source(layer);
   const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
-      std::min(65536 / (variant.threads() * round_up(variant.registers(sizes), 8)),
-               target.shared_bytes / variant.shared_bytes(sizes)),
+      std::min(
+          kRegistersPerMultiprocessor / (variant.threads() * round_up(variant.registers(sizes), 8)),
+          target.shared_bytes / variant.shared_bytes(sizes)),
       1, 4);
-  // A head's screening is done if it began before the blocks that are running now.
+  // Screening runs one wave of blocks ahead, so that it is done when its head starts.
   const bool shares = layer.anchor_inputs > 4 && config.get("shares_screening") != 0;
   const Dim lookahead = ceil_div(Dim(target.multiprocessors * blocks_at_once),
                                  max(ceil_div(sizes.queries, variant.queries()), 1)) +
@@ -224,7 +248,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   return spec;
 }
 
-// Beside the flash kernels it is the second opinion.
+// It is listed beside the flash kernels too, so that the tuner can check them against it.
 Configs list_plain(const Layer& layer, const TacticContext& /*context*/,
                    const GpuTarget& /*target*/) {
   return layer.as<op::Attention>() ? Configs(1) : Configs{};

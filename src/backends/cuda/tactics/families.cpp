@@ -1,3 +1,6 @@
+// The table of generated kernel families, and the pruning of their candidates by estimated cost
+// before autotuning.
+
 #include "backends/cuda/tactics/families.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// What the mma.sync and wgmma GEMMs share: a matmul or an implicit-GEMM convolution as M, N and K,
+// weight packing in swizzled blocks, and the epilogue's code and cost.
+
 #include "backends/cuda/tactics/gemm_shape.hpp"
 
 #include <algorithm>
@@ -5,6 +8,7 @@
 
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/codegen/step_printer.hpp"
+#include "backends/cuda/gpu_target.hpp"
 #include "base/parallel.hpp"
 
 namespace tinforge::cuda {
@@ -255,15 +259,19 @@ std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_
 }
 
 double epilogue_cycles(const Layer& layer) {
-  constexpr double kLanes = 128;
-  // Storing costs more than its instructions: a multiprocessor writes about 16 results a cycle.
-  double instructions = size_of(layer.outputs[0].dtype) == 1 ? 1 : 6;
+  // In instructions for each result. Memory costs more than its instructions: a multiprocessor
+  // writes about 16 results a cycle. A quantised epilogue shares its loads among rows.
+  constexpr double kStoreInstructions = 6;
+  constexpr double kLoadInstructions = 5;
+  constexpr double kExpensiveInstructions = 10;
+  double instructions = size_of(layer.outputs[0].dtype) == 1 ? 1 : kStoreInstructions;
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
-    if (step.kind == Instruction::Kind::load) instructions += has_quantized_epilogue(layer) ? 1 : 5;
+    if (step.kind == Instruction::Kind::load)
+      instructions += has_quantized_epilogue(layer) ? 1 : kLoadInstructions;
     if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
-      instructions += is_expensive(step.opcode) ? 10 : 1;
+      instructions += is_expensive(step.opcode) ? kExpensiveInstructions : 1;
   }
-  return instructions / kLanes;
+  return instructions / kLanesPerMultiprocessor;
 }
 
 }  // namespace tinforge::cuda

@@ -62,8 +62,8 @@ void print_left_operand(KernelSource& source, const Layer& layer, const GemmShap
 /// The same for any GEMM.
 void print_left_matrix(KernelSource& source, const Layer& layer);
 
-/// Whether the epilogue rounds to 8 bits or scales accumulators of such quantised values. It then
-/// loads much for each column, and moves few bytes for each result.
+/// Whether the epilogue quantises to 8 bits or scales an 8-bit GEMM's accumulators. It then loads
+/// much for each column, and moves few bytes for each result.
 bool has_quantized_epilogue(const Layer& layer);
 /// The longest run that suits a warp's columns.
 std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_t warp_columns);

@@ -1,4 +1,6 @@
-// GEMMs and convolutions on mma.sync, for sm_80 and later.
+// GEMMs and implicit-GEMM convolutions on mma.sync, for sm_80 and later. It enumerates tiles,
+// split-K across warps and pipeline stages, and ranks them by a roofline and latency model.
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -47,6 +49,26 @@ std::int64_t k_in_halves(const GemmShape& shape) {
   return shape.taps * shape.channels * shape.element_bytes / 2;
 }
 
+constexpr std::int64_t kMostStages = 12;
+constexpr std::int64_t kMostThreads = 512;
+constexpr std::int64_t kMostResidentBlocks = 16;
+// A thread's registers beside its accumulators: to run at all, and to run without spilling.
+constexpr std::int64_t kLeastOtherRegisters = 64;
+constexpr std::int64_t kAmpleOtherRegisters = 96;
+
+// The throughput of one multiprocessor, for 16-bit operands.
+constexpr double kMultiplyAddsPerCycle = 1100;
+constexpr double kLoadBytesPerCycle = 40;
+// The latency of one block. A round is one iteration of its loop over K.
+constexpr double kStartupCycles = 1200;
+constexpr std::int64_t kRoundCycles = 150;
+constexpr std::int64_t kRoundCyclesPerAccumulator = 10;
+constexpr double kLoadLatencyCycles = 700;
+constexpr double kStoreCyclesPerAccumulator = 8;
+// Below either of these, it may beat wgmma.
+constexpr std::int64_t kShortKBytes = 256;
+constexpr double kFewMultiplyAdds = 2e8;
+
 // A rough count of cycles: enough to leave out what cannot win.
 double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& shape,
                 std::int64_t rows, const GpuTarget& target) {
@@ -57,20 +79,25 @@ double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& 
   const auto per_multiprocessor = static_cast<double>(ceil_div(tiles, target.multiprocessors));
   const auto resident = static_cast<double>(std::clamp<std::int64_t>(
       std::min(target.shared_bytes / variant.shared_bytes(),
-               65536 / (variant.threads() * (variant.accumulators() + 64))),
-      1, 16));
+               kRegistersPerMultiprocessor /
+                   (variant.threads() * (variant.accumulators() + kLeastOtherRegisters))),
+      1, kMostResidentBlocks));
   const auto area = static_cast<double>(variant.tile.rows * variant.tile.columns);
   const bool preloads = rounds <= variant.stages && per_multiprocessor <= resident / 2;
   const auto bytes =
       static_cast<double>(2 * k_size * (variant.tile.rows + (preloads ? 0 : variant.tile.columns)));
-  const double mma_cycles = area * static_cast<double>(k_size) / 1100;
-  const double busy = std::max(mma_cycles, bytes / 40) + area * epilogue_cycles(layer);
+  const double mma_cycles = area * static_cast<double>(k_size) / kMultiplyAddsPerCycle;
+  const double busy =
+      std::max(mma_cycles, bytes / kLoadBytesPerCycle) + area * epilogue_cycles(layer);
   // What one warp does alone, and the trips to memory that the stages cannot hide.
-  const double serial = 1200 + static_cast<double>(rounds * (150 + 10 * variant.accumulators())) +
-                        (rounds > variant.stages ? 700 * static_cast<double>(rounds) /
-                                                       static_cast<double>(variant.stages - 1)
-                                                 : 0) +
-                        static_cast<double>(variant.accumulators()) * 8;
+  const double serial =
+      kStartupCycles +
+      static_cast<double>(rounds *
+                          (kRoundCycles + kRoundCyclesPerAccumulator * variant.accumulators())) +
+      (rounds > variant.stages ? kLoadLatencyCycles * static_cast<double>(rounds) /
+                                     static_cast<double>(variant.stages - 1)
+                               : 0) +
+      static_cast<double>(variant.accumulators()) * kStoreCyclesPerAccumulator;
   return std::hypot(per_multiprocessor * busy, std::ceil(per_multiprocessor / resident) * serial);
 }
 
@@ -87,9 +114,10 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
       for (const std::int64_t budget :
            {target.shared_bytes / 4, target.shared_bytes / 2 - 1024, target.shared_bytes}) {
         const std::int64_t fitting = budget / (k_warps * (tile.rows + tile.columns) * 128);
-        const MmaVariant variant{tile, k_warps, std::min({rounds, fitting, std::int64_t{12}})};
-        if (k_warps > blocks || variant.threads() > 512 ||
-            variant.threads() * (variant.accumulators() + 64) > 65536 ||
+        const MmaVariant variant{tile, k_warps, std::min({rounds, fitting, kMostStages})};
+        if (k_warps > blocks || variant.threads() > kMostThreads ||
+            variant.threads() * (variant.accumulators() + kLeastOtherRegisters) >
+                kRegistersPerMultiprocessor ||
             variant.stages < std::min<std::int64_t>(rounds, 2) || variant.shared_bytes() > budget) {
           continue;
         }
@@ -108,8 +136,8 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   // Beside wgmma it wins only where starting up or moving memory takes most of the time.
   const std::int64_t k_size = k_in_halves(*shape);
   const bool may_win =
-      shape->group_channels * shape->element_bytes < 256 ||
-      static_cast<double>(rows) * static_cast<double>(k_size * shape->columns) < 2e8;
+      shape->group_channels * shape->element_bytes < kShortKBytes ||
+      static_cast<double>(rows) * static_cast<double>(k_size * shape->columns) < kFewMultiplyAdds;
   return cheapest(std::move(costed),
                   !target.has_wgmma() || shape->piece_bytes < 16 ? 8
                   : may_win                                      ? 4
@@ -124,7 +152,8 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
   const MmaVariant variant{tile, config.get("depth_warps"), config.get("stages")};
   const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
       std::min(target.shared_bytes / variant.shared_bytes(),
-               65536 / (variant.threads() * (variant.accumulators() + 96))),
+               kRegistersPerMultiprocessor /
+                   (variant.threads() * (variant.accumulators() + kAmpleOtherRegisters))),
       1, 4);
   const GemmTiling tiling{.tile_rows = tile.rows,
                           .tile_columns = tile.columns,

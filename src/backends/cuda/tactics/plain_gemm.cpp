@@ -1,4 +1,6 @@
-// The GEMM and the convolution that always work.
+// The fallback GEMM and implicit-GEMM convolution, without tensor cores. It generates the accessors
+// of the operands, so any type, strides and number of axes work.
+
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/tactics/gemm_shape.hpp"

@@ -1,6 +1,7 @@
-// Fused layers. `group` threads of each block of a `cluster` share a row, each with vectors of
-// `width` points along `axis`. Where rows are interleaved in memory, neighbouring threads take
-// neighbouring rows.
+// Code generation for fused pointwise and reduction kernels. `group` threads of each block of a
+// `cluster` share a row, each with vectors of `width` points along `axis`. Where rows are
+// interleaved in memory, neighbouring threads take neighbouring rows, so that accesses coalesce.
+
 #include <algorithm>
 
 #include "backends/cuda/codegen/step_printer.hpp"

@@ -1,3 +1,6 @@
+// Launch heuristics for fused kernels: the vector width, and whether a thread, a warp, a block or a
+// cluster reduces each row. They aim at coalesced accesses and at filling the GPU.
+
 #include "backends/cuda/tactics/program_configs.hpp"
 
 #include <algorithm>
@@ -16,6 +19,18 @@ constexpr std::int64_t kMostInterleavedMembers = 64;
 constexpr std::int64_t kMostClusterReductions = 4;
 // Shorter pieces of a row waste most of each access, unless neighbouring rows share it.
 constexpr std::int64_t kShortestWholePiece = 32;
+// So many threads keep one multiprocessor busy.
+constexpr std::int64_t kFillingThreads = 512;
+constexpr std::int64_t kSmallBlockThreads = 128;
+constexpr std::int64_t kLargeBlockThreads = 256;
+constexpr std::int64_t kFewestPointsForLargeBlocks = 1 << 18;
+// Along a shorter axis, coalescing is not worth another order of threads.
+constexpr std::int64_t kCoalescedElements = 8;
+constexpr std::int64_t kIdealVectorsPerThread = 3;
+// With fewer rows for each multiprocessor, blocks shrink to a warp so that all get some.
+constexpr std::int64_t kFewRowsPerMultiprocessor = 4;
+// Clusters may have so many times the threads that fill the GPU.
+constexpr double kMostClusterOversubscription = 8;
 
 // The strides of the largest load that walks some axis in steps of one.
 Ints leading_strides(const Layer& layer, const Sizes& typical) {
@@ -49,9 +64,11 @@ class Chooser {
         rows_(element_count(std::span(extents_).first(first_row_axis_))) {}
 
   Configs for_points() const {
-    Configs configs{config(last_, natural_width(last_), 1, rows_ < 1 << 18 ? 128 : 256)};
-    if (contiguous_ >= 0 && contiguous_ != last_ && extents_[last_] > 8 &&
-        extents_[contiguous_] > 8) {
+    Configs configs{
+        config(last_, natural_width(last_), 1,
+               rows_ < kFewestPointsForLargeBlocks ? kSmallBlockThreads : kLargeBlockThreads)};
+    if (contiguous_ >= 0 && contiguous_ != last_ && extents_[last_] > kCoalescedElements &&
+        extents_[contiguous_] > kCoalescedElements) {
       configs.push_back(configs[0]);
       configs.back().parameters["across"] = contiguous_;
     }
@@ -60,7 +77,7 @@ class Chooser {
 
   Configs for_rows() const {
     const int beside = first_row_axis_ - 1;
-    if (beside >= 0 && contiguous_ == beside && extents_[beside] >= 8)
+    if (beside >= 0 && contiguous_ == beside && extents_[beside] >= kCoalescedElements)
       return for_rows(beside, true, 3);
     const bool has_short_pieces = beside >= 0 && first_row_axis_ < last_ && contiguous_ == last_ &&
                                   extents_[last_] < kShortestWholePiece &&
@@ -88,7 +105,7 @@ class Chooser {
                        {"width", width},
                        {"group", group},
                        {"threads", threads},
-                       {"early", all <= 512 * target_.multiprocessors}}};
+                       {"early", all <= kFillingThreads * target_.multiprocessors}}};
     if (cluster > 1) made.parameters["cluster"] = cluster;
     return made;
   }
@@ -100,9 +117,10 @@ class Chooser {
     const std::int64_t teams = std::max<std::int64_t>(is_across ? rows_ / width : rows_, 1);
     // With many rows a thread does best with a few vectors; with few, the chip needs every thread.
     const double filling =
-        static_cast<double>(target_.multiprocessors) * 512 / static_cast<double>(teams);
+        static_cast<double>(target_.multiprocessors) * kFillingThreads / static_cast<double>(teams);
     const double ideal =
-        std::min(static_cast<double>(vectors), std::max(static_cast<double>(vectors) / 3, filling));
+        std::min(static_cast<double>(vectors),
+                 std::max(static_cast<double>(vectors) / kIdealVectorsPerThread, filling));
     std::vector<std::pair<double, TacticConfig>> costed;
     const auto consider = [&](std::int64_t group, std::int64_t threads, std::int64_t cluster) {
       const std::int64_t members = group * cluster;
@@ -114,8 +132,13 @@ class Chooser {
     for (const std::int64_t group : {1, 2, 4, 8, 16, 32, 64, 96, 128, 256, 512, 1024}) {
       if (group >= 2 * vectors || (is_interleaved && group > kMostInterleavedMembers)) continue;
       consider(group,
-               is_interleaved ? std::max(std::clamp<std::int64_t>(16 * group, 128, 256), 8 * group)
-                              : round_up(teams < 4 * target_.multiprocessors ? 32 : 128, group),
+               is_interleaved ? std::max(std::clamp<std::int64_t>(16 * group, kSmallBlockThreads,
+                                                                  kLargeBlockThreads),
+                                         8 * group)
+                              : round_up(teams < kFewRowsPerMultiprocessor * target_.multiprocessors
+                                             ? 32
+                                             : kSmallBlockThreads,
+                                         group),
                1);
     }
     const std::int64_t group = is_interleaved ? kMostInterleavedMembers : kClusterThreads;
@@ -124,7 +147,8 @@ class Chooser {
                                                      &Instruction::kind) <= kMostClusterReductions;
     for (const std::int64_t cluster : {2, 4, 8}) {
       const auto members = static_cast<double>(group * cluster);
-      if (may_cluster && vectors >= 3 * group * cluster && members <= 8 * filling)
+      if (may_cluster && vectors >= kIdealVectorsPerThread * group * cluster &&
+          members <= kMostClusterOversubscription * filling)
         consider(group, kClusterThreads, cluster);
     }
     return cheapest(std::move(costed), count, context_);

@@ -1,4 +1,6 @@
-// The anchors whose results depend on the order of elements: Cumulative, Scatter and TopK.
+// Scan, scatter and top-k: the anchors whose results depend on the order of elements. Where there
+// are two algorithms, both are compiled, and the sizes of a run decide which gets blocks.
+
 #include "backends/cuda/codegen/kernel_source.hpp"
 #include "backends/cuda/tactics/families.hpp"
 

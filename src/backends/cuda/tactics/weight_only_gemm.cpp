@@ -1,4 +1,6 @@
-// GEMMs by weights that stay in 4 or 8 bits.
+// GEMM with weight-only quantisation: packs 4- or 8-bit weights by column, and generates the GEMV
+// for few rows, or the kernel that dequantises them for another GEMM.
+
 #include "ir/coded_product.hpp"
 
 #include <array>
@@ -13,6 +15,8 @@ namespace {
 
 constexpr std::int64_t kChunk = 8;
 constexpr std::int64_t kWarps = 4;
+// So many warps keep one multiprocessor busy.
+constexpr std::int64_t kFillingWarps = 16;
 
 Tensor packed_weights(const Tensor& quantized) {
   const std::int64_t k_size = quantized.shape()[0];
@@ -31,7 +35,7 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (!coded_product::is(layer)) return {};
   const Ints result = evaluate(layer.anchor_type.shape, context.typical);
   // A warp takes several columns once there are warps enough.
-  const std::int64_t share = result[1] / (16 * target.multiprocessors);
+  const std::int64_t share = result[1] / (kFillingWarps * target.multiprocessors);
   return {{{},
            {{"rows", result[0] == 1 ? 1 : 4},
             {"columns", share >= 4   ? 4

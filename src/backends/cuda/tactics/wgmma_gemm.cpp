@@ -1,4 +1,7 @@
-// GEMMs and convolutions on Hopper's wgmma and TMA.
+// Persistent, warp-specialised GEMMs and implicit-GEMM convolutions on Hopper's wgmma and TMA. It
+// enumerates tiles, ping-pong, multicast and split-K, and ranks them by a roofline model. Engines
+// store those three as the parameters `turns`, `paired` and `splits`.
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,6 +16,16 @@ constexpr std::int64_t kBarrierBytes = 512;
 // The system keeps this much of a multiprocessor's shared memory for each block.
 constexpr std::int64_t kReservedBytes = 1024;
 constexpr std::int64_t kMostStages = 16;
+
+// Registers for each thread. A consumer gets its number by setmaxnreg, in the kernel.
+constexpr std::int64_t kConsumerRegisters = 232;
+constexpr std::int64_t kMostRegisters = 248;
+constexpr std::int64_t kRegistersPerLane = kRegistersPerMultiprocessor / 4 / 32;
+// What a thread needs beside its accumulators.
+constexpr std::int64_t kLeastOtherRegisters = 36;
+constexpr std::int64_t kMainLoopRegisters = 44;
+constexpr std::int64_t kQuantizedEpilogueRegisters = 56;
+constexpr std::int64_t kLongRunRegisters = 96;
 
 struct WgmmaVariant {
   std::int64_t groups;
@@ -30,10 +43,11 @@ struct WgmmaVariant {
   std::int64_t cluster() const { return splits * (is_multicast ? 2 : 1); }
   bool moves_registers() const { return groups == 2 && blocks_at_once == 1 && accumulators() > 64; }
   std::int64_t threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
-  // A quarter of the registers serves every fourth warp.
+  // A multiprocessor's registers are in four partitions, each of which serves every fourth warp.
   std::int64_t registers() const {
-    if (moves_registers()) return 232;
-    return std::min<std::int64_t>(512 / ceil_div(threads() / 32 * blocks_at_once, 4) / 8 * 8, 248);
+    if (moves_registers()) return kConsumerRegisters;
+    return std::min<std::int64_t>(
+        kRegistersPerLane / ceil_div(threads() / 32 * blocks_at_once, 4) / 8 * 8, kMostRegisters);
   }
   std::int64_t stage_bytes() const { return (rows() + columns) * row_bytes; }
   std::int64_t other_bytes() const {
@@ -44,7 +58,7 @@ struct WgmmaVariant {
   }
 };
 
-// Half rows serve 8-bit channels that would leave the end of a whole one empty.
+// Blocks of K are 64 bytes where 8-bit channels would leave half of a 128-byte one empty.
 std::int64_t row_bytes(const GemmShape& shape) {
   const bool has_short_rows = shape.taps > 1 || shape.channels <= 64;
   return shape.element_bytes == 1 && has_short_rows && round_up(shape.channels, 64) % 128 != 0
@@ -58,7 +72,7 @@ std::int64_t k_blocks(const GemmShape& shape) {
   return shape.taps * tap_pitch(shape) * shape.element_bytes / row_bytes(shape);
 }
 
-// The limits of TMA's patch mode.
+// The limits of TMA's im2col mode.
 bool can_copy_patches(const Window& window) {
   if (window.kernel.empty() || window.kernel.size() > 2 || !is_static(window.pads_before))
     return false;
@@ -69,6 +83,25 @@ bool can_copy_patches(const Window& window) {
   }
   return true;
 }
+
+// The throughput of one multiprocessor. Each result takes a block of 128 bytes of K.
+constexpr double kResultsPerCycle = 32;
+constexpr double kLoadBytesPerCycle = 44;
+constexpr double kSplitKResultsPerCycle = 12;
+// A tile of few columns is bound by shared memory, where its left operand costs as so many more.
+constexpr std::int64_t kLeftOperandColumns = 56;
+constexpr double kStartupCycles = 1500;
+constexpr double kLoadLatencyCycles = 900;
+constexpr double kEpilogueStartCycles = 300;
+constexpr double kClusterCycles = 500;
+// A block that fills its multiprocessor cannot start beside the kernel before it.
+constexpr double kUnoverlappedLaunchCycles = 500;
+// Where main loops and epilogues overlap, this share of the shorter one still shows.
+constexpr double kUnhiddenShare = 0.2;
+// The time with runs of 16 columns, over that with runs of 8.
+constexpr double kLongRunCostRatio = 0.95;
+constexpr std::int64_t kFewestMulticastKBlocks = 6;
+constexpr std::int64_t kFewestMulticastColumns = 128;
 
 // A rough count of cycles: enough to leave out what cannot win.
 double estimate(const WgmmaVariant& variant, const Layer& layer, const GemmShape& shape,
@@ -83,23 +116,28 @@ double estimate(const WgmmaVariant& variant, const Layer& layer, const GemmShape
   const double share = static_cast<double>(variant.row_bytes) / 128;
   const double wgmma_cycles =
       area / static_cast<double>(variant.columns) *
-      static_cast<double>(std::max(variant.columns, variant.columns / 2 + 56)) / 32 * share;
-  const double traffic = (static_cast<double>(variant.rows()) + right) * 128 / 44 * share;
-  const double starved = blocks * tiles > variant.stages
-                             ? 900.0 / static_cast<double>((variant.stages - 1) *
-                                                           (tiles > 1 ? variant.blocks_at_once : 1))
-                             : 0;
+      static_cast<double>(std::max(variant.columns, variant.columns / 2 + kLeftOperandColumns)) /
+      kResultsPerCycle * share;
+  const double traffic =
+      (static_cast<double>(variant.rows()) + right) * 128 / kLoadBytesPerCycle * share;
+  const double starved =
+      blocks * tiles > variant.stages
+          ? kLoadLatencyCycles /
+                static_cast<double>((variant.stages - 1) * (tiles > 1 ? variant.blocks_at_once : 1))
+          : 0;
   const double main = static_cast<double>(blocks) * std::max({wgmma_cycles, traffic, starved});
-  const double epilogue = area * epilogue_cycles(layer) / static_cast<double>(variant.splits) + 300;
+  const double epilogue =
+      area * epilogue_cycles(layer) / static_cast<double>(variant.splits) + kEpilogueStartCycles;
   const bool overlaps = tiles > 1 && (variant.is_ping_pong || variant.blocks_at_once > 1);
   const double all = overlaps ? tiles * std::max(main, epilogue) + std::min(main, epilogue) +
-                                    (tiles - 1) * 0.2 * std::min(main, epilogue)
+                                    (tiles - 1) * kUnhiddenShare * std::min(main, epilogue)
                               : tiles * (main + epilogue);
-  return 1500 + all + (variant.splits > 1 ? 500 + area / 12 : 0) +
-         (variant.is_multicast ? 500 : 0) + (variant.blocks_at_once == 1 ? 500 : 0);
+  const double split_k = variant.splits > 1 ? kClusterCycles + area / kSplitKResultsPerCycle : 0;
+  return kStartupCycles + all + split_k + (variant.is_multicast ? kClusterCycles : 0) +
+         (variant.blocks_at_once == 1 ? kUnoverlappedLaunchCycles : 0);
 }
 
-// Gives the plan its stages, if it can run at all.
+// Gives the variant its stages. Returns false if it cannot run, or cannot win.
 bool complete(WgmmaVariant& variant, const GemmShape& shape, std::int64_t units,
               const GpuTarget& target) {
   const std::int64_t blocks = ceil_div(k_blocks(shape), variant.splits);
@@ -114,13 +152,13 @@ bool complete(WgmmaVariant& variant, const GemmShape& shape, std::int64_t units,
   variant.stages = std::min({(budget - variant.other_bytes()) / variant.stage_bytes(),
                              std::max<std::int64_t>(useful, 2), kMostStages});
   if (variant.stages < std::clamp<std::int64_t>(useful, 2, 3) ||
-      variant.accumulators() + 36 > variant.registers())
+      variant.accumulators() + kLeastOtherRegisters > variant.registers())
     return false;
   if (variant.columns >= shape.columns + 32 && variant.columns > 32) return false;
   if (variant.is_ping_pong && (variant.groups == 1 || tiles == 1 || variant.blocks_at_once > 1))
     return false;
-  if (variant.is_multicast &&
-      (variant.blocks_at_once > 1 || blocks < 6 || units < slots / 2 || variant.columns < 128))
+  if (variant.is_multicast && (variant.blocks_at_once > 1 || blocks < kFewestMulticastKBlocks ||
+                               units < slots / 2 || variant.columns < kFewestMulticastColumns))
     return false;
   return variant.splits == 1 || (!variant.is_ping_pong && !variant.is_multicast && tiles == 1 &&
                                  k_blocks(shape) >= 2 * variant.splits &&
@@ -142,7 +180,7 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
     const std::int64_t units = variant.units(tiled).evaluate(context.typical);
     if (!complete(variant, tiled, units, target)) return;
     const std::int64_t spare = variant.registers() - variant.accumulators();
-    if (has_quantized_epilogue(layer) && spare < 56) return;
+    if (has_quantized_epilogue(layer) && spare < kQuantizedEpilogueRegisters) return;
     costed.emplace_back(estimate(variant, layer, tiled, units, target),
                         TacticConfig{{},
                                      {{"groups", variant.groups},
@@ -154,9 +192,10 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
                                       {"blocks", variant.blocks_at_once},
                                       {"stages", variant.stages},
                                       {"rows_first", rows_first}}});
-    if (longest_run(layer, *shape, variant.columns) == 16 && spare >= 96 && variant.splits == 1) {
+    if (longest_run(layer, *shape, variant.columns) == 16 && spare >= kLongRunRegisters &&
+        variant.splits == 1) {
       costed.push_back(costed.back());
-      costed.back().first *= 0.95;
+      costed.back().first *= kLongRunCostRatio;
       costed.back().second.parameters["run"] = 16;
     }
   };
@@ -184,16 +223,17 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
       config.get("groups"),     config.get("slabs"),       config.get("columns"),
       config.get("turns") != 0, config.get("paired") != 0, config.get("splits"),
       config.get("blocks"),     config.get("stages"),      row_bytes(shape)};
-  const GemmTiling tiling{.tile_rows = variant.rows(),
-                          .tile_columns = variant.columns,
-                          .slabs = variant.slabs,
-                          .slab_pitch = 64,
-                          .warp_columns = variant.columns,
-                          .tap_pitch = tap_pitch(shape),
-                          .spare_registers = variant.registers() - variant.accumulators() - 44,
-                          .rows_first = config.get("rows_first") != 0,
-                          .row_bytes = variant.row_bytes,
-                          .run = config.get("run", 8)};
+  const GemmTiling tiling{
+      .tile_rows = variant.rows(),
+      .tile_columns = variant.columns,
+      .slabs = variant.slabs,
+      .slab_pitch = 64,
+      .warp_columns = variant.columns,
+      .tap_pitch = tap_pitch(shape),
+      .spare_registers = variant.registers() - variant.accumulators() - kMainLoopRegisters,
+      .rows_first = config.get("rows_first") != 0,
+      .row_bytes = variant.row_bytes,
+      .run = config.get("run", 8)};
   KernelSource source(layer);
   print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
@@ -211,7 +251,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
   print_wgmma(source, "wgmma_tile", layer.inputs[0].dtype, variant.columns, WgmmaForm::shared);
   source.include("wgmma_gemm");
 
-  // Blocks stay and take further tiles, unless they split one between them.
+  // Blocks are persistent, except under split-K, where a cluster takes one tile.
   const Dim slots = target.multiprocessors * variant.blocks_at_once / variant.cluster();
   const Dim clusters = variant.splits > 1 ? variant.units(shape) : min(variant.units(shape), slots);
   KernelSpec spec = source.finish(

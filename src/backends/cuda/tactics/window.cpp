@@ -1,4 +1,6 @@
-// Depthwise convolutions and pools.
+// Direct depthwise convolutions and pools. It enumerates each thread's register tile of channels
+// and pixels, and ranks them by a count of instructions.
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,6 +15,15 @@ namespace {
 
 constexpr std::int64_t kThreads = 128;
 constexpr std::int64_t kMostUnrolledPixels = 160;
+constexpr double kMostUnrolledRegisters = 140;
+
+// A thread's instructions, beside one for each multiply-add and each value that it loads.
+constexpr double kSetupInstructions = 80;
+constexpr double kInstructionsPerPixel = 8;
+constexpr double kInstructionsPerTap = 3;
+constexpr double kInstructionsPerResult = 4;
+// The time of a loop over the taps, over that of unrolled code.
+constexpr double kLoopCostRatio = 2;
 
 const Window* window_of(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
@@ -70,17 +81,19 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
       const double pixels = tiling.pixels(*window);
       const auto lanes = static_cast<double>(pools_bytes(layer) ? ceil_div(width, 2) : width);
       const double weight_registers = layer.as<op::Conv>() ? taps * lanes : 0;
-      const bool is_unrolled =
-          pixels <= kMostUnrolledPixels && weight_registers + x * y * lanes <= 140;
+      const bool is_unrolled = pixels <= kMostUnrolledPixels &&
+                               weight_registers + x * y * lanes <= kMostUnrolledRegisters;
       if ((y > 1 && window->kernel.size() == 1) || (!is_unrolled && x * y > 1)) continue;
-      const double work = 80 + std::min(pixels, taps * x * y) * (8 + lanes) +
-                          (taps * 3 + weight_registers) + x * y * lanes * (taps + 4);
+      const double work = kSetupInstructions +
+                          std::min(pixels, taps * x * y) * (kInstructionsPerPixel + lanes) +
+                          (taps * kInstructionsPerTap + weight_registers) +
+                          x * y * lanes * (taps + kInstructionsPerResult);
       const auto threads = static_cast<double>(tiling.threads(layer).evaluate(context.typical));
-      // One warp issues an instruction about every third cycle.
-      const double cycles =
-          std::hypot(threads * work / static_cast<double>(128 * target.multiprocessors), 3 * work);
+      const double cycles = std::hypot(
+          threads * work / (kLanesPerMultiprocessor * static_cast<double>(target.multiprocessors)),
+          kCyclesPerIssue * work);
       costed.emplace_back(
-          cycles * (is_unrolled ? 1 : 2),
+          cycles * (is_unrolled ? 1 : kLoopCostRatio),
           TacticConfig{{}, {{"width", width}, {"x", x}, {"y", y}, {"unrolled", is_unrolled}}});
     }
   }
