@@ -1,0 +1,263 @@
+// The table of the CPU's tactic families: the layers that each suits, the configs worth timing,
+// and how to make them. Layers of 16-bit floats use the float32 families, between conversions.
+
+#include "backends/cpu/families.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/gemm/low_precision_gemm.hpp"
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/tactics.hpp"
+#include "backends/cpu/window_walk.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/thread_pool.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+using Configs = std::vector<TacticConfig>;
+
+// Below this many multiply-adds, a layer is over too soon for a choice to matter.
+constexpr double kLeastTunedWork = 1 << 16;
+// Winograd's method needs enough channels to pay for its transforms, and enough tiles to pay for
+// reading its larger weights.
+constexpr std::int64_t kFewestWinogradChannels = 16;
+constexpr std::int64_t kFewestWinogradTiles = 12;
+
+// Holds the reference kernels, which use the whole pool, to the team's size.
+class FallbackLauncher final : public Launcher {
+ public:
+  FallbackLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : tactic_(make_reference_tactic(layer)), launcher_(tactic_->prepare(sizes)), team_(team) {}
+
+  std::size_t scratch_bytes() const override { return launcher_->scratch_bytes(); }
+
+  void launch(const LaunchArgs& args) override {
+    const ThreadLimit limit(team_.size());
+    launcher_->launch(args);
+  }
+
+ private:
+  std::unique_ptr<Tactic> tactic_;
+  std::unique_ptr<Launcher> launcher_;
+  Team team_;
+};
+
+bool is_sequential(const Layer& layer) {
+  return layer.anchor && is_any<op::Cumulative, op::Scatter, op::TopK>(*layer.anchor);
+}
+
+bool needs_widening(const Layer& layer) {
+  const auto operands = std::span(layer.inputs).first(layer.anchor_inputs);
+  return !is_sequential(layer) && compute_type(layer.anchor_type.dtype) == DataType::float32 &&
+         std::ranges::any_of(operands, [](const Operand& input) { return is_half(input.dtype); });
+}
+
+bool is_program(const Layer& layer) { return !layer.anchor; }
+
+bool is_int8_gemm(const Layer& layer) { return low_precision_problem(layer).has_value(); }
+bool suits_quads(const Layer& layer) { return is_int8_gemm(layer) && has_quad_kernel(); }
+bool suits_int8_onednn(const Layer& layer) { return is_int8_gemm(layer) && has_vnni(); }
+
+template <class... Kinds>
+bool is_float32(const Layer& layer) {
+  return layer.anchor && is_any<Kinds...>(*layer.anchor) &&
+         layer.anchor_type.dtype == DataType::float32;
+}
+
+bool suits_attention(const Layer& layer) {
+  return is_float32<op::Attention>(layer) &&
+         (layer.anchor_inputs <= 3 || size_of(layer.inputs[3].dtype) == sizeof(float));
+}
+
+bool suits_window(const Layer& layer) {
+  return is_float32<op::Conv, op::Pool>(layer) && WindowWalk::suits(layer) &&
+         (layer.as<op::Pool>() != nullptr || is_depthwise(layer));
+}
+
+bool suits_conv(const Layer& layer) {
+  return is_float32<op::Conv>(layer) && WindowWalk::suits(layer) && !is_depthwise(layer);
+}
+
+bool is_winograd_conv(const Layer& layer) { return suits_conv(layer) && suits_winograd(layer); }
+
+bool suits_float_onednn(const Layer& layer) {
+  return (is_float32<op::MatMul>(layer) || suits_conv(layer)) && suits_onednn(layer);
+}
+
+Configs no_config(const Layer& /*layer*/, const TacticContext& /*context*/) { return {}; }
+Configs one_config(const Layer& /*layer*/, const TacticContext& /*context*/) { return Configs(1); }
+
+Configs quad_configs(const Layer& /*layer*/, const TacticContext& /*context*/) {
+  return Configs(has_vnni() ? 1 : 0);
+}
+
+// Beside both of the VNNI kernels, it cannot win.
+Configs pair_configs(const Layer& /*layer*/, const TacticContext& /*context*/) {
+  return Configs(has_vnni() && has_quad_kernel() ? 0 : 1);
+}
+
+// The tile at which Winograd's method should beat a direct convolution, or 0.
+std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
+  const Ints result = evaluate(layer.anchor_type.shape, sizes);
+  if (std::min(result[3], layer.inputs[0].shape[3].value()) < kFewestWinogradChannels) return 0;
+  for (const std::int64_t side : {4, 2}) {
+    const std::int64_t tiles = result[0] * ceil_div(result[1], side) * ceil_div(result[2], side);
+    if (tiles >= kFewestWinogradTiles && std::min(result[1], result[2]) >= side) return side;
+  }
+  return 0;
+}
+
+Configs likely_winograd(const Layer& layer, const TacticContext& context) {
+  const std::int64_t side = promising_winograd_side(layer, context.typical);
+  if (side == 0) return {};
+  return {{{}, {{"side", side}}}};
+}
+
+Configs other_winograd(const Layer& layer, const TacticContext& context) {
+  if (context.optimization_level < 4) return {};
+  Configs configs;
+  for (const std::int64_t side : {4, 2}) {
+    if (side != promising_winograd_side(layer, context.typical))
+      configs.push_back({{}, {{"side", side}}});
+  }
+  return configs;
+}
+
+bool is_worth_tuning(const Layer& layer, const TacticContext& context) {
+  const int level = context.optimization_level;
+  return level != 0 && (level >= 5 || multiply_adds(layer, context.typical) >= kLeastTunedWork);
+}
+
+Configs one_if_tuned(const Layer& layer, const TacticContext& context) {
+  return Configs(is_worth_tuning(layer, context) ? 1 : 0);
+}
+
+// It reads the weights where they lie, and so takes neither time nor memory to load.
+TacticConfig unpacked_matmul() { return {"matmul", {{"packs", 0}}}; }
+
+Configs other_blockings(const Layer& layer, const TacticContext& context) {
+  if (!is_worth_tuning(layer, context)) return {};
+  const int level = context.optimization_level;
+  Configs configs;
+  // AVX-512's wide panels fit the first-level cache only with a short block of K.
+  if (level >= (gemm_kernels().lanes == 16 ? 3 : 4)) configs.push_back({{}, {{"depth", 128}}});
+  if (level >= 4) {
+    configs.push_back({{}, {{"depth", 1024}}});
+    configs.push_back({{}, {{"columns", 128}, {"rows", 96}}});
+  }
+  if (level == 5 && layer.as<op::MatMul>() != nullptr) configs.push_back(unpacked_matmul());
+  return configs;
+}
+
+struct TacticRequest {
+  const Layer& layer;
+  const TacticConfig& config;
+  Team team;
+  bool runs_once;
+};
+
+[[noreturn]] void refuse(const TacticConfig& config) {
+  fail<UnsupportedError>("the tactic {} does not suit this layer", config.family);
+}
+
+template <auto kMake>
+std::unique_ptr<Tactic> without_config(const TacticRequest& request) {
+  return kMake(request.layer, request.team);
+}
+
+template <auto kMakeKernel>
+std::unique_ptr<Tactic> with_kernel(const TacticRequest& request) {
+  return make_low_precision_tactic(
+      request.layer, kMakeKernel(low_precision_problem(request.layer).value()), request.team);
+}
+
+std::unique_ptr<Tactic> make_winograd(const TacticRequest& request) {
+  const std::int64_t side = request.config.get("side");
+  if (side != 2 && side != 4) refuse(request.config);
+  return make_winograd_tactic(request.layer, side, request.team);
+}
+
+std::unique_ptr<Tactic> make_matmul(const TacticRequest& request) {
+  return make_matmul_tactic(request.layer, request.runs_once ? unpacked_matmul() : request.config,
+                            request.team);
+}
+
+std::unique_ptr<Tactic> make_conv(const TacticRequest& request) {
+  return make_conv_tactic(request.layer, request.config, request.team);
+}
+
+struct TacticFamily {
+  std::string_view name;
+  bool (*suits)(const Layer& layer);
+  std::unique_ptr<Tactic> (*make)(const TacticRequest& request);
+  /// Every family's likely configs come before any family's others, each in the table's order.
+  Configs (*likely)(const Layer& layer, const TacticContext& context) = one_config;
+  Configs (*others)(const Layer& layer, const TacticContext& context) = no_config;
+};
+
+constexpr auto kFamilies = std::to_array<TacticFamily>({
+    {"tiles", is_program, without_config<make_program_tactic>},
+    {"sequence", is_sequential, without_config<make_sequence_tactic>},
+    {"attention", suits_attention, without_config<make_attention_tactic>},
+    {"window", suits_window, without_config<make_window_tactic>},
+    {"quads", suits_quads, with_kernel<make_quad_kernel>, quad_configs},
+    {"onednn", suits_int8_onednn, with_kernel<make_onednn_low_precision_kernel>},
+    {"pairs", is_int8_gemm, with_kernel<make_pair_kernel>, pair_configs},
+    {"winograd", is_winograd_conv, make_winograd, likely_winograd, other_winograd},
+    {"onednn", suits_float_onednn, without_config<make_onednn_tactic>, no_config, one_if_tuned},
+    {"matmul", is_float32<op::MatMul>, make_matmul, one_config, other_blockings},
+    {"conv", suits_conv, make_conv, one_config, other_blockings},
+});
+
+// These two are not in the table, because they take a layer of 16-bit floats as it is.
+constexpr const char* kReferenceFamily = "reference";
+constexpr const char* kHalfFamily = "onednn_half";
+
+}  // namespace
+
+Configs list_tactics(const Layer& layer, const TacticContext& context) {
+  if (needs_widening(layer)) {
+    Configs configs = list_tactics(widened_anchor(layer), context);
+    // At the highest level oneDNN may emulate the instructions, which is how they are tested.
+    if (low_precision_problem(layer) &&
+        (context.optimization_level == 5 || multiplies_natively(layer.inputs[0].dtype))) {
+      configs.push_back({kHalfFamily});
+    }
+    return configs;
+  }
+  Configs configs;
+  for (const auto list : {&TacticFamily::likely, &TacticFamily::others}) {
+    for (const TacticFamily& family : kFamilies) {
+      if (!family.suits(layer)) continue;
+      for (TacticConfig& config : (family.*list)(layer, context)) {
+        config.family = family.name;
+        configs.push_back(std::move(config));
+      }
+    }
+  }
+  if (configs.empty()) configs.push_back({kReferenceFamily});
+  return configs;
+}
+
+std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
+                                    const TacticContext& context, Team team) {
+  if (config.family == kReferenceFamily)
+    return std::make_unique<PlainTactic<FallbackLauncher>>(layer, team);
+  const TacticRequest request{layer, config, team, context.runs_once};
+  if (needs_widening(layer)) {
+    if (config.family == kHalfFamily && low_precision_problem(layer))
+      return with_kernel<make_onednn_low_precision_kernel>(request);
+    return make_widened_tactic(layer, make_tactic(widened_anchor(layer), config, context, team),
+                               team);
+  }
+  for (const TacticFamily& family : kFamilies) {
+    if (family.name == config.family && family.suits(layer)) return family.make(request);
+  }
+  refuse(config);
+}
+
+}  // namespace tinforge::cpu
