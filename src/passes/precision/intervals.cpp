@@ -135,6 +135,7 @@ std::optional<double> bound_of_norm(const Steps& steps, int x, int factor) {
   return std::sqrt(quotient.empty() ? 1 / constant : constant);
 }
 
+// Refines interval_of by what the program shows: constant operands, and norms.
 Interval of_compute(const Program& program, const Instruction& step,
                     const std::vector<Interval>& known) {
   const Steps& steps = program.steps;
@@ -151,7 +152,23 @@ Interval of_compute(const Program& program, const Instruction& step,
     return both;
   };
   switch (step.opcode) {
-    case Opcode::cast: return is_float(steps[last].type) ? b : Interval();
+    case Opcode::min: return clamp(&Interval::above);
+    case Opcode::max: return clamp(&Interval::below);
+    case Opcode::div:
+      return within(times(a.magnitude(), 1 / std::abs(finite_constant(steps[last]).value_or(0))));
+    case Opcode::mul:
+      if (const auto norm = bound_of_norm(steps, first, last))
+        return {*norm, *norm, row_length_of(program), *norm};
+      [[fallthrough]];
+    default: return interval_of(step.opcode, a, b);
+  }
+}
+
+}  // namespace
+
+Interval interval_of(Opcode opcode, Interval a, Interval b) {
+  switch (opcode) {
+    case Opcode::cast: return b;
     case Opcode::sigmoid: return {0, 1};
     case Opcode::tanh:
     case Opcode::erf:
@@ -160,24 +177,18 @@ Interval of_compute(const Program& program, const Instruction& step,
     case Opcode::gelu:
     case Opcode::gelu_tanh: return {1, b.above};
     case Opcode::neg: return negated(b);
-    case Opcode::select: return either(a, b);
-    case Opcode::min: return clamp(&Interval::above);
-    case Opcode::max: return clamp(&Interval::below);
+    case Opcode::select:
+    case Opcode::min:
+    case Opcode::max: return either(a, b);
     case Opcode::add: return sum_of(a, b);
     case Opcode::sub: return sum_of(a, negated(b));
     case Opcode::mul: {
-      if (const auto norm = bound_of_norm(steps, first, last))
-        return {*norm, *norm, row_length_of(program), *norm};
       const double largest = times(a.magnitude(), b.magnitude());
       return {largest, largest, a.row_length, times(a.row_norm, b.magnitude())};
     }
-    case Opcode::div:
-      return within(times(a.magnitude(), 1 / std::abs(finite_constant(steps[last]).value_or(0))));
     default: return {};
   }
 }
-
-}  // namespace
 
 Interval IntervalAnalysis::of_buffer(int id) const {
   const Buffer& buffer = graph_.buffers[id];

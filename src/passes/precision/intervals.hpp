@@ -20,6 +20,11 @@ struct Interval {
   double magnitude() const { return std::max(below, above); }
 };
 
+/// An opcode's result, from its last two operands; a single one is both. It is unbounded unless the
+/// opcode has a rule. No opcode with a rule makes a NaN or an infinity of finite operands, except
+/// by overflowing.
+Interval interval_of(Opcode opcode, Interval a, Interval b);
+
 /// Interval analysis of a layer graph, which proves that results fit a type.
 class IntervalAnalysis {
  public:

@@ -14,8 +14,9 @@
 namespace tinforge {
 namespace {
 
-// The largest magnitude of each value; infinite where it is not known to be finite.
-class Bounds {
+// The largest magnitude of each value of a Graph; infinite where it may be a NaN or an infinity,
+// which an Interval does not tell.
+class FiniteBounds {
  public:
   double of(Value x) {
     constexpr std::size_t kMostNodes = 64;
@@ -45,20 +46,10 @@ class Bounds {
              (node.inputs.size() > 2 ? of(x.input(2)) : 0);
     }
     const auto* pointwise = x.as<op::Pointwise>();
-    if (pointwise == nullptr) return HUGE_VAL;
-    switch (pointwise->opcode) {
-      case Opcode::add:
-      case Opcode::sub: return of(x.input(0)) + of(x.input(1));
-      case Opcode::mul: return of(x.input(0)) * of(x.input(1));
-      case Opcode::cast:
-      case Opcode::min:
-      case Opcode::max:
-      case Opcode::gelu:
-      case Opcode::gelu_tanh: return largest_input(x);
-      case Opcode::sigmoid:
-      case Opcode::tanh: return std::isfinite(largest_input(x)) ? 1 : HUGE_VAL;
-      default: return HUGE_VAL;
-    }
+    if (pointwise == nullptr || !std::isfinite(largest_input(x))) return HUGE_VAL;
+    const double a = of(node.inputs[node.inputs.size() > 1 ? node.inputs.size() - 2 : 0]);
+    const double b = of(node.inputs.back());
+    return interval_of(pointwise->opcode, {a, a}, {b, b}).magnitude();
   }
 
   std::map<const Node*, double> known_;
@@ -85,6 +76,6 @@ void check_stored_range(Layer& layer) {
                    .opcode = check_for(layer.outputs[0].dtype)});
 }
 
-bool is_always_finite(Value x) { return std::isfinite(Bounds().of(x)); }
+bool is_always_finite(Value x) { return std::isfinite(FiniteBounds().of(x)); }
 
 }  // namespace tinforge
