@@ -24,8 +24,8 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   std::string kind =
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
-  for (const char* feature :
-       {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening"})
+  for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved",
+                              "shares_screening", "decodes"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
@@ -46,9 +46,11 @@ void compile_cases(const GpuTarget& target, bool only_anchors) {
   std::map<std::string, std::pair<std::string, std::string>> sources;
   for (const test::Case& test_case : test::all_cases()) {
     for (const Layer& layer : test_case.layers(capabilities_of(target)).layers) {
-      const Configs configs =
-          list_generated(layer, {test_case.sizes[0], false, 3, tuning_cache}, target);
+      Configs configs = list_generated(layer, {test_case.sizes[0], false, 3, tuning_cache}, target);
       EXPECT_FALSE(configs.empty()) << to_string(layer);
+      // The back end makes this one itself, so no family lists it.
+      if (!configs.empty() && configs[0].family == kWeightOnlyGemmFamily.name)
+        configs.push_back({configs[0].family, {{"decodes", 1}}});
       const bool is_low_precision =
           layer.anchor_type.dtype == DataType::float16 || is_8_bit_matmul(layer);
       if (only_anchors && !(layer.anchor && is_low_precision)) continue;
