@@ -23,10 +23,12 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(CRYPTO_LIBRARY crypto REQUIRED)
@@ -40,6 +42,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/(cli|tools|backends/cuda)/")
 add_library(tinforge SHARED ${core_sources})
 target_include_directories(tinforge
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE src)
+target_include_directories(tinforge SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_compile_features(tinforge INTERFACE cxx_std_20)
 target_compile_definitions(tinforge PRIVATE TINFORGE_VERSION="${PROJECT_VERSION}")
 target_compile_options(tinforge PRIVATE -fno-semantic-interposition -fopenmp-simd)
@@ -47,7 +50,7 @@ target_compile_options(tinforge PRIVATE -fno-semantic-interposition -fopenmp-sim
 target_link_options(tinforge PRIVATE LINKER:-z,nodelete)
 target_link_libraries(tinforge PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
-  ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
+  absl::strings ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
 # Highway includes each of these once for every instruction set.
 compile_by_folder(tinforge EXCEPT "/cpu/simd/")
 

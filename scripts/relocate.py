@@ -8,6 +8,8 @@ from pathlib import Path
 
 # NVIDIA's libraries are large, under their own licence, and found at run time.
 NVIDIA_LIBRARY = re.compile(r"lib(cublas|cudnn|cudart|cuda\.|nvrtc|nvJitLink)")
+# These are compiled into the binaries, so no loaded file names them.
+HEADER_LIBRARIES = {"cli11", "nlohmann_json", "rapidjson"}
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,7 +45,7 @@ def third_party_notice(libraries: dict[str, Path], prefix: Path) -> str:
     lines = [
         f"{package['name']} {package['version']}: {package['license']}\n"
         for package in packages
-        if wanted.intersection(package["files"])
+        if package["name"] in HEADER_LIBRARIES or wanted.intersection(package["files"])
     ]
     return "Tinforge is shipped with these libraries, as conda-forge builds them.\n\n" + "".join(
         lines

@@ -1,33 +1,13 @@
 #include "base/text.hpp"
 
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
+
 #include <algorithm>
+#include <array>
 
 namespace tinforge {
-namespace {
-
-void append_utf8(std::string& text, unsigned code) {
-  const int followers = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  const unsigned lead = followers == 0 ? 0 : 0xff80U >> followers;
-  text += static_cast<char>(lead | code >> 6 * followers);
-  for (int i = followers - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-}
-
-std::string from_utf16(std::string_view bytes, bool is_big_endian) {
-  std::string text;
-  unsigned high = 0;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    const unsigned unit = static_cast<unsigned char>(bytes[at + !is_big_endian]) << 8 |
-                          static_cast<unsigned char>(bytes[at + is_big_endian]);
-    if (unit >> 10 == 0x36) {
-      high = unit & 0x3ff;
-    } else {
-      append_utf8(text, unit >> 10 == 0x37 ? 0x10000 + (high << 10 | (unit & 0x3ff)) : unit);
-    }
-  }
-  return text;
-}
-
-}  // namespace
 
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
@@ -57,10 +37,22 @@ std::vector<std::string_view> lines_of(std::string_view text) {
 }
 
 std::string decoded_text(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    return from_utf16(bytes.substr(2), bytes[0] == '\xfe');
+  using Utf8 = rapidjson::UTF8<>;
+  constexpr unsigned kReplacement = 0xfffd;
+  // The library reads four bytes to tell the encoding, and an empty file with a mark has fewer.
+  std::array<char, 4> padded{};
+  bytes.copy(padded.data(), padded.size());
+  rapidjson::MemoryStream memory(bytes.size() < padded.size() ? padded.data() : bytes.data(),
+                                 std::max(bytes.size(), padded.size()));
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
+  if (input.GetType() == rapidjson::kUTF8) return std::string(bytes.substr(input.HasBOM() ? 3 : 0));
+  rapidjson::StringBuffer output;
+  while (input.Peek() != 0 || input.Tell() < bytes.size()) {
+    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, Utf8>::Transcode(input, output)) {
+      Utf8::Encode(output, kReplacement);
+    }
   }
-  return std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
+  return {output.GetString(), output.GetSize()};
 }
 
 }  // namespace tinforge

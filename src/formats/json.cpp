@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "base/text.hpp"
+
 namespace tinforge {
 namespace {
 
@@ -49,23 +51,10 @@ class Validator final : public Json::json_sax_t {
   std::vector<std::set<std::string>> keys_;
 };
 
-// Windows PowerShell saves text as UTF-16. The library reads only UTF-8, but takes \u escapes.
-std::string narrowed(std::string_view wide, bool is_big_endian) {
-  std::string text;
-  for (std::size_t at = 2; at + 1 < wide.size(); at += 2) {
-    const unsigned unit = static_cast<unsigned char>(wide[at + !is_big_endian]) << 8 |
-                          static_cast<unsigned char>(wide[at + is_big_endian]);
-    text += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
-  }
-  return text;
-}
-
 }  // namespace
 
-Json parse_json(std::string_view text) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return parse_json(narrowed(text, text[0] == '\xfe'));
-  }
+Json parse_json(std::string_view bytes) {
+  const std::string text = decoded_text(bytes);
   Validator validator;
   Json::sax_parse(text, &validator);
   return Json::parse(text);
