@@ -11,37 +11,41 @@ namespace tinforge {
 namespace {
 
 template <class Sum>
-void add_up(const Tensor& candidate, const Tensor& reference, Difference& total) {
+void add_up(const Tensor& candidate, const Tensor& reference, Tolerance tolerance,
+            Difference& total) {
   Sum candidate_squares = 0;
   Sum reference_squares = 0;
   Sum error_squares = 0;
-  Sum products = 0;
+  Sum absolute_errors = 0;
+  Sum dot = 0;
   Sum largest = 0;
+  std::int64_t outside = 0;
   for_each_pair<double>(candidate, reference, [&](Sum c, Sum r) {
     if (!std::isfinite(c) || !std::isfinite(r)) {
+      const int nans = std::isnan(c) + std::isnan(r);
       total.candidate_nonfinite += std::isfinite(c) ? 0 : 1;
       total.reference_nonfinite += std::isfinite(r) ? 0 : 1;
-      total.unlike_nonfinite += c == r || (std::isnan(c) && std::isnan(r)) ? 0 : 1;
+      total.unlike_nonfinite += c == r || nans == 2 ? 0 : 1;
+      total.lone_nans += nans == 1 ? 1 : 0;
+      total.paired_nans += nans == 2 ? 1 : 0;
       return;
     }
+    const Sum error = std::abs(c - r);
     candidate_squares += c * c;
     reference_squares += r * r;
-    error_squares += (c - r) * (c - r);
-    products += c * r;
-    largest = std::max(largest, std::abs(c - r));
+    error_squares += error * error;
+    absolute_errors += error;
+    dot += c * r;
+    largest = std::max(largest, error);
+    outside += error > tolerance.atol + tolerance.rtol * std::abs(r) ? 1 : 0;
   });
   total.candidate_squares = candidate_squares;
   total.reference_squares = reference_squares;
   total.error_squares = error_squares;
-  total.products = products;
+  total.absolute_errors = absolute_errors;
+  total.dot = dot;
   total.largest_error = static_cast<double>(largest);
-}
-
-template <class Wide>
-std::int64_t count_pairs(const Tensor& a, const Tensor& b, const auto& matches) {
-  std::int64_t count = 0;
-  for_each_pair<Wide>(a, b, [&](Wide left, Wide right) { count += matches(left, right) ? 1 : 0; });
-  return count;
+  total.outside_tolerance = outside;
 }
 
 std::string_view kind_of(DataType type) {
@@ -51,10 +55,10 @@ std::string_view kind_of(DataType type) {
 
 }  // namespace
 
-Difference::Difference(const Tensor& candidate, const Tensor& reference) {
+Difference::Difference(const Tensor& candidate, const Tensor& reference, Tolerance tolerance) {
   const bool is_wide =
       candidate.type() == DataType::float64 || reference.type() == DataType::float64;
-  (is_wide ? add_up<long double> : add_up<double>)(candidate, reference, *this);
+  (is_wide ? add_up<long double> : add_up<double>)(candidate, reference, tolerance, *this);
 }
 
 double Difference::relative_l2() const {
@@ -63,12 +67,18 @@ double Difference::relative_l2() const {
 
 double Difference::error() const { return unlike_nonfinite > 0 ? INFINITY : relative_l2(); }
 
+long double Difference::norm_product() const {
+  return std::sqrt(candidate_squares * reference_squares);
+}
+
 std::int64_t count_mismatches(const Tensor& a, const Tensor& b) {
   // The same bits are different numbers if one side is a uint64 and their top bit is set.
   const bool signs_differ = (a.type() == DataType::uint64) != (b.type() == DataType::uint64);
-  return count_pairs<std::int64_t>(a, b, [&](std::int64_t left, std::int64_t right) {
-    return left != right || (signs_differ && left < 0);
+  std::int64_t count = 0;
+  for_each_pair<std::int64_t>(a, b, [&](std::int64_t left, std::int64_t right) {
+    count += left != right || (signs_differ && left < 0) ? 1 : 0;
   });
+  return count;
 }
 
 OutputComparison compare_outputs(const Tensor& candidate, const Tensor& reference,
@@ -94,21 +104,18 @@ OutputComparison compare_outputs(const Tensor& candidate, const Tensor& referenc
     result.mismatch_fraction = share(*result.mismatch_count);
     return result;
   }
-  const Difference sums(candidate, reference);
+  const Difference sums(candidate, reference, tolerance.value_or(Tolerance()));
   result.candidate_nonfinite_count = sums.candidate_nonfinite;
   result.reference_nonfinite_count = sums.reference_nonfinite;
   if (sums.candidate_nonfinite + sums.reference_nonfinite > 0) return result;
   result.max_absolute_error = sums.largest_error;
   if (sums.reference_squares > 0) result.relative_l2_error = sums.relative_l2();
   if (sums.reference_squares > 0 && sums.candidate_squares > 0) {
-    const long double norms = std::sqrt(sums.candidate_squares * sums.reference_squares);
-    result.cosine_similarity = std::clamp(static_cast<double>(sums.products / norms), -1.0, 1.0);
+    result.cosine_similarity =
+        std::clamp(static_cast<double>(sums.dot / sums.norm_product()), -1.0, 1.0);
   }
   if (tolerance) {
-    result.outside_tolerance_count =
-        count_pairs<double>(candidate, reference, [&](long double c, long double r) {
-          return std::abs(c - r) > tolerance->atol + tolerance->rtol * std::abs(r);
-        });
+    result.outside_tolerance_count = sums.outside_tolerance;
     result.outside_tolerance_fraction = share(*result.outside_tolerance_count);
   }
   return result;

@@ -11,23 +11,33 @@
 /// Measures of tensors and of their differences.
 namespace tinforge {
 
-/// Sums over the pairs of elements that are finite on both sides. The sizes must be equal.
+/// The one accumulator behind verdicts, `compare_outputs`, losses and the errors of layers. Its
+/// sums are over the pairs of elements that are finite on both sides. The sizes must be equal.
 struct Difference {
-  Difference(const Tensor& candidate, const Tensor& reference);
+  Difference(const Tensor& candidate, const Tensor& reference, Tolerance tolerance = {});
 
   double relative_l2() const;
   /// The same, but infinite if a NaN or an infinity is on only one side.
   double error() const;
+  /// Of the two norms.
+  long double norm_product() const;
 
   // A long double holds the square of any double.
   long double candidate_squares = 0;
   long double reference_squares = 0;
   long double error_squares = 0;
-  long double products = 0;
+  long double absolute_errors = 0;
+  long double dot = 0;
   double largest_error = 0;
+  /// Errors above `atol + rtol * |reference|`.
+  std::int64_t outside_tolerance = 0;
+
   std::int64_t candidate_nonfinite = 0;
   std::int64_t reference_nonfinite = 0;
+  /// Pairs that are neither two NaNs nor equal infinities; `lone_nans` are among them.
   std::int64_t unlike_nonfinite = 0;
+  std::int64_t lone_nans = 0;
+  std::int64_t paired_nans = 0;
 };
 
 /// For integers and booleans, exactly.

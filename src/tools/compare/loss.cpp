@@ -7,65 +7,33 @@
 #include <cmath>
 #include <limits>
 
-#include "base/bytes.hpp"
-#include "base/convert.hpp"
 #include "base/error.hpp"
+#include "tools/compare/compare.hpp"
 
 namespace tinforge {
 namespace {
 
 constexpr std::array<std::string_view, 6> kNames{"l0", "l1", "l2", "lInf", "cos", "relative"};
 
-struct Sums {
-  double outside = 0;
-  double absolute = 0;
-  double squared = 0;
-  double greatest = 0;
-  double dot = 0;
-  double actual_squared = 0;
-  double reference_squared = 0;
-
-  void add(double actual, double reference, const AccuracyRule& rule) {
-    const double error = std::abs(actual - reference);
-    if (std::isinf(error) || error > rule.atol + rule.rtol * std::abs(reference)) ++outside;
-    absolute += error;
-    squared += error * error;
-    greatest = std::max(greatest, error);
-    dot += actual * reference;
-    actual_squared += actual * actual;
-    reference_squared += reference * reference;
-  }
-};
-
-// Types that no kernel computes in are compared by their codes.
-std::vector<double> values_of(const Tensor& tensor) {
-  return to_vector<double>(is_opaque(tensor.type()) ? byte_tensor(bytes_of(tensor), {}) : tensor);
-}
-
 double loss_of(const Tensor& output, const Tensor& expected, const AccuracyRule& rule) {
   if (output.size() != expected.size()) return HUGE_VAL;
   if (output.size() == 0) return 0;
-  const std::vector<double> actual = values_of(output);
-  const std::vector<double> reference = values_of(expected);
-  Sums sums;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    const int nans = std::isnan(actual[i]) + std::isnan(reference[i]);
-    if (nans == 2 && rule.kind == LossKind::relative) continue;
-    if (nans > 0) return NAN;
-    if (std::isinf(actual[i]) && actual[i] == reference[i]) continue;
-    sums.add(actual[i], reference[i], rule);
+  const Difference sums(output, expected, {.atol = rule.atol, .rtol = rule.rtol});
+  if (sums.lone_nans > 0 || (sums.paired_nans > 0 && rule.kind != LossKind::relative)) return NAN;
+  if (sums.unlike_nonfinite > 0 && rule.kind != LossKind::l0) {
+    return rule.kind == LossKind::cosine ? NAN : HUGE_VAL;
   }
-  const auto count = static_cast<double>(actual.size());
-  const double norms = std::sqrt(sums.actual_squared) * std::sqrt(sums.reference_squared);
+  const auto mean = [&](long double sum) { return static_cast<double>(sum / output.size()); };
   switch (rule.kind) {
-    case LossKind::l0: return sums.outside / count;
-    case LossKind::l1: return sums.absolute / count;
-    case LossKind::l2: return sums.squared / count;
-    case LossKind::l_inf: return sums.greatest;
-    case LossKind::cosine: return norms < 1e-12 ? 1 : std::max(1 - sums.dot / norms, 0.0);
-    case LossKind::relative: break;
+    case LossKind::l0: return mean(sums.outside_tolerance + sums.unlike_nonfinite);
+    case LossKind::l1: return mean(sums.absolute_errors);
+    case LossKind::l2: return mean(sums.error_squares);
+    case LossKind::l_inf: return sums.largest_error;
+    case LossKind::relative: return sums.relative_l2();
+    case LossKind::cosine: break;
   }
-  return sums.squared == 0 ? 0 : std::sqrt(sums.squared / sums.reference_squared);
+  const long double norms = sums.norm_product();
+  return norms < 1e-12 ? 1 : std::max(1 - static_cast<double>(sums.dot / norms), 0.0);
 }
 
 }  // namespace

@@ -147,8 +147,7 @@ Finding judge_norm(const Tensor& a, const Tensor& b, const Difference& sums, dou
 
 Finding judge_distance(const Difference& sums) {
   const auto distance = static_cast<double>(std::sqrt(sums.error_squares));
-  const long double norms = std::sqrt(sums.candidate_squares * sums.reference_squares);
-  const double cosine = distance == 0 ? 1 : static_cast<double>(sums.products / norms);
+  const double cosine = distance == 0 ? 1 : static_cast<double>(sums.dot / sums.norm_product());
   return {distance <= kMostDistance && cosine >= kLeastCosine,
           fmt::format("L2 distance {:.5g}, cosine similarity {:.5g}", distance, cosine)};
 }
