@@ -1,5 +1,3 @@
-#include <dlfcn.h>
-
 #include <charconv>
 #include <filesystem>
 
@@ -9,6 +7,7 @@
 #include "backends/reference/reference_backend.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/shared_library.hpp"
 
 namespace tinforge {
 namespace {
@@ -38,12 +37,12 @@ std::optional<int> cuda_ordinal(std::string_view device) {
 }  // namespace
 
 void* find_in_cuda_module(const char* entry) {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&open_cuda), &self);
-  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libtinforge_cuda.so");
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* address = module == nullptr ? nullptr : dlsym(module, entry);
-  if (address == nullptr) fail<DeviceError>("the CUDA module cannot be loaded: {}", dlerror());
+  std::filesystem::path self = SharedLibrary::file_holding(reinterpret_cast<void*>(&open_cuda));
+  const auto module = SharedLibrary::open(self.replace_filename("libtinforge_cuda.so"));
+  void* address = module ? module->address_of(entry) : nullptr;
+  if (address == nullptr) {
+    fail<DeviceError>("the CUDA module cannot be loaded: {}", SharedLibrary::last_error());
+  }
   return address;
 }
 

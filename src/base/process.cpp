@@ -1,10 +1,12 @@
 #include "base/process.hpp"
 
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <system_error>
 
@@ -24,6 +26,18 @@ pid_t start_process(std::vector<std::string> words, const std::vector<Redirectio
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category());
   return child;
+}
+
+pid_t fork_process(const std::function<int()>& work) {
+  std::fflush(nullptr);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int code = getppid() == parent ? work() : 1;
+  std::fflush(nullptr);
+  _exit(code);
 }
 
 std::optional<int> wait_for_process(pid_t child) {

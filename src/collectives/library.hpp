@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/shared_library.hpp"
+
 namespace tinforge {
 
 /// A transport's library, loaded on demand. It stays loaded.
@@ -23,7 +25,7 @@ class TransportLibrary {
 
  private:
   std::string path_;
-  void* handle_ = nullptr;
+  SharedLibrary library_;
 };
 
 }  // namespace tinforge

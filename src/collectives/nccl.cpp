@@ -1,13 +1,12 @@
 // NCCL 2's interface is declared here, so that building needs none of its files.
 #include "collectives/nccl.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <optional>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/shared_library.hpp"
 
 namespace tinforge {
 namespace {
@@ -21,10 +20,9 @@ struct UniqueId {
 // The loader's folders come after those of NVIDIA's wheel and of a conda environment.
 std::vector<fs::path> nccl_folders() {
   constexpr const char* kInWheel = "nvidia/nccl/lib";
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&nccl_folders), &self);
+  const fs::path self = SharedLibrary::file_holding(reinterpret_cast<void*>(&nccl_folders));
   // In a wheel, this library lies in site-packages/tinforge/lib.
-  std::vector<fs::path> folders{fs::path(self.dli_fname).parent_path() / "../.." / kInWheel};
+  std::vector<fs::path> folders{self.parent_path() / "../.." / kInWheel};
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     const char* prefix = std::getenv(variable);
     if (prefix == nullptr || *prefix == '\0') continue;

@@ -1,6 +1,5 @@
 #include "plugins/library.hpp"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -14,41 +13,39 @@
 #include "base/file_changes.hpp"
 #include "base/hash.hpp"
 #include "base/mapped_file.hpp"
+#include "base/shared_library.hpp"
 #include "base/text.hpp"
 #include "plugins/elf.hpp"
 
 namespace tinforge {
 namespace {
 
-constexpr int kLoadFlags = RTLD_NOW | RTLD_LOCAL;
-
 // A copy is just what was digested, and survives when the file is written over.
-void* load_copy(std::string_view bytes) {
+std::optional<SharedLibrary> load_copy(std::string_view bytes) {
   // The loader tells libraries apart by name, so no descriptor's number may come again.
   static auto& kept = *new std::vector<Descriptor>;
   Descriptor copy(memfd_create("tinforge-plugin", MFD_CLOEXEC));
   while (copy && !bytes.empty()) {
     const ssize_t written = write(copy.get(), bytes.data(), bytes.size());
-    if (written <= 0) return nullptr;
+    if (written <= 0) return std::nullopt;
     bytes.remove_prefix(written);
   }
   // To a debugger, "self" would be the debugger.
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::canonical("/proc/self/fd", error);
-  if (!copy || error) return nullptr;
-  void* handle = dlopen((folder / std::to_string(copy.get())).c_str(), kLoadFlags);
-  if (handle != nullptr) kept.push_back(std::move(copy));
-  return handle;
+  if (!copy || error) return std::nullopt;
+  const auto library = SharedLibrary::open(folder / std::to_string(copy.get()));
+  if (library) kept.push_back(std::move(copy));
+  return library;
 }
 
 // A library that finds its own dependencies through $ORIGIN loads only from its place.
-void* load_in_place(const std::string& path) {
-  if (dlopen(path.c_str(), kLoadFlags | RTLD_NOLOAD) != nullptr) {
+SharedLibrary load_in_place(const std::string& path) {
+  if (SharedLibrary::is_loaded(path)) {
     fail<FileError>("an earlier version of it is loaded; start the program again");
   }
-  void* handle = dlopen(path.c_str(), kLoadFlags);
-  if (handle == nullptr) fail<FileError>("{}", dlerror());
-  return handle;
+  if (const auto library = SharedLibrary::open(path)) return *library;
+  fail<FileError>("{}", SharedLibrary::last_error());
 }
 
 bool is_word(const char* text) {
@@ -83,8 +80,8 @@ void check_op(const TinforgeOp& op, const KernelBundle& bundle) {
   }
 }
 
-const TinforgePlugin* plugin_in(void* handle, const KernelBundle& bundle) {
-  auto* entry = reinterpret_cast<decltype(&tinforge_plugin)>(dlsym(handle, "tinforge_plugin"));
+const TinforgePlugin* plugin_in(const SharedLibrary& library, const KernelBundle& bundle) {
+  auto* entry = reinterpret_cast<decltype(&tinforge_plugin)>(library.address_of("tinforge_plugin"));
   if (entry == nullptr) {
     fail<FileError>("it has no function tinforge_plugin; TensorRT's plugins cannot be loaded");
   }
@@ -120,9 +117,9 @@ const PluginLibrary& load_plugin_library(const std::string& path) {
     if (const auto known = by_digest.find(key); known != by_digest.end()) return known->second;
     check_shared_library(bytes);
     KernelBundle kernels = embedded_bundle(bytes).value_or(KernelBundle());
-    void* handle = load_copy(bytes);
-    if (handle == nullptr) handle = load_in_place(file->stamp().path);
-    const TinforgePlugin* plugin = plugin_in(handle, kernels);
+    const std::optional<SharedLibrary> copy = load_copy(bytes);
+    const TinforgePlugin* plugin =
+        plugin_in(copy ? *copy : load_in_place(file->stamp().path), kernels);
     return by_digest[key] = {key, plugin, std::move(kernels)};
   } catch (const FileError& error) {
     fail<FileError>("cannot load plugin '{}': {}", path, error.what());

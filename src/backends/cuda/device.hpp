@@ -6,13 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "backends/cuda/nvidia_library.hpp"
 #include "backends/cuda/gpu_target.hpp"
-#include "backends/cuda/shared_library.hpp"
 
 namespace tinforge::cuda {
 
 struct Driver {
-  SharedLibrary library{"libcuda.so.1", "NVIDIA's driver"};
+  NvidiaLibrary library{"libcuda.so.1", "NVIDIA's driver"};
   TINFORGE_IMPORT(cuInit);
   TINFORGE_IMPORT(cuDriverGetVersion);
   TINFORGE_IMPORT(cuGetErrorString);

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/cuda/shared_library.hpp"
+#include "backends/cuda/nvidia_library.hpp"
 #include "backends/cuda_module.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -18,14 +18,14 @@ namespace tinforge::cuda {
 namespace {
 
 struct Nvrtc {
-  explicit Nvrtc(SharedLibrary loaded) : library(std::move(loaded)) {
+  explicit Nvrtc(NvidiaLibrary loaded) : library(std::move(loaded)) {
     int major = 0;
     int minor = 0;
     nvrtcVersion(&major, &minor);
     library.load_neighbour(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
   }
 
-  SharedLibrary library;
+  NvidiaLibrary library;
   TINFORGE_IMPORT(nvrtcVersion);
   TINFORGE_IMPORT(nvrtcCreateProgram);
   TINFORGE_IMPORT(nvrtcDestroyProgram);
@@ -95,7 +95,7 @@ std::string compile_with(const Nvrtc& api, const std::string& source,
 }
 
 // NVRTC sets itself up in its first compile, which therefore runs alone.
-const Nvrtc* start(SharedLibrary library, const std::string& architecture) {
+const Nvrtc* start(NvidiaLibrary library, const std::string& architecture) {
   const auto* api = new Nvrtc(std::move(library));
   compile_with(*api, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
   return api;
@@ -120,7 +120,7 @@ class Compilers {
         users_ >= kUsersOfOne * (copies_tried_ + 1)) {
       ++copies_tried_;
       lock.unlock();
-      const std::optional<SharedLibrary> library = first.library.separate_copy();
+      const std::optional<NvidiaLibrary> library = first.library.separate_copy();
       const Nvrtc* api = library ? start(*library, architecture) : nullptr;
       lock.lock();
       if (api != nullptr) copies_.push_back({api});

@@ -2,13 +2,11 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
 #include <optional>
 
@@ -24,9 +22,7 @@ namespace {
 constexpr char kReturned = 'R';
 constexpr char kThrew = 'T';
 
-[[noreturn]] void act_as_child(const std::function<std::string()>& work, int pipe, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);
+int act_as_child(const std::function<std::string()>& work, int pipe) {
   std::string reply;
   try {
     reply = work() + kReturned;
@@ -35,11 +31,10 @@ constexpr char kThrew = 'T';
   }
   for (std::string_view rest = reply; !rest.empty();) {
     const ssize_t written = write(pipe, rest.data(), rest.size());
-    if (written < 0 && errno != EINTR) _exit(1);
+    if (written < 0 && errno != EINTR) return 1;
     rest.remove_prefix(std::max<ssize_t>(written, 0));
   }
-  std::fflush(nullptr);
-  _exit(0);
+  return 0;
 }
 
 // Nothing if the time runs out first.
@@ -65,11 +60,7 @@ std::string run_in_child(const std::function<std::string()>& work, double limit_
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: {}", std::strerror(errno));
   const Descriptor reading(ends[0]);
   Descriptor writing(ends[1]);
-  std::fflush(nullptr);
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
-  if (child == 0) act_as_child(work, writing.get(), parent);
+  const pid_t child = fork_process([&] { return act_as_child(work, writing.get()); });
   writing = Descriptor();
 
   std::optional<std::string> reply = read_to_end(reading.get(), limit_seconds);

@@ -3,14 +3,16 @@
 #include <optional>
 #include <string>
 
+#include "base/shared_library.hpp"
+
 namespace tinforge::cuda {
 
 /// One of NVIDIA's libraries. It stays loaded.
-class SharedLibrary {
+class NvidiaLibrary {
  public:
   /// Looks where the loader does, then in the environment, NVIDIA's wheels and the toolkit. Throws
   /// DeviceError, naming `package`, if it is in none of them.
-  SharedLibrary(const std::string& file, const std::string& package);
+  NvidiaLibrary(const std::string& file, const std::string& package);
 
   template <class Function>
   Function* find(const char* name) const {
@@ -20,14 +22,14 @@ class SharedLibrary {
   void load_neighbour(const std::string& file) const;
 
   /// The same library loaded again, with globals of its own. None if the system does not allow it.
-  std::optional<SharedLibrary> separate_copy() const;
+  std::optional<NvidiaLibrary> separate_copy() const;
 
  private:
-  SharedLibrary(void* handle, std::string file) : handle_(handle), file_(std::move(file)) {}
-  std::string path() const;
+  NvidiaLibrary(SharedLibrary library, std::string file)
+      : library_(library), file_(std::move(file)) {}
   void* address_of(const char* name) const;
 
-  void* handle_ = nullptr;
+  SharedLibrary library_;
   std::string file_;
 };
 

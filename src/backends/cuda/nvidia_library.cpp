@@ -1,8 +1,6 @@
-#include "backends/cuda/shared_library.hpp"
+#include "backends/cuda/nvidia_library.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -23,10 +21,9 @@ void add_wheel_folders(const fs::path& packages, std::vector<fs::path>& folders)
 
 std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders;
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&search_folders), &self);
   // In a wheel, this module lies a folder or two below site-packages.
-  fs::path above = fs::path(self.dli_fname).parent_path();
+  fs::path above =
+      SharedLibrary::file_holding(reinterpret_cast<void*>(&search_folders)).parent_path();
   for (int level = 0; level < 3; ++level) add_wheel_folders(above = above.parent_path(), folders);
   for (const char* variable : {"CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"}) {
     const char* prefix = std::getenv(variable);
@@ -44,30 +41,26 @@ std::vector<fs::path> search_folders() {
   return folders;
 }
 
-}  // namespace
-
-SharedLibrary::SharedLibrary(const std::string& file, const std::string& package)
-    : handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)), file_(file) {
-  if (handle_ != nullptr) return;
+SharedLibrary search_for(const std::string& file, const std::string& package) {
+  if (const auto library = SharedLibrary::open(file)) return *library;
   for (const fs::path& folder : search_folders()) {
-    handle_ = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) return;
+    if (const auto library = SharedLibrary::open(folder / file)) return *library;
   }
   fail<DeviceError>("{} was not found: install {}, or add its folder to LD_LIBRARY_PATH", file,
                     package);
 }
 
-std::string SharedLibrary::path() const {
-  link_map* map = nullptr;
-  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : file_;
-}
+}  // namespace
 
-void SharedLibrary::load_neighbour(const std::string& file) const {
-  dlopen(fs::path(path()).replace_filename(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+NvidiaLibrary::NvidiaLibrary(const std::string& file, const std::string& package)
+    : NvidiaLibrary(search_for(file, package), file) {}
+
+void NvidiaLibrary::load_neighbour(const std::string& file) const {
+  SharedLibrary::open(library_.path().replace_filename(file));
 }
 
 // The loader knows a library by its file, so only another file gives another instance.
-std::optional<SharedLibrary> SharedLibrary::separate_copy() const {
+std::optional<NvidiaLibrary> NvidiaLibrary::separate_copy() const {
   std::error_code error;
   std::string name = fs::temp_directory_path(error) / ("tinforge-XXXXXX-" + file_);
   const int file =
@@ -77,16 +70,16 @@ std::optional<SharedLibrary> SharedLibrary::separate_copy() const {
   unlink(name.c_str());
   const std::string unnamed = fmt::format("/proc/self/fd/{}", file);
   const bool is_copied =
-      fs::copy_file(path(), unnamed, fs::copy_options::overwrite_existing, error);
-  void* handle = is_copied ? dlopen(unnamed.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
+      fs::copy_file(library_.path(), unnamed, fs::copy_options::overwrite_existing, error);
+  const auto copy = is_copied ? SharedLibrary::open(unnamed) : std::nullopt;
   // It stays open, because the loader also knows the library by this name.
-  if (handle != nullptr) return SharedLibrary(handle, file_);
+  if (copy) return NvidiaLibrary(*copy, file_);
   close(file);
   return std::nullopt;
 }
 
-void* SharedLibrary::address_of(const char* name) const {
-  void* address = dlsym(handle_, name);
+void* NvidiaLibrary::address_of(const char* name) const {
+  void* address = library_.address_of(name);
   if (address == nullptr) fail<DeviceError>("{} is too old: it lacks {}", file_, name);
   return address;
 }
