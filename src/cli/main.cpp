@@ -8,7 +8,9 @@
 #include "base/sigbus_guard.hpp"
 #include "cli/common/ranks.hpp"
 #include "cli/common/terminal.hpp"
+#include "cli/polygraphy/polygraphy.hpp"
 #include "cli/verbs/model_tools.hpp"
+#include "cli/verbs/own_dialect.hpp"
 #include "cli/verbs/plugin.hpp"
 #include "cli/verbs/tune.hpp"
 #include "cli/verbs/verbs.hpp"
@@ -37,6 +39,8 @@ void add_verbs(Command root) {
 }
 
 int run_verb(const std::string& program, Words words) {
+  Dialect dialect = own_dialect(polygraphy::spellings());
+  use_reporter(dialect.reporter);
   leave_results_to_first_rank(words);
   if (std::filesystem::path(program).filename() == "trtexec") {
     words.insert(words.begin(), program);
@@ -45,10 +49,11 @@ int run_verb(const std::string& program, Words words) {
   if (!words.empty() && words[0] == "trtexec") return run_trtexec(words);
   const bool is_link = std::filesystem::path(program).filename() == "polygraphy";
   if (is_link || (!words.empty() && words[0] == "polygraphy")) {
-    speak_polygraphy(fmt::format("{} {}", program, fmt::join(words, " ")));
+    dialect = polygraphy::dialect(fmt::format("{} {}", program, fmt::join(words, " ")));
+    use_reporter(dialect.reporter);
     if (!is_link) words.erase(words.begin());
   }
-  return Command::run(std::move(words), add_verbs, speaks_polygraphy());
+  return Command::run(std::move(words), dialect, add_verbs);
 }
 
 int run_command_line(int count, char** arguments) {

@@ -9,8 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/file_ledger.hpp"
-#include "cli/common/messages.hpp"
-#include "cli/polygraphy/polygraphy.hpp"
+#include "cli/common/dialect.hpp"
 #include "tinforge/engine.hpp"
 #include "tools/session/named_files.hpp"
 
@@ -45,35 +44,6 @@ Words chosen_verbs(const CLI::App& root) {
   return names;
 }
 
-// `word` with the one flag's whole name that it is the start of.
-std::string completed(CLI::App& verb, const std::string& word) {
-  const std::string start = word.substr(0, word.find('='));
-  if (start.size() <= 2 || !start.starts_with("--") || verb.get_option_no_throw(start)) return word;
-  std::map<const CLI::Option*, std::string> matches;
-  for (const CLI::Option* option : verb.get_options()) {
-    for (const std::string& name : option->get_lnames()) {
-      if (name.starts_with(start.substr(2))) matches.try_emplace(option, "--" + name);
-    }
-  }
-  if (matches.size() > 1) {
-    fail<UsageError>("{} could be {} or {}", start, matches.begin()->second,
-                     matches.rbegin()->second);
-  }
-  return matches.empty() ? word : matches.begin()->second + word.substr(start.size());
-}
-
-template <class Value>
-std::function<void(const Value&)> naming_flag(const std::string& names,
-                                              const std::function<void(const Value&)>& take) {
-  return [names, take](const Value& value) {
-    try {
-      take(unshielded(value));
-    } catch (const Error& error) {
-      fail<UsageError>("{}: {}", names.substr(0, names.find(',')), error.what());
-    }
-  };
-}
-
 template <class Number>
 std::optional<Number> parse(const std::string& text) {
   Number number{};
@@ -95,8 +65,10 @@ struct OutputMark {
 }  // namespace
 
 struct Command::Shared {
+  const Dialect& dialect;
   Words words;
   Action chosen;
+  std::map<std::pair<const CLI::App*, std::string>, std::function<void(const Words&)>> takers;
   std::map<const CLI::Option*, Words*> rests_of_line;
   std::map<const CLI::Option*, OutputMark> outputs;
 
@@ -121,7 +93,7 @@ struct Command::Shared {
     return files;
   }
 
-  int run_chosen(const CLI::App& root, bool has_summary) const {
+  int run_chosen(const CLI::App& root) const {
     const FileLedger ledger;
     Action action = [this] {
       const int code = chosen();
@@ -134,16 +106,16 @@ struct Command::Shared {
     } catch (const Error&) {
       action = [error = std::current_exception()]() -> int { std::rethrow_exception(error); };
     }
-    return has_summary ? run_with_summary(chosen_verbs(root), action) : action();
+    return dialect.reporter->run_verb(chosen_verbs(root), action);
   }
 
   // Returns the words that are left for CLI11, in the reverse order that it wants.
-  Words prepare(CLI::App& root, const Words& words, bool completes_prefixes) {
+  Words prepare(CLI::App& root) {
     Words kept;
     CLI::App* verb = &root;
     for (auto at = words.begin(); at != words.end(); ++at) {
       if (CLI::App* inner = find_verb(*verb, *at)) verb = inner;
-      const std::string word = completes_prefixes ? completed(*verb, *at) : *at;
+      const std::string word = dialect.rewrite.flag(Command(*verb, *this), *at);
       const auto rest = rests_of_line.find(verb->get_option_no_throw(word));
       if (word.starts_with('-') && rest != rests_of_line.end()) {
         if (at + 1 == words.end()) fail<UsageError>("{} needs a command after it", word);
@@ -156,14 +128,15 @@ struct Command::Shared {
   }
 };
 
-int Command::run(Words words, const std::function<void(Command)>& define, bool is_like_argparse) {
+int Command::run(Words words, const Dialect& dialect, const std::function<void(Command)>& define) {
   CLI::App app("Compiles ONNX models into tuned engines for the CPU or an NVIDIA GPU.", "tinforge");
-  app.set_version_flag(is_like_argparse ? "-v,--version" : "--version",
-                       fmt::format("tinforge {}", version()));
+  app.set_version_flag(dialect.defaults.version_flags, fmt::format("tinforge {}", version()));
   app.require_subcommand(0, 1);
-  Shared shared{words};
-  define(Command(app, shared));
-  words = shared.prepare(app, words, is_like_argparse);
+  Shared shared{dialect, dialect.rewrite.verbs(std::move(words))};
+  Command root(app, shared);
+  define(root);
+  root.for_each_verb(dialect.rewrite.add_flags);
+  words = shared.prepare(app);
   try {
     app.parse(words);
   } catch (const CLI::Success& request) {
@@ -172,15 +145,18 @@ int Command::run(Words words, const std::function<void(Command)>& define, bool i
     std::string message = error.what();
     if (message.starts_with(kOwnPrefix)) message.erase(0, kOwnPrefix.size());
     std::erase(message, kShield);
-    if (is_like_argparse && error.get_name() == "ExtrasError" && !app.get_subcommands().empty()) {
-      fail("Unrecognized Options: {}", message);
+    const std::string& failure = dialect.defaults.unknown_flags_failure;
+    if (!failure.empty() && error.get_name() == "ExtrasError" && !app.get_subcommands().empty()) {
+      fail("{}: {}", failure, message);
     }
     fail<UsageError>("{}", message);
   }
-  if (shared.chosen) return shared.run_chosen(app, is_like_argparse);
+  if (shared.chosen) return shared.run_chosen(app);
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }
+
+const Dialect& Command::dialect() const { return shared_->dialect; }
 
 Command Command::verb(const std::string& name, const std::string& help, Action action) {
   CLI::App* verb = app_->add_subcommand(name, help);
@@ -205,6 +181,41 @@ Command Command::group(std::string heading) const {
   Command same = *this;
   same.heading_ = std::move(heading);
   return same;
+}
+
+std::string Command::name() const { return app_->get_name(); }
+
+Words Command::flag_names() const {
+  Words names;
+  for (const CLI::Option* option : app_->get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+bool Command::has_flag(const std::string& name) const {
+  return app_->get_option_no_throw(name) != nullptr;
+}
+
+void Command::give(const std::string& name, const Words& values) const {
+  shared_->takers.at({app_, name})(values);
+}
+
+void Command::footer(const std::string& text) { app_->footer(text); }
+
+std::function<void(const Words&)> Command::reader(const std::string& names,
+                                                  const std::string& value_name,
+                                                  const std::function<void(const Words&)>& take) {
+  const std::string name = names.substr(0, names.find(','));
+  shared_->takers[{app_, name}] = take;
+  return [name, value_name, take, &rewrite = dialect().rewrite](Words values) {
+    try {
+      for (std::string& value : values) value = rewrite.value(name, value_name, unshielded(value));
+      take(values);
+    } catch (const Error& error) {
+      fail<UsageError>("{}: {}", name, error.what());
+    }
+  };
 }
 
 void Command::positional(const std::string& name, std::string& value, const std::string& help) {
@@ -240,7 +251,9 @@ void Command::flag(const std::string& names, bool& value, const std::string& hel
 void Command::option(const std::string& names, const std::string& value_name,
                      const std::string& help, const std::function<void(const std::string&)>& take) {
   if (is_idle()) return;
-  app_->add_option_function<std::string>(names, naming_flag(names, take), help)
+  const auto read = reader(names, value_name, [take](const Words& values) { take(values.at(0)); });
+  app_->add_option_function<std::string>(
+          names, [read](const std::string& value) { read({value}); }, help)
       ->type_name(value_name)
       ->group(heading_);
 }
@@ -268,7 +281,7 @@ void Command::mark_update(const std::string& name, const std::string& may_replac
 void Command::list(const std::string& names, const std::string& value_name, const std::string& help,
                    const std::function<void(const Words&)>& take) {
   if (is_idle()) return;
-  const auto take_each = [take = naming_flag(names, take)](const std::vector<Words>& uses) {
+  const auto take_each = [take = reader(names, value_name, take)](const std::vector<Words>& uses) {
     for (const Words& use : uses) take(use);
   };
   app_->add_option_function<std::vector<Words>>(names, take_each, help)
@@ -306,12 +319,6 @@ void Command::unread(const std::string& names,
     };
     app_->add_option(name, use)->expected(0, -1)->allow_extra_args()->trigger_on_parse()->group("");
   }
-}
-
-void Command::refuse(const std::string& names, const std::string& reason) {
-  unread(names, [reason](const std::string& name) {
-    fail<UsageError>("{} is not supported: {}", name, reason);
-  });
 }
 
 int parse_integer(const std::string& text, int least, int greatest) {

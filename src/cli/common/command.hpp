@@ -21,6 +21,8 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+struct Dialect;
+
 using Words = std::vector<std::string>;
 
 /// A verb and its flags. It keeps CLI11, whose header is slow to compile, in one file.
@@ -33,10 +35,11 @@ class Command {
   /// Returns the exit code.
   using Action = std::function<int()>;
 
-  /// Lets `define` add the verbs, and runs the one that the words name. As Python's argparse does
-  /// for Polygraphy, `is_like_argparse` takes a flag's unique prefix, and an unknown one exits 1.
-  static int run(Words words, const std::function<void(Command)>& define,
-                 bool is_like_argparse = false);
+  /// Lets `define` add the verbs, and runs the one that the words name.
+  static int run(Words words, const Dialect& dialect, const std::function<void(Command)>& define);
+
+  /// It lasts until the verb has run.
+  const Dialect& dialect() const;
 
   /// Without an action, it needs a verb of its own.
   Command verb(const std::string& name, const std::string& help, Action action = {});
@@ -46,6 +49,15 @@ class Command {
   void for_each_verb(const std::function<void(Command)>& visit);
   /// The same verb, with later flags under another heading of its help, or hidden under "".
   Command group(std::string heading) const;
+
+  std::string name() const;
+  /// The long names of the flags that it has so far, hidden ones too.
+  Words flag_names() const;
+  bool has_flag(const std::string& name) const;
+  /// Acts as if the line gave these values to an `option` or a `list` of this verb.
+  void give(const std::string& name, const Words& values) const;
+  /// Text for the end of its help.
+  void footer(const std::string& text);
 
   void positional(const std::string& name, std::string& value, const std::string& help);
   void optional_positional(const std::string& name, std::string& value, const std::string& help);
@@ -76,8 +88,6 @@ class Command {
                     const std::string& help, Words& values);
   /// Another tool's flags, which are hidden and take any number of values that are not read.
   void unread(const std::string& names, const std::function<void(const std::string& name)>& take);
-  /// Such flags, as a usage error that gives the `reason`.
-  void refuse(const std::string& names, const std::string& reason);
 
  private:
   struct Shared;
@@ -85,6 +95,9 @@ class Command {
   /// A verb that the command line does not name gets no flags, which take most of the start-up
   /// time.
   bool is_idle() const;
+  /// `take`, after the dialect's rewrite of values, and with the flag's name in its errors.
+  std::function<void(const Words&)> reader(const std::string& names, const std::string& value_name,
+                                           const std::function<void(const Words&)>& take);
 
   CLI::App* app_;
   Shared* shared_;

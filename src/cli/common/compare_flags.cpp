@@ -5,7 +5,7 @@
 
 #include "base/log.hpp"
 #include "cli/common/choices.hpp"
-#include "cli/common/messages.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/named_values.hpp"
 
 namespace tinforge {
@@ -42,8 +42,9 @@ TopIndices parse_top(const std::string& text) {
 
 void CompareFlags::add_to(Command command) {
   using enum CompareRule;
+  options_ = command.dialect().defaults.checks;
   CompareOptions& rules = options_.compare;
-  add_choice<CompareRule>(command, "--compare,--compare-func",
+  add_choice<CompareRule>(command, "--compare",
                           "The rule [relative-l2, or simple with any of its flags]",
                           {{"simple", simple},
                            {"indices", indices},
@@ -51,10 +52,10 @@ void CompareFlags::add_to(Command command) {
                            {"distance", distance},
                            {"quality", quality}},
                           rule_);
-  add_named_values(command, "--atol,--abs-tol", "X",
-                   "An element fails if it exceeds both limits [1e-5]", rules.atol, parse_limit);
-  add_named_values(command, "--rtol,--rel-tol", "X",
-                   "The limit relative to the second runner [1e-5]", rules.rtol, parse_limit);
+  add_named_values(command, "--atol", "X", "An element fails if it exceeds both limits [1e-5]",
+                   rules.atol, parse_limit);
+  add_named_values(command, "--rtol", "X", "The limit relative to the second runner [1e-5]",
+                   rules.rtol, parse_limit);
   add_named_values(command, "--check-error-stat", "STAT",
                    "elemwise, max, mean, median or quantile [elemwise]", rules.statistic,
                    parse_statistic);
@@ -65,10 +66,8 @@ void CompareFlags::add_to(Command command) {
   command.flag(
       "--no-shape-check", [&rules] { rules.checks_shapes = false; },
       "Transpose or reshape the second output to fit");
-  add_named_values(command, "--postprocess,--postprocess-func", "top-K[,axis=N]",
+  add_named_values(command, "--postprocess", "top-K[,axis=N]",
                    "Compare the indices of the largest values", rules.top, parse_top);
-  add_named_values(command.group(""), "--top-k", "K", "", rules.top,
-                   [](const std::string& text) { return parse_top("top-" + text); });
   add_named_values(command, "--index-tolerance", "N", "For --compare indices [0]",
                    rules.index_tolerance,
                    [](const std::string& text) { return parse_integer(text, 0); });
@@ -76,9 +75,6 @@ void CompareFlags::add_to(Command command) {
                  "A function, compare_outputs, in place of the rule", options_.compare_script);
   command.flag("--validate", options_.validates, "Fail if any output holds a NaN or an infinity");
   command.flag("--fail-fast", options_.fails_fast, "Stop at the first failure");
-  command.refuse(
-      "--save-heatmaps,--show-heatmaps,--save-error-metrics-plot,--show-error-metrics-plot",
-      "use --report");
 }
 
 bool CompareFlags::tunes_simple_rule() const {
@@ -97,9 +93,7 @@ CheckOptions CompareFlags::options(double error_limit) const {
   CheckOptions options = options_;
   CompareOptions& rules = options.compare;
   rules.max_error = error_limit;
-  options.follows_polygraphy = speaks_polygraphy();
-  rules.rule = rule_.value_or(
-      speaks_polygraphy() || tunes_simple_rule() ? CompareRule::simple : CompareRule::relative_l2);
+  rules.rule = rule_.value_or(tunes_simple_rule() ? CompareRule::simple : rules.rule);
   const bool has_script = !options.compare_script.empty();
   if (tunes_simple_rule() && (has_script || rules.rule != CompareRule::simple)) {
     log(LogLevel::warning, "tolerances are only for --compare simple, and have no effect here");

@@ -14,7 +14,7 @@ class CompareFlags {
 
   /// Whether any of them needs two results.
   bool are_given() const;
-  /// With no flag that names a rule, Tinforge's own dialect allows this relative L2 error.
+  /// `error_limit` is for the rule relative-l2.
   CheckOptions options(double error_limit) const;
   const std::string& script() const { return options_.compare_script; }
 

@@ -15,11 +15,10 @@ void add_control_flags(Command command, SessionOptions& session) {
                    }
                  }
                });
-  command.output("--save-tactics,--save-tactic-replay", "FILE",
-                 "Save each layer's tactic, in Polygraphy's JSON", controls.save_tactics,
-                 "--load-tactics");
-  command.option("--load-tactics,--load-tactic-replay", "FILE",
-                 "Build with those tactics, and time nothing", controls.load_tactics);
+  command.output("--save-tactics", "FILE", "Save each layer's tactic, in Polygraphy's JSON",
+                 controls.save_tactics, "--load-tactics");
+  command.option("--load-tactics", "FILE", "Build with those tactics, and time nothing",
+                 controls.load_tactics);
   command.option("--save-timing-cache", "FILE", "Add the build's choices and kernels to a file",
                  controls.save_timing_cache);
   command.mark_update("--save-timing-cache", "--load-timing-cache");

@@ -1,20 +1,51 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
+#include <ctime>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "cli/common/command.hpp"
+#include "tinforge/tensor.hpp"
 
 namespace tinforge {
 
-/// Polygraphy's levels. Each -q hides the lowest that still shows.
+struct RunnerResults;
+struct RunOutcome;
+
+/// Each -q hides the lowest that still shows.
 enum class Severity : std::uint8_t { verbose, info, start, finish, warning, error, fatal };
 
-/// From now on, lines carry Polygraphy's tags. `command_line` is for the lines that quote it.
-void speak_polygraphy(std::string command_line);
-bool speaks_polygraphy();
-const std::string& polygraphy_command_line();
+/// How a dialect words what the verbs have to say.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+
+  /// The texts have their control characters escaped.
+  virtual void result(std::string_view text, Severity severity) const = 0;
+  virtual void message(std::string_view label, std::string_view text, Severity severity) const = 0;
+  /// Runs a verb, whose names are `verbs`, and returns its exit code.
+  virtual int run_verb(const Words& /*verbs*/, const Command::Action& action) const {
+    return action();
+  }
+  /// One of `run`'s runners has finished, after `earlier` ones of its kind. It may be renamed.
+  virtual void runner_finished(RunnerResults& /*results*/, int /*earlier*/, std::time_t /*start*/,
+                               const TensorMap& /*first_inputs*/) const {}
+  virtual void run_finished(const RunOutcome& outcome) const = 0;
+};
+
+/// Where `print_result` and `print_message` go. The process has one output, and so one reporter.
+void use_reporter(std::shared_ptr<const Reporter> reporter);
+
+struct LogSettings {
+  /// The lowest that is shown, whatever -v and -q say.
+  std::optional<Severity> threshold;
+  bool shows_time = false;
+};
+LogSettings& log_settings();
 
 /// -v, -q, --silent, --log-file and the like.
 void add_logging_flags(Command command);
@@ -24,12 +55,11 @@ void open_log_file();
 void require_complete_output();
 bool is_shown(Severity severity);
 
-/// A result of one or more lines on stdout, with control characters escaped. In Polygraphy's
-/// dialect it starts with a tag such as "[I]", and later lines are indented.
+/// A result of one or more lines on stdout, with control characters escaped.
 void print_result(std::string_view text, Severity severity = Severity::info);
-/// A line on stdout as it is, and in the log file.
-void print_line(std::string_view line);
-/// "tinforge: LABEL: MESSAGE" on stderr, or Polygraphy's form of it.
+/// A line as it is, and in the log file.
+void print_line(std::string_view line, std::FILE* stream = stdout);
+/// `label` is "debug", "notice", "warning", or a kind of error.
 void print_message(std::string_view label, std::string_view message);
 
 }  // namespace tinforge

@@ -5,11 +5,11 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/common/control_flags.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/named_values.hpp"
 #include "cli/common/shapes.hpp"
 #include "cli/common/terminal.hpp"
-#include "cli/polygraphy/polygraphy.hpp"
-#include "cli/verbs/plugin.hpp"
+#include "frontend/external_ops.hpp"
 #include "tools/external/hooks.hpp"
 
 namespace tinforge {
@@ -40,29 +40,6 @@ ValueRange parse_range(const std::string& text) {
   return range;
 }
 
-// Polygraphy's older flags. An end that is left out is that of `usual`.
-void add_range_flags(Command command, const std::string& kind, std::optional<ValueRange>& range,
-                     ValueRange usual) {
-  for (const auto end : {&ValueRange::least, &ValueRange::greatest}) {
-    command.option(fmt::format("--{}-{}", kind, end == &ValueRange::least ? "min" : "max"), "X", "",
-                   [&range, usual, end](const std::string& text) {
-                     range.emplace(range.value_or(usual)).*end = parse_number(text);
-                   });
-  }
-}
-
-// In Polygraphy a shape that is left out is the one before it: input, min, opt, max, next min.
-void carry_shapes_over(ShapeMap last, std::vector<Profile>& profiles) {
-  for (Profile& profile : profiles) {
-    for (const auto member : {&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max}) {
-      for (const auto& [name, range] : profile) {
-        if (!(range.*member).empty()) last[name] = range.*member;
-      }
-      for (const auto& [name, shape] : last) profile[name].*member = shape;
-    }
-  }
-}
-
 }  // namespace
 
 void ModelFlags::add_to(Command command) {
@@ -71,6 +48,7 @@ void ModelFlags::add_to(Command command) {
 }
 
 void ModelFlags::add_all_but_model(Command command) {
+  dialect_ = &command.dialect();
   command.flag("--json", prints_json, "Print one JSON object in place of the table");
   add_build_flags(command.group("BUILD"));
   precision_.add_to(command.group("PRECISION"), session);
@@ -90,10 +68,9 @@ void ModelFlags::add_build_flags(Command command) {
   command.option("--threads", "N", "CPU threads [the usable cores]", [&](const std::string& text) {
     engine.threads = parse_integer(text, 0, kMostThreads);
   });
-  command.option("--builder-optimization-level,--optimization-level", "N",
-                 "0 times nothing, 5 tries the most tactics [3]", [&](const std::string& text) {
-                   engine.optimization_level = parse_integer(text, 0, 5);
-                 });
+  command.option(
+      "--optimization-level", "N", "0 times nothing, 5 tries the most tactics [3]",
+      [&](const std::string& text) { engine.optimization_level = parse_integer(text, 0, 5); });
   command.option("--workspace-limit", "SIZE",
                  "The most scratch memory for one layer, such as 64MiB",
                  [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });
@@ -101,17 +78,16 @@ void ModelFlags::add_build_flags(Command command) {
   command.option("--trt-config-script", "FILE.py[:FUNCTION]",
                  "A function, load_config, that edits a dictionary of build options",
                  config_script_);
-  add_polygraphy_build_flags(command, engine);
 }
 
 void ModelFlags::add_input_flags(Command command) {
-  command.list("--input-shapes,--inputs", "SHAPE",
-               "Shapes to generate inputs of, and to tune a model for", [&](const Words& words) {
+  command.list("--input-shapes", "SHAPE", "Shapes to generate inputs of, and to tune a model for",
+               [&](const Words& words) {
                  for (auto& [name, shape] : parse_shapes(words)) session.input_shapes[name] = shape;
                });
   const auto add_range_flag = [&](int index, std::string_view name, Ints ShapeRange::* member,
                                   const std::string& help) {
-    command.list(fmt::format("--{0}-shapes,--trt-{0}-shapes", name), "SHAPE", help,
+    command.list(fmt::format("--{}-shapes", name), "SHAPE", help,
                  [this, index, member](const Words& words) {
                    std::vector<Profile>& profiles = session.engine.profiles;
                    const std::size_t profile = uses_of_range_flag_[index]++;
@@ -128,8 +104,8 @@ void ModelFlags::add_input_flags(Command command) {
 }
 
 void add_data_flags(Command command, SessionOptions& session) {
-  command.list("--load-inputs,--load-input-data", "FILE",
-               ".npz, .npy, .safetensors or Polygraphy's JSON", [&](const Words& paths) {
+  command.list("--load-inputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
+               [&](const Words& paths) {
                  session.input_files.insert(session.input_files.end(), paths.begin(), paths.end());
                });
   command.option("--seed", "N", "For generated inputs [1]",
@@ -139,20 +115,26 @@ void add_data_flags(Command command, SessionOptions& session) {
   command.option("--data-loader-script", "FILE.py[:FUNCTION]",
                  "Inputs from a function, load_data, that yields dictionaries of arrays",
                  session.data_loader_script);
-  add_range_flags(command.group(""), "int", session.integer_range, {1, 25});
-  add_range_flags(command.group(""), "float", session.float_range, {-1, 1});
-  command.refuse("--data-loader-backend-module", "generated inputs are always NumPy's");
-  command.refuse("--data-loader-func-name", "name the function as FILE.py:FUNCTION");
-}
-
-void add_sample_flags(Command command, SessionOptions& session) {
-  add_data_flags(command, session);
-  add_needless_flag(command, "--iterations,--iters", "only the first set of inputs is used", true);
+  command.dialect().rewrite.add_data_flags(command, session);
 }
 
 void add_iterations_flag(Command command, SessionOptions& session) {
-  command.option("--iterations,--iters", "N", "How many sets of inputs to generate [1]",
+  command.option("--iterations", "N", "How many sets of inputs to generate [1]",
                  [&](const std::string& text) { session.iterations = parse_integer(text, 1); });
+}
+
+void add_plugins_flag(Command command, Words& paths) {
+  command.list("--plugins", "LIBRARY", "Plugin libraries whose ops the model uses",
+               [&paths](const Words& words) {
+                 for (const std::string& path : words) {
+                   if (is_tensorrt_plugin_library(path)) {
+                     log(LogLevel::notice,
+                         "'{}' is not loaded: Tinforge has its operators built in", path);
+                   } else {
+                     paths.push_back(path);
+                   }
+                 }
+               });
 }
 
 void ModelFlags::add_cache_flags(Command command) {
@@ -165,15 +147,9 @@ void ModelFlags::add_cache_flags(Command command) {
 
 SessionOptions ModelFlags::options() const {
   SessionOptions options = session;
-  options.follows_polygraphy = speaks_polygraphy();
-  if (speaks_polygraphy()) carry_shapes_over(options.input_shapes, options.engine.profiles);
+  dialect().defaults.complete_session(options);
   const bool generates = options.has_ranges() || options.iterations > 1;
-  const int given = !options.input_files.empty() + !options.data_loader_script.empty();
-  if (generates && given == 1 && speaks_polygraphy()) {
-    log(LogLevel::warning, "the inputs are given, so the flags that generate some have no effect");
-    options.value_ranges.clear();
-    options.iterations = 1;
-  } else if (generates + given > 1) {
+  if (generates + !options.input_files.empty() + !options.data_loader_script.empty() > 1) {
     fail<UsageError>(
         "inputs come from one of --load-inputs, --data-loader-script and the generator "
         "(--val-range, --iterations)");

@@ -20,6 +20,7 @@ class ModelFlags {
   /// What the flags ask for, with progress shown on a terminal. Throws UsageError.
   SessionOptions options() const;
   Session open() const;
+  const Dialect& dialect() const { return *dialect_; }
   const std::string& config_script() const { return config_script_; }
 
   SessionOptions session;
@@ -30,6 +31,7 @@ class ModelFlags {
   void add_input_flags(Command command);
   void add_cache_flags(Command command);
 
+  const Dialect* dialect_ = nullptr;
   PrecisionFlags precision_;
   std::string config_script_;
   bool skips_cache_ = false;
@@ -40,8 +42,7 @@ class ModelFlags {
 
 /// --load-inputs, --data-loader-script, --seed and --val-range, which ModelFlags has too.
 void add_data_flags(Command command, SessionOptions& session);
-/// Those, for a verb that runs the model on one set of inputs.
-void add_sample_flags(Command command, SessionOptions& session);
 void add_iterations_flag(Command command, SessionOptions& session);
+void add_plugins_flag(Command command, Words& paths);
 
 }  // namespace tinforge

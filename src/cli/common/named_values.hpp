@@ -8,7 +8,7 @@
 
 namespace tinforge {
 
-/// Splits `NAME:VALUE` at its last colon, or the older `NAME,VALUE`. A bare value has no name.
+/// Splits `NAME:VALUE` at its last colon. A bare value has no name.
 std::pair<std::string, std::string> split_named(const std::string& word);
 
 /// Any number that Python's `float` reads, but NaN. Throws UsageError.

@@ -17,8 +17,7 @@ void add_loading_flags(Command command, ModelRequest& request) {
                          {"ckpt", ModelType::checkpoint},
                          {"keras", ModelType::keras}},
                         request.type);
-  command.option("--external-data-dir,--load-external-data,--ext", "DIR",
-                 "Where the external data is [the model's folder]",
+  command.option("--external-data-dir", "DIR", "Where the external data is [the model's folder]",
                  request.load.external_data_folder);
   command.flag("--ignore-external-data", request.load.ignores_external_data,
                "Leave external data unread, and the references to it as they are");
@@ -32,7 +31,6 @@ void add_loading_flags(Command command, ModelRequest& request) {
              [&](const Words& names) { tensorflow.outputs = names; });
   flags.option("--opset", "N", "The operator set to convert to",
                [&](const std::string& text) { tensorflow.opset = parse_integer(text, 1); });
-  flags.flag("--freeze-graph", [] {}, "Variables always become constants");
   flags.output("--save-pb", "FILE", "Write the frozen graph", tensorflow.graph_path);
   flags.option("--save-tensorboard", "DIR", "Write the graph for TensorBoard",
                tensorflow.tensorboard_path);
@@ -44,10 +42,9 @@ void add_shape_inference_flags(Command command, ModelRequest& request) {
         "--no-shape-inference", [&] { request.infers_shapes = false; },
         "Go by the shapes that the model declares");
   } else {
-    command.flag("--shape-inference,--do-shape-inference", request.infers_shapes,
+    command.flag("--shape-inference", request.infers_shapes,
                  "Declare the shapes that ONNX can infer");
   }
-  command.flag("--no-onnxruntime-shape-inference", [] {}, "Inference is always ONNX's own");
 }
 
 void add_output_flags(Command command, const std::string& prefix, OutputChoice& choice) {
@@ -66,13 +63,13 @@ void add_output_flags(Command command, const std::string& prefix, OutputChoice& 
 
 void add_network_scripts_flag(Command command, Words& scripts) {
   command.list(
-      "--trt-network-postprocess-script,--trt-npps", "FILE.py[:FUNCTION]",
+      "--trt-network-postprocess-script", "FILE.py[:FUNCTION]",
       "Functions, postprocess, that edit the engine's ONNX model",
       [&](const Words& specs) { scripts.insert(scripts.end(), specs.begin(), specs.end()); });
 }
 
 void add_saving_flags(Command command, SaveOptions& options) {
-  command.optional_value("--save-external-data,--external-data-path", "NAME",
+  command.optional_value("--save-external-data", "NAME",
                          "Write weights to a file beside the model [MODEL.data]",
                          options.external_data);
   add_external_data_flags(command, options);

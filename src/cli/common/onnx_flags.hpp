@@ -15,8 +15,8 @@ void add_loading_flags(Command command, ModelRequest& request);
 void add_shape_inference_flags(Command command, ModelRequest& request);
 /// --PREFIXoutputs and --PREFIXexclude-outputs, for a prefix such as "onnx-".
 void add_output_flags(Command command, const std::string& prefix, OutputChoice& choice);
-/// --save-external-data and those that go with it.
 void add_network_scripts_flag(Command command, Words& scripts);
+/// --save-external-data and those that go with it.
 void add_saving_flags(Command command, SaveOptions& options);
 /// Those of them that say how external data is laid out.
 void add_external_data_flags(Command command, SaveOptions& options);

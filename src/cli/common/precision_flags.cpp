@@ -11,13 +11,7 @@ namespace {
 CalibrationMethod parse_method(const std::string& name) {
   using enum CalibrationMethod;
   static const std::map<std::string, CalibrationMethod> methods{
-      {"min-max", min_max},
-      {"entropy", entropy},
-      {"percentile", percentile},
-      {"IInt8MinMaxCalibrator", min_max},
-      {"IInt8EntropyCalibrator", entropy},
-      {"IInt8EntropyCalibrator2", entropy},
-      {"IInt8LegacyCalibrator", percentile}};
+      {"min-max", min_max}, {"entropy", entropy}, {"percentile", percentile}};
   if (!methods.contains(name)) fail("'{}' is not one of min-max, entropy, percentile", name);
   return methods.at(name);
 }
@@ -43,7 +37,7 @@ void PrecisionFlags::add_to(Command command, SessionOptions& session) {
   command.flag("--bf16", is_bf16_, "Permit bfloat16");
   command.flag("--int8", is_int8_, "Permit int8, calibrated on the inputs that are loaded");
   command.flag("--fp8", is_fp8_, "Permit float8, calibrated likewise");
-  command.flag("--tf32", is_tf32_, "Permit TF32 products on a GPU");
+  command.flag("--tf32", is_tf32_, "Permit TF32 matmuls on a GPU");
   command.flag("--fp32", is_fp32_,
                "Permit only what these flags name, whatever an engine file did");
   command.list("--layer-precisions", "NODE:TYPE", "Such as '/head/*:fp32'; the last match counts",
@@ -66,10 +60,8 @@ void PrecisionFlags::add_to(Command command, SessionOptions& session) {
 }
 
 void PrecisionFlags::add_calibration_flags(Command command, Calibration& calibration) {
-  command.option(
-      "--calibration-method,--calibration-base-class,--calibration-base-cls,--calib-base-cls",
-      "NAME", "min-max, entropy or percentile [min-max]",
-      [&](const std::string& name) { calibration.method = parse_method(name); });
+  command.option("--calibration-method", "NAME", "min-max, entropy or percentile [min-max]",
+                 [&](const std::string& name) { calibration.method = parse_method(name); });
   command.option("--calibration-percentile", "P", "For the method percentile [99.999]",
                  [&](const std::string& text) {
                    calibration.percentile = parse_amount(text);

@@ -34,13 +34,11 @@ void RoundFlags::add_to(Command command, const std::string& artifact, bool has_r
   Command flags = command.group("ROUNDS");
   CheckCommand& check = options.check;
   flags.rest_of_line(
-      "--check,--check-inference", "COMMAND...",
+      "--check", "COMMAND...",
       "Fails if the round is bad. It takes the rest of the line; without it, you are asked",
       check.words);
-  add_codes(flags, "--fail-code,--fail-returncode", "Only these exit codes are bad",
-            check.fail_codes);
-  add_codes(flags, "--ignore-fail-code,--ignore-fail-returncode", "These exit codes are good",
-            check.ignored_codes);
+  add_codes(flags, "--fail-code", "Only these exit codes are bad", check.fail_codes);
+  add_codes(flags, "--ignore-fail-code", "These exit codes are good", check.ignored_codes);
   flags.list("--fail-regex", "REGEX", "Only output that matches one of these is bad",
              [&](const Words& patterns) {
                for (const std::string& pattern : patterns)
@@ -52,14 +50,13 @@ void RoundFlags::add_to(Command command, const std::string& artifact, bool has_r
              [&](const Words& paths) {
                options.sorted_files.insert(options.sorted_files.end(), paths.begin(), paths.end());
              });
-  flags.option("--art-dir,--artifacts-dir", "DIR", "Where those are [polygraphy_artifacts]",
-               options.sorted_folder);
-  flags.output("--iter-info,--iteration-info", "FILE",
-               "JSON with the round's number, for the check", options.info_path);
+  flags.option("--art-dir", "DIR", "Where those are [polygraphy_artifacts]", options.sorted_folder);
+  flags.output("--iter-info", "FILE", "JSON with the round's number, for the check",
+               options.info_path);
   if (!artifact.empty()) {
     options.artifact = artifact;
-    flags.output("--iter-artifact,--intermediate-artifact", "FILE",
-                 "What each round writes [" + artifact + "]", options.artifact);
+    flags.output("--iter-artifact", "FILE", "What each round writes [" + artifact + "]",
+                 options.artifact);
     flags.flag("--no-remove-intermediate", options.keeps_artifact, "Leave the last one there");
   }
   if (!has_replay) return;

@@ -40,15 +40,6 @@ std::optional<Ints> parse_sizes(std::string_view text) {
   return sizes;
 }
 
-// Polygraphy's x,1x3. In x:1,3 the brackets were forgotten.
-bool parse_old_spelling(std::string_view word, ShapeMap& shapes) {
-  const std::size_t comma = word.find(',');
-  if (comma == std::string_view::npos || comma + 1 == word.size()) return false;
-  const std::optional<Ints> sizes = parse_sizes(word.substr(comma + 1));
-  if (!sizes || (sizes->size() == 1 && word.find(':') < comma)) return false;
-  return shapes.emplace(word.substr(0, comma), *sizes).second;
-}
-
 // A name may hold colons and commas, so an entry ends at the first comma that follows a shape.
 void parse_word(std::string_view word, ShapeMap& shapes) {
   for (std::size_t end = word.find(',');; end = word.find(',', end + 1)) {
@@ -63,7 +54,6 @@ void parse_word(std::string_view word, ShapeMap& shapes) {
       return;
     }
     if (end == std::string_view::npos) {
-      if (parse_old_spelling(word, shapes)) return;
       fail<UsageError>("'{}' is not a name and a shape, such as x:[1,3,224,224] or x:1x3x224x224",
                        word);
     }

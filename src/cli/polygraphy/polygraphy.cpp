@@ -1,99 +1,57 @@
 #include "cli/polygraphy/polygraphy.hpp"
 
-#include <algorithm>
-
-#include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/stopwatch.hpp"
-#include "cli/common/messages.hpp"
-#include "store/settings.hpp"
+#include "cli/polygraphy/parts.hpp"
 
-namespace tinforge {
+namespace tinforge::polygraphy {
 namespace {
 
-// Polygraphy also takes 1e9.
-std::uint64_t parse_size(const std::string& text) {
-  if (text.find_first_of("eE") == std::string::npos) return parse_byte_count(text);
-  return static_cast<std::uint64_t>(std::min(parse_amount(text), 1e18));
+// A shape that is left out is the one before it: input, min, opt, max, next min.
+void carry_shapes_over(ShapeMap last, std::vector<Profile>& profiles) {
+  for (Profile& profile : profiles) {
+    for (const auto member : {&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max}) {
+      for (const auto& [name, range] : profile) {
+        if (!(range.*member).empty()) last[name] = range.*member;
+      }
+      for (const auto& [name, shape] : last) profile[name].*member = shape;
+    }
+  }
 }
 
-void add_memory_flags(Command command, EngineOptions& engine) {
-  command.option("--workspace", "SIZE", "",
-                 [&](const std::string& text) { engine.workspace_limit = parse_size(text); });
-  command.list("--pool-limit,--memory-pool-limit", "POOL:SIZE", "", [&](const Words& words) {
-    for (std::string word : words) {
-      const std::size_t colon = word.rfind(':');
-      std::string pool = word.substr(0, colon);
-      for (char& letter : pool) letter = std::tolower(static_cast<unsigned char>(letter));
-      if (pool != "workspace" || colon == std::string::npos)
-        fail("the only pool is workspace:SIZE, not '{}'", word);
-      engine.workspace_limit = parse_size(word.substr(colon + 1));
-    }
-  });
+void complete_session(SessionOptions& options) {
+  options.generator = InputGenerator::random_state;
+  options.coerces_inputs = true;
+  carry_shapes_over(options.input_shapes, options.engine.profiles);
+  const bool generates = options.has_ranges() || options.iterations > 1;
+  if (!generates || options.input_files.empty() == options.data_loader_script.empty()) return;
+  log(LogLevel::warning, "the inputs are given, so the flags that generate some have no effect");
+  options.value_ranges.clear();
+  options.integer_range.reset();
+  options.float_range.reset();
+  options.iterations = 1;
 }
 
 }  // namespace
 
-int run_with_summary(const Words& verbs, const Command::Action& action) {
-  if (verbs.at(0) == "inspect" && verbs.back() != "sparsity") return action();
-  const std::string& command = polygraphy_command_line();
-  print_result("RUNNING | Command: " + command, Severity::start);
-  const Stopwatch clock;
-  const auto finish = [&](int code) {
-    print_result(fmt::format("{} | Runtime: {:.3f}s | Command: {}", code == 0 ? "PASSED" : "FAILED",
-                             clock.seconds(), command),
-                 code == 0 ? Severity::finish : Severity::error);
-    return code;
+Dialect dialect(std::string command_line) {
+  const Defaults defaults{.checks = {.compare = {.rule = CompareRule::simple},
+                                     .validates_after_postprocess = true,
+                                     .allows_empty_checks = true,
+                                     .allows_unpaired_iterations = true,
+                                     .allows_other_outputs = true},
+                          .complete_session = complete_session,
+                          .shows_original_model = true,
+                          .version_flags = "-v,--version",
+                          .unknown_flags_failure = "Unrecognized Options"};
+  Rewrite rewrite = spellings();
+  rewrite.flag = [unaliased = rewrite.flag](const Command& verb, const std::string& word) {
+    return unaliased(verb, with_whole_name(verb, word));
   };
-  try {
-    return finish(action());
-  } catch (...) {
-    finish(1);
-    throw;
-  }
+  rewrite.add_flags = [](Command verb) {
+    verb.footer(describe_aliases(verb));
+    add_flags(verb);
+  };
+  return {defaults, tagged_reporter(std::move(command_line)), std::move(rewrite)};
 }
 
-void add_needless_flag(Command command, const std::string& names, const std::string& reason,
-                       bool has_values) {
-  const auto say = [name = names.substr(0, names.find(',')), reason] {
-    log(LogLevel::notice, "{} has no effect: {}", name, reason);
-  };
-  if (has_values) {
-    command.unread(names, [say](const std::string& /*name*/) { say(); });
-  } else {
-    command.group("").flag(names, say, "");
-  }
-}
-
-void add_polygraphy_build_flags(Command command, EngineOptions& engine) {
-  add_memory_flags(command.group(""), engine);
-  const auto needless = [&](const Words& flags, const std::string& reason, bool has_values) {
-    for (const std::string& names : flags) add_needless_flag(command, names, reason, has_values);
-  };
-  needless({"--strongly-typed"}, "tensors keep the model's types unless a precision is permitted",
-           false);
-  needless({"--refittable"}, "every engine can be refitted", false);
-  needless({"--weight-streaming"}, "every engine can stream its weights", false);
-  needless({"--version-compatible", "--exclude-lean-runtime"},
-           "every later release opens an engine", false);
-  needless({"--hardware-compatibility-level"}, "an engine is tuned again on another device", true);
-  needless({"--sparse-weights"}, "sparse weights are multiplied as dense ones", false);
-  needless({"--plugin-instancenorm", "--allow-gpu-fallback"}, "it is TensorRT's own", false);
-  needless({"--tactic-sources", "--preview-features", "--max-aux-streams", "--onnx-flags",
-            "--tiling-optimization-level", "--quantization-flags", "--profiling-verbosity"},
-           "it is TensorRT's own", true);
-  command.refuse("--load-runtime", "Tinforge cannot load TensorRT's libraries");
-  command.refuse("--use-dla,--trt-safety-restricted,--runtime-platform",
-                 "Tinforge has no such target");
-  command.refuse("--tensor-dtypes,--tensor-datatypes,--tensor-formats,--direct-io",
-                 "inputs and outputs keep the model's types and layout");
-  command.refuse("--mark-debug,--mark-unfused-tensors-as-debug-tensors",
-                 "use --trt-outputs, or `debug locate`");
-  command.refuse("--quantile,--regression-cutoff", "use --calibration-percentile");
-  command.refuse("--disable-compilation-cache", "use --no-cache");
-  command.refuse("--trt-config-postprocess-script,--trt-cpps", "use --trt-config-script");
-  command.refuse("--trt-config-func-name,--trt-network-func-name",
-                 "name the function as FILE.py:FUNCTION");
-}
-
-}  // namespace tinforge
+}  // namespace tinforge::polygraphy

@@ -1,19 +1,15 @@
 #pragma once
 
-#include "cli/common/command.hpp"
-#include "tinforge/options.hpp"
+#include <string>
 
-/// What Polygraphy has beyond the verbs' own flags and output.
-namespace tinforge {
+#include "cli/common/dialect.hpp"
 
-/// Runs a verb between Polygraphy's RUNNING line and its PASSED or FAILED line, where it has them.
-int run_with_summary(const Words& verbs, const Command::Action& action);
+namespace tinforge::polygraphy {
 
-/// Its other spellings for building, and its flags that Tinforge does not need or cannot follow.
-void add_polygraphy_build_flags(Command command, EngineOptions& engine);
+/// `command_line` is for the lines that quote it.
+Dialect dialect(std::string command_line);
 
-/// A hidden flag, with any values, that only gives a notice with the `reason`.
-void add_needless_flag(Command command, const std::string& names, const std::string& reason,
-                       bool has_values = false);
+/// Polygraphy's spellings, as Tinforge's own dialect takes them: whole, and left out of the help.
+Rewrite spellings();
 
-}  // namespace tinforge
+}  // namespace tinforge::polygraphy

@@ -1,6 +1,6 @@
 #include "cli/verbs/array_text.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/convert.hpp"
 
@@ -55,6 +55,14 @@ std::string array_text(const Tensor& tensor, int at_each_end) {
   std::string text;
   append(text, tensor, 0, 0, tensor.size() > kMostShown ? at_each_end : -1);
   return text;
+}
+
+std::string tuple_text(const Ints& numbers) {
+  return fmt::format("({}{})", fmt::join(numbers, ", "), numbers.size() == 1 ? "," : "");
+}
+
+std::string describe_array(const std::string& name, const Tensor& tensor) {
+  return fmt::format("{} [dtype={}, shape={}]", name, tensor.type(), tuple_text(tensor.shape()));
 }
 
 }  // namespace tinforge

@@ -12,4 +12,9 @@ inline constexpr int kShownAtEachEnd = 3;
 /// each axis show; -1 is for all.
 std::string array_text(const Tensor& tensor, int at_each_end = kShownAtEachEnd);
 
+/// "x [dtype=float32, shape=(1, 3)]".
+std::string describe_array(const std::string& name, const Tensor& tensor);
+/// "(1, 3)" or "(3,)".
+std::string tuple_text(const std::vector<std::int64_t>& numbers);
+
 }  // namespace tinforge

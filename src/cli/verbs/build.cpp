@@ -146,7 +146,7 @@ void add_build(Command root) {
                               [flags] { return build(*flags); });
   command.output("-o,--output", "FILE", "Also save an engine file, with the weights", flags->output,
                  "MODEL");
-  command.flag("--strip-weights,--strip-plan", flags->strips_weights, "Save it without them");
+  command.flag("--strip-weights", flags->strips_weights, "Save it without them");
   flags->add_to(command);
 }
 

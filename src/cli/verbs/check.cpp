@@ -5,7 +5,6 @@
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/shapes.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "cli/verbs/plugin.hpp"
 #include "tools/surgery/lint.hpp"
 
 namespace tinforge {
@@ -45,13 +44,9 @@ void add_check(Command root) {
   add_loading_flags(command.group("LOADING"), flags->request);
   add_plugins_flag(command.group("LOADING"), flags->data.engine.plugins);
   Command inputs = command.group("INPUTS");
-  inputs.list("--input-shapes,--inputs", "SHAPE", "Shapes to generate inputs of",
+  inputs.list("--input-shapes", "SHAPE", "Shapes to generate inputs of",
               [flags](const Words& words) { flags->data.input_shapes.merge(parse_shapes(words)); });
-  add_sample_flags(inputs, flags->data);
-  command.list("--providers,--execution-providers", "cpu", "Nodes are always tried on the CPU",
-               [](const Words& names) {
-                 if (names != Words{"cpu"}) throw Error("only cpu is supported");
-               });
+  add_data_flags(inputs, flags->data);
 }
 
 }  // namespace tinforge

@@ -1,6 +1,7 @@
 #include "base/file_ledger.hpp"
 #include "cli/common/choices.hpp"
 #include "cli/common/control_flags.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/engine_flags.hpp"
 #include "cli/common/messages.hpp"
 #include "cli/common/onnx_flags.hpp"
@@ -33,7 +34,7 @@ ModelType target_of(const ConvertFlags& flags) {
 void warn_of_build_flags(const ConvertFlags& flags) {
   const SessionOptions options = flags.options();
   const std::string flag = flag_that_needs_an_engine(options);
-  if (!flag.empty() && !speaks_polygraphy())
+  if (!flag.empty() && flags.dialect().defaults.refuses_useless_flags)
     fail<UsageError>("{} needs an engine as the output", flag);
   if (!flag.empty() || overridden({}, options.engine) != BuildSettings() ||
       !options.input_shapes.empty() || !flags.engine_outputs.is_default() ||
@@ -83,8 +84,7 @@ void add_convert(Command root) {
                  "MODEL");
   add_choice<ModelType>(command, "--convert-to", "By default the output's name tells",
                         {{"onnx", ModelType::onnx}, {"trt", ModelType::engine}}, flags->target);
-  command.flag("--strip-plan,--strip-weights", flags->strips_weights,
-               "Save the engine without its weights");
+  command.flag("--strip-weights", flags->strips_weights, "Save the engine without its weights");
   flags->add_to(command);
   add_saving_flags(command.group("SAVING"), flags->saving);
 }

@@ -8,10 +8,9 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/common/messages.hpp"
-#include "cli/polygraphy/polygraphy.hpp"
 #include "cli/verbs/array_text.hpp"
-#include "cli/verbs/run.hpp"
 #include "cli/verbs/verbs.hpp"
+#include "formats/tensor_files.hpp"
 #include "tools/compare/compare.hpp"
 
 namespace tinforge {
@@ -145,7 +144,6 @@ void add_data(Command root) {
                  [inspecting](const std::string& text) {
                    inspecting->values_at_each_end = text == "-1" ? -1 : parse_integer(text, 1);
                  });
-  add_needless_flag(inspect, "--line-width", "each row of values is one line", true);
 
   const auto merging = std::make_shared<MergeFlags>();
   Command merge =

@@ -156,9 +156,19 @@ class Searcher {
   std::optional<Session> session_;
 };
 
-Command add_search(Command parent, const std::string& name, const std::string& help,
-                   const std::shared_ptr<SearchFlags>& flags) {
-  Command command = parent.verb(name, help, [flags] { return Searcher(*flags).run(); });
+}  // namespace
+
+void add_debug_precision(Command debug) {
+  const auto flags = std::make_shared<SearchFlags>();
+  Command command = debug.verb("precision", "Find the fewest nodes that need a wider type",
+                               [flags] { return Searcher(*flags).run(); });
+  add_choice<PrecisionSearch>(command, "--mode", "How to search [bisect]",
+                              {{"bisect", PrecisionSearch::bisect},
+                               {"linear", PrecisionSearch::linear},
+                               {"worst-first", PrecisionSearch::worst_first}},
+                              flags->search);
+  add_choice<bool>(command, "--dir", "Widen the first or the last nodes [forward]",
+                   {{"forward", false}, {"reverse", true}}, flags->is_reverse);
   add_choice<DataType>(command, "-p,--precision", "The wider type [float32]",
                        {{"float32", DataType::float32},
                         {"float16", DataType::float16},
@@ -172,32 +182,6 @@ Command add_search(Command parent, const std::string& name, const std::string& h
   flags->comparing.add_to(command.group("COMPARING WITH --golden"));
   flags->rounds.add_to(command, "polygraphy_debug.engine");
   flags->engine.add_to(command);
-  return command;
-}
-
-}  // namespace
-
-void add_debug_precision(Command root, Command debug) {
-  const std::vector<std::pair<std::string, PrecisionSearch>> searches{
-      {"bisect", PrecisionSearch::bisect},
-      {"linear", PrecisionSearch::linear},
-      {"worst-first", PrecisionSearch::worst_first}};
-  const std::vector<std::pair<std::string, bool>> directions{{"forward", false}, {"reverse", true}};
-  const auto flags = std::make_shared<SearchFlags>();
-  Command command =
-      add_search(debug, "precision", "Find the fewest nodes that need a wider type", flags);
-  add_choice(command, "--mode", "How to search [bisect]", searches, flags->search);
-  add_choice(command, "--dir,--direction", "Widen the first or the last nodes [forward]",
-             directions, flags->is_reverse);
-
-  const Command older = root.verb("precision", "The older spelling of `debug precision --golden`");
-  for (const auto& [name, search] : searches) {
-    const auto own = std::make_shared<SearchFlags>();
-    own->search = search;
-    own->is_reverse = search != PrecisionSearch::worst_first;
-    add_choice(add_search(older, name, "As `debug precision --mode " + name + "`", own), "--mode",
-               "Widen the first or the last nodes [reverse]", directions, own->is_reverse);
-  }
 }
 
 }  // namespace tinforge

@@ -65,7 +65,7 @@ void add_debug_reduce(Command debug) {
                                [flags] { return reduce(*flags); });
   command.positional("MODEL", flags->path, "An ONNX model");
   command.output("-o,--output", "FILE", "The smallest model that fails", flags->output);
-  command.output("--min-good,--minimal-good", "FILE", "Also write a model near it that passes",
+  command.output("--min-good", "FILE", "Also write a model near it that passes",
                  flags->good_output);
   add_choice<bool>(command, "--mode", "linear tries every cut [bisect]",
                    {{"bisect", false}, {"linear", true}}, options.is_linear);
@@ -76,12 +76,12 @@ void add_debug_reduce(Command debug) {
   flags->rounds.add_to(command, "polygraphy_debug.onnx");
   Command inputs =
       command.group("INPUTS (for the run that gives shapes and the values of cut branches)");
-  inputs.list("--model-input-shapes,--model-inputs", "SHAPE", "Shapes to fix the inputs at",
+  inputs.list("--model-input-shapes", "SHAPE", "Shapes to fix the inputs at",
               [&](const Words& words) { options.data.input_shapes.merge(parse_shapes(words)); });
   inputs.flag("--force-fallback-shape-inference", options.always_runs,
               "Take all shapes from that run");
   add_shape_inference_flags(inputs, flags->inference);
-  add_sample_flags(inputs, options.data);
+  add_data_flags(inputs, options.data);
   add_loading_flags(command.group("LOADING"), flags->request);
   add_saving_flags(command.group("SAVING"), options.saving);
 }

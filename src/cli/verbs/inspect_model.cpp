@@ -4,12 +4,11 @@
 #include "base/bytes.hpp"
 #include "cli/common/choices.hpp"
 #include "cli/common/messages.hpp"
+#include "cli/common/model_flags.hpp"
 #include "cli/common/onnx_flags.hpp"
-#include "cli/polygraphy/polygraphy.hpp"
 #include "cli/verbs/array_text.hpp"
 #include "cli/verbs/model_text.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "cli/verbs/plugin.hpp"
 #include "cli/verbs/verbs.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
@@ -175,17 +174,8 @@ void add_inspect_model(Command inspect) {
                [flags](const Words& parts) {
                  for (const std::string& part : parts) show(part, flags->shown);
                });
-  add_choice<Shown>(
-      command.group(""), "--mode", "",
-      {{"none", {}}, {"basic", {true}}, {"attrs", {true, true}}, {"full", {true, true, true}}},
-      flags->shown);
-  add_choice<bool>(command, "--display-as,--convert-to", "Show the layers that a model compiles to",
+  add_choice<bool>(command, "--display-as", "Show the layers that a model compiles to",
                    {{"trt", true}}, flags->shows_as_engine);
-  command.refuse("--list-unbounded-dds", "sizes that depend on data need no bound here");
-  for (const char* name : {"--strongly-typed", "--plugin-instancenorm"}) {
-    add_needless_flag(command, name, "it is TensorRT's own");
-  }
-  add_needless_flag(command, "--onnx-flags", "it is TensorRT's own", true);
   add_plugins_flag(command, flags->plugins);
   add_loading_flags(command, flags->request);
   add_shape_inference_flags(command, flags->request);

@@ -6,9 +6,9 @@
 #include "base/log.hpp"
 #include "base/targets.hpp"
 #include "cli/common/messages.hpp"
+#include "cli/common/model_flags.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "cli/verbs/plugin.hpp"
 #include "frontend/onnx/edit/standard.hpp"
 #include "frontend/onnx/edit/weights.hpp"
 #include "tools/surgery/capability.hpp"
@@ -102,7 +102,7 @@ void add_inspect_support(Command inspect) {
   capability.option("-o,--output", "DIR", "For the results [polygraphy_capability_dumps]",
                     flags->folder);
   capability.flag(
-      "--save-external-data,--external-data-path", [flags] { flags->saving.external_data = ""; },
+      "--save-external-data", [flags] { flags->saving.external_data = ""; },
       "Write each model's weights to a file beside it");
   add_external_data_flags(capability, flags->saving);
 }

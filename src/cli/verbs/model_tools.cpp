@@ -13,7 +13,7 @@ void add_model_tools(Command root) {
   add_template(root);
   add_sharding(root);
   add_debug_reduce(debug_verbs(root));
-  add_debug_precision(root, debug_verbs(root));
+  add_debug_precision(debug_verbs(root));
   add_debug_repeat(debug_verbs(root));
 }
 

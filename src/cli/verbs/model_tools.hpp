@@ -22,7 +22,6 @@ void add_inspect_support(Command inspect);
 void add_inspect_tactics(Command inspect);
 void add_debug_reduce(Command debug);
 void add_debug_repeat(Command debug);
-/// Also the older `precision`, below `root`.
-void add_debug_precision(Command root, Command debug);
+void add_debug_precision(Command debug);
 
 }  // namespace tinforge

@@ -6,13 +6,11 @@
 #include <filesystem>
 
 #include "base/file_ledger.hpp"
-#include "base/log.hpp"
 #include "base/targets.hpp"
 #include "base/text.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "formats/json.hpp"
-#include "frontend/external_ops.hpp"
 #include "tools/plugins/bundles.hpp"
 #include "tools/plugins/patterns.hpp"
 
@@ -196,20 +194,6 @@ void add_plugin(Command root) {
       root.verb("plugin", "Compile a plugin's kernels, or put its ops in a model");
   add_bundle_verbs(plugin);
   add_pattern_verbs(plugin);
-}
-
-void add_plugins_flag(Command command, Words& paths) {
-  command.list("--plugins", "LIBRARY", "Plugin libraries whose ops the model uses",
-               [&paths](const Words& words) {
-                 for (const std::string& path : words) {
-                   if (is_tensorrt_plugin_library(path)) {
-                     log(LogLevel::notice,
-                         "'{}' is not loaded: Tinforge has its operators built in", path);
-                   } else {
-                     paths.push_back(path);
-                   }
-                 }
-               });
 }
 
 }  // namespace tinforge

@@ -1,16 +1,14 @@
 #include "cli/verbs/run.hpp"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/common/control_flags.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/terminal.hpp"
-#include "cli/polygraphy/polygraphy.hpp"
 #include "cli/verbs/verbs.hpp"
 #include "engine/save.hpp"
 #include "tools/locate/locate.hpp"
@@ -25,9 +23,9 @@ constexpr std::string_view kAllTensors = " (all tensors)";
 
 void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
-  const auto need = [](bool is_given, bool is_met, std::string_view what) {
+  const auto need = [&](bool is_given, bool is_met, std::string_view what) {
     if (!is_given || is_met) return;
-    if (!speaks_polygraphy()) fail<UsageError>("{}", what);
+    if (flags.dialect().defaults.refuses_useless_flags) fail<UsageError>("{}", what);
     log(LogLevel::warning, "{}; leaving that out", what);
   };
   const bool has_engine = runners.has(RunnerKind::engine);
@@ -69,14 +67,15 @@ void settle_runners(RunFlags& flags) {
   if (!has_model && (!kinds.empty() || flags.result_files.empty())) {
     fail<UsageError>("MODEL is required, unless --load-outputs gives all results");
   }
-  if (kinds.empty() && has_model && !speaks_polygraphy()) kinds = {RunnerKind::engine};
+  if (kinds.empty() && has_model) kinds = flags.dialect().defaults.runners;
   if (kinds.empty() && flags.result_files.empty()) {
     log(LogLevel::warning, "no runner was chosen, such as --trt or --onnxrt, so nothing is run");
   }
 }
 
-std::vector<RunnerResults> labelled(std::vector<RunnerResults> all, const RunnerOptions& options) {
-  if (speaks_polygraphy() || !(options.model.outputs.all || options.engine_outputs.all)) return all;
+std::vector<RunnerResults> labelled(std::vector<RunnerResults> all, const RunFlags& flags) {
+  const bool has_all_tensors = flags.runners.model.outputs.all || flags.runners.engine_outputs.all;
+  if (!has_all_tensors || !flags.dialect().defaults.labels_all_tensors) return all;
   for (RunnerResults& results : all) results.runner += kAllTensors;
   return all;
 }
@@ -94,12 +93,9 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   const std::time_t now = std::time(nullptr);
   for (const RunnerKind kind : flags.runners.kinds) {
     RunnerResults& results = all.emplace_back(runners.run(kind));
-    if (!speaks_polygraphy()) continue;
-    results.runner +=
-        fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", uses[kind]++, *std::localtime(&now));
-    log_results(results, {runners.inputs()[0]});
+    flags.dialect().reporter->runner_finished(results, uses[kind]++, now, runners.inputs()[0]);
   }
-  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, labelled(all, flags.runners));
+  if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, labelled(all, flags));
   return all;
 }
 
@@ -181,14 +177,12 @@ int run(RunFlags& flags) {
   const EngineCore* engine = runners ? runners->engine().get() : nullptr;
   outcome.options =
       flags.comparing.options(engine != nullptr ? error_limit(*engine) : kFloat32ErrorLimit);
-  outcome.options.allows_other_outputs = flags.allows_other_outputs;
+  outcome.options.allows_other_outputs |= flags.allows_other_outputs;
   outcome.report = check_results(outcome.results, outcome.options);
   if (flags.prints_json) {
     print_json(outcome, engine);
-  } else if (speaks_polygraphy()) {
-    log_checks(outcome);
   } else {
-    print_tables(outcome);
+    flags.dialect().reporter->run_finished(outcome);
   }
   if (!flags.report_path.empty()) save_report(flags, outcome, runners ? &*runners : nullptr);
   return outcome.report.passed() ? 0 : 1;
@@ -199,19 +193,15 @@ void add_runner_flags(Command command, RunnerOptions& runners) {
     command.flag(names, [&runners, kind] { runners.kinds.push_back(kind); }, help);
   };
   add("--trt", RunnerKind::engine, "The engine (the default)");
-  add("--reference,--pluginref", RunnerKind::reference, "The plain reference back end");
+  add("--reference", RunnerKind::reference, "The plain reference back end");
   add("--onnxrt", RunnerKind::onnx_runtime, "ONNX Runtime, in Python");
   add("--tf", RunnerKind::tensorflow, "TensorFlow, in Python");
-  command.list("--providers,--execution-providers", "NAME", "For ONNX Runtime [cpu]",
+  command.list("--providers", "NAME", "For ONNX Runtime [cpu]",
                [&](const Words& names) { runners.providers = names; });
   command.option("--warm-up", "N", "Runs before those that count [0]",
                  [&](const std::string& text) { runners.warm_up = parse_integer(text, 0); });
   command.option("--optimization-profile", "N", "The engine's profile [the one that fits best]",
                  [&](const std::string& text) { runners.profile = parse_integer(text, 0); });
-  add_needless_flag(command, "--use-subprocess", "other runtimes always run in one");
-  add_needless_flag(command, "--allocation-strategy",
-                    "memory is planned for the shapes of each run", true);
-  command.refuse("--tftrt,--use-tftrt,--minimum-segment-size,--dynamic-op", "use --trt");
 }
 
 void add_model_flags(Command command, RunnerOptions& runners) {
@@ -224,21 +214,21 @@ void add_model_flags(Command command, RunnerOptions& runners) {
 }
 
 void add_file_flags(Command command, RunFlags& flags) {
-  command.list("--load-outputs,--load-results", "FILE", "Saved results, as further runners",
+  command.list("--load-outputs", "FILE", "Saved results, as further runners",
                [&](const Words& paths) {
                  flags.result_files.insert(flags.result_files.end(), paths.begin(), paths.end());
                });
-  command.output("--save-inputs,--save-input-data", "FILE",
-                 ".npz, .npy, .safetensors or Polygraphy's JSON", flags.inputs_path);
-  command.output("--save-outputs,--save-results", "FILE",
-                 "The same formats; JSON holds all runners", flags.outputs_path);
+  command.output("--save-inputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
+                 flags.inputs_path);
+  command.output("--save-outputs", "FILE", "The same formats; JSON holds all runners",
+                 flags.outputs_path);
   command.output("--save-engine", "FILE", "The engine", flags.engine_path);
   command.flag("--strip-plan", flags.strips_engine, "Leave the weights out of it");
   command.output("--save-onnx", "FILE", "The model as ONNX Runtime gets it", flags.onnx_path);
   add_saving_flags(command, flags.onnx_saving);
   command.output("--report", "FILE.html", "A page with errors, times and fusions by layer",
                  flags.report_path);
-  command.output("--gen-script,--gen", "FILE", "Only write a Python script that does all this",
+  command.output("--gen-script", "FILE", "Only write a Python script that does all this",
                  flags.script_path);
 }
 

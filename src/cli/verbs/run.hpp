@@ -37,14 +37,6 @@ struct RunOutcome {
 void print_tables(const RunOutcome& outcome);
 void print_json(const RunOutcome& outcome, const EngineCore* engine);
 
-/// Polygraphy's lines for one runner, and for the checks.
-void log_results(const RunnerResults& results, const Iteration& inputs);
-void log_checks(const RunOutcome& outcome);
-/// "x [dtype=float32, shape=(1, 3)]".
-std::string describe_array(const std::string& name, const Tensor& tensor);
-/// "(1, 3)" or "(3,)".
-std::string tuple_text(const Ints& numbers);
-
 /// A Python script that does what the flags ask. Throws UsageError for one that it cannot express.
 std::string script_for(const RunFlags& flags, const SessionOptions& session);
 

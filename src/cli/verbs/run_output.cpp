@@ -6,7 +6,6 @@
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/run.hpp"
 #include "formats/json.hpp"
-#include "tools/compare/by_name.hpp"
 #include "tools/compare/compare.hpp"
 
 namespace tinforge {
@@ -46,79 +45,7 @@ Json describe_runner(const RunnerResults& runner) {
   return {{"name", runner.runner}, {"iterations", iterations}};
 }
 
-std::string describe_arrays(const Iteration& iteration) {
-  Words lines;
-  for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
-    lines.push_back(describe_array(name, iteration.outputs.at(name)));
-  }
-  return fmt::format("{{{}}}", fmt::join(lines, ",\n "));
-}
-
-void log_outcome(bool passed, const std::string& text) {
-  const std::size_t indent = text.find_first_not_of(' ');
-  print_result(
-      fmt::format("{:{}}{} | {}", "", indent, passed ? "PASSED" : "FAILED", text.substr(indent)),
-      passed ? Severity::finish : Severity::error);
-}
-
-void log_verdict(const OutputVerdict& verdict, const CheckOptions& options) {
-  const CompareOptions& rules = options.compare;
-  const bool is_simple = rules.rule == CompareRule::simple && options.compare_script.empty();
-  print_result(
-      fmt::format("    Comparing Output: '{}' with '{}'", verdict.output, verdict.reference),
-      Severity::start);
-  if (!is_simple)
-    return log_outcome(verdict.passed,
-                       fmt::format("        Output: '{}' | {}", verdict.output, verdict.detail));
-  print_result(fmt::format(
-      "        Error Metrics: {} | {}; largest difference {:.5g}, relative L2 error {:.5g}",
-      verdict.output, verdict.detail, verdict.max_absolute_error, verdict.relative_l2_error));
-  const auto limit = [&](const ByName<double>& limits) {
-    const std::string text = fmt::format("{}", setting_for(limits, verdict.output).value_or(1e-5));
-    return text.find_first_not_of("0123456789") == std::string::npos ? text + ".0" : text;
-  };
-  log_outcome(
-      verdict.passed,
-      fmt::format("        Output: '{}' | Difference {} tolerance (rel={}, abs={})", verdict.output,
-                  verdict.passed ? "is within" : "exceeds", limit(rules.rtol), limit(rules.atol)));
-}
-
-void log_comparison(const RunOutcome& outcome, const Comparison& comparison) {
-  const std::string pair = fmt::format("{} vs. {}", outcome.results[comparison.first].runner,
-                                       outcome.results[comparison.first + 1].runner);
-  print_result("Accuracy Comparison | " + pair, Severity::start);
-  for (std::size_t i = 0; i < comparison.verdicts.size(); ++i) {
-    if (comparison.verdicts.size() > 1) print_result(fmt::format("    Iteration: {}", i));
-    Words all;
-    Words failed;
-    for (const OutputVerdict& verdict : comparison.verdicts[i]) {
-      log_verdict(verdict, outcome.options);
-      all.push_back(verdict.output);
-      if (!verdict.passed) failed.push_back(verdict.output);
-    }
-    log_outcome(failed.empty(),
-                fmt::format("    {}: ['{}']",
-                            failed.empty() ? "All outputs matched | Outputs" : "Mismatched outputs",
-                            fmt::join(failed.empty() ? all : failed, "', '")));
-  }
-  const int passed = comparison.passed_iterations();
-  const auto count = std::ssize(comparison.verdicts);
-  const std::string rate = fmt::format("{}", 100.0 * passed / static_cast<double>(count));
-  print_result(
-      fmt::format("Accuracy Summary | {} | Passed: {}/{} iterations | Pass Rate: {}{}%", pair,
-                  passed, count, rate, rate.find('.') == std::string::npos ? ".0" : ""),
-      passed == count ? Severity::finish : Severity::error);
-}
-
 }  // namespace
-
-std::string tuple_text(const Ints& numbers) {
-  return fmt::format("({}{})", fmt::join(numbers, ", "), numbers.size() == 1 ? "," : "");
-}
-
-std::string describe_array(const std::string& name, const Tensor& tensor) {
-  return fmt::format("{} [dtype={}, shape={}]", name, tensor.type(), tuple_text(tensor.shape()));
-}
 
 void print_tables(const RunOutcome& outcome) {
   const auto label = [&](std::size_t runner, const std::string& output, std::size_t iteration) {
@@ -193,38 +120,6 @@ void print_json(const RunOutcome& outcome, const EngineCore* engine) {
                                   {"infinities", infinities}});
   }
   print_line(to_text(summary));
-}
-
-void log_results(const RunnerResults& results, const Iteration& inputs) {
-  print_result(
-      fmt::format("{}\n---- Inference Input(s) ----\n{}", results.runner, describe_arrays(inputs)));
-  print_result(fmt::format("{}\n---- Inference Output(s) ----\n{}", results.runner,
-                           describe_arrays(results.iterations[0])));
-  double milliseconds = 0;
-  for (const Iteration& iteration : results.iterations) milliseconds += iteration.seconds * 1e3;
-  print_result(
-      fmt::format(
-          "{:35} | Completed {} iteration(s) in {:.4g} ms | Average inference time: {:.4g} ms.",
-          results.runner, results.iterations.size(), milliseconds,
-          milliseconds / static_cast<double>(results.iterations.size())),
-      Severity::finish);
-}
-
-void log_checks(const RunOutcome& outcome) {
-  for (const Comparison& comparison : outcome.report.comparisons)
-    log_comparison(outcome, comparison);
-  if (!outcome.options.validates) return;
-  print_result("Output Validation", Severity::start);
-  for (const auto& [runner, iteration, output, nans, infinities] : outcome.report.invalid) {
-    const std::string place = fmt::format("Output: {} | {}, iteration {}", output,
-                                          outcome.results[runner].runner, iteration);
-    if (nans > 0)
-      print_result(fmt::format("    NaN Detected | {} NaN(s) | {}", nans, place), Severity::error);
-    if (infinities > 0)
-      print_result(fmt::format("    Inf Detected | {} infinite value(s) | {}", infinities, place),
-                   Severity::error);
-  }
-  log_outcome(outcome.report.invalid.empty(), "    Output Validation");
 }
 
 }  // namespace tinforge

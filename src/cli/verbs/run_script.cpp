@@ -96,8 +96,9 @@ std::string inputs_text(const RunFlags& flags, const SessionOptions& session) {
   const std::size_t profile = flags.runners.profile.value_or(0);
   if (profile < session.engine.profiles.size() && session.input_files.empty() &&
       session.data_loader_script.empty()) {
-    shapes.merge(shapes_to_generate(session.engine.profiles[profile],
-                                    session.follows_polygraphy || session.has_ranges()));
+    shapes.merge(shapes_to_generate(
+        session.engine.profiles[profile],
+        session.generator == InputGenerator::random_state || session.has_ranges()));
   }
   if (!session.input_files.empty())
     keywords.emplace_back("files", python_literal(session.input_files));
@@ -113,7 +114,8 @@ std::string inputs_text(const RunFlags& flags, const SessionOptions& session) {
   if (session.seed != 1) keywords.emplace_back("seed", std::to_string(session.seed));
   if (session.iterations != 1)
     keywords.emplace_back("iterations", std::to_string(session.iterations));
-  if (session.follows_polygraphy) keywords.emplace_back("like_polygraphy", "True");
+  if (session.generator == InputGenerator::random_state)
+    keywords.emplace_back("like_polygraphy", "True");
   std::string text = session.data_loader_script.empty()
                          ? ""
                          : "os.environ.setdefault(\"TINFORGE_PYTHON\", sys.executable)\n";
@@ -220,7 +222,7 @@ std::string checks_text(const CheckOptions& options, bool compares) {
   }
   if (compares) {
     std::string after;
-    if (!options.follows_polygraphy && options.compare_script.empty()) {
+    if (!options.allows_empty_checks && options.compare_script.empty()) {
       after = kRefuseNans;
       if (!options.allows_other_outputs) after += kRefuseLostOutputs;
     }
@@ -231,7 +233,7 @@ std::string checks_text(const CheckOptions& options, bool compares) {
 {}        print(comparison)
         passed &= {}
 {})",
-                    options.follows_polygraphy ? "False" : "True", judge, verdict, after);
+                    options.allows_unpaired_iterations ? "False" : "True", judge, verdict, after);
     if (options.fails_fast) text += "        if not passed:\n            sys.exit(1)\n";
   }
   if (options.validates) text += kValidate;
@@ -245,7 +247,7 @@ std::string script_for(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
   const bool marks = !runners.engine_outputs.is_default() || !runners.model.outputs.is_default();
   CheckOptions checks = flags.comparing.options(error_limit(overridden({}, session.engine), true));
-  checks.allows_other_outputs = flags.allows_other_outputs;
+  checks.allows_other_outputs |= flags.allows_other_outputs;
   std::string text =
       "#!/usr/bin/env python3\n# Written by `tinforge run --gen-script`. Paths are relative to the "
       "folder that it ran in.\n";

@@ -7,6 +7,7 @@
 #include "base/targets.hpp"
 #include "cli/common/choices.hpp"
 #include "cli/common/messages.hpp"
+#include "cli/common/model_flags.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/verbs/model_tools.hpp"
 #include "collectives/collective.hpp"
@@ -32,9 +33,7 @@ struct ShardFlags {
               const std::string& may_replace = "") {
     command.positional("MODEL", path, "An ONNX model");
     command.output("-o,--output", "FILE", output_help, output, may_replace);
-    command.list(
-        "--plugins", "LIBRARY", "Libraries of the model's custom ops",
-        [this](const Words& paths) { plugins.insert(plugins.end(), paths.begin(), paths.end()); });
+    add_plugins_flag(command, plugins);
     add_loading_flags(command.group("LOADING"), request);
     add_shape_inference_flags(command.group("LOADING"), request);
   }
@@ -85,7 +84,7 @@ void add_rank_flags(Command command, ShardHints& hints) {
                  }
                });
   add_choice<std::string>(
-      command, "--scatter-op,--reduce-op", "How the ranks' inputs are combined [max]",
+      command, "--scatter-op", "How the ranks' inputs are combined [max]",
       {{"sum", "sum"}, {"prod", "prod"}, {"min", "min"}, {"max", "max"}, {"avg", "avg"}},
       hints.scatter_op);
 }

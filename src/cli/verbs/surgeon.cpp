@@ -1,7 +1,7 @@
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cli/common/choices.hpp"
-#include "cli/common/messages.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/model_flags.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/shapes.hpp"
@@ -26,10 +26,11 @@ struct SurgeryFlags {
 
 using Edit = std::function<void(edit::Model& model)>;
 
-int operate(const SurgeryFlags& flags, const Edit& edit) {
+int operate(const SurgeryFlags& flags, const Edit& edit, const Defaults& defaults) {
   if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
   LoadedModel loaded = load_model(flags.path, flags.request);
-  if (speaks_polygraphy()) print_result("Original Model:\n" + describe_model(loaded.model));
+  if (defaults.shows_original_model)
+    print_result("Original Model:\n" + describe_model(loaded.model));
   edit(loaded.model);
   save_model(loaded, flags.output, flags.saving);
   print_result("New Model:\n" + describe_model(loaded.model));
@@ -39,7 +40,9 @@ int operate(const SurgeryFlags& flags, const Edit& edit) {
 // A verb that loads a model, edits it and saves it.
 struct Surgery {
   Surgery(Command surgeon, const std::string& name, const std::string& help, Edit edit)
-      : command(surgeon.verb(name, help, [all = flags, edit] { return operate(*all, edit); })) {
+      : command(surgeon.verb(name, help, [all = flags, edit, surgeon] {
+          return operate(*all, edit, surgeon.dialect().defaults);
+        })) {
     command.positional("MODEL", flags->path, "An ONNX model");
     command.output("-o,--output", "FILE", "The model to write, which may be the same file",
                    flags->output, "MODEL");
@@ -54,7 +57,7 @@ struct Surgery {
 void add_run_flags(Command command, SessionOptions& data, bool& always_runs) {
   Command flags = command.group("RUNNING THE MODEL FOR ITS SHAPES");
   flags.flag("--force-fallback-shape-inference", always_runs, "Take all shapes from a run");
-  add_sample_flags(flags, data);
+  add_data_flags(flags, data);
 }
 
 void add_extract(Command surgeon) {
@@ -73,7 +76,7 @@ void add_extract(Command surgeon) {
   });
   add_shape_inference_flags(surgery.command, surgery.flags->request);
   surgery.command.list(
-      "--model-input-shapes,--model-inputs", "SHAPE", "Input shapes, if the model must run",
+      "--model-input-shapes", "SHAPE", "Input shapes, if the model must run",
       [options](const Words& words) { options->data.input_shapes.merge(parse_shapes(words)); });
   add_run_flags(surgery.command, options->data, options->always_runs);
 }
@@ -141,9 +144,9 @@ void sanitize(edit::Model& model, SanitizeFlags& flags) {
 
 void add_folding_flags(Command command, SanitizeFlags& flags) {
   command.flag("--fold-constants", flags.folds, "Compute what depends on no input's values");
-  command.option(
-      "--num-passes,--num-const-fold-passes", "N", "[until nothing changes]",
-      [&](const std::string& text) { flags.fold_options().passes = parse_integer(text, 0); });
+  command.option("--num-passes", "N", "[until nothing changes]", [&](const std::string& text) {
+    flags.fold_options().passes = parse_integer(text, 0);
+  });
   command.flag(
       "--no-fold-shapes", [&] { flags.fold_options().folds_shapes = false; }, "Keep Shape nodes");
   command.flag(
@@ -152,11 +155,6 @@ void add_folding_flags(Command command, SanitizeFlags& flags) {
   command.option("--fold-size-threshold", "SIZE", "Keep nodes with a larger result [2G]",
                  [&](const std::string& text) {
                    flags.fold_options().largest_result = parse_byte_count(text);
-                 });
-  command.option("--partitioning", "basic|recursive", "Each node is always folded by itself",
-                 [](const std::string& text) {
-                   if (text != "basic" && text != "recursive")
-                     fail("'{}' is not basic or recursive", text);
                  });
 }
 
@@ -169,12 +167,11 @@ void add_sanitize(Command surgeon) {
   command.flag("--toposort", flags->sorts, "Put each node after those that it reads");
   add_output_flags(command, "", surgery.flags->request.outputs);
   add_shape_inference_flags(command, flags->inference);
-  command.list("--override-input-shapes,--override-inputs", "SHAPE",
+  command.list("--override-input-shapes", "SHAPE",
                "New shapes for inputs, such as x:[1,3] or x:[batch,3]",
                [flags](const Words& words) { flags->override_shapes(words); });
   add_run_flags(command, flags->data, flags->runs_for_shapes);
   add_folding_flags(command.group("FOLDING"), *flags);
-  command.refuse("--set-unbounded-dds-upper-bound", "sizes that depend on data need no bound here");
 }
 
 edit::NameSet read_exclusions(const std::string& path, edit::Graph& graph) {

@@ -61,15 +61,15 @@ std::optional<int> parse_code(std::string_view name) {
 }  // namespace
 
 edit::Declaration parse_declaration(const std::string& word, bool has_shape) {
-  const std::size_t last = word.find_last_of(":,");
+  const std::size_t last = word.rfind(':');
   const std::optional<int> code =
       last == std::string::npos ? std::nullopt : parse_code(word.substr(last + 1));
   if (!code) return {word};
   const std::string rest = word.substr(0, last);
   if (!has_shape) return {unquoted(rest), {*code}};
-  const std::size_t end = rest.rfind(
-      word[last], is_list(rest.substr(std::min(rest.rfind('['), rest.size()))) ? rest.rfind('[')
-                                                                               : std::string::npos);
+  // A size's name may hold a colon.
+  const std::size_t end =
+      rest.rfind(':', rest.ends_with(']') ? rest.rfind('[') : std::string::npos);
   if (end == std::string::npos)
     fail("'{}' is not NAME:SHAPE:TYPE, such as x:[1,3]:float32 or x:auto:auto", word);
   const std::string shape = rest.substr(end + 1);

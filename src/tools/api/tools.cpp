@@ -21,7 +21,8 @@ std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& 
                          .seed = options.seed,
                          .iterations = options.iterations,
                          .data_loader_script = options.script,
-                         .follows_polygraphy = options.like_polygraphy};
+                         .coerces_inputs = options.like_polygraphy};
+  if (options.like_polygraphy) session.generator = InputGenerator::random_state;
   session.engine.plugins = options.plugins;
   for (const auto& [name, range] : options.ranges) {
     if (!(range.first <= range.second))

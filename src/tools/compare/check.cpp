@@ -74,7 +74,8 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
         fmt::format("'{}' has {} iterations and '{}' has {}", candidate.runner,
                     candidate.iterations.size(), reference.runner, reference.iterations.size());
     if (count == 0) fail<InputError>("{}, so there is nothing to compare", counts);
-    if (!options.follows_polygraphy) fail<InputError>("{}, so some would go unchecked", counts);
+    if (!options.allows_unpaired_iterations)
+      fail<InputError>("{}, so some would go unchecked", counts);
     log(LogLevel::warning, "{}; comparing the first {}", counts, count);
   }
   Comparison comparison{first};
@@ -97,7 +98,7 @@ std::vector<InvalidOutput> find_invalid(const std::vector<RunnerResults>& result
       for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
         const Statistics found = statistics_of(iteration.outputs.at(name)).value_or(Statistics());
         if (found.nans + found.infinities == 0) continue;
-        if (options.follows_polygraphy && setting_for(options.compare.top, name)) {
+        if (options.validates_after_postprocess && setting_for(options.compare.top, name)) {
           log(LogLevel::warning, "--postprocess hides the NaNs or infinities of output '{}'", name);
           continue;
         }
@@ -130,8 +131,7 @@ CheckReport check_results(const std::vector<RunnerResults>& results, const Check
   const CompareHook judge_pair = [&](const Iteration& a, const Iteration& b) {
     if (script) return script(postprocessed(a, rules), postprocessed(b, rules));
     std::vector<OutputVerdict> verdicts = compare(a, b, rules);
-    if (options.follows_polygraphy) return verdicts;
-    fail_empty_checks(a, b, rules, verdicts);
+    if (!options.allows_empty_checks) fail_empty_checks(a, b, rules, verdicts);
     if (!options.allows_other_outputs) fail_lost_outputs(b, verdicts);
     return verdicts;
   };

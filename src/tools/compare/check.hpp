@@ -13,9 +13,13 @@ struct CheckOptions {
   std::string compare_script;
   /// Whether a NaN or an infinity in any output is a failure.
   bool validates = false;
-  /// Passes what Polygraphy does: a lost output, iterations with no partner, NaNs behind indices.
-  bool follows_polygraphy = false;
-  /// The runners were asked for unlike outputs, so one that only the reference has is not lost.
+  /// A NaN or an infinity passes, with a warning, in an output of which only indices are compared.
+  bool validates_after_postprocess = false;
+  /// Passes an output that is all NaN, or that an index tolerance leaves nothing of.
+  bool allows_empty_checks = false;
+  /// Compares only the iterations that both runners have.
+  bool allows_unpaired_iterations = false;
+  /// An output that only the reference has is not lost, as when the runners were asked for others.
   bool allows_other_outputs = false;
   bool fails_fast = false;
 };

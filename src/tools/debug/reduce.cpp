@@ -13,7 +13,6 @@
 namespace tinforge {
 namespace {
 
-using edit::Graph;
 using edit::Names;
 using edit::NameSet;
 
@@ -58,7 +57,7 @@ class ReferenceRun {
 };
 
 // The positions of the nodes that depend on an input. The others stay with whatever reads them.
-std::vector<std::size_t> live_nodes(const Graph& graph) {
+std::vector<std::size_t> live_nodes(const edit::Graph& graph) {
   const NameSet constants = edit::constant_names(graph);
   std::vector<std::size_t> nodes;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -69,7 +68,7 @@ std::vector<std::size_t> live_nodes(const Graph& graph) {
 }
 
 // The tensors that depend on the inputs' values, and not only on their shapes.
-NameSet data_tensors(const Graph& graph) {
+NameSet data_tensors(const edit::Graph& graph) {
   NameSet names;
   for (const edit::Declaration& input : edit::true_inputs(graph)) names.insert(input.name);
   for (const edit::Node& node : graph.nodes) {
@@ -103,12 +102,12 @@ class Reducer {
   ReducedModel run() {
     if (options_.reduces_outputs) {
       search("_outputs",
-             [&](const Graph& graph, std::size_t kept) { return keep_first(graph, kept); });
+             [&](const edit::Graph& graph, std::size_t kept) { return keep_first(graph, kept); });
       try_last_node_alone();
     }
     if (options_.reduces_inputs) {
       search("_inputs",
-             [&](const Graph& graph, std::size_t kept) { return keep_last(graph, kept); });
+             [&](const edit::Graph& graph, std::size_t kept) { return keep_last(graph, kept); });
       try_without_constant_nodes();
     }
     if (!has_failed_) has_failed_ = !play("_whole", bad_);
@@ -118,9 +117,10 @@ class Reducer {
   }
 
  private:
-  using Cutter = std::function<std::optional<Graph>(const Graph& graph, std::size_t kept)>;
+  using Cutter =
+      std::function<std::optional<edit::Graph>(const edit::Graph& graph, std::size_t kept)>;
 
-  bool play(const std::string& stage, const Graph& graph) {
+  bool play(const std::string& stage, const edit::Graph& graph) {
     const auto write = [&](const std::string& path) {
       return save_onnx(edit::to_onnx(edit::with_graph(model_, graph)), path, options_.saving);
     };
@@ -130,7 +130,7 @@ class Reducer {
                          write});
   }
 
-  bool is_bad(const std::string& stage, const Graph& graph) {
+  bool is_bad(const std::string& stage, const edit::Graph& graph) {
     if (play(stage, graph)) {
       const bool is_nearer =
           !nearest_good_ || is_stale_ || graph.nodes.size() > nearest_good_->nodes.size();
@@ -146,24 +146,24 @@ class Reducer {
 
   // A cut may be impossible, as through a sequence; then the next one that keeps more is taken.
   void search(const std::string& stage, const Cutter& cut) {
-    const Graph whole = bad_;
+    const edit::Graph whole = bad_;
     const std::size_t count = live_nodes(whole).size();
     if (count == 0) return;
     if (options_.is_linear) {
       for (std::size_t kept = count - 1; kept > 0; --kept) {
-        if (const std::optional<Graph> part = cut(whole, kept)) is_bad(stage, *part);
+        if (const std::optional<edit::Graph> part = cut(whole, kept)) is_bad(stage, *part);
       }
       return;
     }
     bisect(1, count, [&](std::size_t kept) {
       for (; kept < count; ++kept) {
-        if (const std::optional<Graph> part = cut(whole, kept)) return is_bad(stage, *part);
+        if (const std::optional<edit::Graph> part = cut(whole, kept)) return is_bad(stage, *part);
       }
       return true;
     });
   }
 
-  std::optional<Graph> with_outputs(Graph graph, const Names& names) {
+  std::optional<edit::Graph> with_outputs(edit::Graph graph, const Names& names) {
     if (names.empty()) return std::nullopt;
     const edit::Declarations known(graph);
     std::vector<edit::Declaration> outputs;
@@ -180,7 +180,7 @@ class Reducer {
   }
 
   // All that the kept nodes give to the others becomes an output, so a fault on any branch shows.
-  std::optional<Graph> keep_first(const Graph& graph, std::size_t kept) {
+  std::optional<edit::Graph> keep_first(const edit::Graph& graph, std::size_t kept) {
     const std::vector<std::size_t> live = live_nodes(graph);
     NameSet wanted;
     for (const std::string& name : edit::names_of(graph.outputs)) wanted.insert(name);
@@ -200,14 +200,14 @@ class Reducer {
     if (live.empty()) return;
     Names outputs = bad_.nodes[live.back()].outputs;
     std::erase(outputs, "");
-    const std::optional<Graph> part = with_outputs(bad_, outputs);
+    const std::optional<edit::Graph> part = with_outputs(bad_, outputs);
     if (part && part->nodes.size() < bad_.nodes.size()) is_bad("_outputs", *part);
   }
 
   // A node with constants alone would be folded, and its fault with it, so each keeps a live
   // operand. Other integers are frozen, since made-up indices and sizes would fail for reasons of
   // their own.
-  NameSet choose_inputs(const Graph& graph, std::span<const std::size_t> nodes,
+  NameSet choose_inputs(const edit::Graph& graph, std::span<const std::size_t> nodes,
                         const NameSet& crossing) const {
     const NameSet data = data_tensors(graph);
     const edit::Declarations known(graph);
@@ -237,10 +237,10 @@ class Reducer {
            });
   }
 
-  std::optional<Graph> keep_last(const Graph& graph, std::size_t kept) {
+  std::optional<edit::Graph> keep_last(const edit::Graph& graph, std::size_t kept) {
     const std::vector<std::size_t> live = live_nodes(graph);
     const std::span nodes = std::span(live).last(kept);
-    Graph part = edit::subgraph_of(graph, {nodes.begin(), nodes.end()});
+    edit::Graph part = edit::subgraph_of(graph, {nodes.begin(), nodes.end()});
     const Names names = edit::names_of(edit::true_inputs(part));
     const NameSet chosen = choose_inputs(graph, nodes, {names.begin(), names.end()});
     const bool needs_run =
@@ -263,7 +263,7 @@ class Reducer {
   }
 
   void try_without_constant_nodes() {
-    Graph lifted = bad_;
+    edit::Graph lifted = bad_;
     edit::lift_constant_nodes(lifted);
     if (has_failed_ && lifted.nodes.size() < bad_.nodes.size()) is_bad("_inputs", lifted);
   }
@@ -275,9 +275,9 @@ class Reducer {
   NameSet tensors_;  ///< Those that can be inputs and outputs.
   NameSet model_inputs_;
   NameSet input_symbols_;
-  Graph bad_;
+  edit::Graph bad_;
   bool has_failed_ = false;
-  std::optional<Graph> nearest_good_;
+  std::optional<edit::Graph> nearest_good_;
   bool is_stale_ = false;  ///< Whether that is no smaller than the bad model any more.
 };
 

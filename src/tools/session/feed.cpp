@@ -66,7 +66,7 @@ bool keeps_values(const Tensor& given, const Tensor& cast) {
                                 : count_mismatches(given, cast) == 0;
 }
 
-enum class Fitting : std::uint8_t { none, lossless, like_polygraphy };
+enum class Fitting : std::uint8_t { none, lossless, coerced };
 
 // Makes each set of tensors from one file or script suit the model.
 class Fitter {
@@ -174,8 +174,7 @@ class Fitter {
 SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model) {
   const ShapeMap& shapes = options.input_shapes;
   if (const std::string& spec = options.data_loader_script; !spec.empty()) {
-    const Fitting fitting =
-        options.follows_polygraphy ? Fitting::like_polygraphy : Fitting::lossless;
+    const Fitting fitting = options.coerces_inputs ? Fitting::coerced : Fitting::lossless;
     return [model, shapes, spec, fitting, script = samples_from_script(spec)](const Take& take) {
       Fitter fitter(model, shapes, spec, fitting);
       script([&](const TensorMap& tensors) { take(fitter.fit(tensors)); });
@@ -183,8 +182,7 @@ SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& mo
   }
   if (options.input_files.empty()) return {};
   return [model, shapes, paths = options.input_files,
-          fitting = options.follows_polygraphy ? Fitting::like_polygraphy
-                                               : Fitting::none](const Take& take) {
+          fitting = options.coerces_inputs ? Fitting::coerced : Fitting::none](const Take& take) {
     for (const std::string& path : files_at(paths)) {
       Fitter fitter(model, shapes, path, fitting);
       for (TensorMap& tensors : load_inputs(path)) take(fitter.fit(std::move(tensors)));

@@ -11,11 +11,11 @@ SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& mo
 TensorMap first_of(const SampleSource& samples);
 std::vector<TensorMap> all_of(const SampleSource& samples);
 
-/// Whether the options ask for Polygraphy's generated inputs in place of Tinforge's own.
-bool wants_polygraphy_inputs(const SessionOptions& options, const Ports& inputs);
+/// Whether the options ask for the generator `random_state`, by name or by what only it can do.
+bool uses_random_state(const SessionOptions& options, const Ports& inputs);
 /// Bit for bit what Polygraphy's data loader gives. `profiles` give sizes that are left open.
-TensorMap polygraphy_inputs(const SessionOptions& options, const Ports& inputs,
-                            const std::vector<Profile>& profiles, int iteration);
+TensorMap random_state_inputs(const SessionOptions& options, const Ports& inputs,
+                              const std::vector<Profile>& profiles, int iteration);
 
 /// The shapes that a profile is tuned for, or as in Polygraphy its least.
 ShapeMap shapes_to_generate(const Profile& profile, bool takes_least);

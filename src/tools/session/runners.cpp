@@ -122,8 +122,7 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
   }
   const OnnxSignature model = tensorflow_ ? tensorflow_->signature() : signature_of(*how.source);
   if (const SampleSource given = given_inputs(how, model)) return all_of(given);
-  if (!tensorflow_ && !wants_polygraphy_inputs(how, model.inputs) &&
-      !are_fixed_floats(model.inputs)) {
+  if (!tensorflow_ && !uses_random_state(how, model.inputs) && !are_fixed_floats(model.inputs)) {
     // The same inputs as the engine would get, so that saved outputs can be compared with its own.
     try {
       how.engine = plain_options(session_options_.engine.plugins);
@@ -135,7 +134,7 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
   }
   std::vector<TensorMap> all;
   for (int i = 0; i < how.iterations; ++i) {
-    all.push_back(polygraphy_inputs(how, model.inputs, how.engine.profiles, i));
+    all.push_back(random_state_inputs(how, model.inputs, how.engine.profiles, i));
   }
   return all;
 }
@@ -180,8 +179,9 @@ std::shared_ptr<EngineCore> open_reference(const Source& source) {
 void follow_saved_results(const std::vector<RunnerResults>& loaded, SessionOptions& session) {
   const bool generates = session.input_files.empty() && session.data_loader_script.empty();
   for (const RunnerResults& results : loaded) {
-    session.follows_polygraphy |=
-        generates && results.runner.find("-runner-N") != std::string::npos;
+    if (generates && results.runner.find("-runner-N") != std::string::npos) {
+      session.generator = InputGenerator::random_state;
+    }
   }
 }
 

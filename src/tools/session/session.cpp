@@ -71,12 +71,12 @@ EngineOptions Session::engine_options(const OnnxSignature& model) const {
   EngineOptions how = options_.engine;
   if (calibrates(options_)) how.calibration.samples = inputs_to_build_with(options_, model);
   if (how.quantization != Quantization::none && !how.calibration.samples &&
-      options_.guard_files.empty() && wants_polygraphy_inputs(options_, model.inputs)) {
+      options_.guard_files.empty() && uses_random_state(options_, model.inputs)) {
     // An engine gives results only for those made-up inputs that it was calibrated on.
     how.calibration.samples_are_made_up = true;
     how.calibration.samples = [options = options_, inputs = model.inputs](const auto& take) {
       for (int i = 0; i < options.iterations; ++i)
-        take(polygraphy_inputs(options, inputs, options.engine.profiles, i));
+        take(random_state_inputs(options, inputs, options.engine.profiles, i));
     };
   }
   if (!options_.guard_files.empty()) {
@@ -106,8 +106,8 @@ std::vector<TensorMap> Session::inputs(std::optional<int> profile) const {
   }
   std::vector<TensorMap> all;
   for (int i = 0; i < options_.iterations; ++i) {
-    all.push_back(wants_polygraphy_inputs(options_, model.inputs)
-                      ? polygraphy_inputs(options_, model.inputs, profiles, i)
+    all.push_back(uses_random_state(options_, model.inputs)
+                      ? random_state_inputs(options_, model.inputs, profiles, i)
                       : generate_inputs(*engine_, shapes, options_.seed + i));
   }
   return all;

@@ -18,6 +18,11 @@ struct ValueRange {
   double greatest = 1;
 };
 
+enum class InputGenerator : std::uint8_t {
+  by_use,        ///< Integers suit their use. Given ranges or values still choose `random_state`.
+  random_state,  ///< NumPy's numbers, bit for bit as Polygraphy draws them.
+};
+
 /// A model or an engine file, how to build it, and what to feed it.
 struct SessionOptions {
   std::string path;
@@ -35,8 +40,9 @@ struct SessionOptions {
   std::optional<ValueRange> float_range;
   /// "FILE.py" or "FILE.py:FUNCTION", in place of `input_files`.
   std::string data_loader_script;
-  /// Generates Polygraphy's inputs, and casts and reshapes those of files as it does.
-  bool follows_polygraphy = false;
+  InputGenerator generator = InputGenerator::by_use;
+  /// Casts, transposes and reshapes given inputs to fit, even where that loses or moves values.
+  bool coerces_inputs = false;
   /// A model that was edited, in place of the file's.
   std::optional<Source> source;
   BuildControls controls;

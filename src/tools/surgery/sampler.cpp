@@ -81,9 +81,10 @@ TensorMap sample_inputs(const edit::Model& model, const SessionOptions& data) {
   const OnnxSignature ports =
       signature_of(edit::to_onnx(edit::with_graph(model, {.inputs = inputs, .outputs = inputs})));
   SessionOptions lenient = data;
-  lenient.follows_polygraphy = true;
+  lenient.generator = InputGenerator::random_state;
+  lenient.coerces_inputs = true;
   if (const SampleSource given = given_inputs(lenient, ports)) return first_of(given);
-  return polygraphy_inputs(lenient, ports.inputs, {}, 0);
+  return random_state_inputs(lenient, ports.inputs, {}, 0);
 }
 
 TensorMap sample_tensors(edit::Model model, const edit::Names& names, const TensorMap& inputs) {

@@ -121,18 +121,18 @@ Ints shape_for(const OnnxSignature::Port& port, const ShapeMap& given,
 
 }  // namespace
 
-bool wants_polygraphy_inputs(const SessionOptions& options, const Ports& inputs) {
+bool uses_random_state(const SessionOptions& options, const Ports& inputs) {
   const auto is_given_values = [&](const OnnxSignature::Port& port) {
     const auto given = options.input_shapes.find(port.name);
     return given != options.input_shapes.end() && gives_values(port, given->second) &&
            given->second != Ints{1};
   };
-  return options.follows_polygraphy || options.has_ranges() ||
+  return options.generator == InputGenerator::random_state || options.has_ranges() ||
          std::ranges::any_of(inputs, is_given_values);
 }
 
-TensorMap polygraphy_inputs(const SessionOptions& options, const Ports& inputs,
-                            const std::vector<Profile>& profiles, int iteration) {
+TensorMap random_state_inputs(const SessionOptions& options, const Ports& inputs,
+                              const std::vector<Profile>& profiles, int iteration) {
   for (const auto& [name, shape] : options.input_shapes) index_of(inputs, name);
   for (const auto& [name, range] : options.value_ranges) {
     if (!name.empty()) index_of(inputs, name);
