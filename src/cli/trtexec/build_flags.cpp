@@ -226,7 +226,7 @@ FlagGroup precision_flags() {
       "Precision",
       true,
       {
-          {"noTF32", "Keep float32 products exact; a GPU uses TF32 otherwise"},
+          {"noTF32", "Keep float32 matmuls exact; a GPU uses TF32 otherwise"},
           {"fp16", "Permit float16"},
           {"bf16", "Permit bfloat16, unless float16 is permitted too"},
           {"int8", "Permit int8"},

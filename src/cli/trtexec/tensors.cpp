@@ -27,7 +27,7 @@ std::string number_text(double value) {
   return fmt::format("{:g}", value);
 }
 
-// Types that no kernel computes in are shown as their codes.
+// Types that no kernel computes in are shown as their bits.
 std::string values_text(const Tensor& tensor, std::string_view separator) {
   const auto joined = [&](const auto& values) {
     return fmt::to_string(fmt::join(values, separator));

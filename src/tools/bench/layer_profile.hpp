@@ -33,10 +33,10 @@ struct LayerProfile {
 /// Times each layer over several runs, and over more if they fit in `seconds`.
 LayerProfile profile_layers(Workload& workload, double seconds);
 
-/// The type that a product, convolution or attention multiplies in, or else that of the result.
+/// The type that a matmul, convolution or attention multiplies in, or else that of the result.
 DataType precision_of(const Layer& layer);
 
-/// What the device reaches on one large product in the engine's precision, and one large sum.
+/// What the device reaches on one large matmul in the engine's precision, and one large sum.
 struct DeviceLimits {
   double flops_per_second = 0;
   double bytes_per_second = 0;

@@ -8,7 +8,7 @@
 
 namespace tinforge {
 
-/// The narrow formats are compared by their bits.
+/// Types that no kernel computes in are compared by their bits.
 inline DataType readable(DataType type) { return is_opaque(type) ? DataType::uint8 : type; }
 
 /// Visits the elements of two tensors of one size as `Wide`: double, int64_t or uint64_t.

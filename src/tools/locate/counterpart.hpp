@@ -22,7 +22,7 @@ std::optional<Counterpart> nearest_tensor(const Tensor& found,
                                           const std::vector<std::string>& names,
                                           const TensorMap& reference);
 
-/// The same for several side by side along the last axis, as merged products store them.
+/// The same for several side by side along the last axis, as merged matmuls store them.
 std::optional<Counterpart> nearest_columns(const Tensor& found, std::vector<std::string> names,
                                            const TensorMap& reference);
 

@@ -43,7 +43,7 @@ class RandomState {
   }
 
  private:
-  // Narrow types share one 32-bit draw, from its low end.
+  // Types of fewer bits share one 32-bit draw, from its low end.
   std::uint64_t draw(int width) {
     if (width == 64) {
       const std::uint64_t high = random_();

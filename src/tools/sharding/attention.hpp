@@ -7,7 +7,7 @@
 
 namespace tinforge {
 
-/// A product, a softmax and a product, with any scales, masks and casts between them; or one
+/// A matmul, a softmax and a matmul, with any scales, masks and casts between them; or one
 /// Attention node.
 struct AttentionLayer {
   /// The positions of the node that reads the queries and keys, and of the one that reads values.

@@ -19,8 +19,8 @@ struct Part {
   Dim length;
   std::string measured;
   int measured_axis = 0;
-  /// The products that have gone into it. Where two ways to split meet, the costlier one stays.
-  int products = 0;
+  /// The matmuls that have gone into it. Where two ways to split meet, the costlier one stays.
+  int matmuls = 0;
 };
 
 /// Which of a model's tensors are split. It adds the collectives that give one in the other form.

@@ -116,7 +116,7 @@ class Sharder {
     const AttentionLayer& found = layer.found;
     if (flows[0].size() < 2 || flows[1].size() < 2) return;
     const int rows = static_cast<int>(flows[0].size()) - 2;
-    // Every query needs all keys. A product takes them transposed.
+    // Every query needs all keys. A matmul takes them transposed.
     const int keys = static_cast<int>(flows[1].size()) - (found.scores == found.result ? 2 : 1);
     flows[1][keys] = kMixes;
     if (layer.hint == nullptr) return;
@@ -161,7 +161,7 @@ class Sharder {
     for (std::size_t i = 0; i < flows.size(); ++i) {
       const Part* part = parts_.find(node.inputs[i]);
       if (part == nullptr || flows[i][part->axis] == kMixes) continue;
-      if (lead && (multiplies || part->products <= lead->products)) continue;
+      if (lead && (multiplies || part->matmuls <= lead->matmuls)) continue;
       lead = *part;
       lead->axis = flows[i][part->axis];
       // A broadcast may have found a simpler way to write the length.
@@ -176,7 +176,7 @@ class Sharder {
       if (!operand) return false;
       rewritten.inputs[i] = *operand;
     }
-    if (multiplies) ++lead->products;
+    if (multiplies) ++lead->matmuls;
     parts_.add_split(node, std::move(rewritten), *lead);
     return true;
   }

@@ -68,7 +68,7 @@ std::string digest_of_data(const std::string& path) {
   return digest(fmt::format("{}", digests));
 }
 
-// The options that decide which layers are narrow, and by what scales.
+// The options that decide which layers are in low precision, and by what scales.
 std::string digest_of_precision(const EngineOptions& options) {
   const Guard& guard = options.guard;
   const Calibration& calibration = options.calibration;

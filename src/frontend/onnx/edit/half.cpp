@@ -17,19 +17,18 @@ constexpr float kLargestHalf = 65504;
 
 using Codes = std::unordered_map<std::string, int>;
 
-Tensor narrowed(const Constant& constant) {
+Tensor as_half(const Constant& constant) {
   const Tensor wide = value_of(constant);
-  Tensor narrow = uninitialised_tensor(DataType::float16, wide.shape());
+  Tensor half = uninitialised_tensor(DataType::float16, wide.shape());
   bool has_clamped = false;
-  std::ranges::transform(wide.values<float>(), narrow.values<std::uint16_t>().begin(),
-                         [&](float x) {
-                           const bool is_beyond = std::isfinite(x) && std::abs(x) > kLargestHalf;
-                           has_clamped |= is_beyond;
-                           return float_to_float16(is_beyond ? std::copysign(kLargestHalf, x) : x);
-                         });
+  std::ranges::transform(wide.values<float>(), half.values<std::uint16_t>().begin(), [&](float x) {
+    const bool is_beyond = std::isfinite(x) && std::abs(x) > kLargestHalf;
+    has_clamped |= is_beyond;
+    return float_to_float16(is_beyond ? std::copysign(kLargestHalf, x) : x);
+  });
   release_mapped_pages(wide.data(), wide.bytes());
   if (has_clamped) log(LogLevel::warning, "'{}' is clamped to the range of float16", constant.name);
-  return narrow;
+  return half;
 }
 
 // Each float32 tensor keeps its name in the type that it is made in, and gets a cast to the other
@@ -44,7 +43,7 @@ class Converter {
     const Declarations known(graph_);
     for (const std::string& name : names_defined(graph_)) codes_[name] = known[name].type.code;
     find_pinned();
-    narrow_initializers();
+    half_initializers();
     for (Node& node : std::exchange(graph_.nodes, {})) convert(std::move(node));
     for (Declaration& declared : graph_.values) {
       if (is_named_half(declared.name)) declared.type.code = kFloat16;
@@ -93,7 +92,7 @@ class Converter {
     }
   }
 
-  void narrow_initializers() {
+  void half_initializers() {
     NameSet wanted_half;
     NameSet wanted_wide = pinned_;
     for (const Node& node : graph_.nodes) {
@@ -105,7 +104,7 @@ class Converter {
     for (Constant& constant : std::exchange(graph_.initializers, {})) {
       const std::string name = constant.name;
       if (wanted_half.contains(name)) {
-        const Tensor value = narrowed(constant);
+        const Tensor value = as_half(constant);
         if (wanted_wide.contains(name)) {
           graph_.initializers.push_back(constant);
           constant.name = names_.fresh(name + "_float16");

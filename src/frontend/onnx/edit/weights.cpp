@@ -173,7 +173,7 @@ Tensor random_weight(const Constant& constant, std::mt19937& random) {
   std::array<double, 1024> block{};
   for (std::int64_t done = 0; done < weight.size(); done += std::ssize(block)) {
     const std::int64_t count = std::min<std::int64_t>(block.size(), weight.size() - done);
-    // In each narrow format, the codes below 64 are finite.
+    // In each low-precision format, the bit patterns below 64 are finite.
     std::ranges::generate(block, [&] { return is_opaque(*type) ? random() % 64 : normal(random); });
     store_elements(block.data(), count, is_opaque(*type) ? DataType::uint8 : *type,
                    static_cast<std::byte*>(weight.data()) + done * width_of(*type));

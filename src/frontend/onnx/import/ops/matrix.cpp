@@ -22,7 +22,7 @@ Items gemm(Call& n) {
   return {n.has(2) && beta != 0 ? (result + scaled(n[2], beta)).of_rank(2) : result};
 }
 
-// A 16-bit product could overflow before it is scaled, and 16 bits may not hold the factor.
+// A 16-bit matmul could overflow before it is scaled, and 16 bits may not hold the factor.
 template <ImportFunction Import>
 Items in_float32_if_scaled(Call& n) {
   const double beta = n.has(2) ? n.real("beta", 1) : 0;

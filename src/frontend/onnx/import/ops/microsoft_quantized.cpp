@@ -65,8 +65,8 @@ Items quantized_where(Call& n) {
 
 Items quantized_gemm(Call& n) {
   const auto operand = [&](int input, std::string_view flag) {
-    const Expr codes = n.flag(flag) ? n[input].transpose({1, 0}) : n[input].of_rank(2);
-    return dequantize_linear(codes, {n[input + 1], n.optional(input + 2)}, DataType::float32);
+    const Expr quantized = n.flag(flag) ? n[input].transpose({1, 0}) : n[input].of_rank(2);
+    return dequantize_linear(quantized, {n[input + 1], n.optional(input + 2)}, DataType::float32);
   };
   Expr y = matmul(operand(0, "transA"), operand(3, "transB"));
   if (n.has(6)) y = (y + n[6].cast(DataType::float32) * (n[1].flat() * n[4].flat())).of_rank(2);
@@ -77,11 +77,12 @@ Items quantized_gemm(Call& n) {
 // ONNX Runtime also rounds the input and the state at each step. Here they stay floats.
 Items dynamic_lstm(Call& n) {
   const auto weights = [&](int input, int scale) {
-    const Expr codes = n[input].of_rank(3);
+    const Expr quantized = n[input].of_rank(3);
     const auto by_column = [&](Expr x) {
-      return x.cast(DataType::float32).reshape({codes.dim(0), 1, x.rank() == 2 ? codes.dim(2) : 1});
+      return x.cast(DataType::float32)
+          .reshape({quantized.dim(0), 1, x.rank() == 2 ? quantized.dim(2) : 1});
     };
-    return ((codes.cast(DataType::float32) - by_column(n[scale + 1])) * by_column(n[scale]))
+    return ((quantized.cast(DataType::float32) - by_column(n[scale + 1])) * by_column(n[scale]))
         .transpose({0, 2, 1});
   };
   Exprs inputs{n[0], weights(1, 8), weights(2, 10)};

@@ -85,7 +85,7 @@ Items matmul_n_bits(Call& n) {
   const auto per_column = [&](Expr x) {
     return x.reshape({columns, floor_div(x.count(), columns)});
   };
-  Expr codes = unpacked(per_column(n[1]), bits).split_axis(1, {blocks, block}).cast(type);
+  Expr quantized = unpacked(per_column(n[1]), bits).split_axis(1, {blocks, block}).cast(type);
   Expr zeros = n.region().number(type, 1 << (bits - 1));
   const auto per_weight = [&](Expr per_block) {
     if (!n.has(4)) return per_block.unsqueeze(2);
@@ -97,7 +97,7 @@ Items matmul_n_bits(Call& n) {
     zeros = n[3].dtype() == uint8 ? unpacked(per_column(n[3]), bits) : per_column(n[3]);
     zeros = per_weight(zeros.slice(1, 0, blocks).cast(type));
   }
-  const Expr weights = (codes - zeros) * per_weight(n[2].reshape({columns, blocks}));
+  const Expr weights = (quantized - zeros) * per_weight(n[2].reshape({columns, blocks}));
   const Expr y =
       general_matmul(n[0], weights.merge_axes(1, 2).slice(1, 0, depth).transpose({1, 0}));
   return {n.has(5) ? y + n[5] : y};
