@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from harness import random_floats, save_model, tinforge
-
-import onnx
 
 PYTHON = {"TINFORGE_PYTHON": sys.executable}
 NO_PYTHON = {"TINFORGE_PYTHON": "no-such-python"}

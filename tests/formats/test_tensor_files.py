@@ -7,11 +7,10 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 from harness import failure, tinforge
-
-import onnx
 
 TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 CUBE = np.arange(24).reshape(2, 3, 4)

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-
 import onnx
 from onnx import helper, numpy_helper
 

@@ -3,10 +3,9 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 from harness import outputs, save_model
-
-import onnx
 
 pytestmark = pytest.mark.skipif(
     "TINFORGE_TEST_LARGE" not in os.environ, reason="set TINFORGE_TEST_LARGE=1"

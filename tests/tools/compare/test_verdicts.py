@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import ROOT, TINFORGE, save_model
-from peer import native, ours, real, save_results
+from polygraphy_peer import native, ours, real, save_results
 
 CASES = int(os.environ.get("TINFORGE_VERDICT_CASES", "200"))
 TYPES = ["float32"] * 5 + ["float16", "float64", "int8", "uint8", "int32", "int64", "bool"]

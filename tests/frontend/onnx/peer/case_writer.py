@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 

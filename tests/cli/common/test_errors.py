@@ -5,10 +5,9 @@ import resource
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import dense_model, failure, save_model, tinforge
-
-import onnx
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 90387606\n"
 

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import (
     TINFORGE,
@@ -13,8 +14,6 @@ from harness import (
     tinforge,
 )
 from onnx_tools import NO_PYTHON, PYTHON, files, layers_model, names, ops, run_onnx, shape, weights
-
-import onnx
 
 REPLAY = Path("polygraphy_debug_replay.json")
 

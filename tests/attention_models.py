@@ -1,10 +1,9 @@
 """Small attention models, each with something that splitting the sequence could break."""
 
 import numpy as np
+import onnx
 import onnx.parser
 from harness import random_floats, tinforge
-
-import onnx
 
 WIDTH = 8
 # Eight positions, so that a fixed length is easily taken for the width.

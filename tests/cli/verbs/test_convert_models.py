@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import assert_dense, dense_model, failure, random_floats, save_model, tinforge
 from onnx_tools import assert_layers, edited, files, layers_model, run_onnx, weights
-
-import onnx
 
 
 def test_what_is_not_edited_stays_as_it_was():

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from harness import dense_model, random_floats
-from peer import load_json, native, ours, save_results
+from polygraphy_peer import load_json, native, ours, save_results
 
 import tinforge
 from tinforge import tools

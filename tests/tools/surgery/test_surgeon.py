@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import failure, random_floats, save_model, tinforge
 from onnx_tools import (
@@ -16,8 +17,6 @@ from onnx_tools import (
     shape,
     weights,
 )
-
-import onnx
 
 X = random_floats(3, 32)
 

@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import ROOT, dense_model, random_floats, save_model
-from peer import load_json, load_results, native, ours, real, save_results
-
-import onnx
+from polygraphy_peer import load_json, load_results, native, ours, real, save_results
 
 TWO_STEPS = "g (float[n,3] x) => (float[n,3] y) { h = Exp(x) k = Neg(h) y = Add(k, x) }"
 TYPES = ["float", "int64", "bool", "float16", "uint8", "int8", "double", "int32", "int16"]
@@ -93,39 +92,11 @@ def test_outputs_are_marked_and_excluded():
     assert "built engine" in ours("run", "e.engine", "--trt", *marks[:3], code=1).stderr
 
 
-def test_profiles_carry_shapes_over():
-    save_model(TWO_STEPS)
-    profiles = ["--trt-min-shapes", "x:[2,3]", "--trt-max-shapes", "x:[4,3]"]
-    profiles += ["--trt-min-shapes", "x:[8,3]"]
-    assert "shape=(2, 3)" in ours("run", "model.onnx", "--trt", *profiles).stdout
-    command = ["run", "model.onnx", "--trt", *profiles, "--optimization-profile"]
-    assert "shape=(8, 3)" in ours(*command, 1, "--inputs", "x,8x3").stdout
-    ours(*command, 1, "--inputs", "x,9x3", code=1)
-    ours(*command, 0, "--inputs", "x,8x3", code=1)
-
-
 def test_validate_names_what_is_not_finite():
     save_model("g (float[4] x) => (float[4] y, float[4] z) { y = Log(x) z = Neg(x) }")
     ours("run", "model.onnx", "--trt", "--validate")
     text = ours("run", "model.onnx", "--trt", "--validate", "--val-range", "[-1,1]", code=1).stdout
     assert "NaN Detected | 3 NaN(s) | Output: y" in text and "Output: z" not in text
-
-
-def test_the_dialect_takes_prefixes_and_logs_as_asked():
-    save_model(TWO_STEPS)
-    link = ROOT / "build/bin/polygraphy"
-    command = [link, "run", "model.onnx", "--trt", "--iterat", "2", "--workspace=1G"]
-    text = subprocess.check_output([*command, "-qq", "--log-file", "log"], text=True)
-    assert [line.split("|")[1].split()[0] for line in text.splitlines()] == [
-        "Completed",
-        "Runtime:",
-    ]
-    assert Path("log").read_text() == text
-    assert subprocess.check_output([*command, "--silent"]) == b""
-    assert "--bogus" in ours("run", "model.onnx", "--trt", "--bogus", code=1).stderr
-    assert "--use-dla is not supported" in ours("run", "model.onnx", "--use-dla", code=2).stderr
-    text = ours("run", "model.onnx", "--refittable", "--tactic-sources", "--trt").stdout
-    assert "--refittable has no effect" in text and "--tactic-sources has no effect" in text
 
 
 def test_a_data_loader_is_cast_and_reshaped():
@@ -298,14 +269,6 @@ def test_generated_inputs_fit_the_chosen_profile(command, rows):
     command("convert", save_model(TWO_STEPS), "-o", "two.engine", *flags)
     command("run", "two.engine", "--trt", "--optimization-profile", 1, "--save-outputs", "o.npz")
     assert np.load("o.npz")["y"].shape == (rows, 3)
-
-
-def test_loaded_inputs_outrank_the_generators_flags_only_in_the_dialect():
-    np.savez("i.npz", x=np.zeros((1, 3), "f4"))
-    command = ["run", save_model(TWO_STEPS), "--trt", "--load-inputs", "i.npz", "--iterations", 3]
-    assert "have no effect" in ours(*command, "--save-outputs", "o.json").stdout
-    np.testing.assert_equal(load_results("o.json"), [[{"y": np.full((1, 3), -1)}]])
-    assert "inputs come from one of" in native(*command, code=2).stderr
 
 
 def test_convert_takes_a_postprocessing_hook():

@@ -2,12 +2,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import failure, random_floats, save_model, tinforge
 from onnx_tools import NO_PYTHON, PYTHON, layers_model, ops, run_onnx
 from safetensors.numpy import save_file
-
-import onnx
 
 SHOWN = """\
 [I] ==== ONNX Model ====

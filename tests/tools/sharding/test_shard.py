@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from attention_models import BODIES, CAUSAL, SIZES, attend, inputs_of, save_attention, shard
 from harness import failure, random_floats, report, save_model, tinforge
 from ranks import MPIRUN, run_models
 
-import onnx
 from tinforge import open_engine
 
 needs_mpi = pytest.mark.skipif(MPIRUN is None, reason="no mpirun")

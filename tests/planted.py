@@ -1,7 +1,6 @@
 """Long models in which one layer can be made wrong."""
 
 import numpy as np
-
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from peer import native
 from planted import save_chain, scaled
+from polygraphy_peer import native
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='hit'\"><!--{op}_{block}"

@@ -3,10 +3,9 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 from harness import ROOT, assert_dense, dense_model, failure, outputs, report, tinforge
 from onnx_tools import PYTHON
-
-import onnx
 
 WITH_MODULE = PYTHON | {"PYTHONPATH": str(ROOT / "build/python")}
 ODD_NAME = "a\"'\\{}\n.onnx"

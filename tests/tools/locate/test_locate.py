@@ -2,12 +2,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import random_floats, save_model
-from peer import native
 from planted import save_chain, scaled
-
-import onnx
+from polygraphy_peer import native
 
 MARK_ALL = ["--reference", "--trt-outputs", "mark", "all", "--save-outputs", "golden.json"]
 
