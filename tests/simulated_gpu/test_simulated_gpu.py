@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import ROOT
 
 SUITES = [
-    "tools/compare/test_locate.py",
+    "tools/locate/test_locate.py",
     "accuracy/test_guard.py",
     "accuracy/test_quantized_blocks.py",
     "accuracy/test_quantization.py::test_layers_that_are_not_quantised_use_fp16",

@@ -1,7 +1,10 @@
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pytest
 from harness import ROOT, save_model
 from polygraphy_peer import load_results, native, ours
 
@@ -42,3 +45,35 @@ def test_loaded_inputs_outrank_the_generators_flags_only_in_the_dialect():
     assert "have no effect" in ours(*command, "--save-outputs", "o.json").stdout
     np.testing.assert_equal(load_results("o.json"), [[{"y": np.full((1, 3), -1)}]])
     assert "inputs come from one of" in native(*command, code=2).stderr
+
+
+@pytest.mark.parametrize("command", [native, ours])
+def test_both_dialects_take_the_old_spellings(command: Callable[..., Any]) -> None:
+    model = save_model(TWO_STEPS)
+    old = ["--inputs", "x,2x3", "--save-results=o.json", "--float-min", 0, "--float-max", 0]
+    command("run", model, "--trt", *old, "--pool-limit", "WORKSPACE:1e6")
+    np.testing.assert_equal(load_results("o.json"), [[{"y": np.full((2, 3), -1)}]])
+    again = ["run", model, "--pluginref", "--inputs", "x:2x3", "--load-results", "o.json"]
+    command(*again, "--abs-tol", "y,1e-3", code=1)
+    command(*again, "--abs-tol", "y,10")
+    assert "--top-k: '0' is not" in command(*again, "--top-k", "y,0", code=2).stderr
+    assert "not a name and a shape" in command("run", model, "--inputs", "x:2,3", code=2).stderr
+
+
+def test_an_alias_yields_to_a_verbs_own_flag() -> None:
+    cut = ["--inputs", "h,[5,3],float32", "--outputs", "k,float32"]
+    native("surgeon", "extract", save_model(TWO_STEPS), "-o", "part.onnx", *cut)
+    assert "h [dtype=float32, shape=(5, 3)]" in native("inspect", "model", "part.onnx").stdout
+
+
+def test_a_checks_command_is_not_rewritten() -> None:
+    check = ["--check-inference", "echo", "--inputs", "x,1", "--art"]
+    text = ours("debug", "repeat", "--until", 1, "--show-output", *check).stdout
+    assert "--inputs x,1 --art" in text.split("CAPTURED OUTPUT")[1].split("PASSED")[0]
+
+
+def test_only_the_dialects_help_shows_old_spellings() -> None:
+    own, other = native("run", "--help").stdout, ours("run", "--help").stdout
+    for old in ["--abs-tol", "--trt-min-shapes", "--save-results", "--pluginref"]:
+        assert old not in own and old in other
+    assert "precision" not in native("--help").stdout
