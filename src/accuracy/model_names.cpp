@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 
 namespace tinforge {
 namespace {
@@ -23,20 +23,19 @@ ModelNames::ModelNames(const Source& source) {
     is_quantized_ = has_node("quantize_*");
     return;
   }
-  const syntax::Model model = syntax::parse(source.model);
+  const edit::Model model = edit::from_onnx(source.model);
   std::set<std::string> computed;
-  for (const syntax::Declaration& input : model.graph.inputs) computed.insert(input.name);
-  for (const syntax::Node& node : model.graph.nodes) {
+  for (const edit::Declaration& input : edit::true_inputs(model.graph)) computed.insert(input.name);
+  for (const edit::Node& node : model.graph.nodes) {
     computed.insert(node.outputs.begin(), node.outputs.end());
   }
   for (const std::string& name : computed) tensors_.insert(calibration_name(name));
-  for (const syntax::Node& node : model.graph.nodes) {
+  for (const edit::Node& node : model.graph.nodes) {
     // Nodes that share a name cannot be told apart later.
-    if (!nodes_.insert(node.name).second) {
-      operands_.erase(node.name);
-    } else if (!node.inputs.empty() &&
-               (node.op == "Conv" || node.op == "MatMul" || node.op == "Gemm")) {
-      operands_[node.name] = calibration_name(node.inputs[0]);
+    if (!nodes_.insert(node.label()).second) {
+      operands_.erase(node.label());
+    } else if (!node.inputs.empty() && (node.is("Conv") || node.is("MatMul") || node.is("Gemm"))) {
+      operands_[node.label()] = calibration_name(node.inputs[0]);
     }
     is_quantized_ |= node.op.ends_with("QuantizeLinear") && !node.inputs.empty() &&
                      computed.contains(node.inputs[0]);

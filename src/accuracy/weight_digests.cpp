@@ -2,10 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
 #include "formats/calibration_cache.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge {
 namespace {
@@ -27,9 +29,13 @@ class Digester {
       }
       return;
     }
-    const syntax::Model model = syntax::parse(source.model);
+    edit::Model model = edit::from_onnx(source.model);
     add_graph(model.graph);
-    for (const auto& [name, function] : model.functions) add_graph(function.body);
+    // Stored digests combine the functions in this order.
+    std::ranges::stable_sort(model.functions, {}, [](const edit::Function& one) {
+      return edit::full_name(one.domain, one.name) + ":" + one.overload;
+    });
+    for (const edit::Function& function : model.functions) add_graph(function.body);
   }
 
   std::map<std::string, std::uint64_t> digests;
@@ -48,13 +54,14 @@ class Digester {
     if (tensor.sparse_indices) add(name, tensor.shape, tensor.sparse_indices->bytes);
   }
 
-  void add_graph(const syntax::Graph& graph) {
-    for (const auto& [name, tensor] : graph.initializers) add(name, tensor);
-    for (const syntax::Node& node : graph.nodes) {
-      for (const syntax::Attribute& attribute : node.attributes) {
-        if (const syntax::Graph* inner = attribute.graph()) add_graph(*inner);
-        const auto* tensor = std::get_if<syntax::StoredTensor>(&attribute.value);
-        if (tensor != nullptr && !node.outputs.empty()) add(node.outputs[0], *tensor);
+  void add_graph(const edit::Graph& graph) {
+    for (const edit::Constant& constant : graph.initializers)
+      add(constant.name, edit::stored_form(constant));
+    for (const edit::Node& node : graph.nodes) {
+      for (const edit::Attribute& attribute : node.attributes) {
+        for (const edit::Graph& inner : attribute.graphs) add_graph(inner);
+        if (attribute.kind != edit::Attribute::Kind::tensor || node.outputs.empty()) continue;
+        add(node.outputs[0], edit::stored_form(attribute));
       }
     }
   }

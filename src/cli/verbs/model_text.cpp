@@ -129,8 +129,8 @@ std::string describe_model(const edit::Model& model, const Shown& shown) {
   text += GraphText(model.graph, shown).text("Graph");
   Names functions;
   for (const edit::Function& function : model.functions) {
-    functions.push_back(
-        fmt::format("{}.{} [{} node(s)]", function.domain, function.name, function.nodes.size()));
+    functions.push_back(fmt::format("{}.{} [{} node(s)]", function.domain, function.name,
+                                    function.body.nodes.size()));
   }
   return functions.empty() ? text
                            : text + section(functions.size(), "Function",

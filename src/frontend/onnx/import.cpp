@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "base/error.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "frontend/onnx/import/scope.hpp"
-#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge {
 namespace {
@@ -15,49 +15,73 @@ using importer::Blocked;
 constexpr int kMostTries = 3;
 
 // A new version may give an operator another meaning under the same name and attributes.
-void refuse_newer(const syntax::Opsets& opsets, std::string_view user) {
-  static const syntax::Opsets newest{{"", importer::kNewestOpset}, {"com.microsoft", 1}};
-  for (const auto& [domain, version] : opsets) {
-    if (!newest.contains(domain) || version <= newest.at(domain)) continue;
+void refuse_newer(const std::vector<edit::Opset>& opsets, std::string_view user) {
+  static const std::vector<edit::Opset> supported{{"", importer::kNewestOpset},
+                                                  {"com.microsoft", 1}};
+  for (const auto& [domain, newest] : supported) {
+    const std::int64_t version = importer::version_of(opsets, domain).value_or(0);
+    if (version <= newest) continue;
     fail<UnsupportedError>(
         "{} uses opset {} of {}, but the newest that is supported is {}: export it for that opset",
-        user, version, domain.empty() ? "ai.onnx" : domain, newest.at(domain));
+        user, version, domain.empty() ? "ai.onnx" : domain, newest);
   }
 }
 
+// Exporters use these for "unknown", not to say that two sizes are equal.
+bool is_placeholder(std::string_view name) {
+  return name.empty() || name == "?" || name == "*" || name == "-1" || name == "None" ||
+         name[0] == '#';
+}
+
+// A blank size is a symbol named after the value and the axis.
+std::optional<Shape> declared_shape(const edit::Declaration& port) {
+  if (!port.type.shape) return std::nullopt;
+  Shape shape;
+  for (const auto& [size, name] : *port.type.shape) {
+    if (size >= 0) {
+      shape.emplace_back(size);
+    } else {
+      shape.push_back(
+          Dim::symbol(is_placeholder(name) ? fmt::format("{}.{}", port.name, shape.size()) : name));
+    }
+  }
+  return shape;
+}
+
 // Says why, for each input and output that Tinforge cannot have.
-std::vector<std::string> port_refusals(const syntax::Graph& graph) {
+std::vector<std::string> port_refusals(const edit::Graph& graph) {
   std::vector<std::string> refusals;
-  const auto check = [&](const syntax::Declaration& port, std::string_view role) {
+  const auto check = [&](const edit::Declaration& port, std::string_view role) {
     try {
-      if (port.kind != "tensor") fail<UnsupportedError>("it must be a tensor, not {}", port.kind);
-      if (port.type_code > 0) syntax::element_type(port.type_code);
+      if (!port.is_tensor()) fail<UnsupportedError>("it must be a tensor, not {}", port.kind);
+      if (port.type.code > 0) syntax::element_type(port.type.code);
     } catch (const UnsupportedError& error) {
       refusals.push_back(fmt::format("{} '{}': {}", role, port.name, error.what()));
     }
   };
-  for (const syntax::Declaration& input : graph.inputs) check(input, "input");
-  for (const syntax::Declaration& output : graph.outputs) check(output, "output");
+  for (const edit::Declaration& input : edit::true_inputs(graph)) check(input, "input");
+  for (const edit::Declaration& output : graph.outputs) check(output, "output");
   return refusals;
 }
 
-DataType input_type(const syntax::Declaration& input) {
-  if (input.type_code <= 0) fail<ModelError>("input '{}' has no element type", input.name);
-  return syntax::element_type(input.type_code);
+DataType input_type(const edit::Declaration& input) {
+  if (input.type.code <= 0) fail<ModelError>("input '{}' has no element type", input.name);
+  return syntax::element_type(input.type.code);
 }
 
-std::optional<Shape> input_shape(const syntax::Declaration& input, const ImportOptions& options) {
+std::optional<Shape> input_shape(const edit::Declaration& input, const ImportOptions& options) {
   if (options.input_shapes.contains(input.name)) return options.input_shapes.at(input.name);
-  if (input.shape || !options.input_values.contains(input.name)) return input.shape;
+  if (input.type.shape || !options.input_values.contains(input.name)) return declared_shape(input);
   return to_shape(options.input_values.at(input.name).shape());
 }
 
-importer::Items add_inputs(importer::Region& region, const syntax::Graph& graph,
+importer::Items add_inputs(importer::Region& region, const edit::Graph& graph,
                            const ImportOptions& options, Blocked& blocked) {
-  if (!blocked.empty()) return importer::Items(graph.inputs.size(), importer::Item::blocked());
+  const std::vector<edit::Declaration> inputs = edit::true_inputs(graph);
+  if (!blocked.empty()) return importer::Items(inputs.size(), importer::Item::blocked());
   importer::Items items;
   std::set<std::string_view> names;
-  for (const syntax::Declaration& input : graph.inputs) {
+  for (const edit::Declaration& input : inputs) {
     if (!names.insert(input.name).second) fail<ModelError>("two inputs are named '{}'", input.name);
     const DataType type = input_type(input);
     const std::optional<Shape> shape = input_shape(input, options);
@@ -75,12 +99,13 @@ importer::Items add_inputs(importer::Region& region, const syntax::Graph& graph,
   return items;
 }
 
-void import_graph(const syntax::Model& model, const ImportOptions& options,
+void import_graph(importer::ModelIndex& index, const ImportOptions& options,
                   importer::Region& region) {
+  const edit::Model& model = index.model();
   Blocked blocked;
   blocked.refusals = port_refusals(model.graph);
   const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
-  importer::Session session(model, options);
+  importer::Session session(index, options);
   const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;
@@ -91,14 +116,15 @@ void import_graph(const syntax::Model& model, const ImportOptions& options,
   }
 }
 
-Graph import_with_aliases(const syntax::Model& model, const ImportOptions& options) {
+Graph import_with_aliases(const edit::Model& model, const ImportOptions& options) {
   BuilderOptions settings{.exact_broadcasts = options.exact_broadcasts};
+  importer::ModelIndex index(model);
   bool has_assumed = false;
   for (int tries = 1;; ++tries) {
     importer::Region region(settings);
     // An alias may rest on an assumption, which the try that uses it no longer sees.
     if (has_assumed) region.note_assumption();
-    import_graph(model, options, region);
+    import_graph(index, options, region);
     Graph graph = region.finish();
     if (tries == kMostTries || region.aliases().size() == settings.aliases.size()) return graph;
     settings.aliases = region.aliases();
@@ -109,26 +135,27 @@ Graph import_with_aliases(const syntax::Model& model, const ImportOptions& optio
 }  // namespace
 
 OnnxSignature signature_of(const OnnxModel& model) {
-  const syntax::Graph graph = syntax::parse(model).graph;
+  const edit::Graph graph = edit::from_onnx(model).graph;
   // Importing throws the error that names the unsupported nodes too.
   if (!port_refusals(graph).empty()) import_onnx(model);
   OnnxSignature signature{.nodes = std::ssize(graph.nodes)};
-  for (const syntax::Declaration& input : graph.inputs) {
-    signature.inputs.push_back({input.name, input_type(input), input.shape});
+  for (const edit::Declaration& input : edit::true_inputs(graph)) {
+    signature.inputs.push_back({input.name, input_type(input), declared_shape(input)});
   }
-  for (const syntax::Declaration& output : graph.outputs) {
-    auto& port = signature.outputs.emplace_back(output.name, std::nullopt, output.shape);
-    if (output.type_code > 0) port.dtype = syntax::element_type(output.type_code);
+  for (const edit::Declaration& output : graph.outputs) {
+    auto& port = signature.outputs.emplace_back(output.name, std::nullopt, declared_shape(output));
+    if (output.type.code > 0) port.dtype = syntax::element_type(output.type.code);
   }
   return signature;
 }
 
 Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {
-  const syntax::Model parsed = syntax::parse(model);
+  const edit::Model parsed = edit::from_onnx(model);
   if (parsed.graph.outputs.empty()) fail<ModelError>("the model has no outputs");
   refuse_newer(parsed.opsets, "the model");
-  for (const auto& [key, function] : parsed.functions) {
-    refuse_newer(function.opsets, fmt::format("function '{}'", key.substr(0, key.rfind(':'))));
+  for (const edit::Function& function : parsed.functions) {
+    refuse_newer(function.opsets,
+                 fmt::format("function '{}'", edit::full_name(function.domain, function.name)));
   }
   try {
     return import_with_aliases(parsed, options);

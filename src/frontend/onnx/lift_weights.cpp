@@ -3,7 +3,6 @@
 #include <charconv>
 #include <vector>
 
-#include "frontend/onnx/syntax.hpp"
 #include "frontend/onnx/wire.hpp"
 
 namespace tinforge {
@@ -56,7 +55,7 @@ class Lifter {
  private:
   std::string rewrite(Message message, std::string_view bytes, int depth) {
     if (message == Message::tensor) return rewrite_tensor(bytes);
-    if (message == Message::graph && ++depth > syntax::kMaxNesting) syntax::refuse_nesting();
+    if (message == Message::graph && ++depth > kMaxNesting) refuse_nesting();
     std::string out;
     for (FieldReader reader(bytes); const auto field = reader.next();) {
       const std::optional<Message> child = child_of(message, *field);
@@ -117,6 +116,10 @@ class Lifter {
 
 }  // namespace
 }  // namespace wire
+
+void refuse_nesting() {
+  fail<UnsupportedError>("subgraphs and functions are nested more than {} deep", kMaxNesting);
+}
 
 OnnxModel lift_weights(std::string_view bytes, const WeightSource& source) {
   return wire::Lifter(source).run(bytes);

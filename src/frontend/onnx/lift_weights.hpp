@@ -11,6 +11,10 @@
 
 namespace tinforge {
 
+/// How deep subgraphs and function calls may nest.
+inline constexpr int kMaxNesting = 32;
+[[noreturn]] void refuse_nesting();
+
 inline constexpr std::size_t kFewestBytesLifted = 1024;
 /// Starts the location of external data that was not read, so that it is never a weight's position.
 inline constexpr std::string_view kUnreadMark = "./";

@@ -8,8 +8,9 @@
 #include "base/error.hpp"
 #include "base/file_ledger.hpp"
 #include "base/mapped_file.hpp"
+#include "frontend/onnx/edit/model.hpp"
 #include "frontend/onnx/lift_weights.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/stored_tensor.hpp"
 
 namespace tinforge {
 namespace {
@@ -103,7 +104,7 @@ OnnxModel read_model(std::string_view bytes, std::string_view subject, const Wei
   reject_lfs_pointer(bytes, subject);
   try {
     OnnxModel model = lift_weights(bytes, source);
-    syntax::check_structure(model.structure);
+    edit::check_structure(model.structure);
     return model;
   } catch (const MalformedModel& error) {
     // Every writer starts with field 1, the IR version.

@@ -8,7 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/suggest.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/stored_tensor.hpp"
 
 namespace tinforge {
 namespace {

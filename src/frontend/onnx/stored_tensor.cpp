@@ -8,7 +8,6 @@
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "base/mapped_file.hpp"
-#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge::syntax {
 namespace {
@@ -111,12 +110,10 @@ Tensor copy_bytes(std::string_view bytes) {
   return tensor;
 }
 
-const Tensor& StoredTensor::value() const {
-  if (decoded) return *decoded;
+Tensor StoredTensor::value() const {
   try {
     const Tensor dense = decode_dense(*this);
-    return decoded.emplace(sparse_indices ? densified(dense, sparse_indices->value(), dense_shape)
-                                          : dense);
+    return sparse_indices ? densified(dense, sparse_indices->value(), dense_shape) : dense;
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("tensor '{}': {}", name, error.what());
   } catch (const DeviceError&) {

@@ -102,7 +102,8 @@ TensorMap reference_values(const Case& subject,
                            const std::optional<std::vector<std::string>>& providers) {
   edit::Model marked = subject.model;
   choose_outputs(marked, {.all = true});
-  std::erase_if(marked.graph.outputs, [](const edit::Declaration& one) { return !one.is_tensor; });
+  std::erase_if(marked.graph.outputs,
+                [](const edit::Declaration& one) { return !one.is_tensor(); });
   if (!providers) {
     const Source source{SourceKind::onnx, edit::to_onnx(marked), subject.engine->source().plugins};
     return ContextCore(open_reference(source), std::nullopt).run(subject.inputs);

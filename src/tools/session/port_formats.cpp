@@ -7,7 +7,7 @@
 #include "frontend/onnx/edit/constants.hpp"
 #include "frontend/onnx/edit/graph.hpp"
 #include "frontend/onnx/named_weights.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/stored_tensor.hpp"
 
 namespace tinforge {
 namespace {

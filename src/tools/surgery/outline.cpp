@@ -12,7 +12,7 @@ namespace {
 
 Json describe_ports(const std::vector<edit::Declaration>& ports) {
   Json all = Json::array();
-  for (const auto& [name, type, is_tensor, rest] : ports) {
+  for (const auto& [name, type, kind, rest] : ports) {
     Json shape = type.shape ? Json::array() : Json();
     for (const Dimension& size : type.shape.value_or(edit::Dimensions())) {
       shape.push_back(size.name.empty() ? Json(size.size) : Json(size.name));
@@ -95,7 +95,7 @@ void rebuild(edit::Graph& graph, const Json& outline, const edit::Declarations& 
     std::erase_if(graph.inputs, [&](const auto& input) { return input.name == old.name; });
   }
   for (const edit::Declaration& input : inputs) {
-    if (input.is_tensor && input.type.code == edit::kUnknown)
+    if (input.is_tensor() && input.type.code == edit::kUnknown)
       fail("input '{}' needs a dtype", input.name);
     graph.inputs.push_back(input);
   }

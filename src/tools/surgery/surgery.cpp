@@ -21,7 +21,7 @@ edit::Names fill_in(std::vector<edit::Declaration>& ports, const auto& type_of) 
     if (port.type.code == edit::kUnknown) port.type.code = known.type.code;
     if (!port.type.shape) port.type.shape = known.type.shape;
     const bool is_open = port.type.code == edit::kUnknown || !port.type.shape;
-    if (is_open && known.is_tensor) open.push_back(port.name);
+    if (is_open && known.is_tensor()) open.push_back(port.name);
   }
   return open;
 }

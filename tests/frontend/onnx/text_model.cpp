@@ -4,7 +4,7 @@
 #include <onnx/defs/schema.h>
 
 #include "base/error.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/edit/constants.hpp"
 
 namespace tinforge::test {
 namespace {
@@ -48,8 +48,8 @@ std::string model_with_weight(std::int64_t count, const std::string& bytes,
 Tensor parse_tensor(const std::string& bytes) {
   pb::ModelProto model;
   if (!model.mutable_graph()->add_initializer()->ParseFromString(bytes)) fail("not a tensor");
-  const syntax::Model parsed = syntax::parse(parse_onnx(model.SerializeAsString()));
-  return parsed.graph.initializers.begin()->second.value();
+  return edit::value_of(
+      edit::from_onnx(parse_onnx(model.SerializeAsString())).graph.initializers[0]);
 }
 
 int newest_opset() {

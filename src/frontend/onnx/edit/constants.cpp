@@ -6,7 +6,6 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "frontend/onnx/stored_tensor.hpp"
-#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge::edit {
 namespace {
@@ -76,15 +75,7 @@ std::optional<std::int64_t> stored_size(const Constant& constant) {
   }
 }
 
-Tensor value_of(const Constant& constant) {
-  if (constant.bytes) {
-    return syntax::StoredTensor{constant.name, constant.code, constant.shape, *constant.bytes}
-        .value();
-  }
-  // The importer knows the other ways to store a tensor.
-  const Model holder{.graph = {.initializers = {constant}}, .opsets = {{"", 1}}};
-  return syntax::parse(to_onnx(holder)).graph.initializers.begin()->second.value();
-}
+Tensor value_of(const Constant& constant) { return stored_form(constant).value(); }
 
 void assign(Constant& constant, const Tensor& value) {
   if (std::exchange(constant.is_sparse, false)) constant.rest.clear();

@@ -81,7 +81,7 @@ Names computed_tensors(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (node.is("Constant") || gives_no_tensor(node)) continue;
     for (const std::string& name : node.outputs) {
-      if (known[name].is_tensor && seen.insert(name).second) names.push_back(name);
+      if (known[name].is_tensor() && seen.insert(name).second) names.push_back(name);
     }
   }
   for (const Declaration& output : graph.outputs) {

@@ -70,7 +70,7 @@ void correct_declarations(Model& model) {
   forget_shapes(facts.graph, [&](const Node& node) { return is_defined(model, node); });
   for (auto* list : {&facts.graph.values, &facts.graph.outputs}) {
     for (Declaration& one : *list) {
-      if (producers.contains(one.name) && one.is_tensor && !one.type.shape) one = {one.name};
+      if (producers.contains(one.name) && one.is_tensor() && !one.type.shape) one = {one.name};
     }
   }
   infer_shapes(facts);

@@ -4,6 +4,8 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include <algorithm>
+#include <charconv>
+#include <limits>
 #include <set>
 
 #include "base/bytes.hpp"
@@ -11,12 +13,109 @@
 #include "frontend/onnx/edit/constants.hpp"
 #include "frontend/onnx/edit/protobuf.hpp"
 #include "frontend/onnx/lift_weights.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/stored_tensor.hpp"
 
 namespace tinforge::edit {
 namespace {
 
 constexpr std::int64_t kFirstVersionWithFreeInitializers = 4;
+
+pb::ModelProto& read_proto(std::string_view bytes, google::protobuf::Arena& arena) {
+  if (bytes.size() > std::numeric_limits<int>::max()) {
+    fail<UnsupportedError>("the model is above 2 GB even without its weights");
+  }
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A subgraph is three messages deep: graph, node, attribute.
+  stream.SetRecursionLimit(3 * kMaxNesting + 32);
+  auto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
+  if (!model.ParseFromCodedStream(&stream)) throw MalformedModel("it cannot be parsed", false);
+  if (!model.has_graph()) throw MalformedModel("it has no graph", true);
+  // Operator sets follow the graph, so a file that is cut just there still parses.
+  if (model.opset_import().empty() && model.ir_version() >= 3) {
+    throw MalformedModel("it names no operator set", true);
+  }
+  return model;
+}
+
+std::vector<Opset> opsets_of(const auto& proto) {
+  std::vector<Opset> opsets;
+  for (const auto& opset : proto.opset_import())
+    opsets.push_back({opset.domain(), opset.version()});
+  return opsets;
+}
+
+std::string_view kind_of_value(const pb::TypeProto& type) {
+  if (type.has_tensor_type() || type.value_case() == pb::TypeProto::VALUE_NOT_SET) return "tensor";
+  if (type.has_sequence_type()) return "a sequence";
+  if (type.has_map_type()) return "a map";
+  if (type.has_optional_type()) return "an optional value";
+  return type.has_sparse_tensor_type() ? "a sparse one" : "an opaque value";
+}
+
+// Goes by the fields that are set, since the oldest files do not state the type.
+Attribute::Kind kind_held(const pb::AttributeProto& proto) {
+  using enum Attribute::Kind;
+  using Proto = pb::AttributeProto;
+  if (!proto.ref_attr_name().empty()) return other;
+  if (proto.has_t() || proto.has_sparse_tensor()) return tensor;
+  if (proto.has_g()) return graph;
+  const Proto::AttributeType type = proto.type();
+  const bool is_untyped = type == Proto::UNDEFINED;
+  if (type == Proto::INT || (is_untyped && proto.has_i())) return integers;
+  if (type == Proto::FLOAT || (is_untyped && proto.has_f())) return floats;
+  if (type == Proto::STRING || (is_untyped && proto.has_s())) return strings;
+  if (type == Proto::FLOATS || !proto.floats().empty()) return floats;
+  if (type == Proto::STRINGS || !proto.strings().empty()) return strings;
+  return type == Proto::INTS || is_untyped ? integers : other;
+}
+
+// The low `width` bytes of each number.
+template <class Number>
+Tensor low_bytes(const google::protobuf::RepeatedField<Number>& numbers, std::size_t width) {
+  width = std::min(width, sizeof(Number));
+  Tensor bytes(DataType::uint8, {static_cast<std::int64_t>(numbers.size() * width)});
+  for (int i = 0; i < numbers.size(); ++i) {
+    std::memcpy(static_cast<std::byte*>(bytes.data()) + i * width, &numbers[i], width);
+  }
+  return bytes;
+}
+
+Tensor typed_bytes(const pb::TensorProto& tensor) {
+  if (!tensor.float_data().empty()) return low_bytes(tensor.float_data(), sizeof(float));
+  if (!tensor.double_data().empty()) return low_bytes(tensor.double_data(), sizeof(double));
+  if (tensor.int32_data().empty() && tensor.int64_data().empty() && tensor.uint64_data().empty()) {
+    return syntax::copy_bytes({});
+  }
+  const std::size_t width = size_of(syntax::element_type(tensor.data_type()));
+  if (!tensor.int32_data().empty()) return low_bytes(tensor.int32_data(), width);
+  if (!tensor.int64_data().empty()) return low_bytes(tensor.int64_data(), width);
+  return low_bytes(tensor.uint64_data(), width);
+}
+
+syntax::StoredTensor stored_in(const pb::TensorProto& proto) {
+  if (proto.data_location() == pb::TensorProto::EXTERNAL) {
+    fail<FileError>("tensor '{}' has no data", proto.name());
+  }
+  return {proto.name(),
+          proto.data_type(),
+          {proto.dims().begin(), proto.dims().end()},
+          proto.raw_data().empty() ? typed_bytes(proto) : syntax::copy_bytes(proto.raw_data())};
+}
+
+syntax::StoredTensor stored_in(const pb::SparseTensorProto& proto) {
+  syntax::StoredTensor stored = stored_in(proto.values());
+  stored.sparse_indices = std::make_shared<const syntax::StoredTensor>(stored_in(proto.indices()));
+  stored.dense_shape.assign(proto.dims().begin(), proto.dims().end());
+  return stored;
+}
+
+template <class Proto>
+Proto rest_of(const auto& part) {
+  Proto proto;
+  if (!proto.ParseFromString(part.rest)) fail("internal error: a part of the model is damaged");
+  return proto;
+}
 
 Type type_of(const pb::TypeProto::Tensor& proto) {
   Type type{proto.elem_type()};
@@ -36,10 +135,8 @@ class Decoder {
   explicit Decoder(const std::vector<OnnxModel::Weight>& weights) : weights_(weights) {}
 
   Model decode(pb::ModelProto& proto) const {
-    Model model{decode(*proto.mutable_graph()), take<Function>(*proto.mutable_functions())};
-    for (const auto& opset : proto.opset_import()) {
-      model.opsets.push_back({opset.domain(), opset.version()});
-    }
+    Model model{decode(*proto.mutable_graph()), take<Function>(*proto.mutable_functions()),
+                opsets_of(proto)};
     proto.clear_graph();
     return with_rest(std::move(model), proto);
   }
@@ -66,9 +163,15 @@ class Decoder {
   }
 
   Function decode(pb::FunctionProto& proto) const {
-    return with_rest(Function{proto.name(), proto.domain(), take<Node>(*proto.mutable_node()),
-                              take<Attribute>(*proto.mutable_attribute_proto())},
-                     proto);
+    Function function{proto.name(),
+                      proto.domain(),
+                      proto.overload(),
+                      {.nodes = take<Node>(*proto.mutable_node())},
+                      take<Attribute>(*proto.mutable_attribute_proto()),
+                      opsets_of(proto)};
+    for (const auto& name : proto.input()) function.body.inputs.push_back({name});
+    for (const auto& name : proto.output()) function.body.outputs.push_back({name});
+    return with_rest(std::move(function), proto);
   }
 
   Graph decode(pb::GraphProto& proto) const {
@@ -85,19 +188,26 @@ class Decoder {
 
   static Declaration decode(pb::ValueInfoProto& proto) {
     const pb::TypeProto& type = proto.type();
-    const bool is_tensor = type.has_tensor_type() || type.value_case() == type.VALUE_NOT_SET;
-    return with_rest(Declaration{proto.name(), type_of(type.tensor_type()), is_tensor}, proto);
+    return with_rest(Declaration{proto.name(), type_of(type.tensor_type()), kind_of_value(type)},
+                     proto);
   }
 
   Node decode(pb::NodeProto& proto) const {
     return with_rest(
         Node{proto.name(), proto.op_type(), proto.domain(),
              take<std::string>(*proto.mutable_input()), take<std::string>(*proto.mutable_output()),
-             take<Attribute>(*proto.mutable_attribute())},
+             take<Attribute>(*proto.mutable_attribute()), "", proto.overload()},
         proto);
   }
 
   Attribute decode(pb::AttributeProto& proto) const {
+    const Attribute::Kind kind = kind_held(proto);
+    // A writer may leave out a zero.
+    if (kind != Attribute::Kind::other) {
+      if (proto.type() == pb::AttributeProto::INT) proto.set_i(proto.i());
+      if (proto.type() == pb::AttributeProto::FLOAT) proto.set_f(proto.f());
+      if (proto.type() == pb::AttributeProto::STRING) proto.mutable_s();
+    }
     Attribute attribute{
         proto.name(),
         !(proto.has_i() || proto.has_f() || proto.has_s() || proto.has_t() || proto.has_g()),
@@ -105,12 +215,16 @@ class Decoder {
         take<float>(*proto.mutable_floats()),
         take<std::string>(*proto.mutable_strings()),
         take<Constant>(*proto.mutable_tensors()),
-        take<Graph>(*proto.mutable_graphs())};
+        take<Graph>(*proto.mutable_graphs()),
+        "",
+        kind,
+        proto.ref_attr_name()};
     if (proto.has_i()) attribute.integers = {proto.i()};
     if (proto.has_f()) attribute.floats = {proto.f()};
     if (proto.has_s()) attribute.strings = {proto.s()};
     if (proto.has_t()) attribute.tensors = {decode(*proto.mutable_t())};
-    if (proto.has_g()) attribute.graphs.push_back(decode(*proto.mutable_g()));
+    if (proto.has_g())
+      attribute.graphs.insert(attribute.graphs.begin(), decode(*proto.mutable_g()));
     if (proto.has_sparse_tensor()) embed_weights(*proto.mutable_sparse_tensor());
     proto.clear_t();
     proto.clear_g();
@@ -120,7 +234,8 @@ class Decoder {
   Constant decode(pb::TensorProto& proto) const {
     Constant constant{proto.name(), proto.data_type(), take<std::int64_t>(*proto.mutable_dims()),
                       proto.doc_string(), take_weight(proto)};
-    if (proto.has_raw_data()) constant.bytes = syntax::copy_bytes(proto.raw_data());
+    if (proto.has_raw_data() && !constant.bytes)
+      constant.bytes = syntax::copy_bytes(proto.raw_data());
     proto.clear_raw_data();
     // External data with no length runs to the end of its file.
     const std::optional<std::int64_t> needed = stored_size(constant);
@@ -146,12 +261,18 @@ class Decoder {
   }
 
   std::optional<Tensor> take_weight(pb::TensorProto& proto) const {
-    if (proto.external_data().empty()) return std::nullopt;
-    const std::string location = proto.external_data(0).value();
-    if (location.starts_with(kUnreadMark)) return std::nullopt;
+    if (proto.data_location() != pb::TensorProto::EXTERNAL) return std::nullopt;
+    std::size_t position = weights_.size();
+    for (const auto& entry : proto.external_data()) {
+      const std::string_view text = entry.value();
+      if (entry.key() != "location") continue;
+      if (text.starts_with(kUnreadMark)) return std::nullopt;
+      std::from_chars(text.begin(), text.end(), position);
+    }
+    if (position >= weights_.size()) fail<FileError>("tensor '{}' has no data", proto.name());
     proto.clear_external_data();
     proto.clear_data_location();
-    return weights_.at(std::stoull(location)).bytes;
+    return weights_[position].bytes;
   }
 
   const std::vector<OnnxModel::Weight>& weights_;
@@ -191,7 +312,7 @@ class Encoder {
 
   void encode(const Function& function, pb::FunctionProto& proto) {
     restore(function, proto);
-    put(function.nodes, *proto.mutable_node());
+    put(function.body.nodes, *proto.mutable_node());
     put(function.defaults, *proto.mutable_attribute_proto());
   }
 
@@ -216,7 +337,7 @@ class Encoder {
 
   static void encode(const Declaration& declared, pb::ValueInfoProto& proto) {
     restore(declared, proto);
-    if (!declared.is_tensor || declared.type == type_of(proto.type().tensor_type())) return;
+    if (!declared.is_tensor() || declared.type == type_of(proto.type().tensor_type())) return;
     pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
     type.set_elem_type(declared.type.code);
     if (declared.type.shape == type_of(type).shape) return;
@@ -305,16 +426,26 @@ void encode(const Model& model, pb::ModelProto& proto, std::vector<OnnxModel::We
   Encoder(weights).encode(model, proto);
 }
 
+syntax::StoredTensor stored_form(const Constant& constant) {
+  if (constant.is_sparse) return stored_in(rest_of<pb::SparseTensorProto>(constant));
+  const bool has_bytes = constant.bytes && constant.bytes->size() > 0;
+  return {constant.name, constant.code, constant.shape,
+          has_bytes ? *constant.bytes : stored_in(rest_of<pb::TensorProto>(constant)).bytes};
+}
+
+syntax::StoredTensor stored_form(const Attribute& attribute) {
+  if (!attribute.is_list && !attribute.tensors.empty()) return stored_form(attribute.tensors[0]);
+  return stored_in(rest_of<pb::AttributeProto>(attribute).sparse_tensor());
+}
+
+void check_structure(std::string_view structure) {
+  google::protobuf::Arena arena;
+  read_proto(structure, arena);
+}
+
 Model from_onnx(const OnnxModel& model) {
   google::protobuf::Arena arena;
-  auto& proto = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
-  google::protobuf::io::CodedInputStream stream(
-      reinterpret_cast<const std::uint8_t*>(model.structure.data()),
-      static_cast<int>(model.structure.size()));
-  // Loading has already bounded the nesting.
-  stream.SetRecursionLimit(8 * syntax::kMaxNesting);
-  if (!proto.ParseFromCodedStream(&stream)) fail<ModelError>("it is not an ONNX model");
-  return decode(proto, model.weights);
+  return decode(read_proto(model.structure, arena), model.weights);
 }
 
 OnnxModel to_onnx(const Model& model) {

@@ -4,14 +4,16 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "frontend/onnx/import.hpp"
+#include "frontend/onnx/stored_tensor.hpp"
 #include "tinforge/options.hpp"
 
-/// An ONNX model to edit. Each part keeps, in `rest`, the protobuf that it came from, less the
-/// parts that have structs of their own, so what is not edited is written as it was read.
-/// Copies share their weights.
+/// The syntax tree of an ONNX model, to import or to edit. Each part keeps, in `rest`, the protobuf
+/// that it came from, less the parts that have structs of their own, so what is not edited is
+/// written as it was read. Copies share their weights.
 namespace tinforge::edit {
 
 using Names = std::vector<std::string>;
@@ -31,9 +33,11 @@ struct Type {
 struct Declaration {
   std::string name;
   Type type;
-  /// Otherwise it is a sequence, a map or the like, whose type is only in `rest`.
-  bool is_tensor = true;
+  /// Or "a sequence", "a map" and the like, whose type is only in `rest`.
+  std::string_view kind = "tensor";
   std::string rest;
+
+  bool is_tensor() const { return kind == "tensor"; }
 };
 
 struct Constant {
@@ -59,7 +63,18 @@ struct Attribute {
   std::vector<Constant> tensors;
   std::vector<Graph> graphs;
   std::string rest;
+
+  enum class Kind : std::uint8_t { other, integers, floats, strings, tensor, graph };
+  /// What it held when it was read, even as an empty list. A sparse tensor is in `rest`.
+  Kind kind = Kind::other;
+  /// In a function's body, the attribute of the call that it stands for.
+  std::string reference;
 };
+
+/// With the domain in front, unless that is the standard one.
+inline std::string full_name(const std::string& domain, const std::string& name) {
+  return domain.empty() || domain == "ai.onnx" ? name : domain + "." + name;
+}
 
 struct Node {
   std::string name;
@@ -69,9 +84,12 @@ struct Node {
   Names outputs;
   std::vector<Attribute> attributes;
   std::string rest;
+  /// Tells functions of one name apart.
+  std::string overload;
 
   bool is_standard() const { return domain.empty() || domain == "ai.onnx"; }
   bool is(std::string_view standard_op) const { return op == standard_op && is_standard(); }
+  std::string full_op() const { return full_name(domain, op); }
   /// What errors, layers and per-layer options call it, even if it has no name.
   std::string label() const;
   const Attribute* find(std::string_view attribute) const;
@@ -88,17 +106,20 @@ struct Graph {
   std::string rest;
 };
 
-struct Function {
-  std::string name;
-  std::string domain;
-  std::vector<Node> nodes;
-  std::vector<Attribute> defaults;
-  std::string rest;
-};
-
 struct Opset {
   std::string domain;
   std::int64_t version = 0;
+};
+
+struct Function {
+  std::string name;
+  std::string domain;
+  std::string overload;
+  /// Its ports have only names, and only its nodes are written.
+  Graph body;
+  std::vector<Attribute> defaults;
+  std::vector<Opset> opsets;
+  std::string rest;
 };
 
 struct Model {
@@ -109,8 +130,15 @@ struct Model {
   std::string rest;
 };
 
+/// Throws MalformedModel unless the bytes are a ModelProto with a graph.
+void check_structure(std::string_view structure);
 Model from_onnx(const OnnxModel& model);
 OnnxModel to_onnx(const Model& model);
+
+/// Its data as bytes, in whichever way the file holds it. Throws FileError if that was not read.
+syntax::StoredTensor stored_form(const Constant& constant);
+/// For one of the kind `tensor`.
+syntax::StoredTensor stored_form(const Attribute& attribute);
 
 /// The model's settings and functions around another graph.
 inline Model with_graph(const Model& model, Graph graph) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "frontend/onnx/import/scope.hpp"
-#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -14,6 +13,16 @@ template <class Element>
 const Element& single(const std::vector<Element>& list, std::string_view name) {
   if (list.size() != 1) fail<ModelError>("attribute '{}' must be a single value", name);
   return list[0];
+}
+
+using Kind = edit::Attribute::Kind;
+
+const edit::Attribute& attribute_of(const Call& call, std::string_view name, Kind kind,
+                                    std::string_view content) {
+  const edit::Attribute* attribute = call.find(name);
+  if (attribute == nullptr) fail<ModelError>("attribute '{}' is missing", name);
+  if (attribute->kind != kind) fail<ModelError>("attribute '{}' must hold {}", name, content);
+  return *attribute;
 }
 
 }  // namespace
@@ -94,24 +103,13 @@ bool Call::wants(int output) const {
   return output < output_count() && !node_.outputs[output].empty();
 }
 
-const syntax::Attribute* Call::find(std::string_view name) const {
-  const auto found = std::ranges::find(node_.attributes, name, &syntax::Attribute::name);
-  if (found == node_.attributes.end()) return nullptr;
-  const auto* reference = std::get_if<syntax::Attribute::Reference>(&found->value);
-  return reference == nullptr ? &*found : scope_.argument(reference->name);
-}
-
-template <class Kind>
-const Kind& Call::get(std::string_view name, std::string_view kind) const {
-  const syntax::Attribute* attribute = find(name);
-  if (attribute == nullptr) fail<ModelError>("attribute '{}' is missing", name);
-  const auto* value = std::get_if<Kind>(&attribute->value);
-  if (value == nullptr) fail<ModelError>("attribute '{}' must hold {}", name, kind);
-  return *value;
+const edit::Attribute* Call::find(std::string_view name) const {
+  const edit::Attribute* found = node_.find(name);
+  return found == nullptr || found->reference.empty() ? found : scope_.argument(found->reference);
 }
 
 std::int64_t Call::integer(std::string_view name) const {
-  return single(get<Ints>(name, "an integer"), name);
+  return single(attribute_of(*this, name, Kind::integers, "an integer").integers, name);
 }
 
 std::int64_t Call::integer(std::string_view name, std::int64_t fallback) const {
@@ -145,7 +143,7 @@ DataType Call::type(std::string_view name, DataType fallback) const {
 }
 
 std::string_view Call::text(std::string_view name) const {
-  return single(get<std::vector<std::string>>(name, "text"), name);
+  return single(attribute_of(*this, name, Kind::strings, "text").strings, name);
 }
 
 std::string_view Call::choice(std::string_view name,
@@ -159,24 +157,26 @@ std::string_view Call::choice(std::string_view name,
 }
 
 Ints Call::integers(std::string_view name) const {
-  return has(name) ? get<Ints>(name, "integers") : Ints();
+  return has(name) ? attribute_of(*this, name, Kind::integers, "integers").integers : Ints();
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
   if (!has(name)) return {};
   // Python's helpers store `alpha=1` as an integer.
-  if (const auto* whole = std::get_if<Ints>(&find(name)->value)) {
-    return {whole->begin(), whole->end()};
+  if (const edit::Attribute& given = *find(name); given.kind == Kind::integers) {
+    return {given.integers.begin(), given.integers.end()};
   }
-  return get<std::vector<double>>(name, "numbers");
+  const std::vector<float>& floats = attribute_of(*this, name, Kind::floats, "numbers").floats;
+  return {floats.begin(), floats.end()};
 }
 
 std::vector<std::string> Call::texts(std::string_view name) const {
-  return has(name) ? get<std::vector<std::string>>(name, "text") : std::vector<std::string>();
+  return has(name) ? attribute_of(*this, name, Kind::strings, "text").strings
+                   : std::vector<std::string>();
 }
 
 const Tensor& Call::tensor(std::string_view name) const {
-  return get<syntax::StoredTensor>(name, "a tensor").value();
+  return scope_.index().tensor(attribute_of(*this, name, Kind::tensor, "a tensor"));
 }
 
 Ints Call::fixed_list(std::string_view name, int input) const {
@@ -189,8 +189,12 @@ Shape Call::size_list(std::string_view name, int input) const {
 
 Items Call::run(std::string_view name, Region& region, const Items& inputs,
                 const Exprs& trips) const {
-  const auto& graph = get<std::shared_ptr<const syntax::Graph>>(name, "a graph");
-  return Scope(scope_, *graph, region, trips).run(inputs);
+  const edit::Graph& graph = attribute_of(*this, name, Kind::graph, "a graph").graphs[0];
+  return Scope(scope_, graph, region, trips).run(inputs);
+}
+
+const std::vector<edit::Declaration>& Call::inputs_of(std::string_view name) const {
+  return scope_.index().inputs(attribute_of(*this, name, Kind::graph, "a graph").graphs[0]);
 }
 
 }  // namespace tinforge::importer

@@ -9,10 +9,11 @@
 #include "base/error.hpp"
 #include "frontend/region.hpp"
 
-namespace tinforge::syntax {
+namespace tinforge::edit {
 struct Attribute;
+struct Declaration;
 struct Node;
-}  // namespace tinforge::syntax
+}  // namespace tinforge::edit
 
 namespace tinforge::importer {
 
@@ -57,7 +58,7 @@ Exprs tensors_of(const Items& outputs, std::size_t count);
 /// One node, as an operator's function sees it. Whatever is missing or of the wrong kind throws.
 class Call {
  public:
-  Call(Scope& scope, const syntax::Node& node, Items inputs)
+  Call(Scope& scope, const edit::Node& node, Items inputs)
       : scope_(scope), node_(node), inputs_(std::move(inputs)) {}
 
   Region& region() const;
@@ -114,15 +115,15 @@ class Call {
   Items run(std::string_view name, Region& region, const Items& inputs,
             const Exprs& trips = {}) const;
 
+  /// Those of the graph in an attribute.
+  const std::vector<edit::Declaration>& inputs_of(std::string_view name) const;
+
   /// Null if it is absent. Follows references to the attributes of enclosing function calls.
-  const syntax::Attribute* find(std::string_view name) const;
+  const edit::Attribute* find(std::string_view name) const;
 
  private:
-  template <class Kind>
-  const Kind& get(std::string_view name, std::string_view kind) const;
-
   Scope& scope_;
-  const syntax::Node& node_;
+  const edit::Node& node_;
   Items inputs_;
 };
 

@@ -1,31 +1,30 @@
 #include "frontend/onnx/import/external.hpp"
 
 #include "base/convert.hpp"
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge::importer {
 namespace {
 
-ExternalAttribute value_of(const syntax::Attribute& attribute) {
-  if (const auto* integers = std::get_if<Ints>(&attribute.value)) return *integers;
-  if (const auto* reals = std::get_if<std::vector<double>>(&attribute.value)) return *reals;
-  if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute.value)) return *texts;
-  const auto* stored = std::get_if<syntax::StoredTensor>(&attribute.value);
-  if (stored == nullptr || is_opaque(stored->value().type())) {
+ExternalAttribute value_of(const Call& call, const std::string& name) {
+  using Kind = edit::Attribute::Kind;
+  const edit::Attribute& attribute = *call.find(name);
+  if (attribute.kind == Kind::integers) return attribute.integers;
+  if (attribute.kind == Kind::floats) return call.reals(name);
+  if (attribute.kind == Kind::strings) return attribute.strings;
+  if (attribute.kind != Kind::tensor || is_opaque(call.tensor(name).type())) {
     fail<UnsupportedError>("attribute '{}' must hold numbers or texts", attribute.name);
   }
-  if (is_float(stored->value().type())) return to_vector<double>(stored->value());
-  return to_vector<std::int64_t>(stored->value());
+  if (is_float(call.tensor(name).type())) return to_vector<double>(call.tensor(name));
+  return to_vector<std::int64_t>(call.tensor(name));
 }
 
 }  // namespace
 
-Items import_external(const ExternalOps& ops, const syntax::Node& node, Call& call) {
+Items import_external(const ExternalOps& ops, const edit::Node& node, Call& call) {
   ExternalAttributes attributes;
-  for (const syntax::Attribute& written : node.attributes) {
-    if (const syntax::Attribute* given = call.find(written.name)) {
-      attributes[written.name] = value_of(*given);
-    }
+  for (const edit::Attribute& written : node.attributes) {
+    if (call.has(written.name)) attributes[written.name] = value_of(call, written.name);
   }
   int count = call.input_count();
   while (count > 0 && !call.has(count - 1)) --count;
@@ -33,7 +32,7 @@ Items import_external(const ExternalOps& ops, const syntax::Node& node, Call& ca
   Values inputs;
   for (int i = 0; i < count; ++i) inputs.push_back(region.local(call[i]));
   Items outputs;
-  for (const Value& result : ops.add(region, node.op, inputs, attributes)) {
+  for (const Value& result : ops.add(region, node.full_op(), inputs, attributes)) {
     outputs.emplace_back(region.wrap(result));
   }
   return outputs;

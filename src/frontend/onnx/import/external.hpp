@@ -6,6 +6,6 @@
 namespace tinforge::importer {
 
 /// Imports a node whose op `ops` has.
-Items import_external(const ExternalOps& ops, const syntax::Node& node, Call& call);
+Items import_external(const ExternalOps& ops, const edit::Node& node, Call& call);
 
 }  // namespace tinforge::importer

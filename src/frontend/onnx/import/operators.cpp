@@ -4,7 +4,7 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "frontend/onnx/syntax.hpp"
+#include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -89,10 +89,10 @@ std::vector<std::string_view> attributes_of(const Operator& known) {
   return names;
 }
 
-const Operator& operator_for(const syntax::Node& node) {
-  const Entry* entry = find_entry(node.op);
-  if (entry == nullptr) fail<UnsupportedError>("{}", why_unknown(node.op));
-  for (const syntax::Attribute& attribute : node.attributes) {
+const Operator& operator_for(const edit::Node& node) {
+  const Entry* entry = find_entry(node.full_op());
+  if (entry == nullptr) fail<UnsupportedError>("{}", why_unknown(node.full_op()));
+  for (const edit::Attribute& attribute : node.attributes) {
     if (std::ranges::count(entry->attributes, attribute.name) == 0 && !is_hint(attribute.name)) {
       fail<UnsupportedError>("attribute '{}' is not supported", attribute.name);
     }

@@ -36,7 +36,7 @@ const std::vector<Family>& families();
 std::vector<std::string_view> attributes_of(const Operator& known);
 
 /// Throws UnsupportedError unless the node's op, attributes and number of inputs are known.
-const Operator& operator_for(const syntax::Node& node);
+const Operator& operator_for(const edit::Node& node);
 
 /// Imports with 16-bit float inputs in float32, and rounds the results once, at the end.
 Items import_in_float32(ImportFunction import, Call& call);

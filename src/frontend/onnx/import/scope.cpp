@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/import/external.hpp"
+#include "frontend/onnx/lift_weights.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -10,11 +11,11 @@ namespace {
 // Not a ModelError, so that no fallback catches it and tries again.
 class OutOfSteps : public Blocked {};
 
-std::string about(const syntax::Node& node, const std::string& name, std::string_view problem) {
-  return fmt::format("node '{}' ({}): {}", name, node.op, problem);
+std::string about(const edit::Node& node, const std::string& name, std::string_view problem) {
+  return fmt::format("node '{}' ({}): {}", name, node.full_op(), problem);
 }
 
-void merge(Blocked& all, const Blocked& more, const syntax::Node& node, const std::string& name) {
+void merge(Blocked& all, const Blocked& more, const edit::Node& node, const std::string& name) {
   all.refusals.insert(all.refusals.end(), more.refusals.begin(), more.refusals.end());
   for (const std::string& need : more.needs) all.needs.push_back(about(node, name, need));
   all.values.insert(more.values.begin(), more.values.end());
@@ -23,23 +24,23 @@ void merge(Blocked& all, const Blocked& more, const syntax::Node& node, const st
 
 }  // namespace
 
-Session::Session(const syntax::Model& imported, const ImportOptions& options)
-    : model(imported),
+Session::Session(ModelIndex& imported, const ImportOptions& options)
+    : index(imported),
       external_ops(options.external_ops),
       exact_reshapes(options.exact_reshapes),
-      steps_left(100'000 + 8 * syntax::expanded_size(imported)) {}
+      steps_left(100'000 + 8 * imported.expanded_size()) {}
 
-bool Session::is_external(const syntax::Node& node) const {
-  return external_ops != nullptr && external_ops->has(node.op);
+bool Session::is_external(const edit::Node& node) const {
+  return external_ops != nullptr && external_ops->has(node.full_op());
 }
 
 Scope::Scope(Session& session, Region& region)
     : session_(session),
       region_(region),
-      graph_(session.model.graph),
-      opset_(session.model.opsets.at("")) {}
+      graph_(session.index.model().graph),
+      opset_(version_of(session.index.model().opsets, "").value_or(1)) {}
 
-Scope::Scope(const Scope& outer, const syntax::Graph& graph, Region& region, const Exprs& trips)
+Scope::Scope(const Scope& outer, const edit::Graph& graph, Region& region, const Exprs& trips)
     : session_(outer.session_),
       region_(region),
       graph_(graph),
@@ -50,14 +51,14 @@ Scope::Scope(const Scope& outer, const syntax::Graph& graph, Region& region, con
       function_(outer.function_),
       caller_(outer.caller_),
       prefix_(outer.prefix_) {
-  if (depth_ > syntax::kMaxNesting) syntax::refuse_nesting();
+  if (depth_ > kMaxNesting) refuse_nesting();
   trips_.insert(trips_.end(), trips.begin(), trips.end());
 }
 
-const syntax::Attribute* Scope::argument(std::string_view name) const {
+const edit::Attribute* Scope::argument(std::string_view name) const {
   if (caller_ == nullptr) return nullptr;
-  if (const syntax::Attribute* given = caller_->find(name)) return given;
-  const auto fallback = std::ranges::find(function_->defaults, name, &syntax::Attribute::name);
+  if (const edit::Attribute* given = caller_->find(name)) return given;
+  const auto fallback = std::ranges::find(function_->defaults, name, &edit::Attribute::name);
   return fallback == function_->defaults.end() ? nullptr : &*fallback;
 }
 
@@ -67,10 +68,8 @@ Item Scope::lookup(std::string_view name) const {
     if (const auto item = scope->items_.find(name); item != scope->items_.end()) {
       return item->second.within(region_);
     }
-    const auto& initializers = scope->graph_.initializers;
-    if (const auto stored = initializers.find(name); stored != initializers.end()) {
-      return region_.tensor(stored->second.value());
-    }
+    if (const Tensor* stored = index().initializer(scope->graph_, name))
+      return region_.tensor(*stored);
   }
   fail<ModelError>("'{}' is not an input, an initializer or the output of a node", name);
 }
@@ -81,21 +80,22 @@ bool Scope::is_blocked(std::string_view name) const {
 }
 
 Items Scope::run(const Items& inputs, Blocked blocked) {
-  if (inputs.size() != graph_.inputs.size()) {
-    fail<ModelError>("its graph has {} inputs, but gets {}", graph_.inputs.size(), inputs.size());
+  const std::vector<edit::Declaration>& declared = index().inputs(graph_);
+  if (inputs.size() != declared.size()) {
+    fail<ModelError>("its graph has {} inputs, but gets {}", declared.size(), inputs.size());
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) items_[graph_.inputs[i].name] = inputs[i];
+  for (std::size_t i = 0; i < inputs.size(); ++i) items_[declared[i].name] = inputs[i];
   session_.steps_left -= 1 + std::ssize(graph_.nodes);
   if (session_.steps_left < 0) {
     OutOfSteps stop;
     stop.refusals.emplace_back("the model's nested loops expand to too many nodes");
     throw OutOfSteps(stop);
   }
-  for (const syntax::Node* node : syntax::schedule(graph_)) {
-    const std::string name = prefix_ + node->name;
+  for (const edit::Node* node : index().schedule(graph_)) {
+    const std::string name = prefix_ + node->label();
     try {
       const auto is_missing = [&](std::string_view input) { return is_blocked(input); };
-      if (blocked.empty() || std::ranges::none_of(syntax::names_read(*node), is_missing)) {
+      if (blocked.empty() || std::ranges::none_of(index().names_read(*node), is_missing)) {
         import_node(*node, name);
         continue;
       }
@@ -117,13 +117,13 @@ Items Scope::run(const Items& inputs, Blocked blocked) {
   }
   if (!blocked.empty()) throw Blocked(std::move(blocked));
   Items outputs;
-  for (const syntax::Declaration& output : graph_.outputs) outputs.push_back(lookup(output.name));
+  for (const edit::Declaration& output : graph_.outputs) outputs.push_back(lookup(output.name));
   return outputs;
 }
 
-void Scope::import_node(const syntax::Node& node, const std::string& name) {
-  const auto function = session_.model.functions.find(node.callee);
-  const bool is_function = function != session_.model.functions.end();
+void Scope::import_node(const edit::Node& node, const std::string& name) {
+  const edit::Function* function = index().callee(node);
+  const bool is_function = function != nullptr;
   const bool is_external = session_.is_external(node);
   const Operator* known = is_external || is_function ? nullptr : &operator_for(node);
   Items inputs;
@@ -134,7 +134,7 @@ void Scope::import_node(const syntax::Node& node, const std::string& name) {
   region_.set_sources({name});
   Call call(*this, node, std::move(inputs));
   const Items outputs = is_external   ? import_external(*session_.external_ops, node, call)
-                        : is_function ? call_function(function->second, call, name)
+                        : is_function ? call_function(*function, call, name)
                                       : known->import(call);
   for (int i = 0; i < call.output_count(); ++i) {
     if (!call.wants(i)) continue;
@@ -143,11 +143,12 @@ void Scope::import_node(const syntax::Node& node, const std::string& name) {
   }
 }
 
-Items Scope::call_function(const syntax::Function& function, Call& call,
+Items Scope::call_function(const edit::Function& function, Call& call,
                            const std::string& name) const {
   Scope body(*this, function.body, region_);
   body.outer_ = nullptr;
-  body.opset_ = (function.opsets.contains("") ? function.opsets : session_.model.opsets).at("");
+  body.opset_ =
+      version_of(function.opsets, "").value_or(version_of(index().model().opsets, "").value_or(1));
   body.function_ = &function;
   body.caller_ = &call;
   body.prefix_ = name + "/";
@@ -156,18 +157,18 @@ Items Scope::call_function(const syntax::Function& function, Call& call,
   return body.run(inputs);
 }
 
-void Scope::survey(const syntax::Node& node, const std::string& name, int depth,
+void Scope::survey(const edit::Node& node, const std::string& name, int depth,
                    Blocked& blocked) const {
   if (session_.is_external(node)) return;
-  const auto survey_all = [&](const syntax::Graph& graph, const std::string& prefix) {
-    if (depth >= syntax::kMaxNesting) syntax::refuse_nesting();
-    for (const syntax::Node* inner : syntax::schedule(graph)) {
-      survey(*inner, prefix + inner->name, depth + 1, blocked);
+  const auto survey_all = [&](const edit::Graph& graph, const std::string& prefix) {
+    if (depth >= kMaxNesting) refuse_nesting();
+    for (const edit::Node* inner : index().schedule(graph)) {
+      survey(*inner, prefix + inner->label(), depth + 1, blocked);
     }
   };
-  const auto function = session_.model.functions.find(node.callee);
-  if (function != session_.model.functions.end()) {
-    survey_all(function->second.body, name + "/");
+  const edit::Function* function = index().callee(node);
+  if (function != nullptr) {
+    survey_all(function->body, name + "/");
     return;
   }
   try {
@@ -175,8 +176,8 @@ void Scope::survey(const syntax::Node& node, const std::string& name, int depth,
   } catch (const UnsupportedError& error) {
     blocked.refusals.push_back(about(node, name, error.what()));
   }
-  for (const syntax::Attribute& attribute : node.attributes) {
-    if (attribute.graph() != nullptr) survey_all(*attribute.graph(), prefix_);
+  for (const edit::Attribute& attribute : node.attributes) {
+    for (const edit::Graph& inner : attribute.graphs) survey_all(inner, prefix_);
   }
 }
 

@@ -5,19 +5,19 @@
 #include <unordered_map>
 
 #include "frontend/onnx/import/call.hpp"
+#include "frontend/onnx/import/model_index.hpp"
 #include "frontend/onnx/import/operators.hpp"
-#include "frontend/onnx/syntax.hpp"
 
 namespace tinforge::importer {
 
 /// What all scopes of one import share.
 struct Session {
-  Session(const syntax::Model& imported, const ImportOptions& options);
+  Session(ModelIndex& imported, const ImportOptions& options);
 
   /// A plugin's op takes the place of a function or an operator of its name.
-  bool is_external(const syntax::Node& node) const;
+  bool is_external(const edit::Node& node) const;
 
-  const syntax::Model& model;
+  ModelIndex& index;
   const ExternalOps* external_ops;
   bool exact_reshapes;
   /// Loops are unrolled, or imported again with looser shapes; nested, that multiplies.
@@ -30,35 +30,36 @@ class Scope {
   /// The main graph.
   Scope(Session& session, Region& region);
   /// A subgraph, which sees the names around it. `trips` are as for Call::run.
-  Scope(const Scope& outer, const syntax::Graph& graph, Region& region, const Exprs& trips = {});
+  Scope(const Scope& outer, const edit::Graph& graph, Region& region, const Exprs& trips = {});
 
   /// Goes on past nodes that it cannot import, adds their causes to `blocked`, and throws that.
   Items run(const Items& inputs, Blocked blocked = {});
 
   Region& region() const { return region_; }
+  ModelIndex& index() const { return session_.index; }
   std::int64_t opset() const { return opset_; }
   bool exact_reshapes() const { return session_.exact_reshapes; }
   const Exprs& trips() const { return trips_; }
   /// An attribute of the function call that this scope is in, or null.
-  const syntax::Attribute* argument(std::string_view name) const;
+  const edit::Attribute* argument(std::string_view name) const;
 
  private:
   Item lookup(std::string_view name) const;
   bool is_blocked(std::string_view name) const;
-  void import_node(const syntax::Node& node, const std::string& name);
-  Items call_function(const syntax::Function& function, Call& call, const std::string& name) const;
+  void import_node(const edit::Node& node, const std::string& name);
+  Items call_function(const edit::Function& function, Call& call, const std::string& name) const;
   /// Names what is unsupported in a node that cannot be reached, without importing it.
-  void survey(const syntax::Node& node, const std::string& name, int depth, Blocked& blocked) const;
+  void survey(const edit::Node& node, const std::string& name, int depth, Blocked& blocked) const;
 
   Session& session_;
   Region& region_;
-  const syntax::Graph& graph_;
+  const edit::Graph& graph_;
   const Scope* outer_ = nullptr;
   std::int64_t opset_;
   int depth_ = 0;
   Exprs trips_;
   /// Set inside a function.
-  const syntax::Function* function_ = nullptr;
+  const edit::Function* function_ = nullptr;
   const Call* caller_ = nullptr;
   std::string prefix_;
   std::unordered_map<std::string_view, Item> items_;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "frontend/loops.hpp"
+#include "frontend/onnx/edit/model.hpp"
 #include "frontend/onnx/import/operators.hpp"
-#include "frontend/onnx/syntax.hpp"
 #include "ir/folding.hpp"
 
 namespace tinforge::importer {
@@ -46,9 +46,9 @@ class LoopImporter {
 
   // Some exporters declare the body's trip number and condition as vectors of one element.
   Expr as_declared(Expr scalar, std::size_t input) const {
-    const syntax::Graph* body = n_.has("body") ? n_.find("body")->graph() : nullptr;
-    if (body == nullptr || input >= body->inputs.size()) return scalar;
-    return body->inputs[input].shape == Shape{1} ? scalar.flat() : scalar;
+    const std::vector<edit::Declaration>& inputs = n_.inputs_of("body");
+    const bool is_vector = input < inputs.size() && inputs[input].type.shape == edit::Dimensions{1};
+    return is_vector ? scalar.flat() : scalar;
   }
 
   Outputs run_body(Expr index, const Items& state) const {
