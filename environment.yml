@@ -16,6 +16,8 @@ dependencies:
   - libhwy 1.4.*
   - cli11 2.*
   - nlohmann_json 3.*
+  - rapidjson 1.1.*
+  - libabseil  # As libprotobuf pins it.
   - fmt 12.2.*
   - xxhash 0.8.*
   - libzip 1.*
