@@ -14,7 +14,6 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 using Address = std::uintptr_t;
 using Spec = std::tuple<std::string, std::optional<std::string>, std::optional<std::vector<Size>>>;
-using Range = std::tuple<Sizes, Sizes, Sizes>;
 
 void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 
@@ -62,29 +61,6 @@ std::vector<Spec> to_specs(const std::vector<TensorSpec>& specs) {
   return all;
 }
 
-template <class Value>
-void read(const nb::dict& given, const char* name, Value& value) {
-  if (!given.contains(name) || given[name].is_none()) return;
-  if (!nb::try_cast(given[name], value)) {
-    throw InputError(std::string(name) + " cannot be " + nb::repr(given[name]).c_str());
-  }
-}
-
-template <class Value>
-void read(const nb::dict& given, const char* name, Defaulted<Value>& option) {
-  std::optional<Value> value;
-  read(given, name, value);
-  if (value) option = *value;
-}
-
-// Enumerators arrive as their positions.
-template <class Enum>
-std::optional<Enum> read_choice(const nb::dict& given, const char* name) {
-  int position = -1;
-  read(given, name, position);
-  return position < 0 ? std::nullopt : std::optional(static_cast<Enum>(position));
-}
-
 // `given[name]` yields dictionaries of what `host_array` takes.
 SampleSource read_samples(const nb::dict& given, const char* name) {
   if (!given.contains(name)) return {};
@@ -100,65 +76,21 @@ SampleSource read_samples(const nb::dict& given, const char* name) {
   };
 }
 
-void read_accuracy(const nb::dict& given, EngineOptions& options) {
-  if (const auto type = read_choice<Quantization>(given, "quantization"))
-    options.quantization = *type;
-  options.calibration.samples = read_samples(given, "calibration_data");
-  options.calibration.method = read_choice<CalibrationMethod>(given, "calibration_method");
-  read(given, "calibration_percentile", options.calibration.percentile);
-  read(given, "calibration_cache", options.calibration.cache);
-  std::vector<std::tuple<std::string, std::string>> requests;
-  read(given, "layer_precisions", requests);
-  for (const auto& [pattern, type] : requests) {
-    options.layer_precisions.push_back({pattern, type_named(type)});
-  }
-  read(given, "obey_layer_precisions", options.obeys_layer_precisions);
-  read(given, "guard", options.guard.enabled);
-  options.guard.samples = read_samples(given, "guard_inputs");
-  read(given, "max_error", options.guard.max_error);
-  if (!given.contains("error_metric")) return;
-  options.guard.metric = [&given](const TensorMap& outputs, const TensorMap& in_float32) {
-    const nb::gil_scoped_acquire acquire;
-    return nb::cast<double>(given["error_metric"](outputs, in_float32));
-  };
-}
-
-// The options refer to `given`, which the caller keeps.
-EngineOptions to_options(const nb::dict& given) {
+// The options refer to `given`, which the caller keeps. `plain` holds the others, in JSON.
+EngineOptions to_options(const std::map<std::string, std::string>& plain, const nb::dict& given) {
   EngineOptions options;
-  read(given, "device", options.device);
-  if (const auto type = read_choice<Precision>(given, "precision")) options.precision = *type;
-  read(given, "tf32", options.tf32);
-  read(given, "threads", options.threads);
-  read(given, "optimization_level", options.optimization_level);
-  read(given, "input_shapes", options.input_shapes);
-  std::vector<std::map<std::string, Range>> profiles;
-  read(given, "profiles", profiles);
-  for (const auto& ranges : profiles) {
-    Profile& profile = options.profiles.emplace_back();
-    for (const auto& [name, range] : ranges)
-      profile[name] = std::make_from_tuple<ShapeRange>(range);
-  }
-  read(given, "workspace_limit", options.workspace_limit);
+  for (const auto& [name, json] : plain) set_option(options, name, json);
   if (given.contains("signature")) {
     options.signature = {from_specs(given["signature"][0]), from_specs(given["signature"][1])};
   }
-  read(given, "name", options.name);
-  read(given, "graph_version", options.graph_version);
-  read(given, "weights", options.weights);
-  read(given, "cache_dir", options.cache.directory);
-  options.cache.mode = read_choice<CacheMode>(given, "cache_mode");
-  options.cache.policy = read_choice<EvictionPolicy>(given, "cache_policy");
-  read(given, "cache_max_bytes", options.cache.max_bytes);
-  read(given, "cache_cleaning_factor", options.cache.cleaning_factor);
-  read_accuracy(given, options);
-  read(given, "knobs", options.knobs);
-  read(given, "plugins", options.plugins);
-  const auto is_empty = [&](const char* name) {
-    return given.contains(name) && nb::len(nb::object(given[name])) == 0;
-  };
-  options.clears = {is_empty("input_shapes"), is_empty("profiles"), is_empty("layer_precisions"),
-                    is_empty("knobs")};
+  options.calibration.samples = read_samples(given, "calibration_data");
+  options.guard.samples = read_samples(given, "guard_inputs");
+  if (given.contains("error_metric")) {
+    options.guard.metric = [&given](const TensorMap& outputs, const TensorMap& in_float32) {
+      const nb::gil_scoped_acquire acquire;
+      return nb::cast<double>(given["error_metric"](outputs, in_float32));
+    };
+  }
   options.progress = [&given](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -167,8 +99,9 @@ EngineOptions to_options(const nb::dict& given) {
   return options;
 }
 
-Engine open(nb::handle model, const nb::dict& given) {
-  const EngineOptions options = to_options(given);
+Engine open(nb::handle model, const std::map<std::string, std::string>& plain,
+            const nb::dict& given) {
+  const EngineOptions options = to_options(plain, given);
   if (nb::isinstance<nb::str>(model)) {
     const std::string path = nb::bytes(nb::module_::import_("os").attr("fsencode")(model)).c_str();
     return without_gil([&] { return open_engine(path, options); });
@@ -197,7 +130,8 @@ nb::object describe(const Engine& engine) {
       "precision"_a = name_of(info.precision), "tf32"_a = info.tf32, "nodes"_a = info.nodes,
       "layers"_a = info.layers, "timed_layers"_a = info.timed_layers,
       "weight_bytes"_a = info.weight_bytes, "activation_bytes"_a = info.activation_bytes,
-      "host_layers"_a = info.host_layers, "accuracy"_a = accuracy);
+      "host_layers"_a = info.host_layers, "accuracy"_a = accuracy,
+      "streamed_bytes"_a = info.streamed_bytes, "staging_bytes"_a = info.staging_bytes);
 }
 
 // None if an input is not a plain host array. An output of a type that NumPy lacks is a Memory.
@@ -278,9 +212,14 @@ void bind_engine(nb::module_& module) {
            })
       .def("info", &describe)
       .def("create_context", &Engine::create_context, "profile"_a.none())
-      .def("save", &Engine::save, nb::call_guard<nb::gil_scoped_release>())
-      .def("to_bytes", [](const Engine& engine) {
-        const std::string content = without_gil([&] { return engine.to_bytes(); });
+      .def(
+          "save",
+          [](const Engine& engine, const std::string& path, bool strips_weights) {
+            engine.save(path, {strips_weights});
+          },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def("to_bytes", [](const Engine& engine, bool strips_weights) {
+        const std::string content = without_gil([&] { return engine.to_bytes({strips_weights}); });
         return nb::bytes(content.data(), content.size());
       });
   module.def("open", &open);
@@ -310,6 +249,7 @@ NB_MODULE(_core, module) {
   bind_engine(module);
   bind_tools(module);
   module.def("compare", &compare, "candidate"_a, "reference"_a, "limits"_a.none());
+  module.def("option_names", &option_names);
   module.def("version", &version);
 }
 

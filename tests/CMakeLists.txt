@@ -30,6 +30,6 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-  add_executable(tinforge_thread_tests engine/threads_test.cpp)
+  add_executable(tinforge_thread_tests base/threads_test.cpp)
   target_link_libraries(tinforge_thread_tests PRIVATE tinforge_internal GTest::gtest_main)
 endif()

@@ -32,6 +32,15 @@ struct EngineInfo {
   /// Layers that a GPU engine computes on the host.
   std::vector<std::string> host_layers;
   PrecisionReport accuracy;
+  /// The weights that are beyond the streaming budget, which `weight_bytes` leaves out, and the
+  /// device memory that each context has for them.
+  std::size_t streamed_bytes = 0;
+  std::size_t staging_bytes = 0;
+};
+
+struct SaveOptions {
+  /// Leaves out the large weights. The file then opens only with `weights` to refit it from.
+  bool strips_weights = false;
 };
 
 /// A model compiled for one device. Copies share it, and any number of threads may use it.
@@ -48,8 +57,8 @@ class Engine {
   Context create_context(std::optional<int> profile = std::nullopt) const;
 
   /// Writes an engine file, which holds the weights too. It appears whole or not at all.
-  void save(const std::string& path) const;
-  std::string to_bytes() const;
+  void save(const std::string& path, const SaveOptions& options = {}) const;
+  std::string to_bytes(const SaveOptions& options = {}) const;
 
  private:
   friend std::shared_ptr<EngineCore> core_of(const Engine& engine) { return engine.core_; }
@@ -58,7 +67,7 @@ class Engine {
 };
 
 /// Opens an ONNX model, through the cache, or an engine file. An engine file keeps its own build
-/// options but for those that are set, and is tuned again if the device or release is another.
+/// options but for those that are set, and is tuned again if the device or build is another.
 Engine open_engine(const std::string& path, const EngineOptions& options = {});
 /// The same for the content of such a file, to which it keeps no reference.
 Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options = {});

@@ -67,12 +67,29 @@ struct ClearedLists {
   bool knobs = false;
 };
 
+/// Where tactics come from and go to, beside the cache. An empty path means none.
+struct TacticOptions {
+  /// A timing cache holds choices and kernels. Nothing that it holds is timed or compiled, and
+  /// saving adds to it.
+  std::string load_timing_cache;
+  std::string save_timing_cache;
+  /// Makes it an error that a layer would have to be timed.
+  bool fails_on_timing_cache_miss = false;
+  /// Tactic replay: each layer's tactic, in Polygraphy's JSON. It bypasses the cache, both ways.
+  std::string load_tactics;
+  std::string save_tactics;
+  /// Leaves out the knobs that `tinforge tune` has stored.
+  bool ignores_tuned_knobs = false;
+  /// Tunes an engine file again if it was tuned for other threads or another driver.
+  bool retunes = false;
+};
+
 /// New members are only ever added at the end, so designated initialisers keep compiling.
 struct EngineOptions {
   /// "auto", "cpu", "cuda", "cuda:N" or "reference". By default TINFORGE_DEVICE, or else "auto".
   std::string device;
   Defaulted<Precision> precision = Defaulted<Precision>::unset(Precision::fp32);
-  /// Lets a GPU round the operands of float32 products to 10 bits of mantissa.
+  /// Lets a GPU round the operands of float32 matmuls to 10 bits of mantissa.
   Defaulted<bool> tf32 = Defaulted<bool>::unset(false);
   /// CPU threads; 0 for the cores that the affinity mask, the cgroup and OMP_NUM_THREADS allow.
   int threads = 0;
@@ -109,6 +126,17 @@ struct EngineOptions {
   /// Paths of plugin libraries. No other is ever loaded, so an engine file needs them again.
   std::vector<std::string> plugins;
   ClearedLists clears;
+
+  TacticOptions tactics;
+  /// The weights that stay on the device, such as "25%" or "512MiB". The rest are copied there for
+  /// each launch. By default all stay.
+  std::string weight_streaming_budget;
 };
+
+/// The options that are plain data, as Python names them.
+std::vector<std::string_view> option_names();
+/// Gives one of those a value in JSON, such as `"fp16"` with its quotes, or `{"x": [1, 3]}`. Throws
+/// InputError.
+void set_option(EngineOptions& options, std::string_view name, std::string_view json);
 
 }  // namespace tinforge

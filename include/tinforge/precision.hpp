@@ -13,11 +13,11 @@
 
 namespace tinforge {
 
-/// The narrowest type that a model's float32 tensors may be stored in. Inputs and outputs keep
-/// their types, and sums accumulate in float32.
+/// The lowest precision that a model's float32 tensors may be stored in. Inputs and outputs keep
+/// their types, and matmuls accumulate in float32.
 enum class Precision : std::uint8_t { fp32, fp16, bf16 };
 
-/// The 8-bit type in which products and convolutions with float weights may multiply.
+/// The 8-bit type in which matmuls and convolutions with float weights may multiply.
 enum class Quantization : std::uint8_t { none, int8, fp8 };
 
 std::string_view name_of(Precision precision);
@@ -74,7 +74,7 @@ struct PrecisionReport {
   std::map<std::string, double> errors;
   /// The nodes whose layers the guard widened.
   std::vector<std::string> widened;
-  /// The shares, from 0 to 1, of the multiplications in products, convolutions and attention.
+  /// The shares, from 0 to 1, of the multiplications in matmuls, convolutions and attention.
   double share_in_16_bits = 0;
   double share_in_8_bits = 0;
   /// Quantisations whose result no 8-bit kernel reads. They are computed in floats.

@@ -208,10 +208,12 @@ class Engine:
         finally:
             self._idle.append(context)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an engine file, which holds the weights too. It appears whole or not at all."""
-        self._core.save(os.fspath(path))
+    def save(self, path: str | os.PathLike[str], *, strip_weights: bool = False) -> None:
+        """Writes an engine file, which appears whole or not at all. It holds the weights too,
+        unless they are stripped: then it opens only with `weights` to refit it from.
+        """
+        self._core.save(os.fspath(path), strip_weights)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, *, strip_weights: bool = False) -> bytes:
         """The content of that file, which `open_engine` also takes."""
-        return self._core.to_bytes()
+        return self._core.to_bytes(strip_weights)

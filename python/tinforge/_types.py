@@ -66,6 +66,8 @@ class EngineInfo:
     activation_bytes: int
     host_layers: list[str]
     accuracy: PrecisionReport
+    streamed_bytes: int
+    staging_bytes: int
 
 
 @dataclass(frozen=True)

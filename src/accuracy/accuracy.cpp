@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/made_up.hpp"
 #include "accuracy/requests.hpp"
-#include "base/hash.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
-#include "engine/stored_settings.hpp"
+#include "collectives/launch.hpp"
+#include "jit/made_up.hpp"
 
 namespace tinforge {
 namespace {
@@ -56,47 +56,54 @@ void explain_device(const BuildSettings& settings, const Backend& device) {
 
 }  // namespace
 
-Accuracy::Accuracy(const Source& source, const EngineOptions& options,
-                   std::shared_ptr<Backend> device, std::shared_ptr<Cache> cache,
-                   BuildSettings& settings)
+Accuracy::Accuracy(const Source& source, const BuildSettings& settings,
+                   const EngineOptions& options, const BuildContext& context, const Findings& known)
     : options_(options),
-      bench_{source, std::move(device), nullptr, std::move(cache), options.progress} {
+      bench_{source, settings, context.backend, nullptr, context.cache, context.progress},
+      known_(known) {
   check_accuracy_options(options);
   mention_idle_options(options, settings);
   check_requests(settings);
   if (!is_reduced(settings)) return;
   explain_device(settings, *bench_.device);
-  const Guard& guard = options.guard;
-  const Calibration& calibration = options.calibration;
-  Findings& findings = settings.findings;
-  const bool needs_ranges = settings.quantization != Quantization::none && findings.ranges.empty();
-  if (needs_ranges && calibration.samples) {
-    calibration_samples_ =
-        Samples::collect(calibration.samples, signature_of(source).inputs, "the calibration data");
+  const AsOneRank alone;
+  if (needs_ranges() && options.calibration.samples) {
+    calibration_samples_ = Samples::collect(options.calibration.samples,
+                                            signature_of(source).inputs, "the calibration data");
   }
-  if (guard.samples) {
+  if (options.guard.samples) {
     guard_samples_ =
-        Samples::collect(guard.samples, signature_of(source).inputs, "the guard's data");
+        Samples::collect(options.guard.samples, signature_of(source).inputs, "the guard's data");
   }
-  if (needs_ranges) {
-    const std::optional<Samples>& data =
-        calibration_samples_ ? calibration_samples_ : guard_samples_;
-    range_finder_.emplace(bench(), calibration, data ? &*data : nullptr).find(settings);
-    cache_key_["calibration"] = digest(to_text(describe_findings(findings)));
+}
+
+bool Accuracy::needs_ranges() const {
+  return bench_.settings.quantization != Quantization::none && known_.ranges.empty();
+}
+
+// Calibration and the guard run the model as one rank, with no collectives. So one rank can build
+// while the others wait for the cache's lock, or have found the entry.
+Findings Accuracy::calibrate() {
+  Findings findings = known_;
+  if (!is_reduced(bench_.settings)) return findings;
+  if (needs_ranges()) {
+    const AsOneRank alone;
+    const auto& data = calibration_samples_ ? calibration_samples_ : guard_samples_;
+    bench_.host = host_for(bench_.device, options_.threads);
+    findings = range_finder_.emplace(bench_, options_.calibration, data ? &*data : nullptr)
+                   .find(std::move(findings));
   }
   if (const Samples* real = real_samples()) findings.input_intervals = real->intervals();
-  if (guard.enabled) {
+  if (const Guard& guard = options_.guard; guard.enabled) {
     if (!findings.bound) findings.bound = {guard.max_error, false, static_cast<bool>(guard.metric)};
     findings.bound->is_on_real_inputs |= real_samples() != nullptr;
   }
-  const std::optional<Samples>& samples = guard_samples_ ? guard_samples_ : calibration_samples_;
-  cache_key_["guard"] = !guard.enabled ? "off" : samples ? samples->digest() : "generated";
-  cache_key_["max_error"] = guard.max_error ? fmt::to_string(*guard.max_error) : "none";
+  return findings;
 }
 
-const Workbench& Accuracy::bench() {
-  if (!bench_.host) bench_.host = host_for(bench_.device, options_.threads);
-  return bench_;
+std::optional<std::string> Accuracy::digest_of_samples() const {
+  const std::optional<Samples>& samples = guard_samples_ ? guard_samples_ : calibration_samples_;
+  return samples ? std::optional(samples->digest()) : std::nullopt;
 }
 
 const Samples* Accuracy::real_samples() const {
@@ -105,14 +112,14 @@ const Samples* Accuracy::real_samples() const {
   return are_real ? &*calibration_samples_ : nullptr;
 }
 
-Samples Accuracy::guard_samples(const BuildSettings& settings) {
+Samples Accuracy::guard_samples(const Findings& findings) const {
   if (guard_samples_) return *guard_samples_;
   // Made-up samples say nothing of a cache's ranges, which may be of another scale.
   if (!calibration_samples_ || (real_samples() == nullptr && range_finder_->has_read_cache())) {
-    const Findings& findings = settings.findings;
-    return bench().generate(
-        settings, findings.bound->max_error ? kSamplesForMaxError : 1,
-        is_only_for_timing(settings) ? InputIntervals() : findings.input_intervals);
+    return bench_.generate(findings.bound->max_error ? kSamplesForMaxError : 1,
+                           is_only_for_timing(bench_.settings, findings)
+                               ? InputIntervals()
+                               : findings.input_intervals);
   }
   Samples some;
   const std::size_t all = calibration_samples_->size();
@@ -123,12 +130,10 @@ Samples Accuracy::guard_samples(const BuildSettings& settings) {
 
 // TensorRT's caches do not say which weights they are for. Widening would hide stale ranges at the
 // cost of all the speed.
-void Accuracy::refuse_unsuited_cache(const BuildSettings& settings, const Judge& judge,
-                                     double error) const {
+void Accuracy::refuse_unsuited_cache(Findings findings, const Judge& judge, double error) const {
   if (!range_finder_ || !range_finder_->has_read_cache() || real_samples() == nullptr) return;
-  BuildSettings fresh = settings;
-  fresh.findings.ranges = range_finder_->from_samples(settings);
-  const double fresh_error = worst_of(judge.measure(judge.stand_in(std::move(fresh))));
+  findings.ranges = range_finder_->from_samples();
+  const double fresh_error = worst_of(judge.measure(judge.stand_in(std::move(findings))));
   if (!(error > kErrorRatioOfStaleCache * fresh_error)) return;
   fail<InputError>(
       "the calibration cache '{}' does not suit these weights and inputs: its error is {:.2g}, and "
@@ -136,40 +141,43 @@ void Accuracy::refuse_unsuited_cache(const BuildSettings& settings, const Judge&
       options_.calibration.cache, error, fresh_error);
 }
 
-std::shared_ptr<EngineCore> Accuracy::build(const BuildSettings& settings,
-                                            const Build& build_with) {
+Verdict Accuracy::guard(const Findings& findings, const BuildContext* context) {
   const Guard& guard = options_.guard;
-  if (!guard.enabled || !is_reduced(settings) || !bench_.device->capabilities().optimizes) {
-    return build_with(settings);
-  }
-  std::shared_ptr<EngineCore> engine;
+  if (!guard.enabled || !is_reduced(bench_.settings) || !bench_.device->capabilities().optimizes)
+    return {findings};
+  if (!bench_.host) bench_.host = host_for(bench_.device, options_.threads);
+  Verdict verdict;
   try {
-    engine = build_guarded(
-        bench(), guard, guard_samples(settings), settings, build_with,
-        [&](const Judge& judge, double error) { refuse_unsuited_cache(settings, judge, error); });
+    const AsOneRank alone;
+    verdict = run_guard(
+        bench_, guard, guard_samples(findings), findings, context,
+        [&](const Judge& judge, double error) { refuse_unsuited_cache(findings, judge, error); });
   } catch (const InputError& error) {
     if (real_samples() != nullptr) throw;
-    engine = build_with(settings);  // It throws if the fault is not with the inputs.
-    const std::string cause = fmt::format(
-        "the guard could not run the model on made-up inputs ({}); give it some", error.what());
-    if (settings.findings.bound->max_error) throw InputError(cause + " with --guard-inputs");
-    log(LogLevel::warning, "{}", cause);
-    return engine;
+    return {findings, nullptr,
+            fmt::format("the guard could not run the model on made-up inputs ({}); give it some",
+                        error.what())};
+  } catch (const ModelError& error) {
+    if (!has_collectives(bench_.source) || findings.bound->max_error || guard.samples ||
+        guard.metric)
+      throw;
+    return {findings, nullptr, fmt::format("the guard cannot check this model: {}", error.what())};
   }
-  const Findings& findings = engine->settings().findings;
+  const std::size_t widened = verdict.findings.widenings.size();
   log(LogLevel::notice, "the error against float32 is {:.2g} on {} inputs{}",
-      worst_of(findings.errors),
+      worst_of(verdict.findings.errors),
       guard_samples_              ? "the guard's"
       : real_samples() != nullptr ? "the calibration"
                                   : "made-up",
-      findings.widenings.empty()
-          ? ""
-          : fmt::format(", with {} layers widened", findings.widenings.size()));
-  return engine;
+      widened == 0 ? "" : fmt::format(", with {} layers widened", widened));
+  return verdict;
 }
 
-bool is_reduced(const BuildSettings& settings) {
-  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
+void report_obstacle(const Verdict& verdict) {
+  if (verdict.obstacle.empty()) return;
+  if (verdict.findings.bound->max_error)
+    throw InputError(verdict.obstacle + " with --guard-inputs");
+  log(LogLevel::warning, "{}", verdict.obstacle);
 }
 
 void check_accuracy_options(const EngineOptions& options) {
@@ -188,7 +196,7 @@ void check_accuracy_options(const EngineOptions& options) {
 
 void review_accuracy(const EngineCore& engine) {
   verify_requests(engine);
-  if (is_only_for_timing(engine.settings())) {
+  if (is_only_for_timing(engine.settings(), engine.findings())) {
     log(LogLevel::warning,
         "there was no calibration data, so inputs were made up: this engine is good only for "
         "timing");

@@ -17,8 +17,8 @@ namespace {
 struct Activation {
   /// The probe's outputs that hold it. Products that cannot be told apart have several.
   std::set<std::string> ports;
-  std::vector<WeightSummary> products;
-  /// It has one channel for all, and no products, if they have unlike numbers of channels.
+  std::vector<WeightSummary> matmuls;
+  /// It has one channel for all, and no matmuls, if they have unlike numbers of channels.
   ChannelStatistics channels;
   std::vector<float> factors;  ///< One over each channel's divisor.
   float largest = 0;           ///< Of the values times those.
@@ -26,14 +26,14 @@ struct Activation {
 
   void add_product(WeightSummary weights) {
     if (ports.empty()) channels = ChannelStatistics(weights.squares.size());
-    products.push_back(std::move(weights));
-    if (channels.peaks.size() == products.back().squares.size()) return;
+    matmuls.push_back(std::move(weights));
+    if (channels.peaks.size() == matmuls.back().squares.size()) return;
     channels = ChannelStatistics(1);
-    products.clear();
+    matmuls.clear();
   }
 
   void smooth() {
-    for (const float divisor : choose_divisors(channels, products)) {
+    for (const float divisor : choose_divisors(channels, matmuls)) {
       largest = std::max(largest, channels.peaks[factors.size()] / divisor);
       factors.push_back(1 / divisor);
     }

@@ -9,7 +9,6 @@
 #include "accuracy/overflow.hpp"
 #include "accuracy/search.hpp"
 #include "base/error.hpp"
-#include "engine/ranks.hpp"
 #include "jit/precision_report.hpp"
 
 namespace tinforge {
@@ -35,8 +34,9 @@ std::optional<std::string> handle_of(const Layer& layer, Widening widening,
     return layer.anchor && found != layer.sources.end() ? std::optional(*found) : std::nullopt;
   }
   if (layer.anchor) {
-    const bool is_narrow = is_half(layer.anchor_type.dtype) || is_half(layer.outputs[0].dtype);
-    return is_narrow ? std::optional(layer.sources.front()) : std::nullopt;
+    const bool is_low_precision =
+        is_half(layer.anchor_type.dtype) || is_half(layer.outputs[0].dtype);
+    return is_low_precision ? std::optional(layer.sources.front()) : std::nullopt;
   }
   const bool only_copies = layer.program->steps.size() == 1;
   return is_half(layer.outputs[0].dtype) && !only_copies ? std::optional(layer.sources.back())
@@ -45,48 +45,47 @@ std::optional<std::string> handle_of(const Layer& layer, Widening widening,
 
 class Widener {
  public:
-  Widener(const Workbench& bench, const Judge& judge, const Samples& samples,
-          BuildSettings& settings)
-      : bench_(bench), judge_(judge), samples_(samples), settings_(settings) {}
+  Widener(const Workbench& bench, const Judge& judge, const Samples& samples, Findings& findings)
+      : bench_(bench), judge_(judge), samples_(samples), findings_(findings) {}
 
-  // The cheap repair, which keeps the arithmetic narrow.
+  // The cheap repair, which keeps the arithmetic in 16 bits.
   void keep_overflows_wide() {
     ContextCore context(bench_.in_float32(samples_.shapes_of(0), {}), std::nullopt);
     for (std::size_t i = 0; i < samples_.size(); ++i) {
       bench_.report("looking for overflows", i, samples_.size());
-      widen_overflows(context, samples_.at(i), settings_.findings.widenings);
+      widen_overflows(context, samples_.at(i), findings_.widenings);
     }
   }
 
   // Returns false if no widening reaches the limit.
   bool reach(double limit) {
-    if (settings_.quantization != Quantization::none && search(Widening::unquantized, limit))
+    if (bench_.settings.quantization != Quantization::none && search(Widening::unquantized, limit))
       return true;
-    return settings_.precision != Precision::fp32 && search(Widening::whole, limit);
+    return bench_.settings.precision != Precision::fp32 && search(Widening::whole, limit);
   }
 
  private:
   bool search(Widening widening, double limit) {
     const auto error_with = [&](const Widenings& widenings) {
-      BuildSettings settings = settings_;
-      settings.findings.widenings = widenings;
-      return worst_of(judge_.measure(judge_.stand_in(std::move(settings))));
+      Findings findings = findings_;
+      findings.widenings = widenings;
+      return worst_of(judge_.measure(judge_.stand_in(std::move(findings))));
     };
     const auto progress = [&](std::size_t done, std::size_t total) {
       bench_.report("choosing layers to widen", done, total);
     };
-    return widen_fewest({narrow_layers(widening), widening, limit, error_with, progress},
-                        settings_.findings.widenings);
+    return widen_fewest({low_precision_layers(widening), widening, limit, error_with, progress},
+                        findings_.widenings);
   }
 
-  // Widening one node of a layer may leave the others as narrow layers of their own, as with merged
-  // products. So it looks again, until it finds no more.
-  std::vector<NarrowLayer> narrow_layers(Widening widening) const {
-    std::vector<NarrowLayer> layers;
-    for (BuildSettings settings = settings_;;) {
+  // Widening one node of a layer may leave the others as low-precision layers of their own, as with
+  // merged matmuls. So it looks again, until it finds no more.
+  std::vector<LowPrecisionLayer> low_precision_layers(Widening widening) const {
+    std::vector<LowPrecisionLayer> layers;
+    for (Findings findings = findings_;;) {
       const std::size_t known = layers.size();
-      for (NarrowLayer& layer : narrow_layers_with(settings, widening)) {
-        Widening& own = settings.findings.widenings[layer.node];
+      for (LowPrecisionLayer& layer : low_precision_layers_with(findings, widening)) {
+        Widening& own = findings.widenings[layer.node];
         if (own >= widening) continue;
         own = widening;
         layers.push_back(std::move(layer));
@@ -95,13 +94,13 @@ class Widener {
     }
   }
 
-  std::vector<NarrowLayer> narrow_layers_with(const BuildSettings& settings,
-                                              Widening widening) const {
-    std::vector<NarrowLayer> layers;
+  std::vector<LowPrecisionLayer> low_precision_layers_with(const Findings& findings,
+                                                           Widening widening) const {
+    std::vector<LowPrecisionLayer> layers;
     std::map<std::string, std::size_t> positions;
     each_layer(
-        *judge_.plan_of(*judge_.stand_in(settings)), [&](const Layer& layer, const Sizes& sizes) {
-          const std::optional<std::string> node = handle_of(layer, widening, settings.findings);
+        *judge_.plan_of(*judge_.stand_in(findings)), [&](const Layer& layer, const Sizes& sizes) {
+          const std::optional<std::string> node = handle_of(layer, widening, findings);
           if (!node) return;
           const auto [position, is_new] = positions.try_emplace(*node, layers.size());
           if (is_new) layers.push_back({*node, 0});
@@ -115,7 +114,7 @@ class Widener {
   const Workbench& bench_;
   const Judge& judge_;
   const Samples& samples_;
-  BuildSettings& settings_;
+  Findings& findings_;
 };
 
 // A build for a GPU leaves the CPU time for one run in float32. More would need progress and a way
@@ -131,14 +130,14 @@ struct Limit {
   double aim;
 };
 
-Limit limit_of(const Source& source, const BuildSettings& settings, const Guard& guard) {
-  const Bound& bound = settings.findings.bound.value();
+Limit limit_of(const Workbench& bench, const Findings& findings, const Guard& guard) {
+  const Bound& bound = findings.bound.value();
   if (bound.max_error && bound.is_by_metric == static_cast<bool>(guard.metric))
     return {*bound.max_error, *bound.max_error};
   // A metric has no default, and a file cannot hold it. New NaNs and infinities still count.
   constexpr double kFinite = std::numeric_limits<double>::max();
   if (bound.is_by_metric) return {kFinite, kFinite};
-  const double error = default_max_error(source, settings);
+  const double error = default_max_error(bench.source, bench.settings, findings);
   return {error, error * kAimOfDefault};
 }
 
@@ -162,51 +161,57 @@ Limit limit_of(const Source& source, const BuildSettings& settings, const Guard&
 
 }  // namespace
 
-double default_max_error(const Source& source, const BuildSettings& settings) {
-  const bool quantizes =
-      settings.quantization != Quantization::none && !settings.findings.ranges.empty();
+double default_max_error(const Source& source, const BuildSettings& settings,
+                         const Findings& findings) {
+  const bool quantizes = settings.quantization != Quantization::none && !findings.ranges.empty();
   // In a model that quantises itself, any other rounding brings new errors of 8 bits' size.
   return quantizes || ModelNames(source).is_quantized() ? kMaxErrorIn8Bits : kMaxErrorIn16Bits;
 }
 
-std::shared_ptr<EngineCore> build_guarded(const Workbench& bench, const Guard& guard,
-                                          const Samples& samples, BuildSettings settings,
-                                          const Build& build, const FailureHandler& on_failure) {
+Verdict run_guard(const Workbench& bench, const Guard& guard, const Samples& samples,
+                  Findings findings, const BuildContext* context,
+                  const FailureHandler& on_failure) {
+  const BuildSettings& settings = bench.settings;
   std::shared_ptr<EngineCore> engine;
+  const auto build = [&] {
+    if (!engine && context != nullptr)
+      engine = std::make_shared<EngineCore>(bench.source, settings, findings, *context);
+  };
   const Judge judge = [&] {
     if (!can_judge_meanwhile(bench, samples)) return Judge(bench, guard, samples, true);
     auto coming =
         std::async(std::launch::async, [&] { return Judge(bench, guard, samples, false); });
-    engine = build(settings);
+    build();
     bench.report("running in float32", 0, 1);
     return coming.get();
   }();
-  const Limit limit = limit_of(bench.source, settings, guard);
-  Errors errors;
+  const Limit limit = limit_of(bench, findings, guard);
+  Errors& errors = findings.errors;
   const auto passes = [&] {
-    if (!engine) engine = build(settings);
+    build();
     bench.report("comparing with float32", 0, 1);
-    errors = judge.measure(judge.can_measure(*engine) ? engine : judge.stand_in(settings));
-    engine->note_errors(errors);
+    errors =
+        judge.measure(engine && judge.can_measure(*engine) ? engine : judge.stand_in(findings));
+    if (engine) engine->note_errors(errors);
     return worst_of(errors) <= limit.error;
   };
-  if (passes()) return engine;
+  if (passes()) return {findings, engine};
   on_failure(judge, worst_of(errors));
 
-  Widenings& widenings = settings.findings.widenings;
-  Widener widener(bench, judge, samples, settings);
+  Widenings& widenings = findings.widenings;
+  Widener widener(bench, judge, samples, findings);
   if (settings.precision == Precision::fp16) {
     const Widenings before = widenings;
     engine.reset();
     widener.keep_overflows_wide();
-    if (widenings != before && passes()) return engine;
+    if (widenings != before && passes()) return {findings, engine};
   }
   for (const double aim : {limit.aim, limit.aim * kSecondAim}) {
     engine.reset();
     const bool is_reached = widener.reach(aim);
-    if (passes()) return engine;
+    if (passes()) return {findings, engine};
     if (!is_reached) break;
-    // A library's kernel may round its sums before the layer's epilogue.
+    // A library's kernel may round its accumulators before the layer's epilogue.
     for (auto& [node, widening] : widenings) {
       if (widening == Widening::result) widening = Widening::whole;
     }

@@ -100,11 +100,11 @@ bool Judge::can_measure(const EngineCore& engine) const {
   return true;
 }
 
-std::shared_ptr<EngineCore> Judge::stand_in(BuildSettings settings) const {
-  settings.input_shapes = samples_.shapes_of(0);
-  return bench_.on_device(std::move(settings), [exposes = !guard_.metric](Graph& graph) {
-    if (exposes) make_probe(graph, TapeMode::replay);
-  });
+std::shared_ptr<EngineCore> Judge::stand_in(Findings findings) const {
+  return bench_.on_device(std::move(findings), samples_.shapes_of(0),
+                          [exposes = !guard_.metric](Graph& graph) {
+                            if (exposes) make_probe(graph, TapeMode::replay);
+                          });
 }
 
 Errors Judge::measure(const std::shared_ptr<EngineCore>& engine) const {

@@ -13,8 +13,8 @@ class Judge {
 
   /// Whether the engine itself gives all that is compared, at all the samples' shapes.
   bool can_measure(const EngineCore& engine) const;
-  /// An engine like one with these settings that can be measured.
-  std::shared_ptr<EngineCore> stand_in(BuildSettings settings) const;
+  /// An engine like one with these findings that can be measured.
+  std::shared_ptr<EngineCore> stand_in(Findings findings) const;
   /// Infinite for an output with a new NaN or infinity.
   Errors measure(const std::shared_ptr<EngineCore>& engine) const;
   /// The plan that the engine runs the first sample with.

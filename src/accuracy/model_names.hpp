@@ -27,7 +27,7 @@ class ModelNames {
  private:
   std::set<std::string> nodes_;
   std::set<std::string> tensors_;
-  /// For the nodes that are plain products and convolutions.
+  /// For the nodes that are plain matmuls and convolutions.
   std::map<std::string, std::string> operands_;
   bool is_quantized_ = false;
 };

@@ -5,14 +5,13 @@
 #include <filesystem>
 
 #include "accuracy/calibrate.hpp"
-#include "accuracy/made_up.hpp"
 #include "accuracy/weight_digests.hpp"
 #include "base/atomic_file.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "engine/cache_key.hpp"
 #include "formats/json.hpp"
 #include "frontend/external_ops.hpp"
+#include "jit/made_up.hpp"
 
 namespace tinforge {
 namespace {
@@ -56,19 +55,21 @@ RangeFinder::RangeFinder(const Workbench& bench, const Calibration& calibration,
                          const Samples* samples)
     : bench_(bench), calibration_(calibration), samples_(samples), names_(bench.source) {}
 
-void RangeFinder::find(BuildSettings& settings) {
-  Findings& findings = settings.findings;
+Findings RangeFinder::find(Findings findings) {
   findings.ranges.clear();
   findings.made_up_samples.clear();
   if (names_.is_quantized()) {
     log(LogLevel::notice, "the model is quantised already, so its own scales are used");
-    return;
+    return findings;
   }
   const std::string& path = calibration_.cache;
   const CalibrationTable stored = read_table(path);
-  if (!stored.entries.empty() && suits_weights(stored)) return take_cache(stored, findings);
+  if (!stored.entries.empty() && suits_weights(stored)) {
+    take_cache(stored, findings);
+    return findings;
+  }
 
-  Calibrated found = calibrate_once(settings);
+  Calibrated found = calibrate_once();
   findings.ranges = names_.ranges_from(found.table, path);
   if (has_real_samples()) {
     if (!path.empty() && stored.entries.empty()) write_cache(std::move(found.table));
@@ -76,21 +77,21 @@ void RangeFinder::find(BuildSettings& settings) {
     findings.made_up_samples = std::move(found.sample_digests);
     if (!path.empty()) log(LogLevel::notice, "made-up inputs give no calibration cache to write");
   }
+  return findings;
 }
 
-ActivationRanges RangeFinder::from_samples(const BuildSettings& settings) const {
-  return names_.ranges_from(calibrate_once(settings).table, "");
+ActivationRanges RangeFinder::from_samples() const {
+  return names_.ranges_from(calibrate_once().table, "");
 }
 
-std::vector<std::string> RangeFinder::recognize_made_up(const BuildSettings& settings) const {
+std::vector<std::string> RangeFinder::recognize_made_up(const ActivationRanges& ranges) const {
   Calibrated found;
   try {
-    found = calibrate_once(settings);
+    found = calibrate_once();
   } catch (const InputError&) {
     return {};  // The model does not even run on them.
   }
   const ActivationRanges made_up = names_.ranges_from(found.table, "");
-  const ActivationRanges& ranges = settings.findings.ranges;
   const auto alike = std::ranges::count_if(ranges, [&](const auto& entry) {
     return made_up.contains(entry.first) &&
            are_of_same_inputs(entry.second, made_up.at(entry.first));
@@ -147,23 +148,23 @@ void RangeFinder::write_cache(CalibrationTable table) const {
   file.commit();
 }
 
-RangeFinder::Calibrated RangeFinder::calibrate_once(const BuildSettings& settings) const {
+RangeFinder::Calibrated RangeFinder::calibrate_once() const {
   const CalibrationMethod method = method_of(calibration_).value_or(CalibrationMethod::min_max);
   Cache& cache = *bench_.cache;
-  const std::string key = digest(
-      fmt::format("calibration {} {} {} {} {} {} {}", digest(bench_.source.model.structure),
-                  digest_of(bench_.source.plugins.get()), digest_of_weights(bench_.source, cache),
-                  static_cast<int>(method), calibration_.percentile.value(), has_real_samples(),
-                  samples_ != nullptr ? samples_->digest()
-                                      : cache_key_of(settings, *bench_.device, "").at("shapes")));
+  const std::string key = digest(fmt::format(
+      "calibration {} {} {} {} {} {} {}", digest(bench_.source.model.structure),
+      digest_of(bench_.source.plugins.get()), digest_of_weights(bench_.source, cache),
+      static_cast<int>(method), calibration_.percentile.value(), has_real_samples(),
+      samples_ != nullptr
+          ? samples_->digest()
+          : key_text(bench_.settings.input_shapes) + key_text(bench_.settings.profiles)));
   // The first line lists the digests, and the table follows.
   std::optional<std::string> text = cache.find(key);
   if (!text) {
     if (cache.mode() == CacheMode::never_build) {
       fail("the calibration is not in the cache, and the cache mode is never_build");
     }
-    const Samples samples =
-        samples_ != nullptr ? *samples_ : bench_.generate(settings, kMadeUpSamples);
+    const Samples samples = samples_ != nullptr ? *samples_ : bench_.generate(kMadeUpSamples);
     Json digests = Json::array();
     for (std::size_t i = 0; !has_real_samples() && i < samples.size(); ++i) {
       digests.push_back(digest_of_sample(samples.at(i)));

@@ -16,14 +16,14 @@ class RangeFinder {
   /// `samples` may be null. All the arguments must outlive it.
   RangeFinder(const Workbench& bench, const Calibration& calibration, const Samples* samples);
 
-  /// Replaces the findings' ranges, and what they say of their origin.
-  void find(BuildSettings& settings);
+  /// `findings` with new ranges, and with what they say of their origin.
+  Findings find(Findings findings);
   /// Whether `find` took them from the calibration cache.
   bool has_read_cache() const { return has_read_cache_; }
   /// Those that the samples give, whatever the calibration cache holds.
-  ActivationRanges from_samples(const BuildSettings& settings) const;
-  /// If the settings' ranges are what made-up inputs give, the digests of those.
-  std::vector<std::string> recognize_made_up(const BuildSettings& settings) const;
+  ActivationRanges from_samples() const;
+  /// If the ranges are what made-up inputs give, the digests of those.
+  std::vector<std::string> recognize_made_up(const ActivationRanges& ranges) const;
 
  private:
   struct Calibrated {
@@ -36,7 +36,7 @@ class RangeFinder {
   bool suits_weights(const CalibrationTable& table) const;
   void take_cache(const CalibrationTable& table, Findings& findings);
   void write_cache(CalibrationTable table) const;
-  Calibrated calibrate_once(const BuildSettings& settings) const;
+  Calibrated calibrate_once() const;
 
   const Workbench& bench_;
   const Calibration& calibration_;

@@ -23,15 +23,14 @@ void check_requests(const BuildSettings& settings) {
 void verify_requests(const EngineCore& engine) {
   const BuildSettings& settings = engine.settings();
   if (settings.layer_precisions.empty()) return;
-  const PrecisionPolicy policy = policy_of(settings);
+  const PrecisionPolicy policy = policy_of(settings, engine.findings());
   std::vector<std::string> faults;
   Sources sources;
   const auto verify = [&](const Layer& layer, const Sizes& /*sizes*/) {
     sources.insert(sources.end(), layer.sources.begin(), layer.sources.end());
     const std::optional<DataType> request = policy.request_for(layer.sources);
-    // Only these multiply in a narrow type. All else computes in float32 whatever is asked.
-    if (!request || !layer.anchor || !is_any<op::MatMul, op::Conv, op::Attention>(*layer.anchor))
-      return;
+    // Only these multiply in low precision. All else computes in float32 whatever is asked.
+    if (!request || (!layer.is_matmul_or_conv() && !layer.as<op::Attention>())) return;
     const DataType type = is_byte(layer.inputs[0].dtype) ? DataType::int8 : layer.inputs[0].dtype;
     if (size_of(*request) >= 4 ? size_of(type) >= 4 : type == *request) return;
     faults.push_back(

@@ -13,7 +13,7 @@ constexpr std::int64_t kMostGroups = 64;
 constexpr std::size_t kMostSecondThoughts = 32;
 
 struct Ranked {
-  NarrowLayer layer;
+  LowPrecisionLayer layer;
   /// The squared error that it adds, for its cost.
   double harm = 0;
 };
@@ -22,7 +22,7 @@ class Searcher {
  public:
   Searcher(const WideningSearch& search, Widenings start)
       : search_(search), start_(std::move(start)) {
-    for (const NarrowLayer& layer : search.layers) layers_.push_back({layer});
+    for (const LowPrecisionLayer& layer : search.layers) layers_.push_back({layer});
     expected_ = std::min<std::size_t>(layers_.size(), kMostGroups) +
                 std::bit_width(layers_.size()) + kMostSecondThoughts / 4;
   }

@@ -9,13 +9,13 @@
 namespace tinforge {
 
 /// A layer that could be widened, and what that would cost.
-struct NarrowLayer {
+struct LowPrecisionLayer {
   std::string node;
   double cost;
 };
 
 struct WideningSearch {
-  std::vector<NarrowLayer> layers;
+  std::vector<LowPrecisionLayer> layers;
   Widening widening;
   double limit;
   /// Builds and runs the model with these widenings.

@@ -46,8 +46,7 @@ Selections::Selections(const Graph& graph, const std::vector<bool>& inexact_inpu
     for (const Value& input : node->inputs) own.is_inexact |= is_inexact(input);
     own.is_selection = is_any<op::Entropy>(node->op) || (own.is_inexact && selects(*node));
     if (is_any<op::If, op::Loop>(node->op)) note_control_flow(*node);
-    if (is_any<op::MatMul, op::Conv, op::Attention>(node->op))
-      own.is_inexact = has_products_ = true;
+    if (is_any<op::MatMul, op::Conv, op::Attention>(node->op)) own.is_inexact = has_matmuls_ = true;
     if (own.is_selection) own.is_inexact = false;
     has_any_ |= own.is_selection || own.has_some_inside;
   }
@@ -95,15 +94,15 @@ bool Selections::selects(const Node& node) const {
 
 void Selections::note_control_flow(const Node& node) {
   Facts& own = facts_[node.id];
-  bool has_products = false;
+  bool has_matmuls = false;
   for (const Graph* subgraph : subgraphs_of(node)) {
     const Selections inner = inside(node, *subgraph);
     own.has_some_inside |= inner.has_any_;
-    has_products |= inner.has_products_;
+    has_matmuls |= inner.has_matmuls_;
   }
-  has_products_ |= has_products;
-  own.is_inexact |= has_products;
-  if (own.has_some_inside && !has_products && gives_only_positions(node)) {
+  has_matmuls_ |= has_matmuls;
+  own.is_inexact |= has_matmuls;
+  if (own.has_some_inside && !has_matmuls && gives_only_positions(node)) {
     own.is_selection = true;
     own.has_some_inside = false;
   }

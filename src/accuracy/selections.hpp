@@ -44,7 +44,7 @@ class Selections {
 
   std::vector<Facts> facts_;
   bool has_any_ = false;
-  bool has_products_ = false;
+  bool has_matmuls_ = false;
 };
 
 }  // namespace tinforge

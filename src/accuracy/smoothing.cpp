@@ -15,7 +15,7 @@ double squared(double x) { return x * x; }
 // In proportion to the variance that rounding adds to the results. A product's bias makes up for
 // what its weights' rounding does to the mean.
 double noise_with(const std::vector<float>& divisors, const ChannelStatistics& channels,
-                  std::span<const WeightSummary> products) {
+                  std::span<const WeightSummary> matmuls) {
   const std::size_t count = divisors.size();
   double step = 0;
   double variance = 0;
@@ -26,7 +26,7 @@ double noise_with(const std::vector<float>& divisors, const ChannelStatistics& c
                 squared(divisors[c]);
   }
   double noise = 0;
-  for (const WeightSummary& weights : products) {
+  for (const WeightSummary& weights : matmuls) {
     for (std::size_t c = 0; c < count; ++c)
       noise += squared(step * divisors[c]) * weights.squares[c];
     for (std::size_t row = 0; row < weights.largest.size(); row += count) {
@@ -54,10 +54,10 @@ void ChannelStatistics::add(std::span<const float> values) {
 }
 
 std::vector<float> choose_divisors(const ChannelStatistics& channels,
-                                   std::span<const WeightSummary> products) {
+                                   std::span<const WeightSummary> matmuls) {
   const std::size_t count = channels.peaks.size();
   std::vector<double> weights(count);
-  for (const WeightSummary& product : products) {
+  for (const WeightSummary& product : matmuls) {
     for (std::size_t row = 0; row < product.largest.size(); row += count) {
       for (std::size_t c = 0; c < count; ++c)
         weights[c] = std::max<double>(weights[c], product.largest[row + c]);
@@ -72,7 +72,7 @@ std::vector<float> choose_divisors(const ChannelStatistics& channels,
   const double greatest = std::ranges::max(effects);
   std::vector<float> best(count, 1);
   if (!std::isnormal(greatest)) return best;
-  double least_noise = noise_with(best, channels, products);
+  double least_noise = noise_with(best, channels, matmuls);
   // The share of each channel's effect that moves into its weights.
   for (const double strength : {0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9}) {
     std::vector<float> divisors;
@@ -80,7 +80,7 @@ std::vector<float> choose_divisors(const ChannelStatistics& channels,
       const double share = std::max(effects[c] / greatest, kLeastChannelShare);
       divisors.push_back(static_cast<float>(std::pow(share, strength) / weights[c]));
     }
-    const double noise = noise_with(divisors, channels, products);
+    const double noise = noise_with(divisors, channels, matmuls);
     if (!(noise < least_noise)) continue;
     least_noise = noise;
     best = std::move(divisors);

@@ -25,6 +25,6 @@ struct ChannelStatistics {
 /// least noise to the results. As in SmoothQuant, neither an outlier nor a tensor that is joined
 /// from unlike parts then sets the scale of the other channels.
 std::vector<float> choose_divisors(const ChannelStatistics& channels,
-                                   std::span<const WeightSummary> products);
+                                   std::span<const WeightSummary> matmuls);
 
 }  // namespace tinforge

@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
+#include "base/mapped_file.hpp"
 #include "formats/calibration_cache.hpp"
 #include "frontend/onnx/edit/model.hpp"
 
@@ -70,6 +71,20 @@ class Digester {
 };
 
 }  // namespace
+
+std::string digest_of_weights(const Source& source, Cache& cache) {
+  std::map<const MappedFile*, std::string> digests;
+  for (const MappedFile* file : files_of(source)) digests[file] = cache.digest_of(*file);
+  std::string parts;
+  for (const OnnxModel::Weight& weight : source.model.weights) {
+    const std::string_view bytes = bytes_of(weight.bytes);
+    const MappedFile* file = find_mapped_file(bytes.data(), bytes.size());
+    parts += file == nullptr ? digest(bytes)
+                             : fmt::format("{} {} {};", digests.at(file),
+                                           bytes.data() - file->bytes().data(), bytes.size());
+  }
+  return digest(parts);
+}
 
 std::string digest_of_values(const Source& source) {
   return digest(fmt::format("{}", Digester(source, false).digests));

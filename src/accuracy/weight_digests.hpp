@@ -5,8 +5,12 @@
 #include <string>
 
 #include "frontend/source.hpp"
+#include "store/cache.hpp"
 
 namespace tinforge {
+
+/// Of the large weights and their places in their files, which are read only if they are new.
+std::string digest_of_weights(const Source& source, Cache& cache);
 
 /// Of the values of all weights, large or small, whichever files hold them.
 std::string digest_of_values(const Source& source);

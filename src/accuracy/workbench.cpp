@@ -9,15 +9,13 @@ namespace tinforge {
 namespace {
 
 // Every engine that is run only to measure or to calibrate is made here.
-std::shared_ptr<EngineCore> trial_engine(const Workbench& bench, BuildSettings settings,
-                                         std::shared_ptr<Backend> backend, GraphEdit edit,
-                                         CompileControls controls = {}) {
+std::shared_ptr<EngineCore> trial_engine(const Source& source, BuildSettings settings,
+                                         Findings findings, BuildContext context) {
   settings.optimization_level = 0;
   settings.profiles.clear();
   settings.workspace_limit.reset();
-  return std::make_shared<EngineCore>(bench.source, std::move(settings), std::move(backend),
-                                      bench.cache, TuningEntries(), Progress(), std::move(edit),
-                                      std::move(controls));
+  return std::make_shared<EngineCore>(source, std::move(settings), std::move(findings),
+                                      std::move(context));
 }
 
 // Real values are rarely near their extremes. Uniform ones would overrun the calibrated ranges.
@@ -30,18 +28,24 @@ Tensor stretched(const Tensor& unit, Interval interval) {
 
 }  // namespace
 
-std::shared_ptr<EngineCore> Workbench::on_device(BuildSettings settings, GraphEdit edit) const {
-  return trial_engine(*this, std::move(settings), device, std::move(edit));
+std::shared_ptr<EngineCore> Workbench::on_device(Findings findings, const ShapeMap& shapes,
+                                                 GraphEdit edit) const {
+  BuildSettings own = settings;
+  own.input_shapes = shapes;
+  return trial_engine(source, std::move(own), std::move(findings),
+                      {.backend = device, .cache = cache, .edit = std::move(edit)});
 }
 
 std::shared_ptr<EngineCore> Workbench::in_float32(const ShapeMap& shapes, GraphEdit edit,
                                                   bool runs_once) const {
-  return trial_engine(*this, {.input_shapes = shapes}, host, std::move(edit),
-                      {.runs_once = runs_once});
+  return trial_engine(source, {.input_shapes = shapes}, {},
+                      {.backend = host,
+                       .cache = cache,
+                       .controls = {.runs_once = runs_once},
+                       .edit = std::move(edit)});
 }
 
-Samples Workbench::generate(const BuildSettings& settings, int count,
-                            const InputIntervals& intervals) const {
+Samples Workbench::generate(int count, const InputIntervals& intervals) const {
   // Only the inputs' shapes matter, so each output is replaced by nothing to compute.
   const auto hollow = [](Graph& graph) {
     if (graph.inputs.empty()) return;
@@ -50,7 +54,7 @@ Samples Workbench::generate(const BuildSettings& settings, int count,
   const BuildSettings shapes{.optimization_level = 0,
                              .input_shapes = settings.input_shapes,
                              .profiles = settings.profiles};
-  const EngineCore engine(source, shapes, host, cache, {}, {}, hollow);
+  const EngineCore engine(source, shapes, {}, {.backend = host, .cache = cache, .edit = hollow});
   Samples samples;
   for (int seed = 1; seed <= count; ++seed) {
     TensorMap inputs = generate_inputs(engine, {}, seed);

@@ -18,6 +18,9 @@ struct DeviceInfo {
   std::string fingerprint;
   bool uses_host_memory = true;
   std::size_t cache_bytes = 0;  ///< Of the last level.
+  /// The fingerprint less what only affects speed, such as the threads or the driver. An Executable
+  /// runs wherever this is the same. If it is empty, the fingerprint must be.
+  std::string compatibility;
 };
 
 /// Launches that were captured, to run again at the same addresses.

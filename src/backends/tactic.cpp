@@ -58,6 +58,8 @@ class SplitTactic final : public Tactic {
                                   : epilogue_->derive_weight(input - anchor_inputs_, buffer);
   }
 
+  std::string packing() const override { return anchor_->packing(); }
+
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<SplitLauncher>(anchor_->prepare(sizes), epilogue_->prepare(sizes),
                                            anchor_inputs_, result_bytes_.evaluate(sizes));

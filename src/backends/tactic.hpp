@@ -80,6 +80,9 @@ class Tactic {
   virtual std::optional<Tensor> derive_weight(int /*input*/, const Tensor& /*buffer*/) const {
     return std::nullopt;
   }
+  /// Names the form that `derive_weight` gives a matmul's or convolution's weights. Tactics for one
+  /// layer that give the same name share them. It is empty for the weights' own form.
+  virtual std::string packing() const { return ""; }
   /// Compiles and times nothing. The output is never empty, but inputs may be. The launcher may
   /// refer to the tactic.
   virtual std::unique_ptr<Launcher> prepare(const Sizes& sizes) const = 0;

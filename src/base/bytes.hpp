@@ -35,8 +35,13 @@ inline Tensor byte_tensor(std::string_view bytes, std::shared_ptr<const void> ow
 /// A tensor of the same type and shape in memory of its own.
 Tensor copy_of(const Tensor& tensor);
 
-/// `bytes` as elements, which must fill them exactly. They are copied only if they are misaligned.
+/// The start of `bytes`, which must be long enough, as elements. They are copied only if they are
+/// misaligned.
 Tensor typed_view(const Tensor& bytes, DataType type, std::vector<std::int64_t> shape);
+
+/// Elements of `bits` bits each, the first in the lowest bits of a byte, as one byte each.
+Tensor unpacked(const Tensor& bytes, DataType type, std::vector<std::int64_t> shape,
+                std::int64_t bits);
 
 /// `count` bytes of a uint8 tensor, from `offset`.
 Tensor byte_range(const Tensor& bytes, std::size_t offset, std::size_t count);

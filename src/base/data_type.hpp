@@ -24,7 +24,7 @@ constexpr bool is_integer(DataType type) {
 }
 constexpr bool is_byte(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
 /// The types whose products are summed in a wider one.
-constexpr bool is_8_bit_code(DataType type) {
+constexpr bool is_8_bit_quantized(DataType type) {
   return is_byte(type) || type == DataType::float8_e4m3fn;
 }
 /// The type that arithmetic on `type` is carried out in.
@@ -44,5 +44,10 @@ std::uint16_t float_to_bfloat16(float value);
 /// For float8_e4m3fn. Rounding is to nearest even, and saturates.
 float float8_to_float(std::uint8_t bits);
 std::uint8_t float_to_float8(float value);
+
+/// Of an element in a file, where those narrower than a byte are packed.
+inline std::int64_t bits_of(DataType type) {
+  return type >= DataType::int2 ? 2 : type >= DataType::float4_e2m1fn ? 4 : 8 * width_of(type);
+}
 
 }  // namespace tinforge

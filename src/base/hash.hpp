@@ -14,6 +14,9 @@ inline std::uint64_t hash_combine(std::uint64_t seed, std::uint64_t value) {
   return hash64(&value, sizeof value, seed);
 }
 
+/// Of at most 4 KiB from all over `bytes`, to find candidates for a comparison in full.
+std::uint64_t hash_of_samples(std::string_view bytes);
+
 /// The 128-bit XXH3 of `text` in hexadecimal, for keys that stand in for their content.
 std::string digest(std::string_view text);
 

@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "compiler/knobs.hpp"
 #include "compiler/tuner.hpp"
-#include "compiler/weights.hpp"
+#include "compiler/weight_references.hpp"
 #include "passes/pipeline.hpp"
 
 namespace tinforge {
@@ -29,49 +29,59 @@ std::string name_from_sources(const Layer& layer) {
 
 class Compiler {
  public:
-  Compiler(std::shared_ptr<Backend> backend, const CompileOptions& options, Sizes typical)
-      : backend_(std::move(backend)), options_(options), typical_(std::move(typical)) {}
+  Compiler(const CompileOptions& options, Sizes typical)
+      : options_(options),
+        executable_{.typical = std::move(typical),
+                    .allows_tf32 = options.allows_tf32,
+                    .optimization_level = options.optimization_level,
+                    .runs_once = options.controls.runs_once} {}
 
-  std::shared_ptr<const Plan> run(LayerGraph graph, TuningCache& tuning_cache) {
-    const std::shared_ptr<Plan> root = add_plan(std::move(graph));
+  Compilation run(LayerGraph graph, Backend& backend, TuningCache& tuning_cache) {
+    std::vector<Executable::Routine>& routines = executable_.routines;
+    add_routine(std::move(graph));
+    if (options_.weights) {
+      executable_.can_be_stored = refer_to_weights(routines, *options_.weights);
+    } else {
+      drop_recipes(routines);
+    }
+    for (Executable::Routine& routine : routines) add_problems(routine);
     LayeredTuningCache used(&tuning_cache);
-    choose_tactics(problems_, *backend_, options_, constant_bytes_, used);
-    root->choices = used.entries();
-    root->timed_layers = static_cast<int>(std::ranges::count_if(problems_, &Problem::was_timed));
-    WeightStore own_store(backend_);
-    WeightStore& store = options_.weights != nullptr ? *options_.weights : own_store;
-    store.forget_unused();
-    WeightLoader weights(backend_->info(), store, options_.controls.weight_budget, constant_bytes_);
-    for (Draft& draft : drafts_) finish(draft, weights);
-    return root;
+    choose_tactics(problems_, backend, options_, constant_bytes_, used);
+
+    Compilation result{.choices = used.entries()};
+    for (Problem& problem : problems_) {
+      executable_.choices.push_back({std::move(problem.config), std::move(problem.typical)});
+      result.tactics.push_back(std::move(problem.tactic));
+      result.timed_layers += problem.was_timed ? 1 : 0;
+    }
+    result.executable = std::move(executable_);
+    return result;
   }
 
  private:
-  struct Draft {
-    std::shared_ptr<Plan> plan;
-    /// -1 for a host step.
-    std::vector<int> problem_of_layer;
-  };
-
-  // Subplans come before their parents in `drafts_`.
-  std::shared_ptr<Plan> add_plan(LayerGraph graph) {
-    Draft draft{std::make_shared<Plan>(Plan{backend_, std::move(graph), {}, typical_})};
-    Plan& plan = *draft.plan;
-    for (const Buffer& buffer : plan.graph.buffers) constant_bytes_ += buffer.value.bytes();
-    const SymbolSet refused = refused_symbols(plan.graph);
-    for (Layer& layer : plan.graph.layers) {
-      Step& step = plan.steps.emplace_back();
-      step.name = unique_name(layer);
-      for (const auto& subgraph : std::exchange(layer.subgraphs, {})) {
-        step.subplans.push_back(add_plan(*subgraph));
-      }
-      draft.problem_of_layer.push_back(
-          layer.is_host_step() ? -1 : add_problem(plan.graph, layer, refused));
-      if (options_.controls.replay && !layer.is_host_step()) {
-        replay(step.name, problems_[draft.problem_of_layer.back()]);
-      }
+  int add_routine(LayerGraph graph) {
+    std::vector<Executable::Step> steps;
+    for (Layer& layer : graph.layers) {
+      Executable::Step step{.name = unique_name(layer)};
+      step.prepacked.resize(layer.inputs.size());
+      for (const auto& subgraph : std::exchange(layer.subgraphs, {}))
+        step.callees.push_back(add_routine(*subgraph));
+      steps.push_back(std::move(step));
     }
-    return drafts_.emplace_back(std::move(draft)).plan;
+    executable_.routines.push_back({std::move(graph), std::move(steps)});
+    return static_cast<int>(executable_.routines.size()) - 1;
+  }
+
+  void add_problems(Executable::Routine& routine) {
+    const LayerGraph& graph = routine.graph;
+    for (const Buffer& buffer : graph.buffers) constant_bytes_ += buffer.value.bytes();
+    const SymbolSet refused = refused_symbols(graph);
+    for (std::size_t i = 0; i < graph.layers.size(); ++i) {
+      if (graph.layers[i].is_host_step()) continue;
+      Executable::Step& step = routine.steps[i];
+      step.choice = add_problem(graph, graph.layers[i], refused);
+      if (options_.controls.replay) replay(step.name, problems_[step.choice]);
+    }
   }
 
   std::string unique_name(const Layer& layer) {
@@ -96,7 +106,8 @@ class Compiler {
   Sizes typical_of(const SymbolSet& symbols) const {
     Sizes sizes;
     for (const std::string& name : symbols) {
-      sizes[name] = typical_.contains(name) ? typical_.at(name) : kGuessedSize;
+      const auto given = executable_.typical.find(name);
+      sizes[name] = given != executable_.typical.end() ? given->second : kGuessedSize;
     }
     return sizes;
   }
@@ -129,23 +140,8 @@ class Compiler {
     return entry->second;
   }
 
-  void finish(const Draft& draft, WeightLoader& weights) {
-    Plan& plan = *draft.plan;
-    weights.start(plan);
-    for (int index = 0; index < std::ssize(plan.steps); ++index) {
-      if (options_.progress) options_.progress("loading weights", index, std::ssize(plan.steps));
-      if (const int problem = draft.problem_of_layer[index]; problem >= 0) {
-        plan.steps[index].config = problems_[problem].config;
-        plan.steps[index].tactic = problems_[problem].tactic;
-      }
-      weights.load(plan, index);
-    }
-  }
-
-  std::shared_ptr<Backend> backend_;
   const CompileOptions& options_;
-  Sizes typical_;
-  std::vector<Draft> drafts_;
+  Executable executable_;
   std::vector<Problem> problems_;
   std::unordered_map<std::string, int> problem_by_text_;
   std::map<std::string, int> uses_of_name_;
@@ -154,14 +150,21 @@ class Compiler {
 
 }  // namespace
 
-std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>& backend,
-                                    const CompileOptions& options, TuningCache& tuning_cache) {
+Compilation compile(Graph graph, Backend& backend, const CompileOptions& options,
+                    TuningCache& tuning_cache) {
   if (options.progress) options.progress("simplifying", 0, 1);
   Sizes typical = guess_input_sizes(graph, options.typical);
-  PassOptions pass_options{backend->capabilities(), options.precision};
+  PassOptions pass_options{backend.capabilities(), options.precision};
   apply_to_passes(options.knobs, pass_options);
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
-  return Compiler(backend, options, std::move(typical)).run(std::move(layers), tuning_cache);
+  return Compiler(options, std::move(typical)).run(std::move(layers), backend, tuning_cache);
+}
+
+std::shared_ptr<const Plan> build_plan(Graph graph, const std::shared_ptr<Backend>& backend,
+                                       const CompileOptions& options, TuningCache& tuning_cache) {
+  Compilation compiled = compile(std::move(graph), *backend, options, tuning_cache);
+  return load(compiled.executable, compiled.tactics, backend,
+              {.budget = options.controls.weight_budget});
 }
 
 }  // namespace tinforge

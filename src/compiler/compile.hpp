@@ -9,13 +9,9 @@
 
 #include "compiler/controls.hpp"
 #include "passes/precision/policy.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/weight_store.hpp"
+#include "runtime/load.hpp"
 
 namespace tinforge {
-
-/// Told of each stage of a build, on the thread that called `compile`. It may throw to stop it.
-using Progress = std::function<void(std::string_view stage, int done, int total)>;
 
 struct CompileOptions {
   PrecisionPolicy precision;
@@ -31,14 +27,31 @@ struct CompileOptions {
   CompileControls controls;
   /// Ends each layer's name.
   std::string name_suffix;
-  /// Shares weights with other plans, if it is set.
-  WeightStore* weights = nullptr;
+  /// The weights of the engine's other plans, if any. Tactics avoid a third packing of one.
+  const WeightStore* store = nullptr;
+  /// The bytes of the model's own weights. With them, the Executable is made ready to be stored.
+  std::optional<std::span<const Tensor>> weights;
 };
 
-/// Simplifies and fuses the graph, chooses each layer's tactic, and puts the weights on the device.
-/// Choices and kernels are taken from `tuning_cache` where it has them, and put there otherwise.
-std::shared_ptr<const Plan> compile(Graph graph, const std::shared_ptr<Backend>& backend,
-                                    const CompileOptions& options, TuningCache& tuning_cache);
+struct Compilation {
+  Executable executable;
+  /// The tuner's winners, which need not be made again.
+  Tactics tactics;
+  /// The tactic choices and kernels in use. With them in its TuningCache, `compile` gives the same
+  /// again, and neither times nor compiles anything.
+  TuningEntries choices;
+  /// How many distinct layers were timed.
+  int timed_layers = 0;
+};
+
+/// Simplifies and fuses the graph, and chooses each layer's tactic. Choices and kernels are taken
+/// from `tuning_cache` where it has them, and put there otherwise.
+Compilation compile(Graph graph, Backend& backend, const CompileOptions& options,
+                    TuningCache& tuning_cache);
+
+/// Compiles and loads a graph that belongs to no engine.
+std::shared_ptr<const Plan> build_plan(Graph graph, const std::shared_ptr<Backend>& backend,
+                                       const CompileOptions& options, TuningCache& tuning_cache);
 
 /// Values for all the graph's input symbols, with those of `given`, that pass its checks if any
 /// that it tries do. A symbol that only leads shapes, as a batch size does, is 1 by preference.

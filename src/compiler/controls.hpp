@@ -1,18 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <optional>
 #include <string>
+#include "runtime/load.hpp"
 
 namespace tinforge {
-
-/// How much of a plan's weights stays on the device. The rest is copied there for each launch.
-struct WeightBudget {
-  double share = 1;
-  std::uint64_t bytes = std::numeric_limits<std::uint64_t>::max();
-};
 
 /// Tactic ids by layer name.
 using TacticReplay = std::map<std::string, std::uint64_t>;

@@ -41,16 +41,16 @@ void drop_unless_all(std::vector<TacticConfig>& configs, const auto& is_unwanted
 
 std::span<const Knob> all_knobs() {
   static const std::vector<Knob> knobs{
-      switch_for("fuse_epilogues", "Apply what follows a product or convolution inside its kernel"),
+      switch_for("fuse_epilogues", "Apply what follows a matmul or convolution inside its kernel"),
       switch_for("fuse_attention", "Run attention as one kernel"),
       switch_for("skip_masked_tiles", "Summarise attention masks, to skip the tiles they hide"),
       switch_for("recover_gelu", "Turn arithmetic that equals GELU into one operation"),
-      switch_for("flatten_products", "Run a batch of products with one weight as one product"),
+      switch_for("flatten_products", "Run a batch of matmuls with one weight as one matmul"),
       switch_for("fold_scales", "Move constant scales and shifts into the weights before them"),
-      switch_for("merge_products", "Run the products of one tensor with several weights as one"),
-      switch_for("conv_as_product", "Run 1x1 and patch convolutions as products, where that suits"),
+      switch_for("merge_products", "Run the matmuls of one tensor with several weights as one"),
+      switch_for("conv_as_product", "Run 1x1 and patch convolutions as matmuls, where that suits"),
       switch_for("widen_channels", "GPU: pad a convolution's few or uneven input channels"),
-      switch_for("transpose_weights", "GPU: store a product's weights by output column"),
+      switch_for("transpose_weights", "GPU: store a matmul's weights by output column"),
       switch_for("split_reductions", "Reduce very few, very long rows in two stages"),
       switch_for("winograd", "CPU: let 3x3 convolutions use Winograd's method"),
       {"libraries",

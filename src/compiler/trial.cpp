@@ -58,7 +58,7 @@ std::size_t count_differences(const std::vector<double>& a, const std::vector<do
 }  // namespace
 
 bool can_try(const Layer& layer) {
-  if (layer.as<op::Scatter>() || layer.as<op::Gather>()) return false;
+  if (layer.as<op::Scatter>() || layer.as<op::Gather>() || layer.is_in_place) return false;
   // Nothing says whether code from outside takes its integers as indices.
   if (layer.as<op::External>()) {
     return std::ranges::none_of(layer.inputs, [](const Operand& input) {

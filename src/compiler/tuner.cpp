@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "backends/external.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -19,6 +20,8 @@ namespace {
 constexpr std::size_t kMostFinalists = 4;
 constexpr double kFinalistMargin = 1.25;
 constexpr int kHighestLevel = 5;
+// An engine's plans hold each weight in at most this many forms.
+constexpr std::size_t kMostPackings = 2;
 constexpr double kMostFinalSeconds = 0.02;
 // Progress is reported between batches of this many compiles for each core.
 constexpr std::size_t kJobsPerCore = 16;
@@ -50,6 +53,8 @@ struct Candidate {
 
 struct Autotuning {
   Problem* problem;
+  /// Unless it is empty, the tactic should have one of these.
+  std::set<std::string> packings;
   std::string key;
   std::vector<Candidate> candidates;
   bool is_timed = false;
@@ -129,7 +134,7 @@ class Tuner {
   }
 
   // Knobs are part of the key only where they matter, so that builds with others share the rest.
-  std::string key_of(const Problem& problem) const {
+  std::string key_of(const Problem& problem, const std::set<std::string>& packings) const {
     std::string text =
         fmt::format("tactic {} {} {} {} {}\n{}", TINFORGE_VERSION, backend_.info().fingerprint,
                     options_.allows_tf32, options_.optimization_level, problem.typical,
@@ -142,7 +147,34 @@ class Tuner {
     }
     const int samples = timing_samples(options_.knobs);
     if (samples != timing_samples({})) text += fmt::format("\n{} samples", samples);
+    if (!packings.empty()) text += fmt::format("\npacked as {}", packings);
     return digest(text);
+  }
+
+  std::set<std::string> required_packings(const Problem& problem) const {
+    const Layer& layer = *problem.layer;
+    if (options_.store == nullptr || !layer.has_weights()) return {};
+    std::set<std::string> packings = options_.store->packings_of(
+        problem.graph->buffers[layer.inputs[operand::kWeights].buffer].value);
+    if (packings.size() < kMostPackings) packings.clear();
+    return packings;
+  }
+
+  // The usual candidates first, then all. If none has a required packing, the usual ones stay.
+  void keep_required_packings(Autotuning& autotuning) const {
+    const Problem& problem = *autotuning.problem;
+    for (const int level : {options_.optimization_level, kHighestLevel}) {
+      std::vector<Candidate> kept;
+      for (TacticConfig& config : allowed_tactics(options_.knobs, list_tactics(problem, level)))
+        kept.push_back({std::move(config)});
+      parallel_jobs(std::ssize(kept), [&](std::int64_t i) { make(problem, kept[i]); });
+      std::erase_if(kept, [&](const Candidate& one) {
+        return !one.tactic || !autotuning.packings.contains(one.tactic->packing());
+      });
+      if (kept.empty()) continue;
+      autotuning.candidates = std::move(kept);
+      return;
+    }
   }
 
   TacticConfig replayed_config(const Problem& problem) const {
@@ -158,7 +190,8 @@ class Tuner {
 
   Autotuning start_autotuning(Problem& problem) const {
     const Layer& layer = *problem.layer;
-    Autotuning autotuning{&problem, key_of(problem)};
+    Autotuning autotuning{&problem, required_packings(problem)};
+    autotuning.key = key_of(problem, autotuning.packings);
     if (problem.replayed) {
       autotuning.candidates.push_back({replayed_config(problem)});
       return autotuning;
@@ -174,6 +207,7 @@ class Tuner {
          allowed_tactics(options_.knobs, list_tactics(problem, options_.optimization_level))) {
       autotuning.candidates.push_back({std::move(config)});
     }
+    if (!autotuning.packings.empty()) keep_required_packings(autotuning);
     autotuning.is_timed = options_.optimization_level > 0 && autotuning.candidates.size() > 1 &&
                           problem.has_valid_sizes && can_try(layer) &&
                           has_work(layer, problem.typical);

@@ -1,34 +1,30 @@
 // The public Engine and Context, which only forward to their cores.
-#include "accuracy/made_up.hpp"
 #include "accuracy/weight_digests.hpp"
 #include "base/atomic_file.hpp"
 #include "engine/engine_file.hpp"
-#include "engine/ranks.hpp"
-#include "engine/save.hpp"
+#include "engine/open.hpp"
 #include "frontend/refit.hpp"
 #include "jit/context_core.hpp"
+#include "jit/made_up.hpp"
 
 namespace tinforge {
 
-EngineFile file_of(const EngineCore& engine) {
-  require_unchanged(engine.source());
-  const DeviceInfo& device = engine.backend().info();
-  const Target target{device.description, device.fingerprint, build_of(engine.backend()),
-                      engine.choices(), ranks_of(engine.source())};
-  return {engine.source(), engine.settings(), target};
+namespace {
+
+// A stripped file has no executables: they hold small weights, and a refit compiles anyway.
+EngineFile file_to_save(const EngineCore& engine, const SaveOptions& options) {
+  EngineFile file = file_of(engine);
+  if (!options.strips_weights) {
+    file.target.compiled = engine.compiled();
+    return file;
+  }
+  if (file.findings.depend_on_weights())
+    file.findings.stripped_weights = digest_of_values(file.source);
+  file.source = stripped(std::move(file.source));
+  return file;
 }
 
-void save_engine(const EngineCore& engine, const std::string& path, bool strips_weights) {
-  EngineFile content = file_of(engine);
-  if (strips_weights) {
-    Findings& findings = content.settings.findings;
-    if (findings.depend_on_weights()) findings.stripped_weights = digest_of_values(content.source);
-    content.source = stripped(std::move(content.source));
-  }
-  AtomicFile file(path);
-  write_engine_file(content, [&](std::string_view bytes) { file.write(bytes); });
-  file.commit();
-}
+}  // namespace
 
 std::string_view version() { return TINFORGE_VERSION; }
 
@@ -40,9 +36,16 @@ Context Engine::create_context(std::optional<int> profile) const {
   return Context(std::make_unique<ContextCore>(core_, profile));
 }
 
-void Engine::save(const std::string& path) const { save_engine(*core_, path, false); }
+void Engine::save(const std::string& path, const SaveOptions& options) const {
+  const EngineFile content = file_to_save(*core_, options);
+  AtomicFile file(path);
+  write_engine_file(content, [&](std::string_view bytes) { file.write(bytes); });
+  file.commit();
+}
 
-std::string Engine::to_bytes() const { return engine_file_bytes(file_of(*core_)); }
+std::string Engine::to_bytes(const SaveOptions& options) const {
+  return engine_file_bytes(file_to_save(*core_, options));
+}
 
 Context::Context(std::unique_ptr<ContextCore> core) : core_(std::move(core)) {}
 Context::Context(Context&&) noexcept = default;

@@ -4,8 +4,10 @@
 
 #include <ranges>
 
+#include <array>
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
+#include "engine/options.hpp"
 #include "formats/json.hpp"
 #include "jit/engine_core.hpp"
 #include "store/eviction.hpp"
@@ -17,28 +19,23 @@ namespace {
 constexpr std::size_t kMostEntriesCompared = 500;
 constexpr std::size_t kLongestShownValue = 31;  // Shorter than a digest.
 
-// Names are quoted, so that no two settings read alike.
-std::string describe_shapes(const BuildSettings& settings) {
-  std::vector<std::string> parts;
-  for (const auto& [name, shape] : settings.input_shapes) {
-    parts.push_back(fmt::format("{:?}:{}", name, to_string(shape)));
+// A tuning journal holds a digest of these texts, so they must stay as they are.
+template <class Value>
+std::string text_in_key(const Option& option, const Value& value) {
+  if constexpr (requires { key_text(value); }) {
+    return key_text(value);
+  } else if constexpr (std::is_enum_v<Value>) {
+    return std::string(name_of(value));
+  } else if constexpr (requires { value.is_set(); }) {
+    return text_in_key(option, value.value());
+  } else if constexpr (requires { value.has_value(); }) {
+    return value ? text_in_key(option, *value) : "none";
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    if (option.key_name != "layer_precisions") return fmt::to_string(value);
+    return value ? "obey" : "prefer";
+  } else {
+    return fmt::format("{}", value);
   }
-  for (const Profile& profile : settings.profiles) {
-    parts.emplace_back("profile");
-    for (const auto& [name, range] : profile) {
-      parts.push_back(fmt::format("{:?}:{}/{}/{}", name, to_string(range.min), to_string(range.opt),
-                                  to_string(range.max)));
-    }
-  }
-  return parts.empty() ? "any" : fmt::to_string(fmt::join(parts, " "));
-}
-
-std::string describe_layer_precisions(const BuildSettings& settings) {
-  std::string text = settings.obeys_layer_precisions ? "obey" : "prefer";
-  for (const auto& [pattern, type] : settings.layer_precisions) {
-    text += fmt::format(" {:?}:{}", pattern, type);
-  }
-  return text;
 }
 
 std::vector<ItemId> engines_by_use(const Store& store) {
@@ -67,31 +64,21 @@ std::vector<std::string> differences(const CacheKey& stored, const CacheKey& wan
 }  // namespace
 
 CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
-                      const std::string& name) {
-  return {{"name", name},
-          {"precision", std::string(name_of(settings.precision))},
-          {"quantization", std::string(name_of(settings.quantization))},
-          {"layer_precisions", describe_layer_precisions(settings)},
-          {"knobs", fmt::format("{}", settings.knobs)},
-          {"tf32", fmt::to_string(settings.tf32)},
-          {"optimization_level", std::to_string(settings.optimization_level)},
-          {"shapes", describe_shapes(settings)},
-          {"device", backend.info().fingerprint},
-          {"tinforge", build_of(backend)}};
-}
-
-std::string digest_of_weights(const Source& source, Cache& cache) {
-  std::map<const MappedFile*, std::string> digests;
-  for (const MappedFile* file : files_of(source)) digests[file] = cache.digest_of(*file);
-  std::string parts;
-  for (const OnnxModel::Weight& weight : source.model.weights) {
-    const std::string_view bytes = bytes_of(weight.bytes);
-    const MappedFile* file = find_mapped_file(bytes.data(), bytes.size());
-    parts += file == nullptr ? digest(bytes)
-                             : fmt::format("{} {} {};", digests.at(file),
-                                           bytes.data() - file->bytes().data(), bytes.size());
-  }
-  return digest(parts);
+                      const EngineOptions& options) {
+  CacheKey key{{"device", backend.info().fingerprint}, {"tinforge", build_of(backend)}};
+  each_option(
+      [&](const Option& option, const auto&... values) {
+        const bool counts = option.keying == Keying::by_value ||
+                            (option.keying == Keying::if_reduced && is_reduced(settings));
+        if (!counts) return;
+        // A setting outranks its option, which may not be given.
+        const std::string text = std::array{text_in_key(option, values)...}.back();
+        std::string& all = key[std::string(option.key_name)];
+        all += (all.empty() || text.empty() ? "" : " ") + text;
+      },
+      options, settings);
+  if (key["shapes"].empty()) key["shapes"] = "any";
+  return key;
 }
 
 ItemId entry_id(const CacheKey& cache_key) {

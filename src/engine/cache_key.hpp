@@ -16,7 +16,7 @@ namespace tinforge {
 /// All that an engine depends on, by name. Their digest is its key in the cache.
 using CacheKey = std::map<std::string, std::string>;
 
-/// What a cache entry says of itself. Only the conditions are part of its key.
+/// What a cache entry says of itself. Only the first member is part of its key.
 struct EntryLabel {
   CacheKey cache_key;
   std::string model;  ///< The model's path, or its name.
@@ -25,10 +25,9 @@ struct EntryLabel {
   std::optional<std::uint64_t> workspace_limit;
 };
 
-/// All the conditions but those of the source: "graph" and "weights".
+/// The device, the build, and the options that are keyed by their values.
 CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
-                      const std::string& name);
-std::string digest_of_weights(const Source& source, Cache& cache);
+                      const EngineOptions& options = {});
 ItemId entry_id(const CacheKey& cache_key);
 
 std::string serialize_label(const EntryLabel& label);

@@ -1,5 +1,5 @@
-// The sections are "source" (JSON), "structure", a "weight" for each, "target" (JSON) and
-// "choices". Readers skip sections and JSON members that they do not know.
+// The sections are "source" (JSON), "structure", a "weight" for each, "target" (JSON),
+// "choices" and "compiled". Readers skip sections and JSON members that they do not know.
 #include "engine/engine_file.hpp"
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/file_changes.hpp"
-#include "engine/stored_settings.hpp"
+#include "engine/options.hpp"
 
 namespace tinforge {
 namespace {
@@ -15,10 +15,12 @@ namespace {
 constexpr int kSourceVersion = 1;
 constexpr std::array<std::string_view, 2> kKindNames{"onnx", "calls"};
 
-Json describe_source(const Source& source, const BuildSettings& settings) {
+Json describe_source(const EngineFile& engine) {
+  const Source& source = engine.source;
   Json weights = Json::array();
   for (const OnnxModel::Weight& weight : source.model.weights) weights.push_back(weight.name);
-  Json description = describe_settings(settings);
+  Json description = describe_settings(engine.settings);
+  description["findings"] = describe_findings(engine.findings);
   description["version"] = kSourceVersion;
   description["kind"] = kKindNames.at(static_cast<std::size_t>(source.kind));
   description["weights"] = weights;
@@ -63,21 +65,26 @@ EngineFile parse_engine_file(const Tensor& file) {
   const std::vector<Section> sections = read_sections(file);
   const Json source = parse_json(section_named(sections, "source"));
   EngineFile engine{parse_source(source, sections), parse_settings(source)};
+  if (source.contains("findings")) engine.findings = parse_findings(source.at("findings"));
   const Json target = parse_json(section_named(sections, "target"));
   engine.target.device = target.at("device");
   engine.target.fingerprint = target.at("fingerprint");
+  engine.target.compatibility = target.value("compatibility", "");
   engine.target.build = target.at("build");
   engine.target.ranks = target.value("ranks", 0);
   engine.target.choices = parse_choices(section_named(sections, "choices"));
+  const auto compiled = std::ranges::find(sections, "compiled", &Section::name);
+  if (compiled != sections.end()) engine.target.compiled = bytes_of(compiled->bytes);
   return engine;
 }
 
 }  // namespace
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
-  const std::string source = to_text(describe_source(engine.source, engine.settings));
+  const std::string source = to_text(describe_source(engine));
   Json description = {{"device", engine.target.device},
                       {"fingerprint", engine.target.fingerprint},
+                      {"compatibility", engine.target.compatibility},
                       {"build", engine.target.build}};
   if (engine.target.ranks > 0) description["ranks"] = engine.target.ranks;
   const std::string target = to_text(description);
@@ -85,7 +92,8 @@ void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   std::vector<Section> sections{{"source", byte_tensor(source, {})},
                                 {"structure", byte_tensor(engine.source.model.structure, {})},
                                 {"target", byte_tensor(target, {})},
-                                {"choices", byte_tensor(choices, {})}};
+                                {"choices", byte_tensor(choices, {})},
+                                {"compiled", byte_tensor(engine.target.compiled, {})}};
   for (const OnnxModel::Weight& weight : engine.source.model.weights) {
     sections.push_back({"weight", weight.bytes});
   }

@@ -10,19 +10,24 @@
 namespace tinforge {
 
 /// What was chosen and compiled for one device by one build of Tinforge. Any other discards it.
-struct Target {
+struct CompiledTarget {
   std::string device;  ///< For people.
+  /// As in DeviceInfo.
   std::string fingerprint;
+  std::string compatibility;
   std::string build;
-  TuningEntries choices;
   /// 0 for a model without collectives.
   int ranks = 0;
+  TuningEntries choices;
+  /// As EngineCore::compiled.
+  std::string compiled;
 };
 
 struct EngineFile {
   Source source;
   BuildSettings settings;
-  Target target;
+  Findings findings;
+  CompiledTarget target;
 };
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink);

@@ -3,21 +3,24 @@
 #include <memory>
 #include <string>
 
-#include "engine/controls.hpp"
 #include "engine/engine_file.hpp"
 #include "jit/engine_core.hpp"
 
 namespace tinforge {
 
 /// `open_engine`, for the parts of Tinforge that look inside.
-std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options,
-                                      const BuildControls& controls = {});
-std::shared_ptr<EngineCore> open_core(EngineFile file, const EngineOptions& options,
-                                      const BuildControls& controls = {});
+std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options);
+std::shared_ptr<EngineCore> open_core(const EngineFile& file, const EngineOptions& options);
 /// Compiles a source through the cache. `path`, if any, only labels the entry.
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
-                                      const EngineOptions& options,
-                                      const BuildControls& controls = {});
+                                      const EngineOptions& options);
+
+/// What an engine's file holds, but for the executables: the caller may change it, and open it. The
+/// weights are shared, not copied.
+EngineFile file_of(const EngineCore& engine);
+
+/// "25%", or a size such as "512MiB". Throws InputError.
+WeightBudget parse_weight_budget(std::string_view text);
 
 /// The device that `options` or the environment names.
 std::string device_of(const EngineOptions& options);

@@ -25,11 +25,6 @@ std::string device_for(const std::string& wanted, int local_rank) {
 
 }  // namespace
 
-// A model that only mentions the name is merely built once for each number of ranks.
-bool has_collectives(const Source& source) {
-  return source.model.structure.find(kCollectiveOp) != std::string::npos;
-}
-
 int ranks_of(const Source& source) {
   return has_collectives(source) ? launched_ranks().value_or(1) : 0;
 }

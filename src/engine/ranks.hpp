@@ -5,7 +5,6 @@
 /// What opening an engine must mind when its model has collectives.
 namespace tinforge {
 
-bool has_collectives(const Source& source);
 /// The ranks that it is built for: 0 without collectives, and 1 without a launcher.
 int ranks_of(const Source& source);
 /// Joins the job, if the source needs one, and gives this rank its GPU and its share of the cores

@@ -10,8 +10,7 @@ namespace {
 // Large weights are left out: they have no say in what is fastest.
 ItemId id_of(const Source& source, BuildSettings settings, const Backend& backend) {
   settings.knobs.clear();
-  settings.findings = {};
-  CacheKey cache_key = cache_key_of(settings, backend, "");
+  CacheKey cache_key = cache_key_of(settings, backend);
   cache_key["tuned knobs of"] = digest(source.model.structure);
   return {ItemKind::memo, entry_id(cache_key).key};
 }

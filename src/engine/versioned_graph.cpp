@@ -35,7 +35,6 @@ Source source_of_graph(const GraphFunction& define, const EngineOptions& options
   // A hit finds each weight by its name alone, so names that clash fail from the first open on.
   const auto files = std::make_shared<TensorMap>(load_safetensors(options.weights).tensors);
   if (cache.mode() == CacheMode::off) return record(define, options);
-  cache_key["graph_version"] = options.graph_version;
   cache_key["plugins"] = digest_of(load_plugins(options.plugins).get());
   std::vector<std::shared_ptr<const MappedFile>> shards;
   for (const std::string& path : options.weights) {

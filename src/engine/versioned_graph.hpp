@@ -6,7 +6,7 @@
 
 namespace tinforge {
 
-/// The calls that `define` makes. With a graph_version, the cache keeps them under `conditions`,
+/// The calls that `define` makes. With a graph_version, the cache keeps them under `cache_key`,
 /// less the weights that files hold, and a hit does not call it.
 Source source_of_graph(const GraphFunction& define, const EngineOptions& options, Cache& cache,
                        CacheKey cache_key);

@@ -95,6 +95,10 @@ Exprs loop(Expr most_trips, Expr starts, const Exprs& state, const LoopBody& bod
   }
 }
 
+bool is_unrolled(const Dim& trips) {
+  return trips.is_constant() && trips.value() >= 1 && trips.value() <= kMostTripsUnrolled;
+}
+
 Exprs repeat(Region& region, const Dim& trips, const Exprs& state, const LoopBody& body) {
   const auto steady = [&](Expr index, const Exprs& before) {
     Trip trip = body(index, before);
@@ -103,7 +107,7 @@ Exprs repeat(Region& region, const Dim& trips, const Exprs& state, const LoopBod
     }
     return trip;
   };
-  if (trips.is_constant() && trips.value() >= 1 && trips.value() <= kMostTripsUnrolled) {
+  if (is_unrolled(trips)) {
     return unrolled(region, trips.value(), state, steady);
   }
   return loop(region.size(trips), region.number(DataType::boolean, 1), state, steady);

@@ -23,6 +23,7 @@ Exprs loop(Expr most_trips, Expr starts, const Exprs& state, const LoopBody& bod
 
 /// The same for a known number of trips and a state of constant shape. It unrolls short loops.
 Exprs repeat(Region& region, const Dim& trips, const Exprs& state, const LoopBody& body);
+bool is_unrolled(const Dim& trips);
 
 inline constexpr std::int64_t kEndless = std::numeric_limits<std::int64_t>::max();
 

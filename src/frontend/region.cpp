@@ -8,6 +8,7 @@
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "ir/folding.hpp"
+#include "ir/printer.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -77,7 +78,8 @@ Exprs pieces_of(Expr x) {
 Region::Region(Region* parent)
     : Builder({.exact_broadcasts = parent->options().exact_broadcasts,
                .symbol_prefix =
-                   fmt::format("{}{}.", parent->options().symbol_prefix, parent->children_++)}),
+                   fmt::format("{}{}.", parent->options().symbol_prefix, parent->children_++),
+               .claims = parent->options().claims}),
       parent_(parent),
       depth_(parent->depth_ + 1) {
   set_sources(parent->sources());
@@ -173,6 +175,17 @@ void Region::demand_if_possible(const Values& values, const Shape& sizes, std::s
       fmt::format("only the {} of '{}' can tell {}", needs_values ? "value" : "shape",
                   fmt::join(needs_values ? found.values : found.shapes, "', '"), what));
   throw Blocked(std::move(found));
+}
+
+Exprs composite(Region& region, const Op& operation, const Exprs& inputs,
+                const std::function<Exprs()>& formula) {
+  if (!region.options().claims.contains(name_of(operation))) return formula();
+  Values operands;
+  for (const Expr& input : inputs) operands.push_back(region.local(input).value());
+  Exprs results;
+  for (const Value& result : region.emit_all(operation, operands))
+    results.push_back(region.wrap(result));
+  return results;
 }
 
 std::vector<std::optional<Dim>> known_elements(Expr x) {

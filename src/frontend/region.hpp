@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "frontend/expr.hpp"
 #include "ir/builder.hpp"
 
@@ -64,6 +65,10 @@ class Region : public Builder {
   std::map<std::pair<const Node*, int>, Value> local_by_outer_;
   std::map<const Node*, Value> outer_by_input_;
 };
+
+/// The op's results if the back end claims it, and otherwise those of its formula.
+Exprs composite(Region& region, const Op& operation, const Exprs& inputs,
+                const std::function<Exprs()>& formula);
 
 /// The elements of an integer tensor as sizes, as far as they are known when compiling.
 std::vector<std::optional<Dim>> known_elements(Expr x);

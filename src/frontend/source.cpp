@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "collectives/collective.hpp"
 #include "frontend/builder/calls.hpp"
 #include "frontend/external_ops.hpp"
 #include "frontend/onnx/load.hpp"
@@ -48,6 +49,18 @@ Graph import_source(const Source& source, const ImportOptions& options) {
     return with_external_ops(source, options,
                              source.kind == SourceKind::onnx ? import_onnx : import_calls);
   });
+}
+
+std::vector<Tensor> weight_bytes_of(const Source& source) {
+  std::vector<Tensor> bytes;
+  bytes.reserve(source.model.weights.size());
+  for (const OnnxModel::Weight& weight : source.model.weights) bytes.push_back(weight.bytes);
+  return bytes;
+}
+
+// A model that only mentions the name is merely built once for each number of ranks.
+bool has_collectives(const Source& source) {
+  return source.model.structure.find(kCollectiveOp) != std::string::npos;
 }
 
 MappedFiles files_of(const Source& source) { return files_of(source.model.weights); }

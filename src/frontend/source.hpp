@@ -29,6 +29,10 @@ std::vector<Dimension> dimensions_of(const Shape& shape);
 OnnxSignature signature_of(const Source& source);
 Graph import_source(const Source& source, const ImportOptions& options);
 
+/// The bytes of each large weight, in the order that a WeightReference counts them.
+std::vector<Tensor> weight_bytes_of(const Source& source);
+bool has_collectives(const Source& source);
+
 /// The files that the weights are mapped from.
 std::vector<const MappedFile*> files_of(const Source& source);
 /// Throws FileError if one of them has been written to since, so that its weights are lost.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "ir/capabilities.hpp"
 #include "ir/graph.hpp"
 
 namespace tinforge {
@@ -21,6 +22,7 @@ struct BuilderOptions {
   std::map<std::string, Dim> aliases;
   /// Starts the names of new symbols. Each subgraph needs its own.
   std::string symbol_prefix = "#";
+  Claims claims;
 };
 
 /// Makes a Graph. It infers types, shares equal nodes, merges views, and folds arithmetic on sizes
@@ -65,6 +67,7 @@ class Builder {
 
   // Sources.
   Value constant(Tensor value);
+  Value constant(op::Constant value) { return emit(std::move(value), {}); }
   Value scalar(DataType type, double value);
   Value integer(DataType type, std::int64_t value);
   /// An int64 scalar, and an int64 vector.

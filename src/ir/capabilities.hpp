@@ -1,8 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <string_view>
 
 namespace tinforge {
+
+/// The names of the composites of several results for which a back end has kernels.
+using Claims = std::set<std::string_view>;
 
 /// What passes need to know about a back end.
 struct Capabilities {
@@ -25,8 +30,9 @@ struct Capabilities {
   /// The same for float8_e4m3fn.
   bool multiplies_float8 = false;
   /// Whether any layer can quantise its result to 8 bits: a Pool or an Attention in an epilogue,
-  /// and a program as its second result. A Pool then also takes 8-bit operands.
+  /// and a program as an extra store. A Pool then also takes 8-bit operands.
   bool fuses_quantize = false;
+  Claims claims;
 };
 
 }  // namespace tinforge

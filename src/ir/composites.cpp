@@ -29,8 +29,8 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
   const Value keys = b.transpose(repeat_heads(b, in[1], heads), {0, 2, 3, 1});
   const Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
   Value scores = b.mul(b.matmul(queries, keys), attention.scale);
-  if (in.size() > 3) {
-    const auto [mask, replaces] = unpack_mask(b, in[3]);
+  if (attention.has_mask) {
+    const auto [mask, replaces] = unpack_mask(b, in[operand::kMask]);
     scores = replaces ? b.select(replaces, mask, b.add(scores, mask)) : b.add(scores, mask);
   }
   Value weights = softmax(b, op::Softmax{3}, scores);

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "ir/broadcast_size.hpp"
+#include "ir/dim_terms.hpp"
 
 namespace tinforge {
 namespace {
@@ -448,5 +449,31 @@ Ints evaluate(const Shape& shape, const Sizes& sizes) {
 }
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+
+std::vector<DimTerm> take_apart(const Dim& dim) {
+  std::vector<DimTerm> terms;
+  for (const Term& term : terms_of(dim)) {
+    DimTerm& own = terms.emplace_back(term.coefficient);
+    for (const auto& atom : term.atoms) {
+      own.factors.push_back({static_cast<std::uint8_t>(atom->kind), atom->name, atom->left,
+                             atom->right, atom->range.low, atom->range.high});
+    }
+  }
+  return terms;
+}
+
+Dim put_together(const std::vector<DimTerm>& terms) {
+  Terms sum;
+  for (const DimTerm& term : terms) {
+    Dim product = term.coefficient;
+    for (const auto& [number, name, left, right, low, high] : term.factors) {
+      const auto kind = static_cast<AtomKind>(number);
+      product = product * (kind == AtomKind::symbol ? make_symbol(name, low)
+                                                    : make_atom(kind, left, right, {low, high}));
+    }
+    std::ranges::move(terms_of(product), std::back_inserter(sum));
+  }
+  return from_terms(std::move(sum));
+}
 
 }  // namespace tinforge

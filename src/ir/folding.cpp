@@ -5,7 +5,6 @@
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
-#include "base/mapped_file.hpp"
 #include "ir/reference/kernels.hpp"
 
 namespace tinforge {
@@ -210,7 +209,7 @@ std::optional<Value> fold_small_constant(Builder& builder, const Op& operation,
     values.push_back(constant->value);
   }
   if (is_any<op::Reshape>(operation)) {
-    return builder.constant(values[0].reshaped(evaluate(result.shape)));
+    return builder.constant(derive(operation, {*inputs[0].as<op::Constant>()}));
   }
   if (!has_at_most(result.shape, limit) || widens_quantized(operation, inputs)) return std::nullopt;
   return builder.constant(run(operation, values, result));
@@ -247,40 +246,6 @@ std::optional<Shape> known_sizes(Value value) {
 std::optional<Tensor> constant_value(Value value) {
   if (!value.node().is_foldable) return std::nullopt;
   return evaluate_constants(value);
-}
-
-Tensor evaluate_constants(Value value) {
-  struct Pending {
-    const Node* node = nullptr;
-    int uses = 0;
-    Tensor value;
-  };
-  std::map<int, Pending> needed;
-  for (std::vector<const Node*> stack{&value.node()}; !stack.empty();) {
-    const Node* node = stack.back();
-    stack.pop_back();
-    Pending& pending = needed[node->id];
-    pending.node = node;
-    if (pending.uses++ > 0) continue;
-    for (const Value& input : node->inputs) stack.push_back(&input.node());
-  }
-  for (auto& [id, pending] : needed) {
-    const Node& node = *pending.node;
-    std::vector<Tensor> inputs;
-    for (const Value& input : node.inputs) {
-      Pending& source = needed[input.node().id];
-      inputs.push_back(--source.uses == 0 ? std::move(source.value) : source.value);
-    }
-    if (const auto* constant = std::get_if<op::Constant>(&node.op)) {
-      pending.value = constant->value;
-    } else if (is_any<op::Reshape>(node.op)) {
-      pending.value = inputs[0].reshaped(evaluate(node.outputs[0].shape));
-    } else {
-      pending.value = run(node.op, inputs, node.outputs[0]);
-      for (const Tensor& input : inputs) release_mapped_pages(input.data(), input.bytes());
-    }
-  }
-  return needed[value.node().id].value;
 }
 
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ir/builder.hpp"
+#include "ir/recipe.hpp"
 
 namespace tinforge {
 
@@ -14,9 +15,6 @@ std::optional<Shape> known_sizes(Value value);
 Shape to_sizes(const Tensor& tensor);
 /// Computes a value, if it is foldable.
 std::optional<Tensor> constant_value(Value value);
-/// Computes a value that depends on constants alone, whatever its size.
-Tensor evaluate_constants(Value value);
-
 /// See Node::is_foldable.
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result);
 /// What every Builder does at once: removes and merges views, and computes sizes and small

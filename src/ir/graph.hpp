@@ -55,6 +55,7 @@ struct Node {
   bool is_foldable;
 
   Value output(int index = 0) const { return {this, index}; }
+  bool has_bias() const { return is_matmul_or_conv(op) && inputs.size() > operand::kBias; }
 };
 
 struct Port {

@@ -34,6 +34,12 @@ bool Operand::is_dense() const {
   return true;
 }
 
+Buffer constant_buffer(op::Constant constant) {
+  TensorType type{constant.value.type(), to_shape(constant.value.shape())};
+  return {Buffer::Kind::constant, std::move(type), std::move(constant.value),
+          std::move(constant.recipe)};
+}
+
 Operand dense_operand(int buffer, const TensorType& type) {
   return {buffer, type.dtype, type.shape, dense_strides(type.shape), 0};
 }
@@ -48,7 +54,7 @@ std::vector<int> count_readers(const LayerGraph& graph) {
 
 bool is_8_bit_matmul(const Layer& layer) {
   return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
-         is_8_bit_code(layer.inputs[0].dtype);
+         is_8_bit_quantized(layer.inputs[0].dtype);
 }
 
 std::pair<Layer, Layer> split_epilogue(const Layer& layer) {
@@ -77,7 +83,8 @@ std::string summary_of(const Layer& layer) {
   constexpr std::size_t kMostShown = 6;
   std::vector<std::string> words;
   if (const auto* external = layer.as<op::External>()) return external->op;
-  if (layer.anchor) words.emplace_back(name_of(*layer.anchor));
+  if (layer.anchor)
+    words.emplace_back(layer.is_matmul() ? op::MatMul::kName : name_of(*layer.anchor));
   for (const Instruction& step : layer.program.value_or(Program{}).steps) {
     std::string word;
     if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
@@ -97,7 +104,8 @@ std::string to_string(const Layer& layer) {
   std::string text = "program\n";
   if (layer.anchor) {
     text = fmt::format("{} of {} : {}{}\n", to_string(*layer.anchor), layer.anchor_inputs,
-                       to_string(layer.anchor_type), layer.may_overflow ? ", lowered" : "");
+                       to_string(layer.anchor_type), layer.may_overflow ? ", may overflow" : "");
+    if (layer.is_in_place) text += "  in place\n";
   }
   for (std::size_t i = 0; i < layer.inputs.size(); ++i) {
     text += fmt::format("  in{} {}\n", i, operand_text(layer.inputs[i]));
@@ -159,7 +167,7 @@ std::int64_t byte_offset(const Operand& operand, const Sizes& sizes) {
 }
 
 double multiply_adds(const Layer& layer, const Sizes& sizes) {
-  if (!layer.anchor || !is_any<op::MatMul, op::Conv, op::Attention>(*layer.anchor)) return 0;
+  if (!layer.is_matmul_or_conv() && !layer.as<op::Attention>()) return 0;
   const auto amount = [&](const Dim& size) { return static_cast<double>(size.evaluate(sizes)); };
   const Shape& right = layer.inputs[1].shape;
   const Shape& result = layer.anchor_type.shape;
@@ -167,8 +175,8 @@ double multiply_adds(const Layer& layer, const Sizes& sizes) {
     return amount(result[0] * result[1] * result[2]) * amount(right[1]) *
            amount(right[3] + result[3]);
   }
-  const Dim k_size = layer.as<op::MatMul>() != nullptr ? right[right.size() - 2]
-                                                       : product({right.begin() + 1, right.end()});
+  const Dim k_size =
+      layer.is_matmul() ? right[right.size() - 2] : product({right.begin() + 1, right.end()});
   return amount(product(result)) * amount(k_size);
 }
 

@@ -18,8 +18,14 @@ struct Buffer {
 
   Kind kind;
   TensorType type;
-  Tensor value;  ///< For a constant.
+  /// For a constant, as in op::Constant.
+  Tensor value;
+  std::shared_ptr<const Recipe> recipe;
+
+  op::Constant constant() const { return {value, recipe}; }
 };
+
+Buffer constant_buffer(op::Constant constant);
 
 /// A layer's view of a buffer, in elements. A tactic gets the address with the offset added.
 struct Operand {
@@ -54,8 +60,8 @@ struct Layer {
   int anchor_inputs = 0;
   std::optional<Program> program;
   std::vector<Operand> inputs;
-  /// One, but for host steps, External and Program::second_result. It overlaps no input. A program
-  /// may fill only a part.
+  /// One for each of the anchor's results, or of the program's stores. A program may fill only a
+  /// part. None overlaps an input, unless `is_in_place`.
   std::vector<Operand> outputs;
   Sources sources;
   /// The branches of an If, or the body of a Loop.
@@ -63,11 +69,17 @@ struct Layer {
   /// Whether a pass lowered the anchor from float32 to 16 bits, and could not prove that its result
   /// fits. A tactic that rounds the result before the epilogue must then report an overflow.
   bool may_overflow = false;
+  /// Whether the first output is the first input's memory, which no later layer reads.
+  bool is_in_place = false;
 
   template <class Kind>
   const Kind* as() const {
     return anchor ? std::get_if<Kind>(&*anchor) : nullptr;
   }
+  bool is_matmul() const { return anchor && tinforge::is_matmul(*anchor); }
+  bool is_matmul_or_conv() const { return anchor && tinforge::is_matmul_or_conv(*anchor); }
+  bool has_weights() const { return is_matmul_or_conv() && inputs[operand::kWeights].is_constant; }
+  bool has_bias() const { return is_matmul_or_conv() && anchor_inputs > operand::kBias; }
   bool is_host_step() const { return anchor && tinforge::is_host_step(*anchor); }
 };
 

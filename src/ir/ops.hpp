@@ -14,6 +14,7 @@ namespace tinforge {
 
 class ExternalCall;
 struct Graph;
+struct Recipe;
 
 struct TensorType {
   DataType dtype;
@@ -42,6 +43,19 @@ inline constexpr DataType kSelectingMask = DataType::uint32;
 enum class MaskTile : std::uint8_t { zeros, mixed, hidden };
 inline constexpr float kTameMagnitude = 0x1p16F;
 
+/// The positions of the operands of matmuls and convolutions, and of attention's optional ones.
+namespace operand {
+
+inline constexpr int kWeights = 1;
+inline constexpr int kBias = 2;
+inline constexpr int kScales = 3;
+inline constexpr int kZeros = 4;
+
+inline constexpr int kMask = 3;
+inline constexpr int kMaskTiles = 4;
+
+}  // namespace operand
+
 /// The core ops. Each lists its attributes in `fields`, which printing and comparing use.
 namespace op {
 
@@ -55,6 +69,8 @@ struct Input {
 struct Constant {
   static constexpr std::string_view kName = "constant";
   Tensor value;
+  /// Set if a pass computed a large value from others.
+  std::shared_ptr<const Recipe> recipe;
   void fields(auto&& field) const { field("value", value); }
 };
 
@@ -185,9 +201,19 @@ struct TopK {
 /// (a [...,m,k], b [...,k,n], optional bias [n]). Batch axes broadcast as in Pointwise. A bias,
 /// here and in Conv, is a constant of the compute type, and only passes add one. In both, operands
 /// of 8-bit integers, signed or not, accumulate in int32, and those of float8_e4m3fn in float32.
-/// Neither takes a bias. See also coded_product.hpp.
+/// Neither takes a bias.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Weight-only quantisation: (float32 a [m,k], uint8 or uint4 weights [k,n], bias [n], float32
+/// scales [blocks,n], float32 zeros [blocks,n]). A weight stands for (value - zero) * scale, and
+/// equal blocks of rows share a row of scales, or of zeros. Only a pass makes one, of constants,
+/// for a back end that multiplies bytes. Where that gains from 16 bits, `a` and the result may have
+/// them.
+struct WeightOnlyMatMul {
+  static constexpr std::string_view kName = "weight_only_matmul";
   void fields(auto&& /*field*/) const {}
 };
 
@@ -255,16 +281,44 @@ struct Normalize {
 
 /// (q [b,queries,heads,d], k [b,keys,kv_heads,d], v [b,keys,kv_heads,e], optional mask) gives
 /// softmax(scale * q k' + mask) v as [b,queries,heads,e]. Neighbouring heads share a kv head.
-/// The mask, a float or a kSelectingMask, broadcasts to [b,heads,queries,keys]. A pass may add a
-/// fifth input, a MaskTile for each square of the mask (see Capabilities::mask_tile), as uint8.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale;
   /// Rows whose probabilities are NaN, as when every key is masked by -inf, give zeros.
   bool zeroes_nan_rows;
+  /// At operand::kMask: a float or a kSelectingMask that broadcasts to [b,heads,queries,keys].
+  bool has_mask = false;
+  /// At operand::kMaskTiles: a uint8 MaskTile for each square of the mask
+  /// (Capabilities::mask_tile).
+  bool has_mask_tiles = false;
   void fields(auto&& field) const {
     field("scale", scale);
     field("zeroes_nan_rows", zeroes_nan_rows);
+  }
+};
+
+// Composites of several results. A front end emits one only where Capabilities::claims names it,
+// and otherwise its formula. They hold no selection, which the guard would have to replay.
+
+/// One direction of an RNN, GRU or LSTM with ONNX's order of gates and its default activations. A
+/// GRU applies its reset gate after the matmul. It takes (the inputs' part of the gates [steps,
+/// batch, gates * hidden], constant weights [hidden, gates * hidden], constant bias, each first
+/// state [batch, hidden], int64 lengths [batch] if `has_lengths`), and gives (each last state,
+/// outputs [steps, batch, hidden]). Past its length, a row keeps its state and outputs zeros.
+struct Recurrence {
+  static constexpr std::string_view kName = "recurrence";
+  static constexpr int kFirstState = 3;
+  enum class Cell : std::uint8_t { rnn, gru, lstm };
+  Cell cell;
+  bool backwards;
+  bool has_lengths;
+
+  int gates() const { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
+  int states() const { return cell == Cell::lstm ? 2 : 1; }
+  void fields(auto&& field) const {
+    field("gates", gates());
+    field("backwards", backwards);
+    field("has_lengths", has_lengths);
   }
 };
 
@@ -301,11 +355,12 @@ struct Loop {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy,
-                        op::Pointwise, op::Reduce, op::Cumulative, op::Reshape, op::Transpose,
-                        op::Broadcast, op::Slice, op::Concat, op::Pad, op::Gather, op::Scatter,
-                        op::TopK, op::MatMul, op::Conv, op::Pool, op::External, op::Softmax,
-                        op::Normalize, op::Attention, op::ReadSizes, op::If, op::Loop>;
+using Op =
+    std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy, op::Pointwise,
+                 op::Reduce, op::Cumulative, op::Reshape, op::Transpose, op::Broadcast, op::Slice,
+                 op::Concat, op::Pad, op::Gather, op::Scatter, op::TopK, op::MatMul,
+                 op::WeightOnlyMatMul, op::Conv, op::Pool, op::External, op::Softmax, op::Normalize,
+                 op::Attention, op::Recurrence, op::ReadSizes, op::If, op::Loop>;
 
 template <class... Kinds>
 bool is_any(const Op& operation) {
@@ -314,6 +369,13 @@ bool is_any(const Op& operation) {
 inline bool is_view(const Op& operation) {
   return is_any<op::Reshape, op::Transpose, op::Broadcast, op::Slice>(operation);
 }
+inline bool is_matmul(const Op& operation) {
+  return is_any<op::MatMul, op::WeightOnlyMatMul>(operation);
+}
+inline bool is_matmul_or_conv(const Op& operation) {
+  return is_matmul(operation) || is_any<op::Conv>(operation);
+}
+/// One of a single result, which `decompose` can replace.
 inline bool is_composite(const Op& operation) {
   return is_any<op::Softmax, op::Normalize, op::Attention>(operation);
 }

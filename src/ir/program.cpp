@@ -133,8 +133,7 @@ std::string to_string(const Program& program) {
     text += fmt::format("\n  ${} = {} : {}", i, step_text(program.steps[i]), program.steps[i].type);
   }
   if (program.may_approximate) text += "\n  roughly";
-  if (program.second_result != Instruction::kNone)
-    text += fmt::format("\n  store ${} too", program.second_result);
+  for (const int step : program.extra_stores) text += fmt::format("\n  store ${} too", step);
   return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",
                             affine_text(program.store));
 }

@@ -56,8 +56,8 @@ struct Program {
   Affine store;
   /// Whether each row stores one value, and not one at each of its points.
   bool stores_per_row = false;
-  /// A step that is stored too, at the same place of the layer's second output.
-  int second_result = Instruction::kNone;
+  /// Steps that are stored too, each at the same place of one more of the layer's outputs.
+  std::vector<int> extra_stores;
   /// Whether it ends in a quantisation to 8 bits that the user permitted, which hides small errors.
   bool may_approximate = false;
 

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "base/error.hpp"
-#include "ir/coded_product.hpp"
 #include "ir/ops.hpp"
 #include "ir/printer.hpp"
 
@@ -120,8 +119,15 @@ class ShapeRules {
     expect(rank() >= 2 && right.size() == rank(), "it needs matrices of one rank");
     expect(left.back() == right[rank() - 2], "the inner sizes differ");
     left.back() = right[rank() - 2] = 1;
-    if (in_.size() == coded_product::kInputs) return like_input(merged(left, right));
     return contraction(merged(left, right));
+  }
+
+  Types operator()(const op::WeightOnlyMatMul& /*matmul*/) const {
+    expect(in_.size() == operand::kZeros + 1 && rank() == 2,
+           "it needs a matrix and four constants");
+    const Shape& weights = in_[operand::kWeights].shape;
+    expect(weights.size() == 2 && in_[0].shape[1] == weights[0], "the inner sizes differ");
+    return like_input({in_[0].shape[0], weights[1]});
   }
 
   Types operator()(const op::Conv& conv) const {
@@ -153,23 +159,46 @@ class ShapeRules {
     return same_floats();
   }
 
-  Types operator()(const op::Attention& /*attention*/) const {
+  Types operator()(const op::Attention& attention) const {
     const auto is_suitable = [](const TensorType& input) {
       return input.shape.size() == 4 && is_float(input.dtype);
     };
-    expect(in_.size() >= 3 && std::ranges::all_of(in_ | std::views::take(3), is_suitable),
+    expect(std::ssize(in_) == 3 + attention.has_mask + attention.has_mask_tiles &&
+               attention.has_mask >= attention.has_mask_tiles,
+           "its operands are not those that it names");
+    expect(std::ranges::all_of(in_ | std::views::take(3), is_suitable),
            "it needs float operands of rank 4");
-    expect(in_.size() == 3 || is_suitable(in_[3]) ||
-               (in_[3].shape.size() == 4 && in_[3].dtype == kSelectingMask),
-           "it needs a mask of rank 4");
+    expect(
+        !attention.has_mask || is_suitable(in_[operand::kMask]) ||
+            (in_[operand::kMask].shape.size() == 4 && in_[operand::kMask].dtype == kSelectingMask),
+        "it needs a mask of rank 4");
     const Shape& q = in_[0].shape;
     const Shape& v = in_[2].shape;
     expect(in_[1] == TensorType{in_[0].dtype, {q[0], v[1], v[2], q[3]}} && v[0] == q[0] &&
                in_[2].dtype == in_[0].dtype && exact_div(q[2], v[2]).has_value(),
            "queries, keys and values do not match");
     const Shape scores{q[0], q[2], q[1], v[1]};
-    expect(in_.size() == 3 || merged(scores, in_[3].shape) == scores, "the mask does not fit");
+    expect(!attention.has_mask || merged(scores, in_[operand::kMask].shape) == scores,
+           "the mask does not fit");
     return like_input({q[0], q[1], q[2], v[3]});
+  }
+
+  Types operator()(const op::Recurrence& recurrence) const {
+    const int end_of_states = op::Recurrence::kFirstState + recurrence.states();
+    expect(std::ssize(in_) == end_of_states + recurrence.has_lengths && rank() == 3,
+           "its operands are not those that it names");
+    const Shape& gates = in_[0].shape;
+    const Dim& hidden = in_[operand::kWeights].shape.at(0);
+    const TensorType state{in_[0].dtype, {gates[1], hidden}};
+    Types results(in_.begin() + op::Recurrence::kFirstState, in_.begin() + end_of_states);
+    expect(gates[2] == hidden * recurrence.gates() &&
+               in_[operand::kWeights] == TensorType{state.dtype, {hidden, gates[2]}} &&
+               in_[operand::kBias] == TensorType{state.dtype, {gates[2]}} &&
+               results == Types(results.size(), state) &&
+               (!recurrence.has_lengths || in_.back() == TensorType{DataType::int64, {gates[1]}}),
+           "its operands do not match");
+    results.push_back({state.dtype, {gates[0], gates[1], hidden}});
+    return results;
   }
 
   Types operator()(const op::ReadSizes& read) const {

@@ -64,57 +64,103 @@ void add_layers(const Plan& plan, EngineInfo& info) {
 
 }  // namespace
 
-EngineCore::EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-                       std::shared_ptr<Cache> cache, TuningEntries choices,
-                       const Progress& progress, GraphEdit edit, CompileControls controls)
-    : source_(std::move(source)),
+EngineCore::EngineCore(Source source, BuildSettings settings, Findings findings,
+                       BuildContext context, std::string_view compiled)
+    : tuned_for(context.backend->info().fingerprint),
+      source_(std::move(source)),
       settings_(std::move(settings)),
-      backend_(std::move(backend)),
-      cache_(std::move(cache)),
-      given_choices_(std::move(choices)),
-      edit_(std::move(edit)),
-      controls_(std::move(controls)),
-      declared_(signature_of(source_)) {
-  check_settings(declared_.inputs, settings_);
+      findings_(std::move(findings)),
+      context_(std::move(context)) {
   const std::vector<Profile> profiles =
       settings_.profiles.empty() ? std::vector<Profile>(1) : settings_.profiles;
   // At worst, each profile's tactics pack the weights in another way.
-  controls_.weight_budget.bytes /= profiles.size();
-  for (int index = 0; index < std::ssize(profiles); ++index) {
-    const PlanRequest request{index, false,
-                              typical_shapes(profiles[index], settings_.input_shapes)};
-    std::shared_ptr<const Plan> plan = find_or_compile(request, progress);
-    const bool is_general = deciding_shapes_.empty() && deciding_values_.empty();
-    if (is_general) variants_.clear();
-    plans_.push_back(is_general ? std::move(plan) : nullptr);
+  std::uint64_t& budget = context_.controls.weight_budget.bytes;
+  if (budget != WeightBudget().bytes) budget /= profiles.size();
+  was_loaded_ = !compiled.empty() && load_profiles(parse_compiled_engine(compiled));
+  if (was_loaded_) {
+    compiled_ = compiled;
+  } else {
+    compile_profiles(profiles);
   }
-  controls_.replay.reset();  // It names no layers of the plans that runs will ask for.
   signature_ = describe_ports(declared_, profiles, plans_);
+  // These were for the profiles' plans, and not for those that runs will ask for.
+  context_.progress = {};
+  context_.controls.replay.reset();
+  context_.keeps_executables = false;
+}
+
+bool EngineCore::load_profiles(const CompiledEngine& compiled) {
+  const ForkBarrier barrier;
+  const StandardFloatMode mode;
+  LayeredTuningCache kernels(context_.cache.get(), context_.choices);
+  std::vector<std::shared_ptr<const Plan>> plans;
+  for (const std::string& bytes : compiled.executables) {
+    Executable executable = parse_executable(bytes);
+    const std::optional<Tactics> tactics = make_tactics(executable, backend(), kernels);
+    if (!tactics) return false;
+    plans.push_back(
+        while_unchanged(files_of(source_), [&] { return load_plan(executable, *tactics); }));
+  }
+  plans_ = std::move(plans);
+  declared_ = compiled.declared;
+  choices_ = std::exchange(context_.choices, {});
+  return true;
+}
+
+void EngineCore::compile_profiles(const std::vector<Profile>& profiles) {
+  declared_ = signature_of(source_);
+  check_settings(declared_.inputs, settings_);
+  CompiledEngine compiled{declared_};
+  for (int index = 0; index < std::ssize(profiles); ++index) {
+    Variant* variant =
+        find_or_compile({index, false, typical_shapes(profiles[index], settings_.input_shapes)});
+    const bool is_general = deciding_shapes_.empty() && deciding_values_.empty();
+    plans_.push_back(is_general ? variant->plan : nullptr);
+    if (!is_general) continue;
+    choices_.merge(variant->choices);
+    timed_layers_ += variant->timed_layers;
+    if (!variant->executable.empty())
+      compiled.executables.push_back(std::move(variant->executable));
+    variants_.clear();
+  }
+  if (compiled.executables.size() == profiles.size())
+    compiled_ = serialize_compiled_engine(std::move(compiled));
+}
+
+std::shared_ptr<const Plan> EngineCore::load_plan(Executable& executable, const Tactics& tactics) {
+  return load(executable, tactics, context_.backend,
+              {source_weights_, &weights_, context_.controls.weight_budget,
+               std::bind_front(&EngineCore::report, this)});
+}
+
+void EngineCore::report(std::string_view stage, int done, int total) const {
+  if (!context_.progress) return;
+  const ForkBarrier::Lifted lifted;
+  context_.progress(stage, done, total);
 }
 
 std::shared_ptr<const Plan> EngineCore::plan_for(const PlanRequest& request) {
   if (plans_[request.profile] && !request.exact_broadcasts) return plans_[request.profile];
   const ForkBarrier barrier;
   const std::scoped_lock lock(variants_mutex_);
-  std::shared_ptr<const Plan> plan = find_or_compile(request, {});
-  cache_->tidy();
-  return plan;
+  const Variant* variant = find_or_compile(request);
+  cache().tidy();
+  return variant != nullptr ? variant->plan : nullptr;
 }
 
-std::shared_ptr<const Plan> EngineCore::find_or_compile(const PlanRequest& request,
-                                                        const Progress& progress) {
+EngineCore::Variant* EngineCore::find_or_compile(const PlanRequest& request) {
   while (const std::optional<ImportOptions> options = import_options(request)) {
     const std::string key = key_of(request.profile, *options);
     const auto known = std::ranges::find(variants_, key, &Variant::key);
     if (known != variants_.end()) {
       variants_.splice(variants_.begin(), variants_, known);
-      return known->plan;
+      return &*known;
     }
     try {
-      const auto build = [&] { return compile_plan(*options, request, progress); };
-      variants_.push_front({key, while_unchanged(files_of(source_), build)});
+      const auto build = [&] { return compile_variant(*options, request); };
+      variants_.emplace_front(while_unchanged(files_of(source_), build)).key = key;
       if (variants_.size() > kMostVariants) variants_.pop_back();
-      return variants_.front().plan;
+      return &variants_.front();
     } catch (const NeedsInputs& need) {
       const std::size_t before = deciding_values_.size() + deciding_shapes_.size();
       deciding_values_.insert(need.values.begin(), need.values.end());
@@ -128,7 +174,8 @@ std::shared_ptr<const Plan> EngineCore::find_or_compile(const PlanRequest& reque
 
 std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& request) const {
   ImportOptions options{.exact_broadcasts = request.exact_broadcasts,
-                        .exact_reshapes = request.exact_reshapes};
+                        .exact_reshapes = request.exact_reshapes,
+                        .claims = backend().capabilities().claims};
   if (!settings_.profiles.empty()) {
     options.input_shapes = narrowed_shapes(declared_.inputs, settings_.profiles[request.profile]);
   }
@@ -143,19 +190,12 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
   return options;
 }
 
-std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
-                                                     const PlanRequest& request,
-                                                     const Progress& callback) {
+EngineCore::Variant EngineCore::compile_variant(ImportOptions options, const PlanRequest& request) {
   const ForkBarrier barrier;
   const StandardFloatMode mode;
-  const Progress progress = [&](std::string_view stage, int done, int total) {
-    if (!callback) return;
-    const ForkBarrier::Lifted lifted;
-    callback(stage, done, total);
-  };
   // The plan outlives the caller's memory.
   for (auto& [name, value] : options.input_values) value = copy_of(value);
-  progress("importing", 0, 1);
+  report("importing", 0, 1);
   Graph graph = import_source(source_, options);
   auto sizes = sizes_at(graph, request.shapes);
   while (std::holds_alternative<std::string>(sizes) && graph.assumes_equal_sizes &&
@@ -166,51 +206,62 @@ std::shared_ptr<const Plan> EngineCore::compile_plan(ImportOptions options,
     sizes = sizes_at(graph, request.shapes);
   }
   if (const auto* refusal = std::get_if<std::string>(&sizes)) throw InputError(*refusal);
-  if (edit_) edit_(graph);
+  if (context_.edit) context_.edit(graph);
 
   const std::string suffix =
       request.profile == 0 ? "" : fmt::format(" [profile {}]", request.profile);
-  const CompileOptions how{.precision = policy_of(settings_),
-                           .allows_tf32 = settings_.tf32,
-                           .optimization_level = settings_.optimization_level,
-                           .typical = std::get<Sizes>(std::move(sizes)),
-                           .progress = progress,
-                           .workspace_limit = settings_.workspace_limit,
-                           .knobs = settings_.knobs,
-                           .controls = controls_,
-                           .name_suffix = suffix,
-                           .weights = &weights_};
-  LayeredTuningCache tuning_cache(cache_.get(), given_choices_);
-  return compile(std::move(graph), backend_, how, tuning_cache);
-}
-
-std::vector<std::shared_ptr<const Plan>> EngineCore::all_plans() const {
-  std::vector<std::shared_ptr<const Plan>> plans = plans_;
-  std::erase(plans, nullptr);
-  const ForkBarrier barrier;
-  const std::scoped_lock lock(variants_mutex_);
-  for (const Variant& variant : variants_) plans.push_back(variant.plan);
-  return plans;
+  CompileOptions how{.precision = policy_of(settings_, findings_),
+                     .allows_tf32 = settings_.tf32,
+                     .optimization_level = settings_.optimization_level,
+                     .typical = std::get<Sizes>(std::move(sizes)),
+                     .progress = std::bind_front(&EngineCore::report, this),
+                     .workspace_limit = settings_.workspace_limit,
+                     .knobs = settings_.knobs,
+                     .controls = context_.controls,
+                     .name_suffix = suffix,
+                     .store = &weights_};
+  if (context_.keeps_executables && deciding_shapes_.empty()) how.weights = source_weights_;
+  TuningEntries known = context_.choices;
+  known.insert(choices_.begin(), choices_.end());
+  LayeredTuningCache tuning_cache(context_.cache.get(), std::move(known));
+  auto [executable, tactics, choices, timed_layers] =
+      compile(std::move(graph), backend(), how, tuning_cache);
+  Variant variant{{}, load_plan(executable, tactics), std::move(choices), timed_layers};
+  if (executable.can_be_stored) variant.executable = serialize_executable(executable);
+  return variant;
 }
 
 TuningEntries EngineCore::choices() const {
-  TuningEntries choices;
-  for (const auto& plan : all_plans()) choices.insert(plan->choices.begin(), plan->choices.end());
-  if (!plans_[0]) choices.insert(given_choices_.begin(), given_choices_.end());
+  TuningEntries choices = choices_;
+  const ForkBarrier barrier;
+  const std::scoped_lock lock(variants_mutex_);
+  for (const Variant& variant : variants_)
+    choices.insert(variant.choices.begin(), variant.choices.end());
+  if (!plans_[0]) choices.insert(context_.choices.begin(), context_.choices.end());
   return choices;
 }
 
 EngineInfo EngineCore::info() const {
-  EngineInfo info{backend_->info().name, backend_->info().description, settings_.precision,
+  EngineInfo info{backend().info().name, backend().info().description, settings_.precision,
                   settings_.tf32, declared_.nodes};
-  const std::vector<std::shared_ptr<const Plan>> plans = all_plans();
-  if (!plans.empty()) add_layers(*plans[0], info);
-  info.accuracy = report_precision(settings_, plans.empty() ? nullptr : plans[0].get());
+  info.timed_layers = timed_layers_;
+  std::vector<std::shared_ptr<const Plan>> plans = plans_;
+  std::erase(plans, nullptr);
   const ForkBarrier barrier;
+  {
+    const std::scoped_lock lock(variants_mutex_);
+    for (const Variant& variant : variants_) {
+      plans.push_back(variant.plan);
+      info.timed_layers += variant.timed_layers;
+    }
+  }
+  if (!plans.empty()) add_layers(*plans[0], info);
+  info.accuracy = report_precision(settings_, findings_, plans.empty() ? nullptr : plans[0].get());
   info.weight_bytes = weights_.bytes();
   for (const auto& plan : plans) {
-    info.timed_layers += plan->timed_layers;
     info.activation_bytes = std::max(info.activation_bytes, activation_bytes(*plan, plan->typical));
+    info.streamed_bytes += plan->streamed_bytes;
+    info.staging_bytes = std::max(info.staging_bytes, plan->staging_bytes);
   }
   return info;
 }

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "compiler/compile.hpp"
+#include "jit/compiled_engine.hpp"
 #include "jit/inputs.hpp"
+#include "jit/settings.hpp"
 #include "store/cache.hpp"
 #include "tinforge/engine.hpp"
 
@@ -32,18 +34,32 @@ struct PlanRequest {
 /// Changes each imported graph before it is compiled, as a probe that gives it other outputs does.
 using GraphEdit = std::function<void(Graph& graph)>;
 
+/// Where and how an engine's plans are made.
+struct BuildContext {
+  std::shared_ptr<Backend> backend;
+  std::shared_ptr<Cache> cache;
+  Progress progress;
+  CompileControls controls;
+  /// What it holds is neither timed nor compiled again.
+  TuningEntries choices;
+  GraphEdit edit;
+  /// Whether the engine may be stored, and so must keep its executables.
+  bool keeps_executables = false;
+};
+
 /// A source and its plans: one for each profile, and variants that are compiled at first sight.
 class EngineCore {
  public:
-  /// Compiles each profile's plan. What `choices` holds is neither timed nor compiled again.
-  EngineCore(Source source, BuildSettings settings, std::shared_ptr<Backend> backend,
-             std::shared_ptr<Cache> cache, TuningEntries choices, const Progress& progress,
-             GraphEdit edit = {}, CompileControls controls = {});
+  /// Loads each profile's plan from `compiled`, which an engine like this one gave. Compiles them
+  /// if that is empty, or if one of its tactics is gone.
+  EngineCore(Source source, BuildSettings settings, Findings findings, BuildContext context,
+             std::string_view compiled = {});
 
   const Source& source() const { return source_; }
   const BuildSettings& settings() const { return settings_; }
-  Backend& backend() const { return *backend_; }
-  Cache& cache() const { return *cache_; }
+  const Findings& findings() const { return findings_; }
+  Backend& backend() const { return *context_.backend; }
+  Cache& cache() const { return *context_.cache; }
   const OnnxSignature& declared() const { return declared_; }
   const Signature& signature() const { return signature_; }
 
@@ -53,39 +69,54 @@ class EngineCore {
   const std::shared_ptr<const Plan>& plan_of_profile(int profile) const { return plans_[profile]; }
   int profile_count() const { return static_cast<int>(plans_.size()); }
 
-  /// What makes the present plans again.
+  /// The choices and kernels of the present plans.
   TuningEntries choices() const;
+  /// A serialised CompiledEngine. It is empty if a profile has no plan or one that cannot be
+  /// stored.
+  const std::string& compiled() const { return compiled_; }
+  /// Whether its plans came from one, and so from no importer and no pass.
+  bool was_loaded() const { return was_loaded_; }
   EngineInfo info() const;
   /// Records what the guard has measured on it.
-  void note_errors(std::map<std::string, double> errors) {
-    settings_.findings.errors = std::move(errors);
-  }
+  void note_errors(Errors errors) { findings_.errors = std::move(errors); }
 
   CacheReport cache_report;
+  /// The fingerprint of the device that its tactics were chosen on.
+  std::string tuned_for;
 
  private:
   struct Variant {
     std::string key;
     std::shared_ptr<const Plan> plan;
+    TuningEntries choices;
+    int timed_layers = 0;
+    /// Serialised, if it is kept.
+    std::string executable;
   };
 
-  std::shared_ptr<const Plan> find_or_compile(const PlanRequest& request, const Progress& progress);
+  bool load_profiles(const CompiledEngine& compiled);
+  void compile_profiles(const std::vector<Profile>& profiles);
+  std::shared_ptr<const Plan> load_plan(Executable& executable, const Tactics& tactics);
+  Variant* find_or_compile(const PlanRequest& request);
   std::optional<ImportOptions> import_options(const PlanRequest& request) const;
-  std::shared_ptr<const Plan> compile_plan(ImportOptions options, const PlanRequest& request,
-                                           const Progress& callback);
-  std::vector<std::shared_ptr<const Plan>> all_plans() const;
+  Variant compile_variant(ImportOptions options, const PlanRequest& request);
+  void report(std::string_view stage, int done, int total) const;
 
   Source source_;
+  std::vector<Tensor> source_weights_ = weight_bytes_of(source_);
   BuildSettings settings_;
-  std::shared_ptr<Backend> backend_;
-  WeightStore weights_{backend_};
-  std::shared_ptr<Cache> cache_;
-  TuningEntries given_choices_;
-  GraphEdit edit_;
-  CompileControls controls_;
+  Findings findings_;
+  BuildContext context_;
+  WeightStore weights_{context_.backend};
   OnnxSignature declared_;
   Signature signature_;
+
+  /// Of the profiles.
   std::vector<std::shared_ptr<const Plan>> plans_;
+  TuningEntries choices_;
+  std::string compiled_;
+  bool was_loaded_ = false;
+  int timed_layers_ = 0;
 
   mutable std::mutex variants_mutex_;
   std::list<Variant> variants_;  ///< The most recently used first.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json_fwd.hpp>
 #include "passes/precision/policy.hpp"
 
 namespace tinforge {
@@ -50,5 +51,9 @@ struct Findings {
   bool operator==(const Findings&) const = default;
   bool depend_on_weights() const { return bound || !ranges.empty(); }
 };
+
+/// This is part of the engine file's source, so a member that is added needs a default.
+nlohmann::json describe_findings(const Findings& findings);
+Findings parse_findings(const nlohmann::json& description);
 
 }  // namespace tinforge

@@ -1,6 +1,6 @@
 #include "jit/precision_report.hpp"
 
-#include "accuracy/made_up.hpp"
+#include "jit/made_up.hpp"
 #include "passes/precision/quantize_steps.hpp"
 
 namespace tinforge {
@@ -20,11 +20,12 @@ void each_layer(const Plan& plan, const std::function<void(const Layer&, const S
   }
 }
 
-PrecisionReport report_precision(const BuildSettings& settings, const Plan* plan) {
-  PrecisionReport report{settings.quantization, settings.findings.errors};
-  for (const auto& [node, widening] : settings.findings.widenings) report.widened.push_back(node);
-  if (settings.findings.bound) report.max_error = settings.findings.bound->max_error;
-  report.only_for_timing = is_only_for_timing(settings);
+PrecisionReport report_precision(const BuildSettings& settings, const Findings& findings,
+                                 const Plan* plan) {
+  PrecisionReport report{settings.quantization, findings.errors};
+  for (const auto& [node, widening] : findings.widenings) report.widened.push_back(node);
+  if (findings.bound) report.max_error = findings.bound->max_error;
+  report.only_for_timing = is_only_for_timing(settings, findings);
   if (plan == nullptr) return report;
   double total = 0;
   each_layer(*plan, [&](const Layer& layer, const Sizes& sizes) {

@@ -12,6 +12,7 @@ namespace tinforge {
 void each_layer(const Plan& plan, const std::function<void(const Layer&, const Sizes&)>& visit);
 
 /// `plan` may be null.
-PrecisionReport report_precision(const BuildSettings& settings, const Plan* plan);
+PrecisionReport report_precision(const BuildSettings& settings, const Findings& findings,
+                                 const Plan* plan);
 
 }  // namespace tinforge

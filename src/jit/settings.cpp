@@ -1,39 +1,13 @@
 #include "jit/settings.hpp"
-
-#include "base/error.hpp"
-#include "compiler/knobs.hpp"
+#include <fmt/ranges.h>
+#include "base/data_type.hpp"
+#include "base/tensor.hpp"
 
 namespace tinforge {
 
-BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
-  const auto take = [](auto& setting, const auto& option) {
-    if (option.is_set()) setting = option;
-  };
-  const auto take_list = [](auto& setting, const auto& list, bool is_cleared) {
-    if (is_cleared || !list.empty()) setting = list;
-  };
-  take(settings.precision, options.precision);
-  take(settings.tf32, options.tf32);
-  take(settings.optimization_level, options.optimization_level);
-  take(settings.quantization, options.quantization);
-  take(settings.obeys_layer_precisions, options.obeys_layer_precisions);
-  take_list(settings.input_shapes, options.input_shapes, options.clears.input_shapes);
-  take_list(settings.profiles, options.profiles, options.clears.profiles);
-  take_list(settings.layer_precisions, options.layer_precisions, options.clears.layer_precisions);
-  if (options.workspace_limit) settings.workspace_limit = options.workspace_limit;
-  if (options.clears.knobs) settings.knobs.clear();
-  for (const auto& [name, value] : options.knobs) settings.knobs[name] = value;
-  settings.knobs = without_defaults(std::move(settings.knobs));
-  if (settings.optimization_level < 0 || settings.optimization_level > 5) {
-    fail<InputError>("the optimisation level must be from 0 to 5, not {}",
-                     settings.optimization_level);
-  }
-  return settings;
-}
-
-PrecisionPolicy policy_of(const BuildSettings& settings) {
-  PrecisionPolicy policy{.ranges = settings.findings.ranges,
-                         .widenings = settings.findings.widenings,
+PrecisionPolicy policy_of(const BuildSettings& settings, const Findings& findings) {
+  PrecisionPolicy policy{.ranges = findings.ranges,
+                         .widenings = findings.widenings,
                          .obeys_requests = settings.obeys_layer_precisions};
   if (settings.precision == Precision::fp16) policy.storage_type = DataType::float16;
   if (settings.precision == Precision::bf16) policy.storage_type = DataType::bfloat16;
@@ -43,6 +17,37 @@ PrecisionPolicy policy_of(const BuildSettings& settings) {
     policy.requests.emplace_back(pattern, type);
   }
   return policy;
+}
+
+std::string key_text(const ShapeMap& shapes) {
+  std::vector<std::string> parts;
+  for (const auto& [name, shape] : shapes)
+    parts.push_back(fmt::format("{:?}:{}", name, to_string(shape)));
+  return fmt::to_string(fmt::join(parts, " "));
+}
+
+std::string key_text(const std::vector<Profile>& profiles) {
+  std::vector<std::string> parts;
+  for (const Profile& profile : profiles) {
+    parts.emplace_back("profile");
+    for (const auto& [name, range] : profile) {
+      parts.push_back(fmt::format("{:?}:{}/{}/{}", name, to_string(range.min), to_string(range.opt),
+                                  to_string(range.max)));
+    }
+  }
+  return fmt::to_string(fmt::join(parts, " "));
+}
+
+std::string key_text(const std::vector<LayerPrecision>& requests) {
+  std::vector<std::string> parts;
+  parts.reserve(requests.size());
+  for (const auto& [pattern, type] : requests)
+    parts.push_back(fmt::format("{:?}:{}", pattern, type));
+  return fmt::to_string(fmt::join(parts, " "));
+}
+
+bool is_reduced(const BuildSettings& settings) {
+  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
 }
 
 }  // namespace tinforge

@@ -18,14 +18,18 @@ struct BuildSettings {
   std::vector<LayerPrecision> layer_precisions;
   bool obeys_layer_precisions = false;
   std::map<std::string, std::string> knobs;
-  Findings findings;
 
   bool operator==(const BuildSettings&) const = default;
 };
 
-/// `settings` with every option that is set in its place.
-BuildSettings overridden(BuildSettings settings, const EngineOptions& options);
+PrecisionPolicy policy_of(const BuildSettings& settings, const Findings& findings = {});
 
-PrecisionPolicy policy_of(const BuildSettings& settings);
+/// For keys. Names are quoted, so that no two settings read alike.
+std::string key_text(const ShapeMap& shapes);
+std::string key_text(const std::vector<Profile>& profiles);
+std::string key_text(const std::vector<LayerPrecision>& requests);
+
+/// Whether the settings permit any precision below float32.
+bool is_reduced(const BuildSettings& settings);
 
 }  // namespace tinforge

@@ -48,14 +48,14 @@ std::int64_t channel_multiple(const Rewriter& r, DataType type) {
 std::optional<Value> pad_k(Rewriter& r, const Node& node) {
   const Value left = node.inputs[0];
   const std::int64_t multiple = channel_multiple(r, left.dtype());
-  if (!is_8_bit_code(left.dtype()) || left.rank() != 2 || !node.inputs[1].node().is_foldable ||
+  if (!is_8_bit_quantized(left.dtype()) || left.rank() != 2 || !node.inputs[1].node().is_foldable ||
       left.dim(1).is_multiple_of(multiple)) {
     return std::nullopt;
   }
   const std::int64_t k_size = round_up(left.dim(1).value(), multiple);
   const Value right = resized(r, r.mapped(node.inputs[1]), {0, 0}, {k_size, node.inputs[1].dim(1)});
   return r.emit(node.op, {resized(r, r.mapped(left), {0, 0}, {left.dim(0), k_size}),
-                          r.constant(evaluate_constants(right))});
+                          r.constant(fold_constants(right))});
 }
 
 }  // namespace

@@ -43,15 +43,16 @@ Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
   return b.reshape(b.cast(tiles, DataType::uint8), {mask.dim(0), mask.dim(1), down, across});
 }
 
-Value with_ready_mask(Rewriter& r, const op::Attention& attention, Values operands) {
-  operands.resize(4);
-  Value& mask = operands[3];
+Value with_ready_mask(Rewriter& r, op::Attention attention, Values operands) {
+  operands.resize(operand::kMask + 1);
+  Value& mask = operands[operand::kMask];
   mask = without_broadcast(is_float(mask.dtype()) ? pack_mask(r, {mask}) : mask);
   const std::int64_t side = r.capabilities().mask_tile;
   if (side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side &&
       std::abs(attention.scale) <= kLargestAttentionScale) {
     operands.push_back(summarise_tiles(r, mask, side));
   }
+  attention.has_mask_tiles = operands.size() > operand::kMaskTiles;
   return r.emit(attention, operands);
 }
 
@@ -97,8 +98,8 @@ std::optional<Value> expand_composites(Rewriter& r, const Node& node) {
   const auto* attention = std::get_if<op::Attention>(&node.op);
   if (attention != nullptr &&
       is_claimed(r.capabilities(), operands[0].dtype(), operands[0].dim(3), operands[2].dim(3))) {
-    return operands.size() == 3 ? r.emit(node.op, operands)
-                                : with_ready_mask(r, *attention, operands);
+    return attention->has_mask ? with_ready_mask(r, *attention, operands)
+                               : r.emit(node.op, operands);
   }
   if (const auto* normalize = std::get_if<op::Normalize>(&node.op)) {
     if (const auto normal = normalize_as_stored(r, *normalize, operands[0])) return normal;

@@ -29,7 +29,7 @@ int LayerTable::buffer_of(Value value) {
   if (!is_new) return entry->second;
   entry->second = add_buffer(value.type());
   if (value.as<op::Constant>() || (value.node().is_foldable && options_.capabilities.optimizes)) {
-    result.buffers.back() = {Buffer::Kind::constant, value.type(), evaluate_constants(value)};
+    result.buffers.back() = constant_buffer(fold_constants(value));
   }
   return entry->second;
 }

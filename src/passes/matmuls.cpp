@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/convert.hpp"
-#include "ir/coded_product.hpp"
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
 
@@ -20,8 +19,7 @@ constexpr std::int64_t kMergedColumnMultiple = 8;
 bool has_constant_weights(const Node& node) {
   const bool is_weighted =
       is_any<op::Conv>(node.op) || (is_any<op::MatMul>(node.op) && node.inputs[1].rank() == 2);
-  return is_weighted && !coded_product::is(node) && is_float(node.inputs[0].dtype()) &&
-         node.inputs[1].node().is_foldable;
+  return is_weighted && is_float(node.inputs[0].dtype()) && node.inputs[1].node().is_foldable;
 }
 
 // Whether a constant operand of `user` varies only along the last axis of an [..., channels] tensor
@@ -80,7 +78,7 @@ bool is_safe_scale(Value scale, Value weights) {
 }
 
 Value bias_of(Rewriter& r, const Node& node) {
-  if (node.inputs.size() > 2) return r.mapped(node.inputs[2]);
+  if (node.has_bias()) return r.mapped(node.inputs[2]);
   return r.constant(Tensor(compute_type(node.outputs[0].dtype), {node.output().dim(-1).value()}));
 }
 
@@ -145,7 +143,7 @@ std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {
     along[is_any<op::Conv>(matmul_node.op) ? 0 : 1] = scale.dim(0);
     weights = r.mul(weights, r.reshape(scale, along));
   }
-  bias = r.constant(evaluate_constants(bias));
+  bias = r.constant(fold_constants(bias));
   const Value folded = r.emit(matmul_node.op, {r.mapped(matmul_node.inputs[0]), weights, bias});
   return r.reshape(folded, node.outputs[0].shape);
 }
@@ -179,7 +177,7 @@ std::optional<Value> merge_matmuls(Rewriter& r, const Node& node) {
   }
   r.set_sources(sources);
   Values operands{r.mapped(node.inputs[0]), r.transpose(r.concat(weights, 0), {1, 0})};
-  if (std::ranges::any_of(siblings, [](const Node* one) { return one->inputs.size() > 2; })) {
+  if (std::ranges::any_of(siblings, [](const Node* one) { return one->has_bias(); })) {
     operands.push_back(r.concat(biases, 0));
   }
   return r.slice(r.emit(op::MatMul{}, operands), 1, start, node.output().dim(1));

@@ -42,7 +42,7 @@ bool gives_bytes(const Node& node) {
 
 bool has_channels(const Node& node) {
   return is_any<op::Conv>(node.op) ||
-         (is_any<op::MatMul>(node.op) && is_8_bit_code(node.inputs[0].dtype()));
+         (is_any<op::MatMul>(node.op) && is_8_bit_quantized(node.inputs[0].dtype()));
 }
 
 bool is_long_concatenation(const Node& node) {
@@ -102,10 +102,11 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");
   if (fuses_epilogues) attach_epilogues(layers);
   if (options.precision.storage_type) store_in_half(layers, capabilities, options.precision);
-  if (fuses_epilogues) attach_second_results(layers);
+  if (fuses_epilogues) attach_extra_stores(layers);
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }
+  write_in_place(layers);
   return layers;
 }
 

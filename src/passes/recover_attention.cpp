@@ -180,7 +180,7 @@ void share_heads(Rewriter& r, Value& keys, Value& values) {
 }  // namespace
 
 std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
-  if (!is_any<op::MatMul>(node.op) || node.inputs.size() != 2) return std::nullopt;
+  if (!is_any<op::MatMul>(node.op) || node.has_bias()) return std::nullopt;
   Value weights = node.inputs[0];
   op::Attention attention{1, false};
   std::size_t softmax_uses = 1;
@@ -201,7 +201,7 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
     return std::nullopt;
   }
   const std::optional<Scores> scores = match_scores(r, weights.input(0), {});
-  if (!scores || scores->matmul.node().inputs.size() != 2) return std::nullopt;
+  if (!scores || scores->matmul.node().has_bias()) return std::nullopt;
   const Value scores_matmul = scores->matmul;
   const Shape outer = batch_and_heads(*scores);
   const Value result = node.output();
@@ -223,8 +223,8 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
       operand(r.mapped(node.inputs[1]), result, {0, 2, 1, 3})};
   if (std::max(attention.scale, 1 / attention.scale) > kLargestAttentionScale) return std::nullopt;
   share_heads(r, operands[1], operands[2]);
-  if (std::ranges::any_of(scores->steps, is_masking))
-    operands.push_back(mask_of(r, *scores, outer));
+  attention.has_mask = std::ranges::any_of(scores->steps, is_masking);
+  if (attention.has_mask) operands.push_back(mask_of(r, *scores, outer));
   return r.reshape(r.transpose(r.emit(attention, operands), {0, 2, 1, 3}), result.shape());
 }
 

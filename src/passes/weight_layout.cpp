@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/mapped_file.hpp"
 #include "ir/builder.hpp"
-#include "ir/coded_product.hpp"
+#include "ir/recipe.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
@@ -15,7 +14,7 @@ void transpose_weights(LayerGraph& graph) {
   std::vector<int> readers = count_readers(graph);
   std::map<int, int> twins;
   for (Layer& layer : graph.layers) {
-    if (!layer.as<op::MatMul>() || coded_product::is(layer)) continue;
+    if (!layer.as<op::MatMul>()) continue;
     Operand& weights = layer.inputs[1];
     const int rank = static_cast<int>(weights.shape.size());
     if (!weights.is_constant || !weights.is_dense() || weights.strides[rank - 2] == 1 ||
@@ -27,11 +26,8 @@ void transpose_weights(LayerGraph& graph) {
     const auto [twin, is_new] =
         twins.try_emplace(weights.buffer, static_cast<int>(graph.buffers.size()));
     if (is_new) {
-      const Tensor source = graph.buffers[weights.buffer].value;
-      const Tensor value = transposed(source, order);
-      release_mapped_pages(source.data(), source.bytes());
-      graph.buffers.push_back(
-          {Buffer::Kind::constant, {value.type(), to_shape(value.shape())}, value});
+      graph.buffers.push_back(constant_buffer(
+          derive(op::Transpose{order}, {graph.buffers[weights.buffer].constant()})));
     }
     if (--readers[weights.buffer] == 0) graph.buffers[weights.buffer].value = {};
     weights.buffer = twin->second;

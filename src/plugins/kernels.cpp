@@ -40,7 +40,7 @@ bool takes(const KernelParameter& parameter, const TinforgeArgument& argument) {
 }
 
 // A narrower parameter reads the low bytes, which come first.
-std::uint64_t bits_of(const KernelParameter& parameter, const TinforgeArgument& argument) {
+std::uint64_t argument_bits(const KernelParameter& parameter, const TinforgeArgument& argument) {
   if (argument.kind == TINFORGE_POINTER) return reinterpret_cast<std::uintptr_t>(argument.pointer);
   if (argument.kind == TINFORGE_INTEGER) return argument.integer;
   if (parameter.bytes == 8) return std::bit_cast<std::uint64_t>(argument.real);
@@ -118,7 +118,7 @@ void LoadedKernels::launch(const TinforgeLaunch& request, void* stream) const {
   if (std::ranges::count(request.items, 0) > 0) return;
   const auto& [variant, kernel] = choose(request);
   std::vector<std::uint64_t> values(variant->parameters.size() + variant->hidden_parameters);
-  std::ranges::transform(variant->parameters, arguments_of(request), values.begin(), bits_of);
+  std::ranges::transform(variant->parameters, arguments_of(request), values.begin(), argument_bits);
   std::vector<void*> addresses;
   for (std::uint64_t& value : values) addresses.push_back(&value);
   kernel->launch(blocks_for(*variant, request), addresses.data(), stream);

@@ -30,7 +30,8 @@ struct Step {
   std::string name;
 };
 
-/// A compiled graph. It never changes, so any number of threads may run it, each with an Executor.
+/// A loaded Executable. It never changes, so any number of threads may run it, each with an
+/// Executor.
 struct Plan {
   std::shared_ptr<Backend> backend;
   /// Its constants have no values here: `steps` holds them.
@@ -39,14 +40,7 @@ struct Plan {
   std::vector<Step> steps;
   /// The sizes that it was tuned for.
   Sizes typical;
-  /// Device memory held by weights, here and in subplans.
-  std::size_t weight_bytes = 0;
-  /// The tactic choices and kernels in use. With them in its TuningCache, `compile` makes this plan
-  /// again and neither times nor compiles anything.
-  TuningEntries choices;
-  /// How many distinct layers were timed while compiling.
-  int timed_layers = 0;
-  /// The weights that are streamed, if any are. `weight_bytes` leaves them out.
+  /// The weights that are streamed, if any are.
   std::shared_ptr<const OffloadedWeights> offloaded;
   std::size_t streamed_bytes = 0;
   /// The device memory into which an Executor copies them: the most that one layer has.

@@ -3,7 +3,6 @@
 #include "runtime/weight_store.hpp"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
@@ -11,32 +10,32 @@
 namespace tinforge {
 namespace {
 
-constexpr std::size_t kSamples = 64;
-constexpr std::size_t kSampleBytes = 64;
 // Sparse weights may all look alike, and comparing each pair would take quadratic time.
-constexpr int kMostCompared = 8;
+constexpr std::ptrdiff_t kMostCompared = 8;
 constexpr std::size_t kDownloadBytes = 4 << 20;
+// More packings of a smaller weight cost too little to restrict the tactics.
+constexpr std::size_t kFewestBytesOfNotedPacking = 64 << 10;
 
-std::uint64_t hash_of_samples(std::string_view bytes) {
-  // An odd step does not keep meeting the padding at the end of rows.
-  const std::size_t step = std::max(kSampleBytes, bytes.size() / kSamples | 1);
-  std::uint64_t hash = 0;
-  for (std::size_t at = 0; at < bytes.size(); at += step)
-    hash = hash_combine(hash, hash64(bytes.substr(at, kSampleBytes)));
-  return hash;
+std::pair<std::size_t, std::uint64_t> sampled(const Tensor& weight) {
+  return {weight.bytes(), hash_of_samples(bytes_of(weight))};
 }
 
 }  // namespace
 
 std::shared_ptr<const void> WeightStore::upload(const Tensor& weight) {
-  const std::scoped_lock lock(mutex_);
-  auto& alike = weights_[{weight.bytes(), hash_of_samples(bytes_of(weight))}];
-  for (const auto& known : alike | std::views::take(kMostCompared)) {
+  const Key key = sampled(weight);
+  const std::scoped_lock one_of_its_kind(upload_mutexes_[key.second % upload_mutexes_.size()]);
+  std::unique_lock lock(mutex_);
+  const std::vector<Memory>& all = weights_[key];
+  const std::vector alike(all.begin(), all.begin() + std::min(std::ssize(all), kMostCompared));
+  lock.unlock();
+  for (const Memory& known : alike) {
     std::shared_ptr<const void> memory = known.lock();
     if (memory && holds(memory.get(), weight)) return memory;
   }
   std::shared_ptr<const void> memory = backend_->upload(weight);
-  alike.emplace_back(memory);
+  lock.lock();
+  weights_[key].emplace_back(memory);
   return memory;
 }
 
@@ -44,6 +43,7 @@ bool WeightStore::holds(const void* memory, const Tensor& weight) {
   const std::string_view wanted = bytes_of(weight);
   const auto* stored = static_cast<const char*>(memory);
   if (backend_->info().uses_host_memory) return wanted == std::string_view(stored, wanted.size());
+  const std::scoped_lock lock(queue_mutex_);
   if (!queue_) queue_ = backend_->create_queue();
   std::string piece;
   for (std::size_t at = 0; at < wanted.size(); at += piece.size()) {
@@ -53,6 +53,25 @@ bool WeightStore::holds(const void* memory, const Tensor& weight) {
     if (piece != wanted.substr(at, piece.size())) return false;
   }
   return true;
+}
+
+void WeightStore::note_packing(const Tensor& constant, const std::string& packing,
+                               const std::shared_ptr<const void>& memory) {
+  if (constant.bytes() < kFewestBytesOfNotedPacking) return;
+  const Key key = sampled(constant);
+  const std::scoped_lock lock(mutex_);
+  packings_[key][packing] = memory;
+}
+
+std::set<std::string> WeightStore::packings_of(const Tensor& constant) const {
+  const std::scoped_lock lock(mutex_);
+  std::set<std::string> live;
+  const auto found = packings_.empty() ? packings_.end() : packings_.find(sampled(constant));
+  if (found == packings_.end()) return live;
+  for (const auto& [packing, memory] : found->second) {
+    if (!memory.expired()) live.insert(packing);
+  }
+  return live;
 }
 
 std::size_t WeightStore::bytes() const {
@@ -65,9 +84,13 @@ std::size_t WeightStore::bytes() const {
 
 void WeightStore::forget_unused() {
   const std::scoped_lock lock(mutex_);
+  const auto is_empty = [](const auto& entry) { return entry.second.empty(); };
   for (auto& [key, alike] : weights_)
-    std::erase_if(alike, [](const auto& w) { return w.expired(); });
-  std::erase_if(weights_, [](const auto& entry) { return entry.second.empty(); });
+    std::erase_if(alike, [](const Memory& memory) { return memory.expired(); });
+  for (auto& [key, packings] : packings_)
+    std::erase_if(packings, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(weights_, is_empty);
+  std::erase_if(packings_, is_empty);
 }
 
 }  // namespace tinforge

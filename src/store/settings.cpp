@@ -80,11 +80,11 @@ CacheSettings resolve(const CacheOptions& options) {
 }
 
 CacheMode parse_cache_mode(std::string_view text) {
-  return parse_choice<CacheMode>(text, {"use", "off", "force_rebuild", "never_build"});
+  return parse_choice<CacheMode>(text, kCacheModeNames);
 }
 
 EvictionPolicy parse_eviction_policy(std::string_view text) {
-  return parse_choice<EvictionPolicy>(text, {"never", "version", "lru", "fifo"});
+  return parse_choice<EvictionPolicy>(text, kEvictionPolicyNames);
 }
 
 std::uint64_t parse_byte_count(std::string_view text) {

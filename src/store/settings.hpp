@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include <initializer_list>
 #include "tinforge/cache.hpp"
 
 namespace tinforge {
@@ -16,6 +17,12 @@ struct CacheSettings {
   std::uint64_t max_bytes;
   double cleaning_factor;
 };
+
+/// In the order of their enumerations.
+inline constexpr std::initializer_list<std::string_view> kCacheModeNames{
+    "use", "off", "force_rebuild", "never_build"};
+inline constexpr std::initializer_list<std::string_view> kEvictionPolicyNames{"never", "version",
+                                                                              "lru", "fifo"};
 
 /// These throw InputError for a value that is not valid.
 CacheSettings resolve(const CacheOptions& options);

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from harness import outputs, random_floats, report, save_model
-from onnx.reference import ReferenceEvaluator
-
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 RESIDUAL = """g (float[n,3,16,16] x) => (float[n,32,8,8] y) {
     [s] stem = Conv<pads=[1,1,1,1]>(x, ws)  rs = Relu(stem)

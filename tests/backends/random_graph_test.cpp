@@ -39,10 +39,10 @@ class Comparison {
       : seed_(seed),
         graph_(random_graph(seed, steps)),
         reference_(reference_executor(random_graph(seed, steps).sample.graph)),
-        device_(executor_for(random_graph(seed, steps).sample.graph, backend,
-                             {.precision = {graph_.storage_type},
-                              .optimization_level = seed % (seed < 400 ? 16 : 256) == 0 ? 5 : 0,
-                              .typical = graph_.sizes[0]})) {}
+        device_(stored_plan_for(random_graph(seed, steps).sample.graph, backend,
+                                {.precision = {graph_.storage_type},
+                                 .optimization_level = seed % (seed < 400 ? 16 : 256) == 0 ? 5 : 0,
+                                 .typical = graph_.sizes[0]})) {}
 
   // How the device disagrees with the reference; empty if it does not.
   std::string run() {

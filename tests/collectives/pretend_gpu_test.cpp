@@ -77,7 +77,7 @@ TEST(PretendGpu, RunsEachCollective) {
   }
   LayeredTuningCache tuning_cache;
   Executor executor(
-      compile(builder.finish(), std::make_shared<PretendGpuBackend>(), {}, tuning_cache));
+      build_plan(builder.finish(), std::make_shared<PretendGpuBackend>(), {}, tuning_cache));
   const bool is_first = Job::join().rank() == 0;
   const std::vector<Tensor> results = executor.run(std::vector{
       float_tensor(DataType::float32, {2}, {is_first ? 1.0 : 3.0, is_first ? 8.0 : 5.0})});

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include "backends/host_backend.hpp"
 #include "backends/reference/reference_backend.hpp"
 #include "base/error.hpp"
@@ -40,6 +41,16 @@ class ScriptedTactic final : public Tactic {
       : right_(make_reference_tactic(layer)), config_(std::move(config)) {}
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<Scripted>(right_->prepare(sizes), config_);
+  }
+  // Each "packs" is another packing, whose tail the reference kernel does not read.
+  std::optional<Tensor> derive_weight(int /*input*/, const Tensor& buffer) const override {
+    if (packing().empty()) return std::nullopt;
+    Tensor padded(buffer.type(), {buffer.size() + config_.get("packs")});
+    std::memcpy(padded.data(), buffer.data(), buffer.bytes());
+    return padded;
+  }
+  std::string packing() const override {
+    return config_.get("packs") == 0 ? "" : std::to_string(config_.get("packs"));
   }
 
  private:
@@ -87,12 +98,12 @@ class ScriptedBackend final : public HostBackend {
 class Tuner : public testing::Test {
  protected:
   // Three equal layers.
-  std::shared_ptr<const Plan> build(unsigned seed = 0, int level = 3) {
+  Compilation build(unsigned seed = 0, int level = 3) {
     CaseBuilder b(DataType::float32, seed);
     Value x = b.in({4, 4});
     for (int i = 0; i < 3; ++i) x = b.matmul(x, b.weights({4, 4}));
     b.out(x);
-    return compile(b.done().graph, backend, {.optimization_level = level}, tuning_cache);
+    return compile(b.done().graph, *backend, {.optimization_level = level}, tuning_cache);
   }
 
   std::shared_ptr<ScriptedBackend> backend = std::make_shared<ScriptedBackend>();
@@ -100,24 +111,25 @@ class Tuner : public testing::Test {
 };
 
 TEST_F(Tuner, TimesEqualLayersOnceAndKeepsOnlyTheWinnersKernel) {
-  const auto plan = build();
-  EXPECT_EQ(plan->timed_layers, 1);
-  for (const Step& step : plan->steps) EXPECT_EQ(step.config.family, "fast");
-  EXPECT_TRUE(plan->choices.contains("kernel of fast"));
+  const auto compiled = build();
+  EXPECT_EQ(compiled.timed_layers, 1);
+  ASSERT_EQ(compiled.executable.choices.size(), 1);
+  EXPECT_EQ(compiled.executable.choices[0].config.family, "fast");
+  EXPECT_TRUE(compiled.choices.contains("kernel of fast"));
   EXPECT_FALSE(tuning_cache.find("kernel of slow"));
 }
 
 TEST_F(Tuner, OtherWeightsTimeNothing) {
   build(0);
   const auto again = build(1);
-  EXPECT_EQ(again->timed_layers, 0);
-  EXPECT_EQ(again->steps[0].config.family, "fast");
+  EXPECT_EQ(again.timed_layers, 0);
+  EXPECT_EQ(again.executable.choices[0].config.family, "fast");
 }
 
 TEST_F(Tuner, LevelZeroTakesTheFirstThatSuits) {
-  const auto plan = build(0, 0);
-  EXPECT_EQ(plan->timed_layers, 0);
-  EXPECT_EQ(plan->steps[0].config.family, "slow");
+  const auto compiled = build(0, 0);
+  EXPECT_EQ(compiled.timed_layers, 0);
+  EXPECT_EQ(compiled.executable.choices[0].config.family, "slow");
 }
 
 TEST_F(Tuner, AFastWrongTacticLosesWithAWarning) {
@@ -127,10 +139,29 @@ TEST_F(Tuner, AFastWrongTacticLosesWithAWarning) {
   set_log_handler([&](LogLevel level, std::string_view text) {
     warnings += level == LogLevel::warning ? text : "";
   });
-  const auto plan = build();
+  const auto compiled = build();
   set_log_handler({});
-  EXPECT_EQ(plan->steps[0].config.family, "fast");
+  EXPECT_EQ(compiled.executable.choices[0].config.family, "fast");
   EXPECT_THAT(warnings, testing::HasSubstr("'wrong ms=1' disagrees"));
+}
+
+TEST_F(Tuner, PlansHoldAWeightInTwoPackingsAtMost) {
+  WeightStore store(backend);
+  std::vector<std::shared_ptr<const Plan>> plans;
+  Ints chosen;
+  for (const std::int64_t fastest : {1, 2, 3, 4}) {
+    backend->offered.clear();
+    for (const std::int64_t packs : {1, 2, 3, 4})
+      backend->offered.push_back(
+          {"any", {{"ms", packs == fastest ? 1 : 10 - packs}, {"packs", packs}}});
+    CaseBuilder b(DataType::float32, 0);
+    b.out(b.matmul(b.in({fastest, 128}), b.weights({128, 128})));
+    Compilation compiled = compile(b.done().graph, *backend, {.store = &store}, tuning_cache);
+    plans.push_back(load(compiled.executable, compiled.tactics, backend, {.store = &store}));
+    chosen.push_back(plans.back()->steps[0].config.get("packs"));
+  }
+  EXPECT_THAT(chosen, testing::ElementsAre(1, 2, 2, 2));
+  EXPECT_EQ(store.bytes(), (2 * 128 * 128 + 1 + 2) * sizeof(float));
 }
 
 TEST(GuessedSizes, AreOneForABatchAndPassTheChecks) {

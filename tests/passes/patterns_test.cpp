@@ -104,7 +104,7 @@ class ExpandComposites : public PassTest {
  protected:
   void attend(std::int64_t length) {
     const Shape shape{1, length, 2, 16};
-    b.out(b.emit(op::Attention{0.25, false},
+    b.out(b.emit(op::Attention{0.25, false, true},
                  {b.in(shape), b.in(shape), b.in(shape), b.in({1, 1, length, length})}));
   }
 };

@@ -31,7 +31,7 @@ class Faults : public DeviceTest {
   void build(Value y, const PrecisionPolicy& precision = {}) {
     b.out(y);
     executor.emplace(
-        compile(b.done().graph, backend, {precision, false, 0}, shared_tuning_cache()));
+        build_plan(b.done().graph, backend, {precision, false, 0}, shared_tuning_cache()));
   }
 
   /// On a row of 16 copies of `value`.

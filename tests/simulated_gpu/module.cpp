@@ -7,7 +7,6 @@
 #include "backends/cuda/cuda_backend.hpp"
 #include "backends/cuda_module.hpp"
 #include "backends/reference/reference_backend.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::test {
 namespace {
@@ -80,7 +79,7 @@ class SimulatedTactic final : public Tactic {
 };
 
 bool is_for_gpus_alone(const Layer& layer) {
-  const bool is_coded = coded_product::is(layer) || is_8_bit_matmul(layer);
+  const bool is_coded = layer.as<op::WeightOnlyMatMul>() || is_8_bit_matmul(layer);
   const auto* conv = layer.as<op::Conv>();
   return is_coded || (conv != nullptr && conv->unread_channels > 0) ||
          (layer.program && layer.program->may_approximate);

@@ -62,7 +62,7 @@ Value attend(CaseBuilder& b, const Problem& p, Values operands) {
   if (p.mask != Mask::none) operands.push_back(mask_of(b, p));
   // Sharp enough that a wrong score shows.
   const double scale = 4 / std::sqrt(static_cast<double>(p.head_size));
-  return b.emit(op::Attention{scale, p.mask == Mask::hides_rows}, operands);
+  return b.emit(op::Attention{scale, p.mask == Mask::hides_rows, p.mask != Mask::none}, operands);
 }
 
 std::vector<Problem> problems() {
@@ -131,7 +131,7 @@ void add_attention_cases(CaseList& list) {
   });
   list.add("attention_strided_masks", single_and_half(), [](CaseBuilder& b) {
     const Value x = b.in({1, 24, 2, 16});
-    const op::Attention attention{0.5, false};
+    const op::Attention attention{0.5, false, true};
     b.out(b.emit(attention, {x, x, x, b.transpose(b.in({1, 24, 24, 2}), {0, 3, 2, 1})}));
     b.out(b.emit(attention, {x, x, x, b.in({1, 1, 24, 1})}));
     b.out(b.emit(attention, {x, x, x, b.weights({1, 2, 24, 24})}));

@@ -135,7 +135,7 @@ Tensor as_floats(const Tensor& quantized) {
 std::string difference_in(const Layer& layer, const Tensor& actual, const Tensor& expected) {
   const double allowance = allowance_of(layer);
   const bool is_rough = layer.program && layer.program->may_approximate;
-  if (!is_rough || !is_8_bit_code(expected.type()))
+  if (!is_rough || !is_8_bit_quantized(expected.type()))
     return difference(actual, expected, {allowance, allowance * typical_magnitude(expected)});
   // Rough arithmetic may be one quantisation step off.
   return difference(as_floats(actual), as_floats(expected),

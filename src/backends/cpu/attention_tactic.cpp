@@ -64,11 +64,12 @@ class AttentionLauncher final : public Launcher {
         team_(team.sized_for(
             static_cast<double>(q_.shape[0] * heads_ * (queries_ + kOverheadQueries)) *
             static_cast<double>(keys_ * head_size_) / kScoreMultiplyAddsPerElement)) {
-    if (layer.anchor_inputs > 3) {
-      mask_ = View(layer.inputs[3], sizes);
-      mask_selects_ = layer.inputs[3].dtype == kSelectingMask;
+    const op::Attention& attention = *layer.as<op::Attention>();
+    if (attention.has_mask) {
+      mask_ = View(layer.inputs[operand::kMask], sizes);
+      mask_selects_ = layer.inputs[operand::kMask].dtype == kSelectingMask;
     }
-    if (layer.anchor_inputs > 4) summary_ = View(layer.inputs[4], sizes);
+    if (attention.has_mask_tiles) summary_ = View(layer.inputs[operand::kMaskTiles], sizes);
     const std::int64_t parts = ceil_div(team_.size(), q_.shape[0] * heads_);
     task_queries_ = round_up(ceil_div(queries_, parts), kBlockQueries);
     keys_offset_ = workspace_.add<float>(packs_keys_ ? key_panels_.size() : 0);
@@ -144,7 +145,7 @@ class AttentionLauncher final : public Launcher {
     work.first_key = 0;
     work.key_count = keys_;
     if (!work.may_skip) return;
-    const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[4]);
+    const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[operand::kMaskTiles]);
     const auto is_hidden = [&](std::int64_t column) {
       const auto hides = [&](std::int64_t query) {
         return tiles[summary_.at(work.batch, work.head, query / kMaskTile) +
@@ -186,7 +187,7 @@ class AttentionLauncher final : public Launcher {
   const float* mask_row(const Work& work, std::int64_t row) const {
     if (!mask_.exists()) return nullptr;
     const std::int64_t stride = mask_.strides[3];
-    const float* mask = floats_of(work.args, 3) + work.first_key * stride +
+    const float* mask = floats_of(work.args, operand::kMask) + work.first_key * stride +
                         mask_.at(work.batch, work.head, work.query + row);
     if (stride == 1) return mask;
     auto* copy = part_of<float>(work.workspace, mask_offset_);

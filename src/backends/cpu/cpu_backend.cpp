@@ -31,12 +31,15 @@ class CpuBackend final : public HostBackend {
   explicit CpuBackend(int threads) : team_(threads) {
     reserve_workers(threads);
     const std::string processor = processor_name();
-    info_ = {.name = "cpu",
-             .description = processor,
-             .fingerprint = fmt::format("{}; {}; {} threads; cache {}; oneDNN {}", processor,
-                                        cpu::gemm_kernels().instruction_set, threads,
-                                        cpu::core_cache_bytes(), cpu::onednn_version()),
-             .cache_bytes = static_cast<std::size_t>(cpu::last_cache_bytes())};
+    info_ = {
+        .name = "cpu",
+        .description = processor,
+        .fingerprint = fmt::format("{}; {}; {} threads; cache {}; oneDNN {}", processor,
+                                   cpu::gemm_kernels().instruction_set, threads,
+                                   cpu::core_cache_bytes(), cpu::onednn_version()),
+        .cache_bytes = static_cast<std::size_t>(cpu::last_cache_bytes()),
+        .compatibility = fmt::format("{}; {}; oneDNN {}", processor,
+                                     cpu::gemm_kernels().instruction_set, cpu::onednn_version())};
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -45,7 +48,8 @@ class CpuBackend final : public HostBackend {
     return {.max_head_size = 1024,
             .mask_tile = cpu::kMaskTile,
             .wants_convolutions_as_matmuls = true,
-            .multiplies_bytes = true};
+            .multiplies_bytes = true,
+            .claims = {op::Recurrence::kName}};
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {

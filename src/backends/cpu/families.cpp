@@ -70,7 +70,8 @@ bool is_float32(const Layer& layer) {
 
 bool suits_attention(const Layer& layer) {
   return is_float32<op::Attention>(layer) &&
-         (layer.anchor_inputs <= 3 || size_of(layer.inputs[3].dtype) == sizeof(float));
+         (!layer.as<op::Attention>()->has_mask ||
+          size_of(layer.inputs[operand::kMask].dtype) == sizeof(float));
 }
 
 bool suits_window(const Layer& layer) {
@@ -149,7 +150,7 @@ Configs other_blockings(const Layer& layer, const TacticContext& context) {
     configs.push_back({{}, {{"depth", 1024}}});
     configs.push_back({{}, {{"columns", 128}, {"rows", 96}}});
   }
-  if (level == 5 && layer.as<op::MatMul>() != nullptr) configs.push_back(unpacked_matmul());
+  if (level == 5 && layer.is_matmul()) configs.push_back(unpacked_matmul());
   return configs;
 }
 
@@ -203,13 +204,15 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"tiles", is_program, without_config<make_program_tactic>},
     {"sequence", is_sequential, without_config<make_sequence_tactic>},
     {"attention", suits_attention, without_config<make_attention_tactic>},
+    {"recurrence", is_float32<op::Recurrence>, without_config<make_recurrence_tactic>},
     {"window", suits_window, without_config<make_window_tactic>},
     {"quads", suits_quads, with_kernel<make_quad_kernel>, quad_configs},
     {"onednn", suits_int8_onednn, with_kernel<make_onednn_low_precision_kernel>},
     {"pairs", is_int8_gemm, with_kernel<make_pair_kernel>, pair_configs},
     {"winograd", is_winograd_conv, make_winograd, likely_winograd, other_winograd},
     {"onednn", suits_float_onednn, without_config<make_onednn_tactic>, no_config, one_if_tuned},
-    {"matmul", is_float32<op::MatMul>, make_matmul, one_config, other_blockings},
+    {"matmul", is_float32<op::MatMul, op::WeightOnlyMatMul>, make_matmul, one_config,
+     other_blockings},
     {"conv", suits_conv, make_conv, one_config, other_blockings},
 });
 

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include <fmt/ranges.h>
 #include "backends/cpu/onednn_threads.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "base/error.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cpu {
 namespace {
@@ -63,8 +63,8 @@ dnnl::primitive_desc describe_matmul(const Layer& layer, const dnnl::primitive_a
   bias.back() = result.back();
   return dnnl::matmul::primitive_desc(engine(), dense(slice_shape(layer.inputs[0].shape)),
                                       {evaluate(layer.inputs[1].shape), kFloat, Tag::any},
-                                      layer.anchor_inputs > 2 ? dense(bias) : Description(),
-                                      dense(result), attributes);
+                                      layer.has_bias() ? dense(bias) : Description(), dense(result),
+                                      attributes);
 }
 
 dnnl::primitive_desc describe_conv(const Layer& layer, const dnnl::primitive_attr& attributes) {
@@ -84,8 +84,8 @@ dnnl::primitive_desc describe_conv(const Layer& layer, const dnnl::primitive_att
   return dnnl::convolution_forward::primitive_desc(
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
       image_description(input), {weights_description(layer).get_dims(), kFloat, Tag::any},
-      layer.anchor_inputs > 2 ? bias : Description(), image_description(result), window.strides,
-      gaps, before, after, attributes);
+      layer.has_bias() ? bias : Description(), image_description(result), window.strides, gaps,
+      before, after, attributes);
 }
 
 // The one post-op in use is a dense residual: oneDNN's ReLU and clip turn NaN into a number.
@@ -192,6 +192,12 @@ class OnednnTactic final : public Tactic {
     return packed;
   }
 
+  std::string packing() const override {
+    const dnnl::memory::desc weights = description_.weights_desc();
+    return fmt::format("onednn {} {} {}", weights.get_strides(), weights.get_inner_blks(),
+                       weights.get_inner_idxs());
+  }
+
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     const std::int64_t slices = is_sliced(layer_) ? layer_.inputs[0].shape[0].evaluate(sizes) : 1;
     return std::make_unique<OnednnLauncher>(
@@ -217,8 +223,7 @@ bool suits_onednn(const Layer& layer) {
            element_count(slice_shape(shape)) <= kMostElements;
   };
   if (!input.is_dense() || !is_fixed(input.shape) || !is_fixed(result)) return false;
-  if (!is_fixed_weight(layer.inputs[1]) || coded_product::is(layer) || result.size() > 5)
-    return false;
+  if (!is_fixed_weight(layer.inputs[1]) || result.size() > 5) return false;
   if (const auto* conv = layer.as<op::Conv>()) return is_static(conv->window.pads_before);
   // A GEMM is sliced only into whole matrices: one row at a time would be slow at larger sizes.
   return result.size() == 2 ? !is_sliced(layer) : input.shape[0] == result[0];

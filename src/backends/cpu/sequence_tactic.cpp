@@ -76,7 +76,9 @@ class ScatterLauncher final : public Launcher {
         columns_(layer.anchor_type.shape[1].evaluate(sizes)),
         updates_(layer.inputs[1].shape[0].evaluate(sizes)),
         row_bytes_(columns_ * width_of(layer.anchor_type.dtype)),
-        team_(team.sized_for(static_cast<double>((rows_ + updates_) * columns_))) {
+        is_in_place_(layer.is_in_place),
+        team_(team.sized_for(
+            static_cast<double>(((is_in_place_ ? 0 : rows_) + updates_) * columns_))) {
     const DataType type = layer.anchor_type.dtype;
     if (const auto kind = layer.as<op::Scatter>()->combine) {
       combine_.emplace(combiner(*kind), type, type);
@@ -94,8 +96,10 @@ class ScatterLauncher final : public Launcher {
   void run_rows(std::int64_t first, std::int64_t last, const LaunchArgs& args) const {
     const Tile output{static_cast<std::byte*>(args.output), row_bytes_};
     const Tile updates{const_cast<std::byte*>(bytes_of(args, 2)), row_bytes_};
-    std::memcpy(output.row(first), bytes_of(args, 0) + first * row_bytes_,
-                (last - first) * row_bytes_);
+    if (!is_in_place_) {
+      std::memcpy(output.row(first), bytes_of(args, 0) + first * row_bytes_,
+                  (last - first) * row_bytes_);
+    }
     for (std::int64_t i = 0; i < updates_; ++i) {
       const std::int64_t row = static_cast<const std::int64_t*>(args.inputs[1])[i];
       if (row < first || row >= last) continue;
@@ -112,6 +116,7 @@ class ScatterLauncher final : public Launcher {
   std::int64_t columns_;
   std::int64_t updates_;
   std::int64_t row_bytes_;
+  bool is_in_place_;
   Team team_;
   std::optional<TileOperation> combine_;
 };

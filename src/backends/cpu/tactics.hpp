@@ -30,6 +30,8 @@ bool is_depthwise(const Layer& layer);
 std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team);
 inline constexpr std::int64_t kMaskTile = 32;
 
+std::unique_ptr<Tactic> make_recurrence_tactic(const Layer& layer, Team team);
+
 /// A Cumulative, Scatter or TopK of any type.
 std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team);
 

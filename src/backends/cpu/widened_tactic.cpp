@@ -84,6 +84,8 @@ class WideningTactic final : public Tactic {
     return wide_->derive_weight(input, wide).value_or(wide);
   }
 
+  std::string packing() const override { return "widened " + wide_->packing(); }
+
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     auto launcher = std::make_unique<WidenedLauncher>();
     for (const auto& [input, tactic] : conversions_) {

@@ -12,7 +12,6 @@
 #include "backends/cuda_module.hpp"
 #include "backends/external.hpp"
 #include "base/error.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -28,6 +27,8 @@ class TacticWithFallback final : public Tactic {
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     return first_->derive_weight(input, buffer);
   }
+
+  std::string packing() const override { return first_->packing(); }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     try {
@@ -53,7 +54,9 @@ class CudaBackend final : public Backend, public ExternalHost {
                              target.multiprocessors, device_.driver_version()),
              .uses_host_memory = false,
              .cache_bytes =
-                 static_cast<std::size_t>(device_.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
+                 static_cast<std::size_t>(device_.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
+             .compatibility = fmt::format("cuda {} sm_{} x{}", device_.name(), target.architecture,
+                                          target.multiprocessors)};
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -87,8 +90,8 @@ class CudaBackend final : public Backend, public ExternalHost {
   Configs candidates(const Layer& layer, const TacticContext& context) override {
     Configs configs = list_generated(layer, context, device_.target());
     if (configs.empty()) fail<UnsupportedError>("no GPU kernel runs {}", summary_of(layer));
-    if (!layer.as<op::MatMul>() && !layer.as<op::Conv>()) return configs;
-    if (coded_product::is(layer)) {
+    if (!layer.is_matmul_or_conv()) return configs;
+    if (layer.as<op::WeightOnlyMatMul>()) {
       const Dim& rows = layer.anchor_type.shape[0];
       if (rows.upper_bound() <= kMostWeightOnlyRows) return configs;
       configs = candidates(with_dequantized_weights(layer), context);
@@ -117,7 +120,7 @@ class CudaBackend final : public Backend, public ExternalHost {
 
   std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& config,
                                       const TacticContext& context) override {
-    if (coded_product::is(layer) && config.family != kWeightOnlyGemmFamily.name)
+    if (layer.as<op::WeightOnlyMatMul>() && config.family != kWeightOnlyGemmFamily.name)
       return make_weight_only(layer, config, context);
     const auto vendor = std::ranges::find(kVendors, config.family, &VendorFamily::name);
     if (vendor == kVendors.end()) return make_generated(layer, config, context);
@@ -157,7 +160,7 @@ class CudaBackend final : public Backend, public ExternalHost {
     collect_symbols(layer, symbols);
     if (symbols.empty()) return tactic;
     Layer fallback = layer;
-    if (layer.anchor_inputs > 2) fallback.inputs[2].dtype = layer.anchor_type.dtype;
+    if (layer.has_bias()) fallback.inputs[operand::kBias].dtype = layer.anchor_type.dtype;
     return std::make_unique<TacticWithFallback>(
         std::move(tactic), make_generated(fallback, {std::string(kPlainGemmFamily.name)}, context));
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "backends/cuda/nvidia_library.hpp"
 #include "backends/cuda/gpu_target.hpp"
+#include "backends/cuda/nvidia_library.hpp"
 
 namespace tinforge::cuda {
 

@@ -138,6 +138,8 @@ class GeneratedTactic final : public Tactic {
     return spec_.derive_weight ? spec_.derive_weight(input, buffer) : std::nullopt;
   }
 
+  std::string packing() const override { return spec_.packing; }
+
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<GeneratedLauncher>(device_, layer_, spec_, functions_, sizes);
   }

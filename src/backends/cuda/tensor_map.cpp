@@ -27,7 +27,7 @@ TensorMap::TensorMap(const Device& device, const Layer& layer, const TileSource&
   const Ints result = evaluate(layer.anchor_type.shape, sizes);
   if (element_count(shape) == 0 ||
       element_count(result) / result.back() > std::numeric_limits<std::int32_t>::max() / 2) {
-    fail<InputError>("a product over {} is outside the limits of 1 to 2^30 rows", to_string(shape));
+    fail<InputError>("a matmul over {} is outside the limits of 1 to 2^30 rows", to_string(shape));
   }
   if (const auto* conv = layer.as<op::Conv>()) {
     const Window& window = conv->window;

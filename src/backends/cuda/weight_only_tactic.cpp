@@ -4,13 +4,13 @@
 #include "backends/cuda/weight_only_tactic.hpp"
 
 #include "base/convert.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cuda {
 namespace {
 
-using coded_product::kInputs;
-using coded_product::kScales;
+using operand::kScales;
+
+constexpr int kInputs = operand::kZeros + 1;
 
 class DequantizingLauncher final : public Launcher {
  public:
@@ -45,7 +45,7 @@ class WeightOnlyTactic final : public Tactic {
       : result_(weight_only.anchor_type), parts_(std::move(parts)) {}
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
-    if (input == 2) return converted(buffer, result_.dtype);
+    if (input == operand::kBias) return converted(buffer, result_.dtype);
     return parts_.few_rows->derive_weight(input, buffer);
   }
 
@@ -63,7 +63,7 @@ class WeightOnlyTactic final : public Tactic {
 }  // namespace
 
 Layer with_half_bias(Layer weight_only) {
-  weight_only.inputs[2].dtype = weight_only.anchor_type.dtype;
+  weight_only.inputs[operand::kBias].dtype = weight_only.anchor_type.dtype;
   return weight_only;
 }
 
@@ -72,6 +72,7 @@ Layer with_dequantized_weights(const Layer& weight_only) {
   const Shape& shape = weight_only.inputs[1].shape;
   layer.inputs[1] = {-1, weight_only.anchor_type.dtype, shape, {1, shape[0]}, 0};
   layer.inputs.erase(layer.inputs.begin() + kScales, layer.inputs.begin() + kInputs);
+  layer.anchor = op::MatMul{};
   layer.anchor_inputs = kScales;
   if (!layer.program) return layer;
   for (Instruction& step : layer.program->steps) {

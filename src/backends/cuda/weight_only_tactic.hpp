@@ -4,7 +4,7 @@
 
 namespace tinforge::cuda {
 
-/// Up to this many rows, a weight-only GEMM (see ir/coded_product.hpp) is bound by reading its
+/// Up to this many rows, a weight-only GEMM (see op::WeightOnlyMatMul) is bound by reading its
 /// weights.
 inline constexpr std::int64_t kMostWeightOnlyRows = 8;
 

@@ -32,8 +32,8 @@ class Interpreter {
   void run() {
     for (const Instruction& step : program_.steps) values_.push_back(values_of(step));
     store(values_.back(), layer_.outputs[0].dtype, args_.output);
-    if (program_.second_result != Instruction::kNone)
-      store(values_[program_.second_result], layer_.outputs[1].dtype, args_.more_outputs[0]);
+    for (std::size_t i = 0; i < program_.extra_stores.size(); ++i)
+      store(values_[program_.extra_stores[i]], layer_.outputs[i + 1].dtype, args_.more_outputs[i]);
   }
 
  private:

@@ -68,14 +68,14 @@ void add_network_scripts_flag(Command command, Words& scripts) {
       [&](const Words& specs) { scripts.insert(scripts.end(), specs.begin(), specs.end()); });
 }
 
-void add_saving_flags(Command command, SaveOptions& options) {
+void add_saving_flags(Command command, OnnxSaveOptions& options) {
   command.optional_value("--save-external-data", "NAME",
                          "Write weights to a file beside the model [MODEL.data]",
                          options.external_data);
   add_external_data_flags(command, options);
 }
 
-void add_external_data_flags(Command command, SaveOptions& options) {
+void add_external_data_flags(Command command, OnnxSaveOptions& options) {
   command.option(
       "--external-data-size-threshold", "SIZE", "Smaller tensors stay in the model [1K]",
       [&](const std::string& text) { options.external_threshold = parse_byte_count(text); });
@@ -97,13 +97,13 @@ void add_tensorflow_runner_flags(Command command, TensorFlowOptions& options) {
                options.timeline_path);
 }
 
-void save_model(const LoadedModel& loaded, const std::string& path, SaveOptions options) {
+void save_model(const LoadedModel& loaded, const std::string& path, OnnxSaveOptions options) {
   options.weights_read = loaded.weights_read;
   print_result("Saving ONNX model to: " + path);
   const Words data_files = save_onnx(edit::to_onnx(loaded.model), path, options);
   if (data_files.size() == 1) print_result("Its external data is in: " + data_files[0]);
   if (data_files.empty() && (options.splits_external_data ||
-                             options.external_threshold != SaveOptions().external_threshold)) {
+                             options.external_threshold != OnnxSaveOptions().external_threshold)) {
     print_message("warning", "no tensor was saved as external data; see --save-external-data");
   }
 }

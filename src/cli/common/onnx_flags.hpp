@@ -17,13 +17,13 @@ void add_shape_inference_flags(Command command, ModelRequest& request);
 void add_output_flags(Command command, const std::string& prefix, OutputChoice& choice);
 void add_network_scripts_flag(Command command, Words& scripts);
 /// --save-external-data and those that go with it.
-void add_saving_flags(Command command, SaveOptions& options);
+void add_saving_flags(Command command, OnnxSaveOptions& options);
 /// Those of them that say how external data is laid out.
-void add_external_data_flags(Command command, SaveOptions& options);
+void add_external_data_flags(Command command, OnnxSaveOptions& options);
 /// The flags that only running TensorFlow takes.
 void add_tensorflow_runner_flags(Command command, TensorFlowOptions& options);
 
 /// Saves a model, and says so.
-void save_model(const LoadedModel& loaded, const std::string& path, SaveOptions options);
+void save_model(const LoadedModel& loaded, const std::string& path, OnnxSaveOptions options);
 
 }  // namespace tinforge

@@ -1,13 +1,14 @@
 #include "cli/common/python_text.hpp"
 
 #include <cmath>
+#include "engine/options.hpp"
 
 namespace tinforge {
 namespace {
 
 constexpr std::size_t kLongestLine = 100;
 
-std::string profiles_text(const std::vector<Profile>& profiles) {
+std::string option_text(const std::vector<Profile>& profiles) {
   std::vector<std::string> parts;
   parts.reserve(profiles.size());
   for (const Profile& profile : profiles) {
@@ -17,6 +18,26 @@ std::string profiles_text(const std::vector<Profile>& profiles) {
     }));
   }
   return fmt::format("[{}]", fmt::join(parts, ", "));
+}
+
+std::string option_text(const std::vector<LayerPrecision>& requests) {
+  return python_dictionary(
+      requests, [](DataType type) { return python_literal(std::string(name_of(type))); });
+}
+
+template <class Value>
+std::string option_text(const Value& value) {
+  if constexpr (requires { value.value(); }) {
+    return option_text(value.value());
+  } else if constexpr (std::is_enum_v<Value>) {
+    return python_literal(std::string(name_of(value)));
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    return value ? "True" : "False";
+  } else if constexpr (std::is_integral_v<Value>) {
+    return std::to_string(value);
+  } else {
+    return python_literal(value);
+  }
 }
 
 }  // namespace
@@ -30,44 +51,12 @@ std::string python_literal(double number) {
 
 Keywords engine_keywords(const EngineOptions& options) {
   Keywords keywords;
-  const auto add = [&](bool is_given, const char* name, const std::string& source) {
-    if (is_given) keywords.emplace_back(name, source);
-  };
-  const auto add_text = [&](const char* name, std::string_view text) {
-    add(!text.empty(), name, python_literal(std::string(text)));
-  };
-  const auto named = [](const auto& choice, const std::vector<std::string_view>& names) {
-    return choice ? names.at(static_cast<int>(*choice)) : "";
-  };
-  const Calibration& calibration = options.calibration;
-  add_text("device", options.device);
-  if (options.precision.is_set()) add_text("precision", name_of(options.precision));
-  add(options.tf32.is_set(), "tf32", options.tf32 ? "True" : "False");
-  add(options.threads != 0, "threads", std::to_string(options.threads));
-  add(options.optimization_level.is_set(), "optimization_level",
-      std::to_string(options.optimization_level));
-  add(!options.input_shapes.empty(), "input_shapes", python_literal(options.input_shapes));
-  add(!options.profiles.empty(), "profiles", profiles_text(options.profiles));
-  add(options.workspace_limit.has_value(), "workspace_limit",
-      std::to_string(options.workspace_limit.value_or(0)));
-  add(!options.weights.empty(), "weights", python_literal(options.weights));
-  add_text("cache_dir", options.cache.directory);
-  add_text("cache_mode", named(options.cache.mode, {"use", "off", "force_rebuild", "never_build"}));
-  if (options.quantization.is_set()) add_text("quantization", name_of(options.quantization));
-  add_text("calibration_method", named(calibration.method, {"min_max", "entropy", "percentile"}));
-  add(calibration.percentile.is_set(), "calibration_percentile",
-      python_literal(calibration.percentile.value()));
-  add_text("calibration_cache", calibration.cache);
-  add(!options.layer_precisions.empty() || options.clears.layer_precisions, "layer_precisions",
-      python_dictionary(options.layer_precisions,
-                        [](DataType type) { return python_literal(std::string(name_of(type))); }));
-  add(options.obeys_layer_precisions.is_set(), "obey_layer_precisions",
-      options.obeys_layer_precisions ? "True" : "False");
-  add(!options.guard.enabled, "guard", "False");
-  add(options.guard.max_error.has_value(), "max_error",
-      python_literal(options.guard.max_error.value_or(0)));
-  add(!options.plugins.empty(), "plugins", python_literal(options.plugins));
-  add(!options.knobs.empty(), "knobs", python_literal(options.knobs));
+  each_option(
+      [&](const Option& option, const auto& value) {
+        if (is_given(options, option, value))
+          keywords.emplace_back(option.name, option_text(value));
+      },
+      options);
   return keywords;
 }
 

@@ -40,7 +40,7 @@ std::string python_literal(const std::map<std::string, Value>& entries) {
 /// Keyword arguments, as names and source.
 using Keywords = std::vector<std::pair<std::string, std::string>>;
 
-/// The arguments of `tinforge.open_engine` for the options that are not at their defaults.
+/// The arguments of `tinforge.open_engine` for the options that are given.
 Keywords engine_keywords(const EngineOptions& options);
 
 /// `start` and the arguments in brackets: on one line if that is short, or else one on each.

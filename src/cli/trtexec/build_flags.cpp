@@ -185,13 +185,13 @@ FlagGroup builder_flags() {
           {"maxTactics=N", "Sets the knob max_tactics; -1 for no limit", take_most_tactics},
           {"timingCacheFile=FILE", "Tactic choices and kernels: read, and then written",
            [](Options& o, Text v) {
-             o.controls.load_timing_cache = o.controls.save_timing_cache =
+             o.engine.tactics.load_timing_cache = o.engine.tactics.save_timing_cache =
                  o.file(v, FileRole::update);
            }},
           {"noBuilderCache", "Neither read nor write Tinforge's cache"},
           {"noCompilationCache", "The same"},
           {"errorOnTimingCacheMiss", "Fail if --timingCacheFile lacks a layer that has to be timed",
-           [](Options& o, Text) { o.controls.fails_on_timing_cache_miss = true; }},
+           [](Options& o, Text) { o.engine.tactics.fails_on_timing_cache_miss = true; }},
           {"stripWeights,weightless", "Save the engine without its weights of 1 KiB or more"},
           {"stripAllWeights", "The same"},
           {"monitorMemory", "Print the memory that the build and the engine take"},

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "accuracy/made_up.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/stopwatch.hpp"
@@ -13,9 +12,9 @@
 #include "cli/trtexec/model.hpp"
 #include "cli/trtexec/report.hpp"
 #include "engine/open.hpp"
-#include "engine/save.hpp"
 #include "frontend/refit.hpp"
 #include "jit/context_core.hpp"
+#include "jit/made_up.hpp"
 
 namespace tinforge::trtexec {
 namespace {
@@ -29,19 +28,21 @@ EngineFile read_engine(const Tensor& bytes, const std::string& path) {
 }
 
 // The file has the build's options; these are the ones that it does not hold.
-EnginePointer reopen(const Options& options, EngineFile file, const std::string& weights = "") {
+EnginePointer reopen(const Options& options, const EngineFile& file,
+                     const std::string& weights = "") {
   const EngineOptions& given = options.engine;
   EngineOptions how{.device = given.device,
                     .threads = given.threads,
                     .cache = given.cache,
-                    .plugins = given.plugins};
+                    .plugins = given.plugins,
+                    .weight_streaming_budget = given.weight_streaming_budget};
   if (!weights.empty()) how.weights = {weights};
-  return open_core(std::move(file), how, {.weight_budget = options.controls.weight_budget});
+  return open_core(file, how);
 }
 
-EnginePointer refit(const Options& options, EngineFile file) {
+EnginePointer refit(const Options& options, const EngineFile& file) {
   const Stopwatch clock;
-  EnginePointer engine = reopen(options, std::move(file), options.refit_from);
+  EnginePointer engine = reopen(options, file, options.refit_from);
   info("Engine refitted in {:g} ms.", 1e3 * clock.seconds());
   return engine;
 }
@@ -49,10 +50,9 @@ EnginePointer refit(const Options& options, EngineFile file) {
 EnginePointer load(const Options& options) {
   const Stopwatch clock;
   const Tensor bytes = map_file(options.load_engine);
-  EngineFile file = read_engine(bytes, options.load_engine);
+  const EngineFile file = read_engine(bytes, options.load_engine);
   info("Loaded engine with size: {:g} MiB", mebibytes(bytes.bytes()));
-  EnginePointer engine = options.refit_from.empty() ? reopen(options, std::move(file))
-                                                    : refit(options, std::move(file));
+  EnginePointer engine = options.refit_from.empty() ? reopen(options, file) : refit(options, file);
   info("Engine deserialized in {:g} sec.", clock.seconds());
   return engine;
 }
@@ -61,20 +61,21 @@ EnginePointer build(const Options& options) {
   const Stopwatch clock;
   EnginePointer engine = build_engine(options);
   info("Engine built in {:g} sec.", clock.seconds());
-  EngineFile file = file_of(*engine);
+  const EngineFile file = file_of(*engine);
   const Source kept = options.strips_weights() ? stripped(file.source) : file.source;
-  std::size_t bytes = kept.model.structure.size() + serialize_choices(file.target.choices).size();
+  std::size_t bytes = kept.model.structure.size() + serialize_choices(file.target.choices).size() +
+                      (options.strips_weights() ? 0 : engine->compiled().size());
   for (const OnnxModel::Weight& weight : kept.model.weights) bytes += weight.bytes.bytes();
   info("Created engine with size: {:g} MiB", mebibytes(bytes));
   if (!options.save_engine.empty())
-    save_engine(*engine, options.save_engine, options.strips_weights());
+    Engine(engine).save(options.save_engine, {.strips_weights = options.strips_weights()});
   if (options.refit_from.empty()) return engine;
   engine.reset();
-  return refit(options, std::move(file));
+  return refit(options, file);
 }
 
-void time_loads(const Options& options, const EngineCore& engine) {
-  const std::string bytes = engine_file_bytes(file_of(engine));
+void time_loads(const Options& options, const EnginePointer& engine) {
+  const std::string bytes = Engine(engine).to_bytes();
   const auto time_load = [&] {
     const Stopwatch clock;
     reopen(options, read_engine(byte_tensor(bytes, {}), options.load_engine));
@@ -165,7 +166,7 @@ void execute(const Options& options) {
   }
   const EnginePointer engine = options.load_engine.empty() ? build(options) : load(options);
   print_engine(options, *engine);
-  if (options.has("timeDeserialize")) time_loads(options, *engine);
+  if (options.has("timeDeserialize")) time_loads(options, engine);
   if (!options.has("skipInference") && !options.has("timeDeserialize"))
     return infer(options, engine);
   report_layers_unrun(options, engine);

@@ -144,7 +144,7 @@ std::shared_ptr<EngineCore> build_engine(const Options& options) {
     profile = completed(profile, resolved(options.shapes, inputs), inputs);
   }
   if (how.profiles == std::vector<Profile>(1)) how.profiles.clear();
-  return open_core(source, options.onnx, how, options.controls);
+  return open_core(source, options.onnx, how);
 }
 
 std::vector<TestCase> load_cases(const Options& options,

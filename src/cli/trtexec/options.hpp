@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/controls.hpp"
+#include "tinforge/options.hpp"
 #include "tools/session/named_files.hpp"
 #include "tools/session/port_formats.hpp"
 #include "tools/tune/sweep.hpp"
@@ -40,7 +40,6 @@ struct Options {
   std::string refit_from;
   std::string calibration_cache;
   EngineOptions engine;
-  BuildControls controls;
   std::map<int, Profile> profiles;
   int current_profile = 0;
   std::vector<PortFormat> input_formats;

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "cli/trtexec/flags.hpp"
 #include "cli/trtexec/values.hpp"
-#include "engine/streaming.hpp"
+#include "tools/session/session.hpp"
 
 namespace tinforge::trtexec {
 namespace {
@@ -39,7 +39,7 @@ void take_pair(Options& o, Text text) {
 
 void take_budget(Options& o, Text text) {
   if (text == "-1") o.notices.emplace_back("The automatic budget keeps all weights on the device");
-  o.controls.weight_budget = parse_weight_budget(text);
+  set_weight_budget(o.engine, text);
 }
 
 void take_percentiles(Options& o, Text text) {

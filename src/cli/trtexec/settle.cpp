@@ -170,8 +170,8 @@ void settle(Options& options) {
   if (options.has("loadEngine")) {
     options.engine = {.device = options.engine.device,
                       .cache = options.engine.cache,
-                      .plugins = options.engine.plugins};
-    options.controls = {.weight_budget = options.controls.weight_budget};
+                      .plugins = options.engine.plugins,
+                      .weight_streaming_budget = options.engine.weight_streaming_budget};
     return;
   }
   settle_profiles(options);

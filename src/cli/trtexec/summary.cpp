@@ -10,7 +10,6 @@
 #include "cli/trtexec/console.hpp"
 #include "cli/trtexec/report.hpp"
 #include "engine/open.hpp"
-#include "engine/streaming.hpp"
 #include "frontend/refit.hpp"
 
 namespace tinforge::trtexec {
@@ -99,7 +98,7 @@ void print_build_options(const Options& options) {
                               : "default");
   info("Builder Optimization Level: {}", engine.optimization_level.value());
   info("Build route: {}", to_string(Route(engine.knobs.begin(), engine.knobs.end())));
-  info("timingCacheFile: {}", options.controls.load_timing_cache);
+  info("timingCacheFile: {}", options.engine.tactics.load_timing_cache);
   info("Strip weights: {}", enabled(options.strips_weights()));
   info("Save engine: {}", options.save_engine);
   print_profiles(engine.profiles);
@@ -209,11 +208,10 @@ void print_engine(const Options& options, const EngineCore& engine) {
     }
   }
   if (options.has("weightStreamingBudget")) {
-    const StreamedWeights streamed = streamed_weights(engine);
     info(
         "Weight streaming: {} bytes stay on the device, and {} bytes pass through a buffer of {} "
         "bytes",
-        facts.weight_bytes, streamed.bytes, streamed.buffer_bytes);
+        facts.weight_bytes, facts.streamed_bytes, facts.staging_bytes);
   }
   if (options.has("monitorMemory")) {
     rusage usage{};

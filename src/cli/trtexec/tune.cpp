@@ -19,11 +19,11 @@ void list(const SweepOptions& sweep) {
 }
 
 TuneSubject subject_of(const Options& options) {
-  TuneSubject subject{options.onnx, data_files(options), options.engine, options.controls};
-  subject.open = [&options](const Knobs& knobs, const BuildControls& controls) {
+  TuneSubject subject{options.onnx, data_files(options), options.engine};
+  subject.open = [&options](const Knobs& knobs, const TacticOptions& tactics) {
     Options own = options;
     own.engine.knobs = knobs;
-    own.controls = controls;
+    own.engine.tactics = tactics;
     const std::shared_ptr<EngineCore> engine = build_engine(own);
     return Contender{engine, load_cases(own, engine)};
   };

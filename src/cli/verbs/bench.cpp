@@ -9,7 +9,7 @@
 #include "cli/common/model_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
-#include "engine/streaming.hpp"
+#include "engine/open.hpp"
 #include "formats/json.hpp"
 #include "tools/bench/trace.hpp"
 #include "tools/report/page.hpp"
@@ -84,11 +84,12 @@ void print_summary(const BenchFlags& flags, const BenchResult& result, const Eng
                                           result.limits.flops_per_second / 1e9,
                                           result.limits.bytes_per_second / 1e9)});
   }
-  if (const StreamedWeights streamed = streamed_weights(engine); streamed.bytes > 0) {
+  if (info.streamed_bytes > 0) {
     rows.push_back(
-        {"weights", fmt::format("{} stay on the device, and {} pass through a buffer of {}",
-                                describe_bytes(info.weight_bytes), describe_bytes(streamed.bytes),
-                                describe_bytes(streamed.buffer_bytes))});
+        {"weights",
+         fmt::format("{} stay on the device, and {} pass through a buffer of {}",
+                     describe_bytes(info.weight_bytes), describe_bytes(info.streamed_bytes),
+                     describe_bytes(info.staging_bytes))});
   }
   rows.push_back({"latency", describe_spread(result.seconds)});
   for (const auto& [name, part] : kParts) {
@@ -113,7 +114,7 @@ void print_json(const BenchResult& result, const EngineCore& engine, const Tenso
                   {"throughput", result.runs_per_second()},
                   {"open_ms", open_seconds * 1e3},
                   {"weight_bytes", info.weight_bytes},
-                  {"streamed_bytes", streamed_weights(engine).bytes},
+                  {"streamed_bytes", engine.info().streamed_bytes},
                   {"latency_ms", milliseconds_of(result.seconds)}};
   for (const auto& [name, part] : kParts)
     summary[std::string(name) + "_ms"] = milliseconds_of(result.sorted(part));

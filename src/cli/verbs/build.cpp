@@ -5,7 +5,6 @@
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
 #include "engine/open.hpp"
-#include "engine/save.hpp"
 #include "formats/json.hpp"
 #include "jit/context_core.hpp"
 #include "jit/signature.hpp"
@@ -120,6 +119,7 @@ int build(BuildFlags& flags) {
   if (!is_engine_file(flags.session.path) || flags.strips_weights)
     declare_input(flags.session.path);
   flags.session.engine.input_shapes = flags.session.input_shapes;
+  flags.session.engine.tactics.retunes = true;
   const Session session = flags.open();
   const Engine engine(session.engine());
   if (session.has_loaded_inputs()) {
@@ -127,7 +127,8 @@ int build(BuildFlags& flags) {
     ContextCore context(session.engine(), std::nullopt);
     for (const TensorMap& inputs : session.inputs()) context.executor_for(inputs);
   }
-  if (!flags.output.empty()) save_engine(*session.engine(), flags.output, flags.strips_weights);
+  if (!flags.output.empty())
+    Engine(session.engine()).save(flags.output, {.strips_weights = flags.strips_weights});
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (flags.prints_json) {
     print_json(engine, flags.output, elapsed.count());

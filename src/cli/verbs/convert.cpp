@@ -7,7 +7,8 @@
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
-#include "engine/save.hpp"
+#include "engine/open.hpp"
+#include "engine/options.hpp"
 #include "tools/external/python.hpp"
 
 namespace tinforge {
@@ -16,7 +17,7 @@ namespace {
 struct ConvertFlags : EngineFlags {
   std::string output;
   std::optional<ModelType> target;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
   bool strips_weights = false;
 };
 
@@ -53,10 +54,12 @@ void convert_to_engine(const ConvertFlags& flags) {
     print_message("warning",
                   "an engine has no external data, so the flags for that have no effect");
   }
-  const Session session(flags.load());
+  SessionOptions options = flags.load();
+  options.engine.tactics.retunes = true;
+  const Session session(options);
   clear_progress();
   print_result("Saving engine to " + flags.output);
-  save_engine(*session.engine(), flags.output, flags.strips_weights);
+  Engine(session.engine()).save(flags.output, {.strips_weights = flags.strips_weights});
 }
 
 int convert(const ConvertFlags& flags) {

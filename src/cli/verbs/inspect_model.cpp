@@ -1,6 +1,5 @@
 #include <fmt/ranges.h>
 
-#include "accuracy/made_up.hpp"
 #include "base/bytes.hpp"
 #include "cli/common/choices.hpp"
 #include "cli/common/messages.hpp"
@@ -15,6 +14,7 @@
 #include "formats/safetensors.hpp"
 #include "frontend/external_ops.hpp"
 #include "frontend/onnx/edit/constants.hpp"
+#include "jit/made_up.hpp"
 #include "jit/signature.hpp"
 #include "store/settings.hpp"
 
@@ -75,22 +75,23 @@ std::string describe_layers(const Plan& plan, const Shown& shown) {
   return section(plan.graph.layers.size(), "Layer", fmt::to_string(fmt::join(items, "\n\n")));
 }
 
-std::string describe_engine(const BuildSettings& settings, const Signature& ports,
-                            const std::string& device) {
+std::string describe_engine(const BuildSettings& settings, const Findings& findings,
+                            const Signature& ports, const std::string& device) {
   const std::string quantization = settings.quantization == Quantization::none
                                        ? ""
                                        : fmt::format(", {}", name_of(settings.quantization));
   return fmt::format("==== Tinforge Engine ====\nDevice: {} | Precision: {}{}{}", device,
                      name_of(settings.precision), settings.tf32 ? ", tf32" : "", quantization) +
-         (is_only_for_timing(settings) ? "\nCalibrated on made-up inputs: only for timing" : "") +
+         (is_only_for_timing(settings, findings) ? "\nCalibrated on made-up inputs: only for timing"
+                                                 : "") +
          describe_ports(ports.inputs, "Engine Input") +
          describe_ports(ports.outputs, "Engine Output") + describe_profiles(settings.profiles);
 }
 
 std::string describe_engine(const EngineCore& engine, const Shown& shown) {
   const EngineInfo info = engine.info();
-  std::string text =
-      describe_engine(engine.settings(), engine.signature(), info.device_description);
+  std::string text = describe_engine(engine.settings(), engine.findings(), engine.signature(),
+                                     info.device_description);
   text += fmt::format("\n\n---- Memory ----\nWeights: {} | Activations: {}",
                       describe_bytes(info.weight_bytes), describe_bytes(info.activation_bytes));
   for (int profile = 0; profile < engine.profile_count(); ++profile) {
@@ -117,7 +118,7 @@ std::string describe_engine_file(const std::string& path, const Shown& shown,
   } catch (const Error&) {
     const Signature ports =
         tinforge::describe_ports(signature_of(file.source), file.settings.profiles, {nullptr});
-    return describe_engine(file.settings, ports, file.target.device) +
+    return describe_engine(file.settings, file.findings, ports, file.target.device) +
            "\n\nIt does not open here as it is, so its layers are not counted.";
   }
 }

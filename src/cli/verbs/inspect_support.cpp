@@ -23,7 +23,7 @@ struct SupportFlags {
   ModelRequest request;
   std::string folder = "polygraphy_capability_dumps";
   bool partitions = false;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
   Words plugins;
 };
 

@@ -32,7 +32,7 @@ struct PatternFlags {
   Words excluded;
   std::string config;
   std::string output;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
 
   std::string or_beside_model(const std::string& given, const char* name) const {
     return given.empty() ? std::filesystem::path(path).replace_filename(name).string() : given;

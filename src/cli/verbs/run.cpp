@@ -10,7 +10,8 @@
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
-#include "engine/save.hpp"
+#include "engine/open.hpp"
+#include "engine/options.hpp"
 #include "tools/locate/locate.hpp"
 #include "tools/report/page.hpp"
 
@@ -86,7 +87,7 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   }
   if (!flags.inputs_path.empty()) save_inputs(flags.inputs_path, runners.inputs());
   if (!flags.engine_path.empty() && flags.runners.has(RunnerKind::engine)) {
-    save_engine(*runners.engine(), flags.engine_path, flags.strips_engine);
+    Engine(runners.engine()).save(flags.engine_path, {.strips_weights = flags.strips_engine});
   }
   std::vector<RunnerResults> all;
   std::map<RunnerKind, int> uses;

@@ -22,7 +22,7 @@ struct RunFlags : ModelFlags {
   std::string engine_path;
   bool strips_engine = false;
   std::string onnx_path;
-  SaveOptions onnx_saving;
+  OnnxSaveOptions onnx_saving;
   std::string report_path;
   std::string script_path;
 };

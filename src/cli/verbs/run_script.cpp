@@ -5,6 +5,7 @@
 #include "cli/common/python_text.hpp"
 #include "cli/verbs/run.hpp"
 #include "engine/open.hpp"
+#include "engine/options.hpp"
 #include "tools/external/python.hpp"
 #include "tools/session/feed.hpp"
 
@@ -53,18 +54,11 @@ void refuse_inexpressible(const RunFlags& flags, const SessionOptions& session) 
   const auto refuse = [](bool is_given, std::string_view what) {
     if (is_given) fail<UsageError>("--gen-script cannot express {}", what);
   };
-  const BuildControls& controls = session.controls;
   refuse(runners.has(RunnerKind::tensorflow), "--tf");
   refuse(session.integer_range || session.float_range, "--int-min and its like; use --val-range");
   refuse(!runners.network_scripts.empty(), "--trt-network-postprocess-script");
   refuse(!flags.report_path.empty() || flags.prints_json, "--report or --json");
   refuse(!flags.onnx_path.empty() || flags.strips_engine, "--save-onnx or --strip-plan");
-  refuse(!(controls.load_tactics + controls.save_tactics + controls.load_timing_cache +
-           controls.save_timing_cache)
-              .empty(),
-         "files of tactics or timings");
-  refuse(controls.weight_budget.share < 1 || controls.weight_budget.bytes != WeightBudget().bytes,
-         "--weight-streaming-budget");
   if (session.path.empty()) return;
   ModelRequest unmarked = runners.model;
   unmarked.outputs = {};

@@ -27,7 +27,7 @@ struct ShardFlags {
   HintsLayout layout = HintsLayout::of_0_49_27;
 
   std::string hints_path;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
 
   void add_to(Command command, const std::string& output_help,
               const std::string& may_replace = "") {

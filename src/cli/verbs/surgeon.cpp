@@ -21,7 +21,7 @@ struct SurgeryFlags {
   std::string path;
   std::string output;
   ModelRequest request;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
 };
 
 using Edit = std::function<void(edit::Model& model)>;

@@ -75,11 +75,11 @@ TuneSubject subject_of(const TuneFlags& flags) {
   SessionOptions session = flags.options();
   session.engine.progress = {};
   session.engine.input_shapes = session.input_shapes;
-  TuneSubject subject{session.path, session.input_files, session.engine, session.controls};
-  subject.open = [session, &flags](const Knobs& knobs, const BuildControls& controls) {
+  TuneSubject subject{session.path, session.input_files, session.engine};
+  subject.open = [session, &flags](const Knobs& knobs, const TacticOptions& tactics) {
     SessionOptions own = session;
     own.engine.knobs = knobs;
-    own.controls = controls;
+    own.engine.tactics = tactics;
     const Session opened(own);
     return Contender{opened.engine(), cases_of(opened, flags.reference_file)};
   };

@@ -84,7 +84,8 @@ Expr attention(Arguments a) {
     inputs.push_back(mask.broadcast_to(shape));
   }
   const double scale = std::isnan(a.call.number) ? 1 / std::sqrt(q.dim(3).value()) : a.call.number;
-  return emit(op::Attention{scale, static_cast<bool>(mask)}, inputs);
+  const bool has_mask = static_cast<bool>(mask);
+  return emit(op::Attention{scale, has_mask, has_mask}, inputs);
 }
 
 // The integers are the kernel, stride, padding and dilation of each spatial axis in turn.

@@ -117,7 +117,7 @@ void import_graph(importer::ModelIndex& index, const ImportOptions& options,
 }
 
 Graph import_with_aliases(const edit::Model& model, const ImportOptions& options) {
-  BuilderOptions settings{.exact_broadcasts = options.exact_broadcasts};
+  BuilderOptions settings{.exact_broadcasts = options.exact_broadcasts, .claims = options.claims};
   importer::ModelIndex index(model);
   bool has_assumed = false;
   for (int tries = 1;; ++tries) {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/capabilities.hpp"
 #include "ir/graph.hpp"
 
 namespace tinforge {
@@ -57,6 +58,8 @@ struct ImportOptions {
   /// Unless set, a size that a Reshape computes from other sizes is assumed not to be one of the
   /// codes 0 and -1, which keeps shapes simple. A run where it is throws AssumptionFailed.
   bool exact_reshapes = false;
+  /// Those of the back end that the graph is for.
+  Claims claims;
 };
 
 /// The graph's structure depends on some inputs, so it can be imported only once a run shows them.

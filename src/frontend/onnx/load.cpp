@@ -116,7 +116,7 @@ OnnxModel read_model(std::string_view bytes, std::string_view subject, const Wei
 
 }  // namespace
 
-OnnxModel load_onnx(const std::string& path, const LoadOptions& options) {
+OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options) {
   const File file = MappedFile::open(path);
   ExternalFiles external(options.external_data_folder.empty()
                              ? fs::path(path)

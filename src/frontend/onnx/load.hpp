@@ -8,7 +8,7 @@
 
 namespace tinforge {
 
-struct LoadOptions {
+struct OnnxLoadOptions {
   /// In place of the model's own folder.
   std::string external_data_folder;
   /// Such a model can be inspected, edited and saved, but not run.
@@ -18,7 +18,7 @@ struct LoadOptions {
 };
 
 /// `load_onnx`, with options.
-OnnxModel load_onnx(const std::string& path, const LoadOptions& options);
+OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options);
 
 /// The paths that a model gives for its external data, which is not read.
 std::vector<std::string> external_data_of(const std::string& path);

@@ -5,57 +5,27 @@
 #include <array>
 #include <cstring>
 
+#include "base/bytes.hpp"
 #include "base/convert.hpp"
 #include "base/error.hpp"
-#include "base/mapped_file.hpp"
 
 namespace tinforge::syntax {
 namespace {
 
 constexpr std::int64_t kMostSparseElements = std::int64_t{1} << 28;
 
-Tensor unpacked(const Tensor& bytes, DataType type, const Ints& shape) {
-  const auto bits = static_cast<unsigned>(stored_bits(type));
-  Tensor tensor = uninitialised_tensor(type, shape);
-  const auto source = bytes.values<std::uint8_t>();
-  const auto target = tensor.values<std::uint8_t>();
-  for (std::size_t i = 0; i < target.size(); ++i) {
-    const unsigned code = source[i * bits / 8] >> (i * bits % 8) & ((1U << bits) - 1);
-    target[i] = type == DataType::boolean ? std::min(code, 1U) : code;
-  }
-  release_mapped_pages(bytes.data(), bytes.bytes());
-  return tensor;
-}
-
-// Copies piece by piece, so that the file's pages and the copy are not both resident.
-Tensor aligned_copy(const Tensor& bytes, DataType type, const Ints& shape) {
-  constexpr std::size_t kPiece = std::size_t{8} << 20;
-  Tensor tensor = uninitialised_tensor(type, shape);
-  for (std::size_t done = 0; done < tensor.bytes(); done += kPiece) {
-    const std::size_t count = std::min(kPiece, tensor.bytes() - done);
-    const auto* piece = static_cast<const std::byte*>(bytes.data()) + done;
-    std::memcpy(static_cast<std::byte*>(tensor.data()) + done, piece, count);
-    release_mapped_pages(piece, count);
-  }
-  return tensor;
-}
-
 Tensor decode_dense(const StoredTensor& stored) {
   const DataType type = element_type(stored.type_code);
-  const std::int64_t needed = ceil_div(element_count(stored.shape) * stored_bits(type), 8);
+  const std::int64_t needed = ceil_div(element_count(stored.shape) * bits_of(type), 8);
   // External data with no length runs to the end of its file, so it may be longer.
   if (stored.bytes.size() < needed) {
     fail<ModelError>("its data has {} bytes, but {}{} needs {}", stored.bytes.size(), type,
                      to_string(stored.shape), needed);
   }
-  if (stored_bits(type) < 8 || type == DataType::boolean) {
-    return unpacked(stored.bytes, type, stored.shape);
+  if (bits_of(type) < 8 || type == DataType::boolean) {
+    return unpacked(stored.bytes, type, stored.shape, bits_of(type));
   }
-  if (reinterpret_cast<std::uintptr_t>(stored.bytes.data()) % size_of(type) != 0) {
-    return aligned_copy(stored.bytes, type, stored.shape);
-  }
-  const auto owner = std::make_shared<Tensor>(stored.bytes);
-  return {type, stored.shape, owner->data(), owner};
+  return typed_view(stored.bytes, type, stored.shape);
 }
 
 Tensor densified(const Tensor& values, const Tensor& indices, const Ints& shape) {
@@ -97,11 +67,6 @@ DataType element_type(std::int64_t code) {
   if (code == 8) fail<UnsupportedError>("strings are not supported");
   if (code == 14 || code == 15) fail<UnsupportedError>("complex numbers are not supported");
   fail<UnsupportedError>("element type {} is not supported", code);
-}
-
-std::int64_t stored_bits(DataType type) {
-  if (type == DataType::int2 || type == DataType::uint2) return 2;
-  return type >= DataType::float4_e2m1fn ? 4 : 8 * width_of(type);
 }
 
 Tensor copy_bytes(std::string_view bytes) {

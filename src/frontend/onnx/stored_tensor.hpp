@@ -27,7 +27,4 @@ struct StoredTensor {
   Tensor value() const;
 };
 
-/// The bits that one element takes in a model.
-std::int64_t stored_bits(DataType type);
-
 }  // namespace tinforge::syntax

@@ -4,7 +4,6 @@
 
 #include "base/convert.hpp"
 #include "base/parallel.hpp"
-#include "ir/coded_product.hpp"
 #include "ir/reference/kernels.hpp"
 
 namespace tinforge::reference {
@@ -40,7 +39,7 @@ Tensor dequantized_weights(Inputs inputs) {
   for (std::int64_t i = 0; i < weights.size(); ++i) {
     const float quantized = static_cast<const std::uint8_t*>(inputs[1].data())[i];
     weights.values<float>()[i] =
-        (quantized - parameter(coded_product::kZeros, i)) * parameter(coded_product::kScales, i);
+        (quantized - parameter(operand::kZeros, i)) * parameter(operand::kScales, i);
   }
   return weights;
 }
@@ -101,11 +100,13 @@ class WindowWalk {
 
 }  // namespace
 
+void run(const op::WeightOnlyMatMul& /*matmul*/, Inputs inputs, Tensor& result,
+         const Sizes& sizes) {
+  run(op::MatMul{}, std::array{inputs[0], dequantized_weights(inputs), inputs[operand::kBias]},
+      result, sizes);
+}
+
 void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes) {
-  if (inputs.size() == coded_product::kInputs) {
-    return run(matmul, std::array{inputs[0], dequantized_weights(inputs), inputs[2]}, result,
-               sizes);
-  }
   if (is_opaque(inputs[0].type())) return run(matmul, widened_float8(inputs), result, sizes);
   const std::size_t rank = result.shape().size();
   const std::int64_t k_size = inputs[0].shape().back();

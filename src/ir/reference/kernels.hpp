@@ -37,6 +37,7 @@ void run(const op::Scatter& scatter, Inputs inputs, Tensor& result, const Sizes&
 
 // contraction.cpp
 void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes);
+void run(const op::WeightOnlyMatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::Conv& conv, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::Pool& pool, Inputs inputs, Tensor& result, const Sizes& sizes);
 

@@ -109,7 +109,7 @@ void run(const op::Gather& gather, Inputs inputs, Tensor& result, const Sizes& /
 }
 
 void run(const op::Scatter& scatter, Inputs inputs, Tensor& result, const Sizes& /*sizes*/) {
-  copy_elements(inputs[0], 0, result, 0, result.size());
+  if (inputs[0].data() != result.data()) copy_elements(inputs[0], 0, result, 0, result.size());
   const std::int64_t width = result.shape()[1];
   const auto rows = inputs[1].values<std::int64_t>();
   for (std::int64_t update = 0; update < std::ssize(rows); ++update) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/fusion/epilogues.hpp"
 #include "passes/fusion/fusion.hpp"
 #include "passes/precision/quantize_steps.hpp"
 #include "passes/view.hpp"
@@ -14,7 +15,29 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-// The program with loops that walk the anchor's result in order, and `input` as the anchor step.
+// Pools of more axes have no kernel that takes an epilogue.
+bool can_quantize(const Layer& layer) {
+  const auto* pool = layer.as<op::Pool>();
+  return layer.as<op::Attention>() ||
+         (pool != nullptr && !pool->window.kernel.empty() && pool->window.kernel.size() <= 3);
+}
+
+void join(Layer anchor, Program epilogue, int input, Layer& layer) {
+  for (Instruction& step : epilogue.steps) {
+    if (step.kind == Kind::load) step.input += anchor.anchor_inputs - (step.input > input ? 1 : 0);
+  }
+  layer.inputs.erase(layer.inputs.begin() + input);
+  anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
+  anchor.outputs = layer.outputs;
+  anchor.program = std::move(epilogue);
+  // A quantise step has the sources of the matmul that reads it. A pool or attention must not take
+  // those, or that matmul's precision would apply to it.
+  if (anchor.is_matmul_or_conv()) merge_sources(anchor.sources, layer.sources);
+  layer = std::move(anchor);
+}
+
+}  // namespace
+
 std::optional<Program> as_epilogue(Program program, int input, const Shape& result) {
   const auto reads_it = [&](const Instruction& step) {
     return step.kind == Kind::load && step.input == input;
@@ -43,36 +66,11 @@ std::optional<Program> as_epilogue(Program program, int input, const Shape& resu
   return program;
 }
 
-bool is_matmul_or_conv(const Layer& layer) {
-  return layer.as<op::MatMul>() || layer.as<op::Conv>();
-}
-
-// Pools of more axes have no kernel that takes an epilogue.
-bool can_quantize(const Layer& layer) {
-  const auto* pool = layer.as<op::Pool>();
-  return layer.as<op::Attention>() ||
-         (pool != nullptr && !pool->window.kernel.empty() && pool->window.kernel.size() <= 3);
-}
-
 bool can_be_epilogue(const Layer& layer) {
   return !layer.anchor && layer.program->row_axes == 0 &&
          std::ranges::all_of(layer.program->steps, [](const Instruction& step) {
            return step.offset == Instruction::kNone && step.opcode != Opcode::checked_index;
          });
-}
-
-void join(Layer anchor, Program epilogue, int input, Layer& layer) {
-  for (Instruction& step : epilogue.steps) {
-    if (step.kind == Kind::load) step.input += anchor.anchor_inputs - (step.input > input ? 1 : 0);
-  }
-  layer.inputs.erase(layer.inputs.begin() + input);
-  anchor.inputs.insert(anchor.inputs.end(), layer.inputs.begin(), layer.inputs.end());
-  anchor.outputs = layer.outputs;
-  anchor.program = std::move(epilogue);
-  // A quantise step has the sources of the matmul that reads it. A pool or attention must not take
-  // those, or that matmul's precision would apply to it.
-  if (is_matmul_or_conv(anchor)) merge_sources(anchor.sources, layer.sources);
-  layer = std::move(anchor);
 }
 
 void erase_layers(LayerGraph& graph, const std::vector<bool>& is_absorbed) {
@@ -83,55 +81,13 @@ void erase_layers(LayerGraph& graph, const std::vector<bool>& is_absorbed) {
   graph.layers = std::move(kept);
 }
 
-bool fills_output_in_order(const Layer& layer) {
-  const Program& program = *layer.program;
-  return !program.stores_per_row && layer.outputs.size() == 1 && layer.outputs[0].offset == 0 &&
-         program.store == Affine{0, dense_strides(program.extents)} &&
-         product(program.extents) == product(layer.outputs[0].shape);
-}
-
-// Appends the quantise program, which is in the form of an epilogue of one or two axes.
-void add_second_result(Layer& producer, const Program& quantize, const Layer& reader) {
-  Program& program = *producer.program;
-  const int result = static_cast<int>(program.steps.size()) - 1;
-  const Shape rows = dense_strides(Shape(program.extents.begin(), program.extents.end() - 1));
-  std::vector<int> places;
-  for (Instruction step : quantize.steps) {
-    const bool is_result = step.kind == Kind::anchor;
-    places.push_back(is_result ? result : static_cast<int>(program.steps.size()));
-    if (is_result) continue;
-    for (int& operand : step.operands) operand = places[operand];
-    if (step.guard != Instruction::kNone) step.guard = places[step.guard];
-    if (!step.affine.strides.empty()) {
-      Shape strides;
-      for (const Dim& count : rows)
-        strides.push_back(quantize.rank() > 1 ? count * step.affine.strides[0] : 0);
-      strides.push_back(step.affine.strides.back());
-      step.affine.strides = strides;
-    }
-    if (step.kind == Kind::load) {
-      producer.inputs.push_back(reader.inputs[step.input]);
-      step.input = static_cast<int>(producer.inputs.size()) - 1;
-    }
-    program.steps.push_back(std::move(step));
-  }
-  program.second_result = places.back();
-  // The first result stays the last step.
-  program.steps.push_back(
-      {.kind = Kind::compute, .type = program.steps[result].type, .operands = {result}});
-  program.may_approximate = true;
-  producer.outputs.push_back(reader.outputs[0]);
-}
-
-}  // namespace
-
 void attach_epilogues(LayerGraph& graph) {
   const std::vector<int> readers = count_readers(graph);
   std::vector<int> bare_producer(graph.buffers.size(), -1);
   std::vector<bool> is_absorbed(graph.layers.size());
   for (int index = 0; index < std::ssize(graph.layers); ++index) {
     Layer& layer = graph.layers[index];
-    if (is_matmul_or_conv(layer) || can_quantize(layer)) {
+    if (layer.is_matmul_or_conv() || can_quantize(layer)) {
       const int buffer = layer.outputs[0].buffer;
       const bool is_private =
           readers[buffer] == 1 && graph.buffers[buffer].kind == Buffer::Kind::activation;
@@ -146,42 +102,13 @@ void attach_epilogues(LayerGraph& graph) {
     for (const int input : inputs) {
       const int producer = producer_of(input);
       if (producer < 0) break;
-      if (!is_matmul_or_conv(graph.layers[producer]) && !only_quantizes(layer)) continue;
+      if (!graph.layers[producer].is_matmul_or_conv() && !only_quantizes(layer)) continue;
       auto epilogue = as_epilogue(*layer.program, input, graph.layers[producer].anchor_type.shape);
       if (!epilogue) continue;
       is_absorbed[producer] = true;
       join(std::move(graph.layers[producer]), std::move(*epilogue), input, layer);
       break;
     }
-  }
-  erase_layers(graph, is_absorbed);
-}
-
-void attach_second_results(LayerGraph& graph) {
-  std::vector<int> producers(graph.buffers.size(), -1);
-  std::vector<bool> is_absorbed(graph.layers.size());
-  for (int index = 0; index < std::ssize(graph.layers); ++index) {
-    const Layer& layer = graph.layers[index];
-    // No output moves back across a host step: its memory or its sizes may not exist until after
-    // it.
-    if (layer.is_host_step()) std::ranges::fill(producers, -1);
-    if (layer.anchor || !fills_output_in_order(layer)) continue;
-    if (!only_quantizes(layer)) {
-      if (!has_jumps_beside_quantize(*layer.program)) producers[layer.outputs[0].buffer] = index;
-      continue;
-    }
-    const auto input = std::ranges::find(layer.inputs, false, &Operand::is_constant);
-    if (producers[input->buffer] < 0 || input->offset != 0 || !can_be_epilogue(layer)) continue;
-    Layer& producer = graph.layers[producers[input->buffer]];
-    const auto quantize = as_epilogue(
-        *layer.program, static_cast<int>(input - layer.inputs.begin()), producer.program->extents);
-    if (!quantize || quantize->rank() > 2 ||
-        quantize->store != Affine{0, dense_strides(quantize->extents)}) {
-      continue;
-    }
-    add_second_result(producer, *quantize, layer);
-    producers[input->buffer] = -1;
-    is_absorbed[index] = true;
   }
   erase_layers(graph, is_absorbed);
 }

@@ -12,7 +12,11 @@ LayerGraph fuse(const Graph& graph, const PassOptions& options);
 /// that only quantises may also be that of a pool or attention.
 void attach_epilogues(LayerGraph& graph);
 
-/// Where a program's result is read both as floats and quantised, the program stores both.
-void attach_second_results(LayerGraph& graph);
+/// Where a program's result is also read quantised or in 16 bits, the program stores each form.
+void attach_extra_stores(LayerGraph& graph);
+
+/// Lets a scatter that is the last to read its data update that memory, and not a copy. It comes
+/// last, as other passes take each element of a buffer to be written once.
+void write_in_place(LayerGraph& graph);
 
 }  // namespace tinforge

@@ -36,7 +36,7 @@ Value without_reshapes(Value value) {
 bool may_be_epilogue(Value value) {
   constexpr int kDeepest = 8;
   for (int depth = 0; depth < kDeepest; ++depth) {
-    if (is_any<op::MatMul, op::Conv>(value.node().op)) return true;
+    if (is_matmul_or_conv(value.node().op)) return true;
     if (!is_any<op::Pointwise, op::Reshape>(value.node().op)) return false;
     value = *std::ranges::max_element(value.node().inputs, {},
                                       [](Value input) { return input.node().id; });
@@ -62,10 +62,11 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides) 
   };
   if (std::ranges::any_of(strides, [](const Dim& stride) { return stride.lower_bound() < 0; }))
     return false;
-  if (is_any<op::MatMul>(anchor.op)) {
+  if (is_matmul(anchor.op)) {
     return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
   }
-  return is_any<op::Attention>(anchor.op) && (input == 3 || (input < 3 && is_unit(-1)));
+  return is_any<op::Attention>(anchor.op) &&
+         (input == operand::kMask || (input < 3 && is_unit(-1)));
 }
 
 class Grouper {
@@ -132,7 +133,7 @@ class Grouper {
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
     for (const auto& node : graph_.nodes) {
       if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
-          is_8_bit_code(node->inputs[0].dtype())) {
+          is_8_bit_quantized(node->inputs[0].dtype())) {
         matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
@@ -190,7 +191,7 @@ class Grouper {
       for (std::size_t axis = 0; axis < view.axes.size(); ++axis) {
         if (!view.axes[axis].empty()) operand.strides[axis] = view.axes[axis][0].stride;
       }
-      if (is_any<op::MatMul>(node.op) && i < 2) settle_unit_axes(operand);
+      if (is_matmul(node.op) && i < 2) settle_unit_axes(operand);
     }
     return table_.layer_of(node, std::move(inputs));
   }

@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "base/convert.hpp"
-#include "ir/coded_product.hpp"
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
 
@@ -105,26 +104,24 @@ Value as_vector(Rewriter& r, Value parameter, DataType type) {
 
 // Weights as int8, and their zero point for each channel of the result.
 struct SignedWeights {
-  Tensor quantized;
+  op::Constant quantized;
   Ints zeros;
   Ints column_sums;  ///< Of each channel's quantised values less its zero point.
 };
 
 SignedWeights signed_weights(Rewriter& r, const Node& node, const Dequantized& weights) {
   const WeightLayout layout(node);
-  const Tensor stored = evaluate_constants(viewed_quantized(r, weights));
-  const int shift = stored.type() == uint8 ? 128 : 0;
-  SignedWeights result{uninitialised_tensor(int8, stored.shape()), Ints(layout.outputs, -shift),
-                       Ints(layout.outputs)};
+  Value stored = viewed_quantized(r, weights);
+  const int shift = stored.dtype() == uint8 ? 128 : 0;
+  if (shift != 0) stored = r.bitcast(r.binary(Opcode::bit_xor, stored, shift), int8);
+  SignedWeights result{fold_constants(stored), Ints(layout.outputs, -shift), Ints(layout.outputs)};
   if (weights.zero) {
     const Ints zeros = to_vector<std::int64_t>(evaluate_constants(weights.zero));
     for (std::int64_t i = 0; i < layout.outputs; ++i) result.zeros[i] += zeros[i % zeros.size()];
   }
-  const auto* source = static_cast<const std::uint8_t*>(stored.data());
-  auto* target = static_cast<std::int8_t*>(result.quantized.data());
+  const auto values = result.quantized.value.values<std::int8_t>();
   layout.each([&](std::int64_t position, std::int64_t /*input*/, std::int64_t output) {
-    target[position] = static_cast<std::int8_t>(source[position] - shift);
-    result.column_sums[output] += target[position] - result.zeros[output];
+    result.column_sums[output] += values[position] - result.zeros[output];
   });
   return result;
 }
@@ -156,8 +153,9 @@ Value multiply_integers(Rewriter& r, const Node& node, const Dequantized& left,
   Value accumulators = r.emit(operation, {quantized, r.constant(weights.quantized)});
   if (zero) accumulators = r.sub(accumulators, r.mul(zero, per_channel(weights.column_sums)));
   if (std::ranges::any_of(weights.zeros, [](std::int64_t one) { return one != 0; })) {
-    accumulators = r.sub(accumulators, r.mul(row_sums(r, operation, quantized, weights.quantized),
-                                             per_channel(weights.zeros)));
+    accumulators =
+        r.sub(accumulators, r.mul(row_sums(r, operation, quantized, weights.quantized.value),
+                                  per_channel(weights.zeros)));
   }
   return accumulators;
 }
@@ -177,7 +175,7 @@ Value multiply_float8(Rewriter& r, const Node& node, const Dequantized& left,
                       const Dequantized& right) {
   const Value weights = r.bitcast(viewed_quantized(r, right), float8_e4m3fn);
   return r.emit(node.op, {r.bitcast(viewed_quantized(r, left), float8_e4m3fn),
-                          r.constant(evaluate_constants(weights))});
+                          r.constant(fold_constants(weights))});
 }
 
 // Whether the operands' quantised values and zero points are of a kind that the back end
@@ -206,9 +204,8 @@ bool has_byte_form(const Node& node) {
   }
   const DataType type = compute_type(node.outputs[0].dtype);
   const Shape& weights = node.inputs[1].shape();
-  return !node.is_foldable && !coded_product::is(node) && is_static(weights) &&
-         product(weights) != 0 && !is_8_bit_code(node.inputs[0].dtype()) &&
-         (type == float32 || type == int32);
+  return !node.is_foldable && is_static(weights) && product(weights) != 0 &&
+         !is_8_bit_quantized(node.inputs[0].dtype()) && (type == float32 || type == int32);
 }
 
 int channel_axis_of_weights(const Node& node) { return is_any<op::Conv>(node.op) ? 0 : 1; }
@@ -225,7 +222,7 @@ std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node) {
       !r.capabilities().fuses_quantize) {
     return in_floats(r, node);
   }
-  if (!is_any<op::MatMul, op::Conv>(node.op) || node.inputs.size() != 2) return std::nullopt;
+  if (!is_any<op::MatMul, op::Conv>(node.op) || node.has_bias()) return std::nullopt;
   const auto left = match_dequantized(node.inputs[0], std::nullopt);
   const auto right = match_dequantized(node.inputs[1], channel_axis_of_weights(node));
   if (!left || !right || !are_multiplied(*left, *right, r.capabilities())) return std::nullopt;

@@ -9,7 +9,6 @@
 
 #include "base/convert.hpp"
 #include "base/parallel.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge {
 namespace {
@@ -202,13 +201,12 @@ Interval IntervalAnalysis::of_anchor(const Layer& layer) const {
   // These two only average.
   if (layer.as<op::Pool>()) return within(input(0));
   if (layer.as<op::Attention>()) return within(input(2));
-  if (!is_any<op::MatMul, op::Conv>(*layer.anchor) || coded_product::is(layer) ||
-      !layer.inputs[1].is_constant) {
+  if (!is_any<op::MatMul, op::Conv>(*layer.anchor) || !layer.inputs[1].is_constant) {
     return {};
   }
   return within(bound_of_matmul(layer, of_buffer(layer.inputs[0].buffer),
                                 graph_.buffers[layer.inputs[1].buffer].value) +
-                (layer.anchor_inputs > 2 ? input(2) : 0));
+                (layer.has_bias() ? input(2) : 0));
 }
 
 Interval IntervalAnalysis::of_program(const Layer& layer, Interval anchor) const {

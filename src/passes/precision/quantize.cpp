@@ -56,8 +56,17 @@ Value vector_of(Builder& b, const std::vector<float>& values) {
   return b.constant(float_tensor(float32, {std::ssize(values)}, {values.begin(), values.end()}));
 }
 
-Tensor weights_of(const Node& node) {
-  return converted(evaluate_constants(node.inputs[1]), float32);
+op::Constant weights_of(const Node& node) {
+  return derive(op::Pointwise{Opcode::cast, float32}, {fold_constants(node.inputs[1])});
+}
+
+// Combines each weight with the value of its channel along `axis`.
+op::Constant by_channel(Opcode opcode, const op::Constant& weights, std::size_t axis,
+                        const std::vector<float>& values) {
+  Ints shape(weights.value.shape().size(), 1);
+  shape[axis] = std::ssize(values);
+  return derive(op::Pointwise{opcode, float32},
+                {weights, {float_tensor(float32, shape, {values.begin(), values.end()})}});
 }
 
 class Quantizer {
@@ -155,53 +164,58 @@ class Quantizer {
   }
 
   struct QuantizedWeights {
-    Tensor quantized;
+    op::Constant quantized;
     /// For each output channel: the scale, and the mean error that quantising brings to the result.
     std::vector<float> scales;
     std::vector<float> losses;
   };
 
-  QuantizedWeights quantize_weights(const Tensor& stored, const WeightLayout& layout,
+  QuantizedWeights quantize_weights(const op::Constant& stored, const WeightLayout& layout,
                                     const std::vector<float>& steps,
                                     const std::vector<float>& means) const {
-    const auto weights = stored.values<float>();
-    QuantizedWeights result{uninitialised_tensor(held_type_, stored.shape()),
-                            std::vector<float>(layout.outputs, std::numeric_limits<float>::min()),
-                            std::vector<float>(layout.outputs)};
-    std::vector<float>& scales = result.scales;
+    const std::size_t input_axis = layout.is_conv ? stored.value.shape().size() - 1 : 0;
+    op::Constant scaled = by_channel(Opcode::mul, stored, input_axis, steps);
+    std::vector<float> scales(layout.outputs);
+    const float* weights = scaled.value.values<float>().data();
+    layout.each([&](std::int64_t position, std::int64_t /*input*/, std::int64_t output) {
+      scales[output] = std::max(scales[output], std::abs(weights[position]));
+    });
     const float top = is_float8_ ? kLargestFloat8 : kLargestInt8;
-    layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
-      scales[output] = std::max(scales[output], std::abs(weights[position]) * steps[input] / top);
-    });
-    void* target = result.quantized.data();
-    layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
-      const float scaled = weights[position] * steps[input] / scales[output];
-      const float level = is_float8_ ? float8_to_float(float_to_float8(scaled)) : std::rint(scaled);
-      if (held_type_ == float32) {
-        static_cast<float*>(target)[position] = level;
-      } else if (is_float8_) {
-        static_cast<std::uint8_t*>(target)[position] = float_to_float8(level);
-      } else {
-        static_cast<std::int8_t*>(target)[position] = static_cast<std::int8_t>(level);
-      }
-      if (!means.empty())
-        result.losses[output] += (scaled - level) * scales[output] * (means[input] / steps[input]);
-    });
-    return result;
+    for (float& scale : scales) scale = std::max(scale / top, std::numeric_limits<float>::min());
+    scaled = by_channel(Opcode::div, scaled, layout.is_conv ? 0 : 1, scales);
+
+    const auto apply = [](Opcode opcode, DataType type, const op::Constant& x) {
+      return derive(op::Pointwise{opcode, type}, {x});
+    };
+    const op::Constant bits = is_float8_ ? apply(Opcode::to_float8, uint8, scaled) : op::Constant();
+    const op::Constant rounded = is_float8_ ? apply(Opcode::from_float8, float32, bits)
+                                            : apply(Opcode::round, float32, scaled);
+    std::vector<float> losses(layout.outputs);
+    if (!means.empty()) {
+      const float* exact = scaled.value.values<float>().data();
+      const float* levels = rounded.value.values<float>().data();
+      layout.each([&](std::int64_t position, std::int64_t input, std::int64_t output) {
+        losses[output] +=
+            (exact[position] - levels[position]) * scales[output] * (means[input] / steps[input]);
+      });
+    }
+    return {held_type_ == float8_e4m3fn ? apply(Opcode::bitcast, held_type_, bits)
+                                        : apply(Opcode::cast, held_type_, rounded),
+            std::move(scales), std::move(losses)};
   }
 
   std::optional<Value> multiply(Rewriter& r, const Node& node, const ActivationRange& range) {
-    const Tensor stored = weights_of(node);
+    const op::Constant stored = weights_of(node);
     const WeightLayout layout(node);
     QuantizedTensor left = quantize_once(r, node.inputs[0], range);
     left.steps.resize(layout.inputs, float{left.steps[0]});
     const auto is_usable = [most = std::ranges::max(left.steps)](float x) {
       return std::isfinite(x * most);
     };
-    if (!std::ranges::all_of(stored.values<float>(), is_usable)) return std::nullopt;
+    if (!std::ranges::all_of(stored.value.values<float>(), is_usable)) return std::nullopt;
     const QuantizedWeights weights = quantize_weights(stored, layout, left.steps, range.means);
     Value bias = vector_of(r, weights.losses);
-    if (node.inputs.size() > 2) bias = r.add(bias, r.mapped(node.inputs[2]));
+    if (node.has_bias()) bias = r.add(bias, r.mapped(node.inputs[2]));
     const Value accumulators =
         r.cast(r.emit(node.op, {left.values, r.constant(weights.quantized)}), float32);
     return r.cast(r.add(r.mul(accumulators, vector_of(r, weights.scales)), bias),
@@ -241,7 +255,7 @@ std::vector<const Node*> quantizable_nodes(const Graph& graph) {
 
 WeightSummary summarize_weights(const Node& node) {
   const WeightLayout layout(node);
-  const Tensor stored = weights_of(node);
+  const Tensor stored = weights_of(node).value;
   const auto weights = stored.values<float>();
   WeightSummary summary{layout.size / layout.inputs / layout.outputs,
                         std::vector<float>(layout.outputs * layout.inputs),

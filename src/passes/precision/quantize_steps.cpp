@@ -36,7 +36,11 @@ std::vector<bool> find_absorbed(const LayerGraph& graph) {
   for (std::size_t index = graph.layers.size(); index-- > 0;) {
     const Layer& layer = graph.layers[index];
     if (is_8_bit_matmul(layer)) is_multiplied[layer.inputs[0].buffer] = true;
-    if ((!layer.program && !layer.as<op::Pool>()) || !is_multiplied[layer.outputs.back().buffer])
+    const auto is_operand = [&](const Operand& output) -> bool {
+      return is_multiplied[output.buffer];
+    };
+    if ((!layer.program && !layer.as<op::Pool>()) ||
+        std::ranges::none_of(layer.outputs, is_operand))
       continue;
     is_absorbed[index] = layer.program && count_quantize_steps(*layer.program) > 0;
     // A layer that only pads, pools or rearranges quantised values passes them on.

@@ -42,8 +42,7 @@ class FiniteBounds {
     if (is_view(node.op) || is_any<op::Concat, op::Pad, op::Pool>(node.op)) return largest_input(x);
     if (is_any<op::Conv>(node.op) && is_static(x.input(1).shape())) {
       const auto terms = static_cast<double>(product(x.input(1).shape()).value());
-      return terms * of(x.input(0)) * of(x.input(1)) +
-             (node.inputs.size() > 2 ? of(x.input(2)) : 0);
+      return terms * of(x.input(0)) * of(x.input(1)) + (node.has_bias() ? of(x.input(2)) : 0);
     }
     const auto* pointwise = x.as<op::Pointwise>();
     if (pointwise == nullptr || !std::isfinite(largest_input(x))) return HUGE_VAL;
@@ -67,7 +66,7 @@ bool fits(Interval interval, DataType half) {
 
 void check_stored_range(Layer& layer) {
   // Pools and attention only average their operands.
-  if (layer.anchor && !is_any<op::MatMul, op::Conv>(*layer.anchor)) return;
+  if (layer.anchor && !layer.is_matmul_or_conv()) return;
   if (!layer.program) layer.program = identity_epilogue(layer.anchor_type);
   std::vector<Instruction>& steps = layer.program->steps;
   steps.push_back({.kind = Instruction::Kind::compute,

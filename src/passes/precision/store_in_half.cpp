@@ -8,8 +8,7 @@
 #include <utility>
 
 #include "base/convert.hpp"
-#include "base/mapped_file.hpp"
-#include "ir/coded_product.hpp"
+#include "ir/recipe.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/precision/quantize_steps.hpp"
 #include "passes/precision/range_checks.hpp"
@@ -29,7 +28,7 @@ constexpr std::int64_t kSmallestHalfK = 8;
 
 // How many of the layer's inputs, from the first, must have the anchor's type.
 int operands_of_anchor_type(const Layer& layer) {
-  if (coded_product::is(layer)) return 1;
+  if (layer.as<op::WeightOnlyMatMul>()) return 1;
   if (layer.as<op::MatMul>() || layer.as<op::Conv>()) return 2;
   return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
 }
@@ -101,14 +100,15 @@ class HalfStorage {
   bool can_use_half(const Layer& layer) const {
     const int count = operands_of_anchor_type(layer);
     if (count == 0 || layer.inputs[0].dtype != DataType::float32) return false;
-    if (coded_product::is(layer) && !(gains_from_half_ && weights_fit_half(layer))) return false;
+    if (layer.as<op::WeightOnlyMatMul>() && !(gains_from_half_ && weights_fit_half(layer)))
+      return false;
     const std::optional<DataType> request = policy_.request_for(layer.sources);
     if (policy_.obeys_requests && request == half_) return true;
     if (layer.as<op::Pool>())
       return is_wanted_[layer.inputs[0].buffer] && ranges_[layer.inputs[0].buffer] < Range::whole;
-    if (layer.as<op::MatMul>() && layer.inputs[0].shape.back().upper_bound() < kSmallestHalfK)
+    if (layer.is_matmul() && layer.inputs[0].shape.back().upper_bound() < kSmallestHalfK)
       return false;
-    if (layer.anchor_inputs == 3 && count == 2 && ranges_[layer.inputs[2].buffer] == Range::huge)
+    if (layer.has_bias() && ranges_[layer.inputs[operand::kBias].buffer] == Range::huge)
       return false;
     return std::ranges::all_of(std::span(layer.inputs).first(count), [&](const Operand& input) {
       if (ranges_[input.buffer] >= Range::whole) return false;
@@ -122,7 +122,7 @@ class HalfStorage {
       return largest_magnitude(graph_.buffers[layer.inputs[input].buffer].value);
     };
     const double top = layer.inputs[1].dtype == DataType::uint4 ? 15 : 255;
-    const double reach = largest(coded_product::kScales) * (top + largest(coded_product::kZeros));
+    const double reach = largest(operand::kScales) * (top + largest(operand::kZeros));
     return half_ != DataType::float16 ||
            (reach >= kSmallestWeightsInFloat16 && reach <= kLargestInFloat16);
   }
@@ -173,9 +173,8 @@ class HalfStorage {
       entry->second = add_twin(buffer);
       const Buffer& wide = graph_.buffers[buffer];
       if (wide.kind == Buffer::Kind::constant) {
-        graph_.buffers.back().kind = wide.kind;
-        graph_.buffers.back().value = converted(wide.value, half_);
-        release_mapped_pages(wide.value.data(), wide.value.bytes());
+        graph_.buffers.back() =
+            constant_buffer(derive(op::Pointwise{Opcode::cast, half_}, {wide.constant()}));
       } else {
         graph_.layers.push_back(copy_layer(whole(buffer), whole(entry->second), sources));
         if (!fits(intervals_.of_buffer(buffer), half_)) check_stored_range(graph_.layers.back());
@@ -200,7 +199,7 @@ class HalfStorage {
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
       if (!layer.program && graph_.buffers[output].type.dtype != half_) {
-        if (layer.as<op::MatMul>() || layer.as<op::Conv>()) {
+        if (layer.is_matmul_or_conv()) {
           layer.program = identity_epilogue(layer.anchor_type);
         } else {
           layer.outputs[0].buffer = add_twin(output);

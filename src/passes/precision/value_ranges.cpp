@@ -103,8 +103,8 @@ std::vector<Range> estimate_ranges(const LayerGraph& graph, double largest) {
       }
     }
     // A huge bias reaches the result as it is.
-    if ((layer.as<op::MatMul>() || layer.as<op::Conv>()) && layer.anchor_inputs == 3) {
-      range = std::max(range, ranges[layer.inputs[2].buffer]);
+    if (layer.has_bias()) {
+      range = std::max(range, ranges[layer.inputs[operand::kBias].buffer]);
     }
     if (layer.program) range = range_of_program(layer, ranges, range, largest);
     for (const Operand& output : layer.outputs) {

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/bytes.hpp"
 #include "base/convert.hpp"
 #include "ir/folding.hpp"
 #include "passes/precision/integer_matmul.hpp"
@@ -96,12 +97,35 @@ Ints offsets_along(const std::vector<View::Factor>& factors) {
   return offsets;
 }
 
+// `base` repeated to the shape of `wanted`, as rows or as columns, if that gives its values.
+std::optional<op::Constant> arranged_like(const op::Constant& base, const Tensor& wanted) {
+  const Ints& shape = wanted.shape();
+  for (const bool is_transposed : {true, false}) {
+    for (const Ints& own : {shape, Ints{1, shape[1]}, Ints{shape[0], 1}, Ints{1, 1}}) {
+      if (element_count(own) != base.value.size()) continue;
+      op::Constant x = derive(op::Reshape{{own[is_transposed], own[!is_transposed]}}, {base});
+      if (is_transposed) x = derive(op::Transpose{{1, 0}}, {x});
+      if (own != shape) x = derive(op::Broadcast{to_shape(shape)}, {x});
+      if (bytes_of(x.value) == bytes_of(wanted)) return x;
+    }
+  }
+  return std::nullopt;
+}
+
+op::Constant shifted(const op::Constant& x, int shift) {
+  if (shift == 0) return x;
+  const DataType type = x.value.type();
+  const Ints ones(x.value.shape().size(), 1);
+  return derive(op::Pointwise{Opcode::add, type}, {x, {integer_tensor(type, ones, {shift})}});
+}
+
 // One row of a matrix for each of the longest equal blocks in which its rows repeat. The matrix is
 // a broadcast, so it is read through its views and never made.
-std::optional<Tensor> distinct_rows(Value matrix, float shift) {
+std::optional<op::Constant> distinct_rows(Value matrix) {
   const View view = view_of(matrix);
-  const Tensor base = converted(evaluate_constants(view.base), float32);
-  const float* values = base.values<float>().data() + view.offset.value();
+  const op::Constant base =
+      derive(op::Pointwise{Opcode::cast, float32}, {fold_constants(view.base)});
+  const float* values = base.value.values<float>().data() + view.offset.value();
   const Ints rows = offsets_along(view.axes[0]);
   const Ints columns = offsets_along(view.axes[1]);
   std::int64_t block = std::ssize(rows);
@@ -115,52 +139,49 @@ std::optional<Tensor> distinct_rows(Value matrix, float shift) {
   Tensor result = uninitialised_tensor(float32, {std::ssize(rows) / block, std::ssize(columns)});
   float* target = result.values<float>().data();
   for (std::int64_t k = 0; k < std::ssize(rows); k += block) {
-    for (const std::int64_t n : columns) *target++ = values[rows[k] + n] + shift;
+    for (const std::int64_t n : columns) *target++ = values[rows[k] + n];
   }
-  return result;
+  return arranged_like(base, result).value_or(op::Constant{result});
 }
 
 // The quantised values made unsigned, in 4 bits if they fit, and what was added to them.
-std::pair<Tensor, int> as_unsigned(const Tensor& stored) {
-  const std::span bytes(static_cast<const std::uint8_t*>(stored.data()), stored.size());
+std::pair<op::Constant, int> as_unsigned(const op::Constant& stored) {
+  const auto bytes = stored.value.values<std::uint8_t>();
   const auto fit_in_four_bits = [&](int shift) {
     return std::ranges::all_of(
         bytes, [&](std::uint8_t byte) { return static_cast<std::uint8_t>(byte + shift) < 16; });
   };
-  const bool is_signed = stored.type() == int8;
+  const bool is_signed = stored.value.type() == int8;
   const int small_shift = is_signed && !fit_in_four_bits(0) ? 8 : 0;
   const bool is_small = fit_in_four_bits(small_shift);
   const int shift = is_small ? small_shift : is_signed ? 128 : 0;
-  Tensor quantized = uninitialised_tensor(is_small ? uint4 : uint8, stored.shape());
-  std::ranges::transform(
-      bytes, static_cast<std::uint8_t*>(quantized.data()),
-      [&](std::uint8_t byte) { return static_cast<std::uint8_t>(byte + shift); });
-  return {quantized, shift};
+  const op::Constant bits = shifted(derive(op::Pointwise{Opcode::bitcast, uint8}, {stored}), shift);
+  return {derive(op::Pointwise{Opcode::bitcast, is_small ? uint4 : uint8}, {bits}), shift};
 }
 
 }  // namespace
 
 std::optional<Value> keep_weights_quantized(Rewriter& r, const Node& node) {
-  if (!r.capabilities().multiplies_bytes || !is_any<op::MatMul>(node.op) ||
-      node.inputs.size() != 2 || !has_byte_form(node) || !is_float(node.outputs[0].dtype)) {
+  if (!r.capabilities().multiplies_bytes || !is_any<op::MatMul>(node.op) || node.has_bias() ||
+      !has_byte_form(node) || !is_float(node.outputs[0].dtype)) {
     return std::nullopt;
   }
   auto terms = match_quantized_weights(node.inputs[1], 1);
   if (!terms) terms = match_quantized_weights(node.inputs[1], 0);
   int budget = 64;
   if (!terms || !depends_on_constants_alone(node.inputs[1], budget)) return std::nullopt;
-  const std::optional<Tensor> scales = distinct_rows(terms->scale.spread(r), 0);
+  const std::optional<op::Constant> scales = distinct_rows(terms->scale.spread(r));
   if (!scales) return std::nullopt;
-  const auto [quantized, shift] = as_unsigned(evaluate_constants(terms->quantized.spread(r)));
+  const auto [quantized, shift] = as_unsigned(fold_constants(terms->quantized.spread(r)));
   const Value zero = terms->zero ? terms->zero->spread(r)
                                  : r.broadcast_to(r.scalar(float32, 0), node.inputs[1].shape());
-  const std::optional<Tensor> zeros = distinct_rows(zero, static_cast<float>(shift));
+  const std::optional<op::Constant> zeros = distinct_rows(zero);
   if (!zeros) return std::nullopt;
-  const Value bias = r.constant(Tensor(float32, {quantized.shape()[1]}));
+  const Value bias = r.constant(Tensor(float32, {quantized.value.shape()[1]}));
   const DataType type = r.capabilities().gains_from_half ? node.outputs[0].dtype : float32;
-  const Value accumulators =
-      r.emit(op::MatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(quantized), bias,
-                            r.constant(*scales), r.constant(*zeros)});
+  const Value accumulators = r.emit(
+      op::WeightOnlyMatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(quantized), bias,
+                               r.constant(*scales), r.constant(shifted(*zeros, shift))});
   return r.cast(accumulators, node.outputs[0].dtype);
 }
 

@@ -92,7 +92,8 @@ double least_seconds(const std::shared_ptr<Backend>& backend, bool allows_tf32, 
   const Value x = builder.input("x", {input.type(), to_shape(input.shape())});
   builder.output("y", function(builder, x));
   LayeredTuningCache tuning_cache;
-  const auto plan = compile(builder.finish(), backend, {.allows_tf32 = allows_tf32}, tuning_cache);
+  const auto plan =
+      build_plan(builder.finish(), backend, {.allows_tf32 = allows_tf32}, tuning_cache);
   Workload workload(std::make_shared<Executor>(plan), {input});
   double least = HUGE_VAL;
   for (int run = 0; run < kLimitRuns; ++run) {
@@ -105,8 +106,7 @@ double least_seconds(const std::shared_ptr<Backend>& backend, bool allows_tf32, 
 }  // namespace
 
 DataType precision_of(const Layer& layer) {
-  const bool multiplies =
-      layer.anchor && is_any<op::MatMul, op::Conv, op::Attention>(*layer.anchor);
+  const bool multiplies = layer.is_matmul_or_conv() || layer.as<op::Attention>();
   if (multiplies) return layer.inputs[0].dtype;
   return layer.outputs.empty() ? DataType::float32 : layer.outputs[0].dtype;
 }

@@ -4,7 +4,6 @@
 
 #include "base/error.hpp"
 #include "engine/open.hpp"
-#include "engine/save.hpp"
 #include "frontend/onnx/edit/extract.hpp"
 #include "jit/context_core.hpp"
 
@@ -50,7 +49,7 @@ TensorMap debug_tensors(const EngineCore& engine, const EngineOptions& options,
   file.source.model = edit::to_onnx(model);
   const EngineOptions how{
       .device = options.device, .threads = options.threads, .cache = options.cache};
-  return ContextCore(open_core(std::move(file), how), profile).run(inputs);
+  return ContextCore(open_core(file, how), profile).run(inputs);
 }
 
 }  // namespace tinforge

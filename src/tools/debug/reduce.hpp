@@ -18,7 +18,7 @@ struct ReduceOptions {
   SessionOptions data;
   /// Takes all shapes from that run.
   bool always_runs = false;
-  SaveOptions saving;
+  OnnxSaveOptions saving;
 };
 
 struct ReducedModel {

@@ -4,7 +4,6 @@
 #include "base/error.hpp"
 #include "compiler/knobs.hpp"
 #include "engine/open.hpp"
-#include "engine/save.hpp"
 #include "frontend/onnx/edit/extract.hpp"
 #include "jit/context_core.hpp"
 #include "tools/compare/compare.hpp"
@@ -36,9 +35,9 @@ TensorMap run_built(const Case& subject, const Attempt& attempt, const Reproduce
   }
   // A notice that the engine is being re-targeted would only puzzle.
   const std::shared_ptr<Backend> backend = open_backend(attempt.device);
-  file.target = {backend->info().description, backend->info().fingerprint, build_of(*backend)};
+  file.target = {backend->info().description, backend->info().fingerprint, "", build_of(*backend)};
   const EngineOptions options{.device = attempt.device, .cache = {.mode = CacheMode::off}};
-  return ContextCore(open_core(std::move(file), options), std::nullopt)
+  return ContextCore(open_core(file, options), std::nullopt)
       .run(part != nullptr ? part->inputs : subject.inputs);
 }
 

@@ -32,7 +32,7 @@ OnnxModel read_model(const std::string& path, const ModelRequest& request) {
     fail<InputError>("'{}' is not a TensorFlow model, so the flags for those do not apply", path);
   }
   if (type == ModelType::onnx) {
-    LoadOptions options = request.load;
+    OnnxLoadOptions options = request.load;
     options.keeps_notes = true;
     return load_onnx(path, options);
   }

@@ -34,7 +34,7 @@ struct OutputChoice {
 struct ModelRequest {
   /// By default the file's name and first bytes tell.
   std::optional<ModelType> type;
-  LoadOptions load;
+  OnnxLoadOptions load;
   TensorFlowOptions tensorflow;
   bool infers_shapes = false;
   bool converts_to_float16 = false;

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "accuracy/made_up.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
 #include "engine/open.hpp"
 #include "jit/context_core.hpp"
+#include "jit/made_up.hpp"
 #include "tools/external/hooks.hpp"
 #include "tools/external/onnx_runtime.hpp"
 #include "tools/session/feed.hpp"

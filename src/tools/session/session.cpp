@@ -41,16 +41,21 @@ void drop_values(EngineOptions& options, const Ports& inputs) {
 
 }  // namespace
 
+void set_weight_budget(EngineOptions& options, std::string_view text) {
+  options.weight_streaming_budget = text == "-1" || text == "-2" ? "" : text;
+  parse_weight_budget(options.weight_streaming_budget);
+}
+
 Session::Session(const SessionOptions& options) : options_(options) {
   if (!options.source && is_engine_file(options.path)) {
-    EngineFile file = read_engine_file(map_file(options.path),
-                                       fmt::format("cannot load engine '{}'", options.path));
+    const EngineFile file = read_engine_file(map_file(options.path),
+                                             fmt::format("cannot load engine '{}'", options.path));
     const bool takes_samples = calibrates(options) || !options.guard_files.empty();
     const EngineOptions how =
         takes_samples
             ? engine_options(signature_of(with_plugins(file.source, options.engine.plugins)))
             : options.engine;
-    engine_ = open_core(std::move(file), how, options.controls);
+    engine_ = open_core(file, how);
     load_inputs_for(engine_->declared());
     return;
   }
@@ -64,7 +69,7 @@ Session::Session(const SessionOptions& options) : options_(options) {
     if (!calibrates(options) || !how.input_shapes.contains(name))
       how.input_shapes[name] = tensor.shape();
   }
-  engine_ = open_core(source, options.path, how, options.controls);
+  engine_ = open_core(source, options.path, how);
 }
 
 EngineOptions Session::engine_options(const OnnxSignature& model) const {

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "engine/controls.hpp"
 #include "jit/engine_core.hpp"
 #include "tools/compare/by_name.hpp"
 
@@ -45,7 +44,6 @@ struct SessionOptions {
   bool coerces_inputs = false;
   /// A model that was edited, in place of the file's.
   std::optional<Source> source;
-  BuildControls controls;
 
   bool has_ranges() const { return !value_ranges.empty() || integer_range || float_range; }
 };
@@ -71,5 +69,9 @@ class Session {
   std::shared_ptr<EngineCore> engine_;
   std::vector<TensorMap> loaded_;
 };
+
+/// Takes the value of a flag, where -1 (automatic) and -2 (off) keep all weights on the device.
+/// Throws InputError.
+void set_weight_budget(EngineOptions& options, std::string_view text);
 
 }  // namespace tinforge

@@ -45,8 +45,9 @@ class Sweep {
       : options_(options),
         space_(space_of(options)),
         journal_(options.journal),
-        owns_timings_(subject.controls.save_timing_cache.empty()),
-        timings_(owns_timings_ ? options.journal + ".timings" : subject.controls.save_timing_cache),
+        owns_timings_(subject.engine.tactics.save_timing_cache.empty()),
+        timings_(owns_timings_ ? options.journal + ".timings"
+                               : subject.engine.tactics.save_timing_cache),
         runner_(
             subject, timings_,
             options.trial_limit_seconds + subject.bench.warm_up_seconds + subject.bench.seconds) {}

@@ -15,7 +15,7 @@
 #include "engine/cache_key.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
-#include "engine/save.hpp"
+#include "engine/options.hpp"
 #include "engine/tuned_knobs.hpp"
 #include "formats/safetensors.hpp"
 #include "frontend/external_ops.hpp"
@@ -106,31 +106,32 @@ void mute_log() {
 TrialRunner::TrialRunner(const TuneSubject& subject, const std::string& timing_cache,
                          double limit_seconds)
     : subject_(subject),
-      controls_(subject.controls),
+      tactics_(subject.engine.tactics),
       limit_seconds_(limit_seconds),
       rule_(subject.accuracy.value_or(
           AccuracyRule{LossKind::relative, rounding_limit(subject.engine)})) {
-  controls_.load_timing_cache = controls_.save_timing_cache = timing_cache;
-  controls_.ignores_tuned_knobs = true;
+  tactics_.load_timing_cache = tactics_.save_timing_cache = timing_cache;
+  tactics_.ignores_tuned_knobs = true;
 }
 
 Contender TrialRunner::open(const Route& route) const {
   Knobs knobs = knobs_of(route);
   knobs.insert(subject_.engine.knobs.begin(), subject_.engine.knobs.end());
-  BuildControls controls = controls_;
-  if (!std::filesystem::exists(controls.load_timing_cache)) {
-    controls.load_timing_cache = subject_.controls.load_timing_cache;
+  TacticOptions tactics = tactics_;
+  if (!std::filesystem::exists(tactics.load_timing_cache)) {
+    tactics.load_timing_cache = subject_.engine.tactics.load_timing_cache;
   }
-  return subject_.open(knobs, controls);
+  return subject_.open(knobs, tactics);
 }
 
 std::map<std::string, std::string> TrialRunner::conditions() const {
   const auto find = [&] {
     const EngineOptions& options = subject_.engine;
     const auto backend = open_backend(device_of(options), options.threads);
-    CacheKey settings = cache_key_of(overridden({}, options), *backend, "");
-    settings.erase("device");
-    settings.erase("tinforge");
+    CacheKey settings = cache_key_of(overridden({}, options), *backend);
+    // Other conditions cover these.
+    for (const char* name : {"device", "tinforge", "graph_version", "guard", "max_error"})
+      settings.erase(name);
     if (options.workspace_limit) settings["workspace"] = std::to_string(*options.workspace_limit);
     settings["plugins"] = digest_of(load_plugins(options.plugins).get());
     std::string weights;
@@ -210,7 +211,8 @@ TrialRecord TrialRunner::run(const Route& route, int number,
     mute_log();
     const Contender contender = open(route);
     record.engine = digest_of_engine(contender, subject_.bench.profile);
-    if (!engine_path.empty()) save_engine(*contender.engine, engine_path, subject_.strips_weights);
+    if (!engine_path.empty())
+      Engine(contender.engine).save(engine_path, {.strips_weights = subject_.strips_weights});
     const auto twin = std::ranges::find(earlier, record.engine, &TrialRecord::engine);
     if (twin != earlier.end()) {
       return to_line({number, record.route, twin->error, twin->milliseconds, twin->losses,
@@ -266,7 +268,7 @@ bool TrialRunner::promote(const Route& route, const std::string& engine_path,
     check_accuracy(winner, record);
     if (!record.error.empty()) throw Error(record.error);
     if (!engine_path.empty()) {
-      save_engine(*winner.engine, engine_path, subject_.strips_weights);
+      Engine(winner.engine).save(engine_path, {.strips_weights = subject_.strips_weights});
       if (std::filesystem::is_regular_file(engine_path)) {
         read_engine_file(map_file(engine_path), engine_path);
       }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/controls.hpp"
+#include "jit/engine_core.hpp"
 #include "tools/bench/bench.hpp"
 #include "tools/tune/journal.hpp"
 #include "tools/tune/routes.hpp"
@@ -25,10 +25,9 @@ struct TuneSubject {
   /// Inputs and references, which must not change before a sweep goes on.
   std::vector<std::string> data_files;
   /// These name the device and the settings. `open` is called in child processes alone, and must
-  /// put the knobs and controls that it gets in the place of its own.
+  /// put the knobs and tactic options that it gets in the place of its own.
   EngineOptions engine;
-  BuildControls controls;
-  std::function<Contender(const Knobs& knobs, const BuildControls& controls)> open;
+  std::function<Contender(const Knobs& knobs, const TacticOptions& tactics)> open;
   BenchOptions bench;
   /// For the cases' references. Without a rule, outputs must be near those of the default route.
   std::optional<AccuracyRule> accuracy;
@@ -63,7 +62,7 @@ class TrialRunner {
   double time(const Contender& contender, const std::vector<TrialRecord>& earlier) const;
 
   const TuneSubject& subject_;
-  BuildControls controls_;
+  TacticOptions tactics_;
   double limit_seconds_;
   AccuracyRule rule_;
   /// The default route's outputs for the first case, where the subject has no rule.

@@ -35,6 +35,7 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   if (layer.as<op::Attention>())
     kind += fmt::format(" {} {}", layer.anchor_inputs,
                         layer.inputs.size() > 3 && layer.inputs[3].dtype == kSelectingMask);
+  if (layer.is_in_place) kind += " in place";
   if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);
 }

@@ -70,7 +70,7 @@ TEST_F(LargeTiles, AttentionOnCuda) {
       [&](CaseBuilder& b) {
         for (const int head_size : {32, 64, 128}) {
           const Shape shape{n, 290, 12, head_size};
-          b.out(b.emit(op::Attention{0.5, false},
+          b.out(b.emit(op::Attention{0.5, false, true},
                        {b.in(shape), b.in(shape), b.in(shape), b.in({n, 1, 1, 290})}));
         }
       },
@@ -84,7 +84,8 @@ TEST_F(LargeTiles, CausalAttentionOnCuda) {
         const Shape shape{n, 200, 12, 16};
         const Value visible = b.binary(Opcode::less_equal, b.iota(200, 3, 4), b.iota(200, 2, 4));
         const Value mask = b.select(visible, b.scalar(b.type(), 0), b.scalar(b.type(), -HUGE_VAL));
-        b.out(b.emit(op::Attention{0.5, false}, {b.in(shape), b.in(shape), b.in(shape), mask}));
+        b.out(
+            b.emit(op::Attention{0.5, false, true}, {b.in(shape), b.in(shape), b.in(shape), mask}));
       },
       {{{"n", 36}}, {{"n", 1}}});
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/mapped_file.hpp"
+#include "frontend/source.hpp"
 #include "support/plans.hpp"
 
 namespace tinforge::test {
@@ -21,12 +22,14 @@ std::vector<Tensor> OnnxRunner::run(const std::vector<Tensor>& inputs) {
     return inputs.at(std::ranges::find(ports, name, &OnnxSignature::Port::name) - ports.begin());
   };
   ImportOptions options = options_;
+  options.claims = backend_->capabilities().claims;
   bool is_specialised = false;
   for (int tries = 0; tries < 20; ++tries) {
     try {
       if (!executor_) {
         Graph graph = import_onnx(model_, options);
-        executor_.emplace(compile(std::move(graph), backend_, settings_, shared_tuning_cache()));
+        executor_.emplace(stored_plan_for(std::move(graph), backend_, settings_,
+                                          weight_bytes_of({SourceKind::onnx, model_})));
         ++builds_;
       }
       std::vector<Tensor> outputs = executor_->run(inputs);

@@ -1,3 +1,4 @@
+#include "passes/layer_table.hpp"
 #include "passes/pass_test.hpp"
 #include "passes/precision/quantize_steps.hpp"
 
@@ -88,14 +89,60 @@ TEST_F(Epilogues, APoolTakesOnlyAQuantizeStepThatMayApproximate) {
               ElementsAre("pool+round+cast : int8", "conv : int32"));
 }
 
-TEST_F(Epilogues, AQuantizeStepThatMayApproximateBecomesASecondResult) {
+TEST_F(Epilogues, AQuantizeStepThatMayApproximateBecomesAnExtraStore) {
   const Value x = b.unary(Opcode::tanh, b.in({n, 8}));
   b.out(x);
   b.out(b.emit(op::MatMul{}, {to_int8(x), b.weights(int8, {8, 8})}));
-  EXPECT_THAT(attached(attach_second_results),
+  EXPECT_THAT(attached(attach_extra_stores),
               ElementsAre("tanh : float32", "round+cast : int8", "matmul : int32"));
-  EXPECT_THAT(attached(attach_second_results, true),
+  EXPECT_THAT(attached(attach_extra_stores, true),
               ElementsAre("tanh+round+cast : float32 : int8", "matmul : int32"));
+}
+
+TEST_F(Epilogues, EachCastOfAResultBecomesAnExtraStore) {
+  b.out(b.unary(Opcode::tanh, b.in({n, 8})));
+  LayerGraph graph = fused();
+  const Operand result = graph.layers[0].outputs[0];
+  for (const DataType half : {float16, bfloat16}) {
+    graph.buffers.push_back({Buffer::Kind::activation, {half, result.shape}});
+    const Operand twin = dense_operand(std::ssize(graph.buffers) - 1, graph.buffers.back().type);
+    graph.layers.push_back(copy_layer(result, twin, {}));
+  }
+  attach_extra_stores(graph);
+  EXPECT_THAT(summaries_of(graph), ElementsAre("tanh+cast : float32 : float16 : bfloat16"));
+}
+
+class InPlace : public PassTest {
+ protected:
+  Value scatter(Value data) {
+    return b.emit(op::Scatter{}, {data, b.in(int64, {2}), b.in({2, 8})});
+  }
+
+  std::vector<bool> scatters_in_place() {
+    LayerGraph graph = fused();
+    write_in_place(graph);
+    std::vector<bool> all;
+    for (const Layer& layer : graph.layers) {
+      if (!layer.as<op::Scatter>()) continue;
+      EXPECT_EQ(layer.is_in_place, layer.inputs[0].buffer == layer.outputs[0].buffer);
+      all.push_back(layer.is_in_place);
+    }
+    return all;
+  }
+};
+
+TEST_F(InPlace, AChainOfScattersCopiesOnlyTheCallersInput) {
+  b.out(scatter(scatter(scatter(b.in({n, 8})))));
+  EXPECT_THAT(scatters_in_place(), ElementsAre(false, true, true));
+}
+
+TEST_F(InPlace, DataThatIsReadLaterOrIsAnOutputStays) {
+  const Value data = b.relu(b.in({n, 8}));
+  b.out(b.add(scatter(data), data));
+  const Value output = b.relu(b.in({n, 8}));
+  b.out(output);
+  b.out(scatter(output));
+  EXPECT_THAT(scatters_in_place(), ElementsAre(false, false));
 }
 
 using FusionInPipeline = PassTest;

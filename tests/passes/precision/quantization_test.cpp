@@ -20,8 +20,9 @@ class QuantizationTest : public PassTest {
   /// The types of the last matmul's operands.
   static Lines operands_of(const Graph& graph) {
     Lines types;
-    for (const Value& input : find_op<op::MatMul>(graph).inputs)
-      types.push_back(to_string(input.type()));
+    const auto matmul =
+        std::ranges::find_if(graph.nodes, [](const auto& node) { return is_matmul(node->op); });
+    for (const Value& input : (*matmul)->inputs) types.push_back(to_string(input.type()));
     return types;
   }
 };
@@ -92,7 +93,7 @@ TEST_F(WeightOnly, SmallSignedWeightsTakeFourBits) {
   b.out(b.matmul(b.in({n, 16}), dequantized(bytes, 0.25)));
   const Graph graph = after(keep_weights_quantized);
   EXPECT_EQ(operands_of(graph).at(1), "uint4[16,4]");
-  EXPECT_THAT(values_of(find_op<op::MatMul>(graph).inputs.back()), Each(8));
+  EXPECT_THAT(values_of(find_op<op::WeightOnlyMatMul>(graph).inputs.back()), Each(8));
 }
 
 TEST_F(WeightOnly, LeavesAScaleForEachWeightAndWeightsThatAreInputs) {

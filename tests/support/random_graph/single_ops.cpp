@@ -239,7 +239,8 @@ Step Generator::attend(const Item& x) {
     for (Dim& dim : scores) dim = chance(0.4) ? 1 : dim;
     operands.push_back(fresh(type, scores).value);
   }
-  const op::Attention attention{1 / terms(shape[3]) / std::max(x.scale / 2, 1.0), chance(0.5)};
+  const op::Attention attention{1 / terms(shape[3]) / std::max(x.scale / 2, 1.0), chance(0.5),
+                                operands.size() > operand::kMask};
   return computed(x, b_.emit(attention, operands), 2 * std::max(x.scale, 2.0));
 }
 

@@ -49,10 +49,10 @@ BlockedGemm::BlockedGemm(const Layer& layer, const Sizes& sizes, GemmProblem pro
     : kernels_(gemm_kernels()),
       problem_(std::move(problem)),
       panels_(problem_.right.k_size(), problem_.right.columns()),
-      weight_only_(coded_product::is(layer) ? std::optional(WeightOnlyPanels(layer))
-                                            : std::nullopt),
+      weight_only_(layer.as<op::WeightOnlyMatMul>() ? std::optional(WeightOnlyPanels(layer))
+                                                    : std::nullopt),
       right_batch_strides_(problem_.right.strides),
-      has_bias_(layer.anchor_inputs > 2),
+      has_bias_(layer.has_bias()),
       team_(team.sized_for(work_of(problem_))),
       blocking_(choose_blocking(config)),
       epilogue_(layer, sizes,

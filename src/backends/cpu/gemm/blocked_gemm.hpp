@@ -4,7 +4,6 @@
 #include "backends/cpu/gemm/weight_only_panels.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cpu {
 
@@ -22,7 +21,7 @@ struct GemmProblem {
 
 /// Whether the layer's right operand is packed at load.
 inline bool packs_right(const Layer& layer, const TacticConfig& config) {
-  return is_fixed_weight(layer.inputs[1]) && !coded_product::is(layer) &&
+  return is_fixed_weight(layer.inputs[1]) && !layer.as<op::WeightOnlyMatMul>() &&
          config.get("packs", 1) != 0;
 }
 
@@ -88,10 +87,15 @@ class GemmTactic final : public Tactic {
       : layer_(std::move(layer)), config_(std::move(config)), team_(team) {}
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
-    if (coded_product::is(layer_)) return WeightOnlyPanels(layer_).pack(layer_, input, buffer);
+    if (layer_.as<op::WeightOnlyMatMul>())
+      return WeightOnlyPanels(layer_).pack(layer_, input, buffer);
     if (input != 1 || !packs_right(layer_, config_)) return std::nullopt;
     return pack_panels(Gemm::right_operand(layer_, {}),
                        buffer.values<float>().data() + layer_.inputs[1].offset.value(), team_);
+  }
+
+  std::string packing() const override {
+    return layer_.as<op::WeightOnlyMatMul>() || packs_right(layer_, config_) ? "panels" : "";
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include <fmt/format.h>
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/window_walk.hpp"
 
@@ -163,7 +164,7 @@ class LowPrecisionTactic final : public Tactic {
     const std::int64_t blocks = ceil_div(problem.columns, layout.columns);
     if (input == 2 && problem.has_bias) {
       Tensor padded(DataType::float32, {blocks * layout.columns});
-      const Tensor bias = dense_weight(layer_.inputs[2], buffer);
+      const Tensor bias = dense_weight(layer_.inputs[operand::kBias], buffer);
       std::memcpy(padded.data(), bias.data(), bias.bytes());
       return padded;
     }
@@ -180,6 +181,11 @@ class LowPrecisionTactic final : public Tactic {
       kernel_->pack(block.data(), part_of<std::byte>(packed.data(), index * layout.packed_bytes));
     }
     return packed;
+  }
+
+  std::string packing() const override {
+    return fmt::format("{} {} {}", typeid(*kernel_).name(), kernel_->layout().columns,
+                       kernel_->layout().packed_bytes);
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
@@ -203,10 +209,10 @@ std::optional<LowPrecisionProblem> low_precision_problem(const Layer& layer) {
   if (conv == nullptr && layer.as<op::MatMul>() == nullptr) return std::nullopt;
   const Operand& left = layer.inputs[0];
   const Operand& right = layer.inputs[1];
-  const bool has_bias = layer.anchor_inputs > 2;
+  const bool has_bias = layer.has_bias();
   if ((right.dtype != DataType::int8 && !is_half(right.dtype)) || !is_fixed_weight(right) ||
-      (has_bias &&
-       (layer.inputs[2].dtype != DataType::float32 || !is_fixed_weight(layer.inputs[2])))) {
+      (has_bias && (layer.inputs[operand::kBias].dtype != DataType::float32 ||
+                    !is_fixed_weight(layer.inputs[operand::kBias])))) {
     return std::nullopt;
   }
   const bool suits = conv != nullptr

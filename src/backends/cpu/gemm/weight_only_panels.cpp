@@ -8,7 +8,6 @@
 
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cpu {
 namespace {
@@ -47,13 +46,12 @@ WeightOnlyPanels::WeightOnlyPanels(const Layer& layer)
     : width_(gemm_kernels().panel_columns),
       k_size_(layer.inputs[1].shape[0].value()),
       has_four_bits_(layer.inputs[1].dtype == DataType::uint4),
-      scale_rows_(layer.inputs[coded_product::kScales].shape[0].value()),
-      zero_rows_(layer.inputs[coded_product::kZeros].shape[0].value()) {}
+      scale_rows_(layer.inputs[operand::kScales].shape[0].value()),
+      zero_rows_(layer.inputs[operand::kZeros].shape[0].value()) {}
 
 std::optional<Tensor> WeightOnlyPanels::pack(const Layer& layer, int input,
                                              const Tensor& buffer) const {
-  if (input != 1 && input != coded_product::kScales && input != coded_product::kZeros)
-    return std::nullopt;
+  if (input != 1 && input != operand::kScales && input != operand::kZeros) return std::nullopt;
   const Tensor panels = in_panels(dense_weight(layer.inputs[input], buffer), width_);
   return input == 1 && has_four_bits_ ? two_to_a_byte(panels, width_) : panels;
 }
@@ -70,9 +68,8 @@ void WeightOnlyPanels::dequantize(const LaunchArgs& args, std::int64_t column,
     dequantize_(
         {static_cast<const std::uint8_t*>(args.inputs[1]) +
              (has_four_bits_ ? first_weight / 2 : first_weight),
-         has_four_bits_,
-         floats_of(args, coded_product::kScales) + column * scale_rows_ + scale * width_,
-         floats_of(args, coded_product::kZeros) + column * zero_rows_ + zero * width_, end - row},
+         has_four_bits_, floats_of(args, operand::kScales) + column * scale_rows_ + scale * width_,
+         floats_of(args, operand::kZeros) + column * zero_rows_ + zero * width_, end - row},
         weights + (row - first_row) * width_);
   }
 }

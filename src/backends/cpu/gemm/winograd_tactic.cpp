@@ -115,7 +115,7 @@ class WinogradLauncher final : public Launcher {
         tiles_down_(ceil_div(output_[1], side)),
         tiles_across_(ceil_div(output_[2], side)),
         tiles_(output_[0] * tiles_down_ * tiles_across_),
-        has_bias_(layer.anchor_inputs > 2),
+        has_bias_(layer.has_bias()),
         layout_(side, channels_, filters_),
         zeros_(channels_),
         epilogue_(layer, sizes, {}),
@@ -308,6 +308,8 @@ class WinogradTactic final : public Tactic {
     if (input != 1) return std::nullopt;
     return derive_filters(dense_weight(layer_.inputs[1], buffer), side_);
   }
+
+  std::string packing() const override { return fmt::format("winograd {}", side_); }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<WinogradLauncher>(layer_, sizes, side_, team_);

@@ -76,10 +76,17 @@ void TileProgram::run(int pass, const Cursor& cursor) const {
     }
     results[action.step] = evaluate_step(step, slot, size, cursor);
   }
-  const Tile& result = results[steps_.size() - 1];
-  if (!stores || result.data == output) return;
-  copy_tile(strided(result, last.width), {output, store_.row_stride, store_.column_stride}, stored,
-            last.width);
+  if (!stores) return;
+  const auto store = [&](std::size_t step, void* start) {
+    const std::int64_t width = steps_[step].width;
+    std::byte* place = bytes_of(start) + store_.at(position(cursor)) * width;
+    if (results[step].data == place) return;
+    copy_tile(strided(results[step], width), {place, store_.row_stride, store_.column_stride},
+              stored, width);
+  };
+  store(steps_.size() - 1, cursor.args.output);
+  for (std::size_t i = 0; i < program_.extra_stores.size(); ++i)
+    store(program_.extra_stores[i], cursor.args.more_outputs[i]);
 }
 
 // Returns the step's values, which it computes into `slot` unless they already lie elsewhere.

@@ -34,6 +34,16 @@ Program with_explicit_casts(const Layer& layer) {
     append_cast(program, type);
     moved.push_back(static_cast<int>(program.steps.size()) - 1);
   }
+  if (!program.extra_stores.empty()) {
+    const int result = moved.back();
+    for (int output = 1; int& step : program.extra_stores) {
+      program.steps.push_back(
+          {.kind = compute, .type = layer.outputs[output++].dtype, .operands = {moved[step]}});
+      step = static_cast<int>(program.steps.size()) - 1;
+    }
+    program.steps.push_back(
+        {.kind = compute, .type = layer.outputs[0].dtype, .operands = {result}});
+  }
   append_cast(program, layer.outputs[0].dtype);
   if (program.rank() == 1) {
     program.extents.insert(program.extents.begin(), 1);
@@ -67,7 +77,9 @@ TileProgram::TileProgram(const Program& program, const Sizes& sizes, const Tilin
 
   const std::vector<std::vector<int>> targets = pass_targets();
   for (const std::vector<int>& reductions : targets) add_pass(reductions, false);
-  add_pass({static_cast<int>(steps_.size()) - 1}, targets.empty());
+  std::vector<int> stored{static_cast<int>(steps_.size()) - 1};
+  stored.insert(stored.end(), program.extra_stores.begin(), program.extra_stores.end());
+  add_pass(stored, targets.empty());
 }
 
 TileProgram::Walk TileProgram::walk_of(const Affine& affine, const Sizes& sizes) const {

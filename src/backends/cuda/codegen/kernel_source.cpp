@@ -44,7 +44,8 @@ KernelSpec KernelSource::finish(std::vector<KernelLaunch> launches) {
     text += fmt::format("  const {}* in{};\n", stored_type(layer_.inputs[i].dtype), i);
   }
   for (std::size_t i = 0; i < layer_.outputs.size(); ++i) {
-    text += fmt::format("  {}* out{};\n", stored_type(layer_.outputs[i].dtype), i > 0 ? "2" : "");
+    text += fmt::format("  {}* out{};\n", stored_type(layer_.outputs[i].dtype),
+                        i > 0 ? std::to_string(i) : "");
   }
   text += fmt::format(
       "  char* scratch;\n  int* fault;\n  long long fault_code;\n"

@@ -38,8 +38,9 @@ struct KernelSpec {
   bool wants_cache = false;
   /// The size of the second input, if it is weights that all get read.
   std::int64_t weight_bytes = 0;
-  /// As Tactic::derive_weight.
+  /// As in Tactic.
   std::function<std::optional<Tensor>(int input, const Tensor& buffer)> derive_weight;
+  std::string packing;
 };
 
 }  // namespace tinforge::cuda

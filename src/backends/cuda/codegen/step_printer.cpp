@@ -212,7 +212,8 @@ void StepPrinter::forget_part() {
 
 void StepPrinter::print_store(const std::string& condition) {
   print_store(static_cast<int>(program_.steps.size()) - 1, 0, condition);
-  if (program_.second_result != kNone) print_store(program_.second_result, 1, condition);
+  for (int output = 1; const int step : program_.extra_stores)
+    print_store(step, output++, condition);
 }
 
 void StepPrinter::print_store(int step, int output, const std::string& condition) {
@@ -224,8 +225,8 @@ void StepPrinter::print_store(int step, int output, const std::string& condition
   if (saturating) step = saturating->source;
   print(step);
   const std::string_view type = register_type(program_.steps[step].type);
-  const std::string address =
-      fmt::format("a.out{} + {}", output > 0 ? "2" : "", affine(program_.store, !is_whole));
+  const std::string address = fmt::format("a.out{} + {}", output > 0 ? std::to_string(output) : "",
+                                          affine(program_.store, !is_whole));
   if (is_whole) {
     source_.line("if ({0}) {{ {1} all[{2}]; EACH(v, {2}) all[v] = {3}; {4}({5}, all); }}",
                  condition, type, width_, value(step),

@@ -5,7 +5,7 @@ INLINE i64 item() { return i64(blockIdx.x) * 256 + threadIdx.x; }
 
 KERNEL(256, 1) copy(const __grid_constant__ Args a) {
   wait_for_inputs(a);
-  if (item() < rows(a) * width(a)) a.out[item()] = a.in0[item()];
+  if (!kIsInPlace && item() < rows(a) * width(a)) a.out[item()] = a.in0[item()];
   if (!COMBINES && item() < rows(a)) reinterpret_cast<u64*>(a.scratch)[item()] = 0;
 }
 

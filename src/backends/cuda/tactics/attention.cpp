@@ -23,8 +23,8 @@ struct AttentionSizes {
         keys(layer.inputs[1].shape[1]),
         head_size(layer.inputs[0].shape[3].value()),
         value_head_size(layer.inputs[2].shape[3].value()),
-        has_mask(layer.anchor_inputs > 3),
-        has_query_mask(has_mask && layer.inputs[3].shape[2] != 1) {}
+        has_mask(layer.as<op::Attention>()->has_mask),
+        has_query_mask(has_mask && layer.inputs[operand::kMask].shape[2] != 1) {}
 
   Dim blocks(std::int64_t queries_per_block) const {
     return batch * heads * ceil_div(queries, queries_per_block);
@@ -57,8 +57,8 @@ void print_problem(KernelSource& source, const Layer& layer, std::int64_t screen
                    const Dim& lookahead = 0) {
   const op::Attention& attention = *layer.as<op::Attention>();
   const AttentionSizes sizes(layer);
-  source.line("#define HAS_MASK {:d}\n#define HAS_MASK_TILES {:d}", layer.anchor_inputs > 3,
-              layer.anchor_inputs > 4);
+  source.line("#define HAS_MASK {:d}\n#define HAS_MASK_TILES {:d}", attention.has_mask,
+              attention.has_mask_tiles);
   source.line("using Element = {};", stored_type(layer.anchor_type.dtype));
   source.line("enum MaskTile : u8 {{ kZeros, kMixed, kHidden }};");
   source.constant("kMaskSide", kMaskTile);
@@ -78,7 +78,8 @@ void print_problem(KernelSource& source, const Layer& layer, std::int64_t screen
                            stride_of(layer.inputs[input], axis));
     }
   }
-  source.constant("kMaskSelects", sizes.has_mask && layer.inputs[3].dtype == kSelectingMask);
+  source.constant("kMaskSelects",
+                  sizes.has_mask && layer.inputs[operand::kMask].dtype == kSelectingMask);
   source.line("constexpr float kTameMagnitude = {:a};", kTameMagnitude);
   source.constant("kScreeningWidth", screening_width);
   source.line("#define SHARES_SCREENING {:d}", lookahead != 0);
@@ -157,7 +158,7 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                                      {4, 4, 1, 32, true},
                                      {4, 1, 1, 32, true}});
     // A warp's keys may span two tiles of a mask only if it has no summary.
-    if (layer.anchor_inputs < 5)
+    if (!layer.as<op::Attention>()->has_mask_tiles)
       variants.insert(variants.end(),
                       {{4, 1, 1, 128, true}, {8, 1, 1, 128, true}, {4, 1, 1, 112, true}});
   }
@@ -191,7 +192,7 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                       {"wgmma", variant.uses_warpgroups}}});
     // Shared screening costs a launch, which pays only with more than one wave of blocks. In one
     // wave, the block that skips nothing sets the time anyway.
-    if (layer.anchor_inputs > 4 && per_multiprocessor > 1)
+    if (layer.as<op::Attention>()->has_mask_tiles && per_multiprocessor > 1)
       costed.back().second.parameters["shares_screening"] = 1;
   }
   return cheapest(std::move(costed), 9, context);
@@ -209,7 +210,8 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
           target.shared_bytes / variant.shared_bytes(sizes)),
       1, 4);
   // Screening runs one wave of blocks ahead, so that it is done when its head starts.
-  const bool shares = layer.anchor_inputs > 4 && config.get("shares_screening") != 0;
+  const bool shares =
+      layer.as<op::Attention>()->has_mask_tiles && config.get("shares_screening") != 0;
   const Dim lookahead = ceil_div(Dim(target.multiprocessors * blocks_at_once),
                                  max(ceil_div(sizes.queries, variant.queries()), 1)) +
                         1;
@@ -225,7 +227,8 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   source.constant("kMaskTableLength", kMaskTableLength);
   source.constant("kHasWholeTiles", sizes.keys.is_multiple_of(variant.warp_keys));
   source.constant("kHasKeyMask", sizes.has_mask && !sizes.has_query_mask);
-  source.constant("kHasPairedMask", sizes.has_mask && has_aligned_rows(layer.inputs[3], 2));
+  source.constant("kHasPairedMask",
+                  sizes.has_mask && has_aligned_rows(layer.inputs[operand::kMask], 2));
   source.include("tensor_core");
   source.line("#define USES_WARPGROUPS {:d}", variant.uses_warpgroups);
   if (variant.uses_warpgroups) {

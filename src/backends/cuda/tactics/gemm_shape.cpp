@@ -88,7 +88,8 @@ std::optional<GemmShape> tensor_core_shape(const Layer& layer) {
   const Operand& left = layer.inputs[0];
   const Operand& weights = layer.inputs[1];
   if (!weights.is_constant || !is_static(weights.shape) || !is_static(weights.strides) ||
-      !weights.offset.is_constant() || (layer.anchor_inputs > 2 && !layer.inputs[2].is_constant)) {
+      !weights.offset.is_constant() ||
+      (layer.has_bias() && !layer.inputs[operand::kBias].is_constant)) {
     return std::nullopt;
   }
   const std::int64_t bytes = width_of(left.dtype);
@@ -169,7 +170,7 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
   source.constant("kSlabPitch", tiling.slab_pitch);
   source.constant("kWarpColumns", tiling.warp_columns);
   source.constant("kRowsFirst", tiling.rows_first ? 1 : 0);
-  source.constant("kHasBias", layer.anchor_inputs > 2 ? 1 : 0);
+  source.constant("kHasBias", layer.has_bias() ? 1 : 0);
   source.size_function("rows", shape.rows);
   // Integers have no NaN.
   const auto* conv = layer.as<op::Conv>();
@@ -181,7 +182,7 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
     source.constant("kUnreadChannels", conv->unread_channels);
   }
   source.line("INLINE const float* bias_of(const Args& a) {{ return {}; }}",
-              layer.anchor_inputs > 2 ? "a.in2" : "nullptr");
+              layer.has_bias() ? "a.in2" : "nullptr");
   source.include("tensor_core");
   source.include("accumulators");
 }
@@ -197,7 +198,10 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const GemmShape& shape,
   spec.weight_bytes =
       round_up(shape.columns, tiling.tile_columns) *
       round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes);
-  spec.derive_weight = [=, has_bias = layer.anchor_inputs > 2](
+  spec.packing = fmt::format("tiles {} {} {} {} {}", round_up(shape.columns, tiling.tile_columns),
+                             tiling.tap_pitch, tiling.row_bytes, tiling.run,
+                             shape.groups > 1 ? tiling.tile_columns : 0);
+  spec.derive_weight = [=, has_bias = layer.has_bias()](
                            int input, const Tensor& buffer) -> std::optional<Tensor> {
     const auto pack = shape.element_bytes == 1 ? packed<std::uint8_t> : packed<std::uint16_t>;
     if (input == 1) return pack(buffer, layout, shape, tiling);
@@ -255,7 +259,7 @@ bool has_quantized_epilogue(const Layer& layer) {
 
 std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_t warp_columns) {
   const bool fits = shape.columns % 16 == 0 && warp_columns % 64 == 0;
-  return fits && is_8_bit_code(layer.outputs[0].dtype) ? 16 : 8;
+  return fits && is_8_bit_quantized(layer.outputs[0].dtype) ? 16 : 8;
 }
 
 double epilogue_cycles(const Layer& layer) {

@@ -4,7 +4,6 @@
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/tactics/gemm_shape.hpp"
-#include "ir/coded_product.hpp"
 
 namespace tinforge::cuda {
 namespace {
@@ -81,8 +80,7 @@ GemmSizes print_convolution(KernelSource& source, const Layer& layer, const op::
 }
 
 Configs list(const Layer& layer, const TacticContext& /*context*/, const GpuTarget& /*target*/) {
-  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) &&
-                     !tensor_core_shape(layer) && !coded_product::is(layer);
+  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) && !tensor_core_shape(layer);
   return suits ? Configs(1) : Configs{};
 }
 
@@ -104,7 +102,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& /*config*/,
       "{{\nPLACE;\n"
       "const Accumulator value[1] = {{{}}};\nfinish(a, row, column, value, fetch(a, row, "
       "column));\n}}",
-      layer.anchor_inputs > 2 ? "Accumulator(sum + widen(a.in2[column]))" : "sum");
+      layer.has_bias() ? "Accumulator(sum + widen(a.in2[column]))" : "sum");
   source.include("plain_gemm");
   return source.finish(
       {{"gemm", sizes.batches * ceil_div(sizes.rows, kTile) * ceil_div(sizes.columns, kTile),

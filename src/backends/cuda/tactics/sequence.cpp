@@ -44,9 +44,12 @@ KernelSpec scatter(KernelSource& source, const op::Scatter& kind, const Layer& l
   source.size_function("rows", data.shape[0]);
   source.size_function("width", data.shape[1]);
   source.size_function("updates", updates);
+  source.constant("kIsInPlace", layer.is_in_place);
   source.include("scatter");
+  // In place, all that is left to prepare is a vote for each row.
+  const Dim prepared = !layer.is_in_place ? product(data.shape) : kind.combine ? 0 : data.shape[0];
   KernelSpec spec =
-      source.finish({{"copy", ceil_div(product(data.shape), kThreads), kThreads},
+      source.finish({{"copy", ceil_div(prepared, kThreads), kThreads},
                      {"elect", kind.combine ? 0 : ceil_div(updates, kThreads), kThreads},
                      {"update", ceil_div(updates * data.shape[1], kThreads), kThreads}});
   spec.scratch_bytes = kind.combine ? 0 : data.shape[0] * 8;

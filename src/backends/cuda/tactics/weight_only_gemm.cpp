@@ -1,8 +1,6 @@
 // GEMM with weight-only quantisation: packs 4- or 8-bit weights by column, and generates the GEMV
 // for few rows, or the kernel that dequantises them for another GEMM.
 
-#include "ir/coded_product.hpp"
-
 #include <array>
 
 #include "backends/cuda/codegen/epilogue.hpp"
@@ -32,7 +30,7 @@ Tensor packed_weights(const Tensor& quantized) {
 }
 
 Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
-  if (!coded_product::is(layer)) return {};
+  if (!layer.as<op::WeightOnlyMatMul>()) return {};
   const Ints result = evaluate(layer.anchor_type.shape, context.typical);
   // A warp takes several columns once there are warps enough.
   const std::int64_t share = result[1] / (kFillingWarps * target.multiprocessors);
@@ -57,8 +55,8 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   source.constant("kBits", bits);
   source.constant("kGemmK", k_size);
   source.constant("kColumns", columns);
-  source.constant("kScaleBlock", k_size / layer.inputs[coded_product::kScales].shape[0].value());
-  source.constant("kZeroBlock", k_size / layer.inputs[coded_product::kZeros].shape[0].value());
+  source.constant("kScaleBlock", k_size / layer.inputs[operand::kScales].shape[0].value());
+  source.constant("kZeroBlock", k_size / layer.inputs[operand::kZeros].shape[0].value());
   source.constant("kRows", config.get("rows"));
   source.constant("kWarpColumns", config.get("columns"));
   source.constant("kHasAlignedRows", k_size % kChunk == 0 && left.strides[1] == 1 &&
@@ -78,7 +76,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   spec.weight_bytes = columns * round_up(k_size, kChunk) * bits / 8;
   spec.derive_weight = [](int input, const Tensor& buffer) -> std::optional<Tensor> {
     if (input == 1) return packed_weights(buffer);
-    if (input != coded_product::kScales && input != coded_product::kZeros) return std::nullopt;
+    if (input != operand::kScales && input != operand::kZeros) return std::nullopt;
     return transposed(buffer, std::array{1, 0});
   };
   return spec;

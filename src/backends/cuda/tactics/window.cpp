@@ -111,7 +111,7 @@ void print_arithmetic(KernelSource& source, const Layer& layer) {
       "}} }};");
   source.line(
       "INLINE auto first_value(const Args& a, i64 channel) {{ return {}; }}",
-      layer.anchor_inputs > 2
+      layer.has_bias()
           ? "load<kEpilogueWidth, true>(a.in2 + channel)"
           : fmt::format("Same{{{}}}",
                         literal(identity_of(is_max ? ReduceKind::max : ReduceKind::sum, sum))));

@@ -69,7 +69,7 @@ std::optional<std::int64_t> stored_size(const Constant& constant) {
   const std::optional<DataType> type = data_type_of(constant.code);
   if (!type) return std::nullopt;
   try {
-    return ceil_div(element_count(constant.shape) * syntax::stored_bits(*type), 8);
+    return ceil_div(element_count(constant.shape) * bits_of(*type), 8);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -81,7 +81,7 @@ void assign(Constant& constant, const Tensor& value) {
   if (std::exchange(constant.is_sparse, false)) constant.rest.clear();
   constant.code = code_of(value.type());
   constant.shape = value.shape();
-  const std::int64_t bits = syntax::stored_bits(value.type());
+  const std::int64_t bits = bits_of(value.type());
   constant.bytes = bits < 8 ? packed(value, bits)
                             : byte_tensor(bytes_of(value), std::make_shared<Tensor>(value));
 }

@@ -38,7 +38,7 @@ struct Rope {
 class Layout {
  public:
   // With no `data_name`, all weights go into the model.
-  Layout(const OnnxModel& source, const SaveOptions& options, std::string data_name)
+  Layout(const OnnxModel& source, const OnnxSaveOptions& options, std::string data_name)
       : source_(source), options_(options), data_name_(std::move(data_name)) {
     model = rewrite(wire::Message::model, source.structure);
   }
@@ -116,7 +116,7 @@ class Layout {
   }
 
   const OnnxModel& source_;
-  const SaveOptions& options_;
+  const OnnxSaveOptions& options_;
   std::string data_name_;
   std::list<std::string> texts_;
 };
@@ -165,7 +165,7 @@ std::optional<fs::path> find_clash(const Layout& layout, const fs::path& path) {
 
 // Two files cannot be replaced at once, so data that is being read keeps its file.
 std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path& path,
-                                          const SaveOptions& options) {
+                                          const OnnxSaveOptions& options) {
   const std::string chosen = fs::path(options.external_data.value_or("")).lexically_normal();
   if (chosen.starts_with('/') || chosen.starts_with("../")) {
     fail<FileError>("the external data '{}' must be a path inside the model's folder", chosen);
@@ -187,7 +187,7 @@ std::unique_ptr<Layout> lay_out_with_data(const OnnxModel& model, const fs::path
 }  // namespace
 
 std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& path,
-                                   const SaveOptions& options) {
+                                   const OnnxSaveOptions& options) {
   auto layout = std::make_unique<Layout>(model, options, "");
   if (options.external_data || layout->model.size > kLargestProtobuf) {
     if (!options.external_data) {

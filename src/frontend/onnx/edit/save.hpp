@@ -9,7 +9,7 @@
 
 namespace tinforge {
 
-struct SaveOptions {
+struct OnnxSaveOptions {
   /// A file in the model's folder for its weights; if empty, one that is named for the model.
   /// Without it, only a model above 2 GB has external data.
   std::optional<std::string> external_data;
@@ -21,7 +21,7 @@ struct SaveOptions {
   std::vector<OnnxModel::Weight> weights_read;
 
   bool is_default() const {
-    return !external_data && external_threshold == SaveOptions().external_threshold &&
+    return !external_data && external_threshold == OnnxSaveOptions().external_threshold &&
            !splits_external_data;
   }
 };
@@ -30,6 +30,6 @@ struct SaveOptions {
 /// or not at all. Its external data replaces no file that the command uses. Returns the paths of
 /// that data. Throws FileError.
 std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& path,
-                                   const SaveOptions& options = {});
+                                   const OnnxSaveOptions& options = {});
 
 }  // namespace tinforge

@@ -87,7 +87,7 @@ Expr Attend::result() const {
   }
   Exprs inputs{queries, a.keys, a.values};
   if (mask) inputs.push_back(a.mask);
-  return emit(op::Attention{scale_of(a), zeroes_hidden_rows}, inputs);
+  return emit(op::Attention{scale_of(a), zeroes_hidden_rows, static_cast<bool>(mask)}, inputs);
 }
 
 Expr rotate(Expr x, Expr cosines, Expr sines, bool is_interleaved) {

@@ -95,6 +95,7 @@ Exprs lstm_step(const Cell& cell, Expr input, const Exprs& state) {
 }
 
 struct Kind {
+  op::Recurrence::Cell cell;
   Step step;
   int gates;
   int states;
@@ -116,12 +117,10 @@ std::vector<Activation> activations_of(const Call& n, const Kind& kind, int dire
   return activations;
 }
 
-// The last states, then the outputs, for `inputs` [step, batch, gates].
-Exprs run_direction(const Cell& cell, Step step, Expr inputs, const Exprs& initial,
-                    bool backwards) {
+Exprs step_by_step(const Cell& cell, Step step, Expr inputs, const Exprs& initial, Expr lengths,
+                   bool backwards) {
   const Call& n = cell.call;
   const Dim& steps = inputs.dim(0);
-  const Expr lengths = n.has(4) ? checked_lengths(n[4].of_shape({inputs.dim(1)}), steps) : Expr();
   const auto body = [&](Expr index, const Exprs& state) {
     const Expr now = backwards ? (steps - 1) - index : index;
     Exprs next = step(cell, inputs.take(0, now), state);
@@ -134,6 +133,40 @@ Exprs run_direction(const Cell& cell, Step step, Expr inputs, const Exprs& initi
   Exprs results = repeat(n.region(), steps, initial, body);
   if (backwards) results.back() = results.back().reversed(0);
   return results;
+}
+
+// Whether op::Recurrence describes the cell.
+bool is_standard(const Cell& cell, const Kind& kind) {
+  const Call& n = cell.call;
+  const std::vector<std::string> names =
+      n.has("activations") ? n.texts("activations") : kind.activations;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i] != kind.activations[i % kind.activations.size()]) return false;
+  }
+  const bool is_usual = kind.cell == op::Recurrence::Cell::lstm
+                            ? !n.has(7) && !n.flag("input_forget")
+                        : kind.cell == op::Recurrence::Cell::gru ? n.flag("linear_before_reset")
+                                                                 : true;
+  return is_usual && !n.has("clip") && cell.recurrence.dtype() == DataType::float32 &&
+         cell.hidden != 0 && cell.recurrence.value().node().is_foldable &&
+         cell.recurrence_bias.value().node().is_foldable;
+}
+
+// The last states, then the outputs, for `inputs` [step, batch, gates].
+Exprs run_direction(const Cell& cell, const Kind& kind, Expr inputs, const Exprs& initial,
+                    bool backwards) {
+  const Call& n = cell.call;
+  const Dim& steps = inputs.dim(0);
+  const Expr lengths = n.has(4) ? checked_lengths(n[4].of_shape({inputs.dim(1)}), steps) : Expr();
+  const auto formula = [&] {
+    return step_by_step(cell, kind.step, inputs, initial, lengths, backwards);
+  };
+  // Calibration must find the same matmuls in the graph on every device.
+  if (is_unrolled(steps) || !is_standard(cell, kind)) return formula();
+  Exprs operands{inputs, cell.recurrence, cell.recurrence_bias};
+  operands.insert(operands.end(), initial.begin(), initial.end());
+  if (lengths) operands.push_back(lengths);
+  return composite(n.region(), op::Recurrence{kind.cell, backwards, n.has(4)}, operands, formula);
 }
 
 Items recurrent(Call& n, const Kind& kind) {
@@ -166,8 +199,7 @@ Items recurrent(Call& n, const Kind& kind) {
               .at(0, d));
     }
     const Expr inputs = matmul(x, weights(1, n[1].dim(2))) + biases.at(0, d).slice(0, 0, width);
-    const Exprs results =
-        run_direction(cell, kind.step, inputs, initial, d == 1 || way == "reverse");
+    const Exprs results = run_direction(cell, kind, inputs, initial, d == 1 || way == "reverse");
     for (std::size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
   }
   const Expr outputs = stack(parts.back(), 1);
@@ -176,11 +208,15 @@ Items recurrent(Call& n, const Kind& kind) {
   return results;
 }
 
-Items rnn(Call& n) { return recurrent(n, {plain_step, 1, 1, {"Tanh"}}); }
+Items rnn(Call& n) { return recurrent(n, {op::Recurrence::Cell::rnn, plain_step, 1, 1, {"Tanh"}}); }
 
-Items gru(Call& n) { return recurrent(n, {gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }
+Items gru(Call& n) {
+  return recurrent(n, {op::Recurrence::Cell::gru, gru_step, 3, 1, {"Sigmoid", "Tanh"}});
+}
 
-Items lstm(Call& n) { return recurrent(n, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}); }
+Items lstm(Call& n) {
+  return recurrent(n, {op::Recurrence::Cell::lstm, lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}});
+}
 
 }  // namespace
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from harness import random_floats
+from onnx import TensorProto, helper, numpy_helper
 
 import tinforge
-from onnx import TensorProto, helper, numpy_helper
 
 DEPTH, COLUMNS = 320, 192
 RANGES = {"INT8": (-128, 128), "UINT8": (0, 256), "INT4": (-8, 8), "UINT4": (0, 16)}

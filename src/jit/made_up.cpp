@@ -1,4 +1,4 @@
-#include "accuracy/made_up.hpp"
+#include "jit/made_up.hpp"
 
 #include <algorithm>
 
@@ -8,8 +8,8 @@
 
 namespace tinforge {
 
-bool is_only_for_timing(const BuildSettings& settings) {
-  return settings.quantization != Quantization::none && !settings.findings.made_up_samples.empty();
+bool is_only_for_timing(const BuildSettings& settings, const Findings& findings) {
+  return settings.quantization != Quantization::none && !findings.made_up_samples.empty();
 }
 
 std::string digest_of_sample(const TensorMap& inputs) {
@@ -23,8 +23,10 @@ std::string digest_of_sample(const TensorMap& inputs) {
 void require_calibrated_for(const EngineCore& engine, const TensorMap* inputs) {
   const BuildSettings& settings = engine.settings();
   // The reference back end quantises nothing.
-  if (!is_only_for_timing(settings) || !engine.backend().capabilities().optimizes) return;
-  const std::vector<std::string>& known = settings.findings.made_up_samples;
+  if (!is_only_for_timing(settings, engine.findings()) ||
+      !engine.backend().capabilities().optimizes)
+    return;
+  const std::vector<std::string>& known = engine.findings().made_up_samples;
   if (inputs != nullptr && std::ranges::count(known, digest_of_sample(*inputs)) > 0) return;
   fail<InputError>(
       "the engine was calibrated on made-up inputs, so it is only for timing and gives no results "

@@ -6,7 +6,7 @@
 // nothing.
 namespace tinforge {
 
-bool is_only_for_timing(const BuildSettings& settings);
+bool is_only_for_timing(const BuildSettings& settings, const Findings& findings);
 
 std::string digest_of_sample(const TensorMap& inputs);
 

@@ -1,4 +1,4 @@
-#include "accuracy/stored_findings.hpp"
+#include "engine/revision.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -8,6 +8,8 @@
 #include "accuracy/weight_digests.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "collectives/launch.hpp"
+#include "engine/options.hpp"
 #include "frontend/refit.hpp"
 
 namespace tinforge {
@@ -17,13 +19,13 @@ enum class Weights : std::uint8_t { same, perhaps_new, changed };
 
 class Reviser {
  public:
-  Reviser(const Reopening& reopening, BuildSettings& settings)
+  Reviser(const Reopening& reopening, Revision& revision)
       : reopening_(reopening),
         file_(reopening.file),
         guard_(reopening.options.guard),
         calibration_(reopening.options.calibration),
-        settings_(settings),
-        findings_(settings.findings) {}
+        settings_(revision.settings),
+        findings_(revision.findings) {}
 
   bool run() {
     const bool is_from_first_release = std::exchange(findings_.origin_is_unknown, false);
@@ -48,7 +50,7 @@ class Reviser {
     if (!findings_.bound) return is_other_engine || asks_for_guard() || guard_.enabled.is_set();
     const bool starts_afresh = revise_bound(is_changed);
     if (starts_afresh) findings_.widenings.clear();
-    if (weights != Weights::same && reopening_.cache->mode() == CacheMode::never_build) {
+    if (weights != Weights::same && reopening_.context.cache->mode() == CacheMode::never_build) {
       fail(
           "the guard must check the new weights, which the cache mode never_build forbids. Allow "
           "building, or turn the guard off with --no-guard (guard=False)");
@@ -70,28 +72,29 @@ class Reviser {
     std::string before = std::exchange(findings_.stripped_weights, {});
     if (reopening_.options.weights.empty() || !findings_.depend_on_weights()) return Weights::same;
     if (before.empty()) {
-      if (std::ranges::any_of(weights_of(reopening_.as_built), &NamedWeight::is_missing))
+      if (std::ranges::any_of(weights_of(file_.source), &NamedWeight::is_missing))
         return Weights::perhaps_new;
-      before = digest_of_values(reopening_.as_built);
+      before = digest_of_values(file_.source);
     }
-    return before == digest_of_values(file_.source) ? Weights::same : Weights::changed;
+    return before == digest_of_values(reopening_.source) ? Weights::same : Weights::changed;
   }
 
   // Made-up inputs are seeded, so calibrating on them again shows whether the ranges are theirs.
   void find_origin_of_ranges() {
-    const Workbench bench{file_.source, reopening_.device,
-                          host_for(reopening_.device, reopening_.options.threads), reopening_.cache,
-                          reopening_.options.progress};
+    const BuildContext& context = reopening_.context;
+    const Workbench bench{reopening_.source, file_.settings,
+                          context.backend,   host_for(context.backend, reopening_.options.threads),
+                          context.cache,     context.progress};
     const Calibration plain;
     findings_.made_up_samples =
-        RangeFinder(bench, plain, nullptr).recognize_made_up(file_.settings);
+        RangeFinder(bench, plain, nullptr).recognize_made_up(findings_.ranges);
   }
 
   // Release 0.1.0 saved any error. The inputs that showed it are gone, so no repair can be checked.
   void distrust_large_errors() {
     if (!guard_.enabled || asks_for_guard() || (quantizes() && has_calibration())) return;
     const double error = worst_of(findings_.errors);
-    if (error == 0 || error <= default_max_error(file_.source, settings_)) return;
+    if (error == 0 || error <= default_max_error(reopening_.source, settings_, findings_)) return;
     log(LogLevel::warning,
         "the engine was saved with an error of {:.2g} against float32, so it runs in float32. "
         "Repair it with --guard-inputs (guard_inputs), or allow that error with --max-error",
@@ -171,10 +174,11 @@ class Reviser {
     return has_real_inputs() || guard_.metric || (bound != old && !bound.is_on_real_inputs);
   }
 
-  // Which layers are narrow, and how they round, depends on the device and on Tinforge's build.
+  // Which layers have low precision, and how they round, depends on the device and on Tinforge's
+  // build.
   bool has_moved() const {
-    const Target& target = file_.target;
-    const Backend& device = *reopening_.device;
+    const CompiledTarget& target = file_.target;
+    const Backend& device = *reopening_.context.backend;
     if (target.fingerprint != device.info().fingerprint &&
         target.device != device.info().description) {
       return true;
@@ -194,9 +198,13 @@ class Reviser {
 
 }  // namespace
 
-bool revise_findings(const Reopening& reopening, BuildSettings& settings) {
+Revision revise(const Reopening& reopening) {
   check_accuracy_options(reopening.options);
-  return Reviser(reopening, settings).run();
+  Revision revision{overridden(reopening.file.settings, reopening.options),
+                    reopening.file.findings};
+  const AsOneRank alone;
+  revision.needs_checking = Reviser(reopening, revision).run();
+  return revision;
 }
 
 }  // namespace tinforge

@@ -1,4 +1,4 @@
-#include "engine/controls.hpp"
+#include "engine/tactic_files.hpp"
 
 #include <filesystem>
 
@@ -78,15 +78,11 @@ void add_records(const Plan& plan, TacticRecords& records) {
 
 }  // namespace
 
-CompileControls compile_controls(const BuildControls& controls) {
-  CompileControls result{.forbids_timing = controls.fails_on_timing_cache_miss,
-                         .weight_budget = controls.weight_budget};
-  if (controls.load_tactics.empty()) return result;
-  TacticReplay& replay = result.replay.emplace();
-  for (const auto& [layer, record] : load_tactics(controls.load_tactics)) {
+TacticReplay read_tactic_replay(const std::string& path) {
+  TacticReplay replay;
+  for (const auto& [layer, record] : load_tactics(path))
     replay[layer] = static_cast<std::uint64_t>(record.tactic);
-  }
-  return result;
+  return replay;
 }
 
 TuningEntries read_timing_cache(const std::string& path) {
@@ -102,11 +98,11 @@ TuningEntries read_timing_cache(const std::string& path) {
   return std::move(file.entries);
 }
 
-void save_choices(const EngineCore& engine, const BuildControls& controls) {
-  if (!controls.save_timing_cache.empty()) {
-    add_to_timing_cache(controls.save_timing_cache, engine.choices());
+void save_choices(const EngineCore& engine, const TacticOptions& options) {
+  if (!options.save_timing_cache.empty()) {
+    add_to_timing_cache(options.save_timing_cache, engine.choices());
   }
-  if (controls.save_tactics.empty()) return;
+  if (options.save_tactics.empty()) return;
   TacticRecords records;
   for (int profile = 0; profile < engine.profile_count(); ++profile) {
     if (const auto& plan = engine.plan_of_profile(profile)) {
@@ -115,7 +111,7 @@ void save_choices(const EngineCore& engine, const BuildControls& controls) {
       log(LogLevel::warning, "no tactics are saved: the model's layers depend on its inputs");
     }
   }
-  save_tactics(controls.save_tactics, records);
+  save_tactics(options.save_tactics, records);
 }
 
 }  // namespace tinforge
