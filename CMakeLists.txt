@@ -34,6 +34,7 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(CRYPTO_LIBRARY crypto REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
+include(cmake/exports.cmake)
 include(cmake/unity.cmake)
 
 # What applications embed.
@@ -53,6 +54,7 @@ target_link_libraries(tinforge PRIVATE
   absl::strings ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
 # Highway includes each of these once for every instruction set.
 compile_by_folder(tinforge EXCEPT "/cpu/simd/")
+hide_symbols(tinforge)
 
 # For the parts of this project that use the library's internal headers.
 add_library(tinforge_internal INTERFACE)
@@ -68,6 +70,7 @@ target_include_directories(tinforge_tools PRIVATE src ${PROJECT_BINARY_DIR}/gene
 target_link_libraries(tinforge_tools PUBLIC tinforge PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
 compile_by_folder(tinforge_tools)
+hide_symbols(tinforge_tools)
 
 # tinforge::tinforge. A program that calls no tool does not load their library.
 add_library(tinforge_api INTERFACE)

@@ -22,6 +22,7 @@ target_include_directories(tinforge_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${CU
 target_link_libraries(tinforge_cuda PRIVATE tinforge_internal ${CMAKE_DL_LIBS})
 # Each family of tactics has functions of the same names.
 compile_by_folder(tinforge_cuda EXCEPT "/(tactics|vendor)/")
+hide_symbols(tinforge_cuda)
 
 # NVTX is only headers, and marks layers for profilers on any device.
 find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 enum class CacheMode : std::uint8_t {
@@ -47,3 +49,5 @@ struct CacheReport {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// An element is outside it if |candidate - reference| > atol + rtol * |reference|.
@@ -32,3 +34,5 @@ OutputComparison compare_outputs(const Tensor& candidate, const Tensor& referenc
                                  std::optional<Tolerance> tolerance = std::nullopt);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -11,6 +11,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class ContextCore;
@@ -78,3 +80,5 @@ class Context {
 void set_interrupt_check(void (*check)());
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

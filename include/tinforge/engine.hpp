@@ -12,6 +12,8 @@
 #include "tinforge/error.hpp"
 #include "tinforge/options.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class EngineCore;
@@ -76,3 +78,5 @@ Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options = 
 std::string_view version();
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

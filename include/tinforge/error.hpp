@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The base of every exception that Tinforge throws. `what()` names the cause.
@@ -41,3 +43,5 @@ class DeviceError : public Error {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

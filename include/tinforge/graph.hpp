@@ -11,6 +11,8 @@
 
 #include "tinforge/engine.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class GraphBuilder;
@@ -90,7 +92,7 @@ struct AttentionOptions {
   std::optional<GraphValue> mask;
   /// Each query sees no later keys. The last query lines up with the last key.
   bool causal = false;
-  /// By default 1 / sqrt(depth).
+  /// By default 1 / sqrt(head size).
   std::optional<double> scale;
 };
 
@@ -173,7 +175,7 @@ class GraphBuilder {
   GraphValue layer_norm(const GraphValue& x, const GraphValue& scale, const Optional& bias = {},
                         double epsilon = 1e-5);
   GraphValue rms_norm(const GraphValue& x, const GraphValue& scale, double epsilon = 1e-6);
-  /// All are [batch, length, heads, depth]. Neighbouring heads may share a head of `k` and `v`.
+  /// All are [batch, length, heads, head size]. Neighbouring heads may share a head of `k` and `v`.
   GraphValue attention(const GraphValue& q, const GraphValue& k, const GraphValue& v,
                        const AttentionOptions& options = {});
   /// `x` is [batch, channels, spatial...], and `weight` [filters, channels / groups, kernel...].
@@ -199,3 +201,5 @@ using GraphFunction = std::function<void(GraphBuilder&)>;
 Engine open_engine(const GraphFunction& define, const EngineOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include <functional>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 enum class LogLevel : std::uint8_t { debug, notice, warning };
@@ -17,3 +19,5 @@ using LogHandler = std::function<void(LogLevel, std::string_view message)>;
 void set_log_handler(LogHandler handler);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

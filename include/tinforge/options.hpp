@@ -14,6 +14,8 @@
 #include "tinforge/precision.hpp"
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The shapes that one input may have, and the one to tune for. An empty `min` or `max` sets no
@@ -140,3 +142,5 @@ std::vector<std::string_view> option_names();
 void set_option(EngineOptions& options, std::string_view name, std::string_view json);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

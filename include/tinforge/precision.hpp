@@ -11,6 +11,8 @@
 #include "tinforge/defaulted.hpp"
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The lowest precision that a model's float32 tensors may be stored in. Inputs and outputs keep
@@ -86,3 +88,5 @@ struct PrecisionReport {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

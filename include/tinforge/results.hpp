@@ -8,6 +8,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Saved inputs and outputs, and Polygraphy's rules for comparing them. Where a setting is a map by
 /// name, that of the empty name is for all tensors that have none.
 namespace tinforge {
@@ -80,3 +82,5 @@ std::vector<OutputVerdict> compare(const Iteration& candidate, const Iteration& 
                                    const CompareOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Element types. Those narrower than a byte take one byte each, in its low bits.
@@ -89,3 +91,5 @@ using TensorMap = std::map<std::string, Tensor>;
 using ShapeMap = std::map<std::string, std::vector<std::int64_t>>;
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

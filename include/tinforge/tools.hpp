@@ -8,6 +8,8 @@
 
 #include "tinforge/engine.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The command line's flags for inputs.
@@ -54,3 +56,5 @@ Benchmark benchmark(const Engine& engine, const TensorMap& inputs,
                     const BenchmarkOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

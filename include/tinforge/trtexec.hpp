@@ -6,6 +6,8 @@
 
 #include "tinforge/options.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Does what the trtexec command does, output included, and returns its exit code. `arguments`
@@ -17,3 +19,5 @@ int run_trtexec(const std::vector<std::string>& arguments,
                 const std::function<void(EngineOptions& options)>& adjust = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

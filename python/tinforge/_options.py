@@ -15,29 +15,39 @@ def _paths(given: Any) -> Any:
     return [given] if isinstance(given, str | os.PathLike) else given
 
 
+def _range(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return given
+    return dict(zip(("min", "opt", "max"), given, strict=True))
+
+
 def _profiles(given: Any) -> Any:
     if isinstance(given, Mapping):
         raise InputError("profiles is a list of dictionaries, one for each profile")
-    names = ("min", "opt", "max")
-    return [
-        {name: dict(zip(names, shapes, strict=True)) for name, shapes in dict(profile).items()}
-        for profile in given
-    ]
+    return [{name: _range(shapes) for name, shapes in dict(one).items()} for one in given]
 
 
 def _requests(given: Any) -> Any:
-    return [{"pattern": key, "type": _TYPE_NAMES.get(name, name)} for key, name in given.items()]
+    pairs = dict(given).items()
+    return [{"pattern": key, "type": _TYPE_NAMES.get(name, name)} for key, name in pairs]
+
+
+def _budget(given: Any) -> str:
+    if isinstance(given, bool | float):
+        raise InputError(f'weight_streaming_budget is bytes or text such as "50%", not {given!r}')
+    return str(given)
 
 
 # The options whose form in Python is not the table's.
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "input_shapes": dict,
     "profiles": _profiles,
     "graph_version": str,
     "weights": _paths,
     "layer_precisions": _requests,
-    "knobs": lambda given: {knob: str(value) for knob, value in given.items()},
+    "knobs": lambda given: {knob: str(value) for knob, value in dict(given).items()},
     "plugins": _paths,
-    "weight_streaming_budget": str,
+    "weight_streaming_budget": _budget,
 }
 
 

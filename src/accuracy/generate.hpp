@@ -4,6 +4,8 @@
 
 #include "jit/engine_core.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Seeded inputs that the model accepts: indices stay inside their tables and masks hide nothing.
@@ -11,3 +13,5 @@ namespace tinforge {
 TensorMap generate_inputs(const EngineCore& engine, const ShapeMap& shapes, std::uint32_t seed);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

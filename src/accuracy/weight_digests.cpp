@@ -7,6 +7,7 @@
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
 #include "base/mapped_file.hpp"
+#include "base/parallel.hpp"
 #include "formats/calibration_cache.hpp"
 #include "frontend/onnx/edit/model.hpp"
 
@@ -24,6 +25,24 @@ bool is_float_code(std::int64_t code) {
 class Digester {
  public:
   Digester(const Source& source, bool only_floats) : only_floats_(only_floats) {
+    add_source(source);
+    std::vector<std::uint64_t> hashes(weights_.size());
+    parallel_jobs(std::ssize(weights_), [&](std::int64_t i) {
+      const Tensor& bytes = weights_[i].second;
+      hashes[i] = hash64(bytes_of(bytes));
+      release_mapped_pages(bytes.data(), bytes.bytes());
+    });
+    // Subgraphs may use one name for several.
+    for (std::size_t i = 0; i < hashes.size(); ++i) {
+      std::uint64_t& known = digests[weights_[i].first];
+      known = hash_combine(known, hashes[i]);
+    }
+  }
+
+  std::map<std::string, std::uint64_t> digests;
+
+ private:
+  void add_source(const Source& source) {
     if (source.kind != SourceKind::onnx) {
       for (int position = 0; const auto& [name, bytes] : source.model.weights) {
         add(name.empty() ? fmt::format("constant {}", position++) : name, {bytes.size()}, bytes);
@@ -39,14 +58,8 @@ class Digester {
     for (const edit::Function& function : model.functions) add_graph(function.body);
   }
 
-  std::map<std::string, std::uint64_t> digests;
-
- private:
   void add(const std::string& name, const Ints& shape, const Tensor& bytes) {
-    // Subgraphs may use one name for several.
-    std::uint64_t& known = digests[calibration_name(name) + to_string(shape)];
-    known = hash_combine(known, hash64(bytes_of(bytes)));
-    release_mapped_pages(bytes.data(), bytes.bytes());
+    weights_.emplace_back(calibration_name(name) + to_string(shape), bytes);
   }
 
   void add(const std::string& name, const syntax::StoredTensor& tensor) {
@@ -68,6 +81,7 @@ class Digester {
   }
 
   bool only_floats_;
+  std::vector<std::pair<std::string, Tensor>> weights_;
 };
 
 }  // namespace

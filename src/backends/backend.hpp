@@ -9,6 +9,8 @@
 #include "backends/tactic.hpp"
 #include "ir/capabilities.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct DeviceInfo {
@@ -97,3 +99,5 @@ class Backend {
 std::shared_ptr<Backend> open_backend(std::string_view device, int threads = 0);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

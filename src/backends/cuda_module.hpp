@@ -6,6 +6,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 /// The entry points of libtinforge_cuda.so.
 namespace tinforge {
 
@@ -35,3 +37,5 @@ using CompileCudaSource = void(const CudaSource& source, CompiledKernel& compile
 void* find_in_cuda_module(const char* entry);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The memory and the queue of back ends that compute on the host.
@@ -13,3 +15,5 @@ class HostBackend : public Backend {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

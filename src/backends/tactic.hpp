@@ -12,6 +12,8 @@
 #include "base/tuning_cache.hpp"
 #include "ir/layer.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class Queue;
@@ -95,3 +97,5 @@ std::unique_ptr<Tactic> make_split_tactic(const Layer& layer, std::unique_ptr<Ta
                                           std::unique_ptr<Tactic> epilogue);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Notes when a queue reaches points in its work, without making the host wait there.
@@ -26,3 +28,5 @@ class TimelineSource {
 std::unique_ptr<Timeline> timeline_of(Queue& queue);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

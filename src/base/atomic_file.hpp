@@ -6,6 +6,8 @@
 
 #include "base/descriptor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Temporary files are named for their target, followed by this and some digits. Their writer
@@ -35,3 +37,5 @@ class AtomicFile {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 inline std::string_view bytes_of(const Tensor& tensor) {
@@ -53,3 +55,5 @@ void refuse_lfs_pointer(std::string_view bytes);
 Tensor map_file(const std::string& path);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -182,12 +182,18 @@ void store_elements(const Wide* source, std::int64_t count, DataType type, void*
   });
 }
 
-template void load_elements(DataType, const void*, std::int64_t, double*);
-template void load_elements(DataType, const void*, std::int64_t, std::int64_t*);
-template void load_elements(DataType, const void*, std::int64_t, std::uint64_t*);
-template void store_elements(const double*, std::int64_t, DataType, void*);
-template void store_elements(const std::int64_t*, std::int64_t, DataType, void*);
-template void store_elements(const std::uint64_t*, std::int64_t, DataType, void*);
+template __attribute__((visibility("default"))) void load_elements(DataType, const void*,
+                                                                   std::int64_t, double*);
+template __attribute__((visibility("default"))) void load_elements(DataType, const void*,
+                                                                   std::int64_t, std::int64_t*);
+template __attribute__((visibility("default"))) void load_elements(DataType, const void*,
+                                                                   std::int64_t, std::uint64_t*);
+template __attribute__((visibility("default"))) void store_elements(const double*, std::int64_t,
+                                                                    DataType, void*);
+template __attribute__((visibility("default"))) void store_elements(const std::int64_t*,
+                                                                    std::int64_t, DataType, void*);
+template __attribute__((visibility("default"))) void store_elements(const std::uint64_t*,
+                                                                    std::int64_t, DataType, void*);
 
 void convert(const Tensor& source, Tensor& target) {
   const auto* from = static_cast<const std::byte*>(source.data());

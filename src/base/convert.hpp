@@ -5,6 +5,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Reads `count` elements of `type`, converted to `Wide`: double, int64_t or uint64_t.
@@ -36,3 +38,5 @@ double largest_magnitude(const Tensor& tensor);
 double magnitude_bound(const Tensor& tensor);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <optional>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The cores that this thread can keep busy: its affinity mask, within its cgroup's quota.
@@ -16,3 +18,5 @@ int default_threads();
 std::optional<double> cgroup_quota(const std::filesystem::path& root = "/");
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Formats of 8 bits or fewer that kernels only move and bit-cast, never compute in.
@@ -51,3 +53,5 @@ inline std::int64_t bits_of(DataType type) {
 }
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "base/mapped_file.hpp"
 
+#pragma GCC visibility push(default)
+
 /// A mapping shows later writes to its file, and zeros where the file was truncated. So whatever
 /// reads one must check the file afterwards, before the result is used or stored.
 namespace tinforge {
@@ -44,3 +46,5 @@ auto while_unchanged(const MappedFiles& files, const Read& read) {
 }
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

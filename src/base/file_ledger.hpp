@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The files that one command reads and writes, under any of their names. It keeps the command from
@@ -52,3 +54,5 @@ void note_read(const std::string& path);
 void note_write(const std::string& path);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <xxhash.h>
+
 #include <algorithm>
 
 namespace tinforge {

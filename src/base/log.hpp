@@ -8,6 +8,8 @@
 
 #include "tinforge/log.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 void write_log(LogLevel level, std::string_view message);
@@ -22,3 +24,5 @@ void log(LogLevel level, fmt::format_string<Args...> message, Args&&... args) {
 std::string printable(std::string_view text);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What a file was when it was opened. Any write changes it, even one that restores the mtime.
@@ -51,3 +53,5 @@ const MappedFile* find_mapped_file(const void* data, std::size_t bytes);
 void release_mapped_pages(const void* data, std::size_t bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

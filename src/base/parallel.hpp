@@ -5,6 +5,8 @@
 
 #include "base/cores.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Calls `task(index, seat)` for every index below `count`, on at most `threads` threads of the
@@ -34,3 +36,5 @@ class ThreadLimit {
 void parallel_jobs(std::int64_t count, const std::function<void(std::int64_t)>& job);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// In the child, the descriptor `to` becomes what `from` is.
@@ -26,3 +28,5 @@ pid_t fork_process(const std::function<int()>& work);
 std::optional<int> wait_for_process(pid_t child);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

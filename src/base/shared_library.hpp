@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A library that is loaded at run time. It stays loaded as long as the process lasts.
@@ -36,3 +38,5 @@ class SharedLibrary {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Reading a mapping past the end of a truncated file raises SIGBUS. In a guarded range such a read
@@ -30,3 +32,5 @@ class SigbusGuard {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

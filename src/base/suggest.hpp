@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// "; did you mean 'PREFIXname'?" for the name nearest to `word`, or "" if none is near.
@@ -11,3 +13,5 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& na
                        std::string_view prefix = "");
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

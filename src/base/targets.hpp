@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 /// Files that a command writes.
 namespace tinforge {
 
@@ -13,3 +15,5 @@ void require_writable(const std::string& path);
 void write_file(const std::string& path, std::string_view content);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

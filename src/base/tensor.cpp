@@ -45,7 +45,7 @@ void copy_words(const Word* source, Ints shape, Ints strides, Word* target) {
   const std::int64_t column_stride = strides.back();
   const std::int64_t bands = ceil_div(rows, kTile);
   const std::int64_t planes = element_count(std::span(shape).first(outer_rank));
-  const std::int64_t width = column_stride == 1 ? columns : kTile;
+  const std::int64_t width = column_stride == 0 || column_stride == 1 ? columns : kTile;
   parallel_for(planes * bands, std::min(rows, kTile) * columns, [&](std::int64_t task) {
     const Word* plane = source;
     std::int64_t rest = task / bands;
@@ -58,8 +58,13 @@ void copy_words(const Word* source, Ints shape, Ints strides, Word* target) {
       for (std::int64_t row = first_row; row < std::min(rows, first_row + kTile); ++row) {
         Word* out = target + (task / bands * rows + row) * columns;
         const Word* in = plane + row * row_stride;
-        for (std::int64_t column = left; column < right; ++column) {
-          out[column] = in[column * column_stride];
+        if (column_stride == 0) {
+          std::fill_n(out, columns, *in);
+        } else if (column_stride == 1) {
+          std::copy_n(in, columns, out);
+        } else {
+          for (std::int64_t column = left; column < right; ++column)
+            out[column] = in[column * column_stride];
         }
       }
     }
@@ -108,11 +113,20 @@ Tensor uninitialised_tensor(DataType type, Ints shape) {
 }
 
 void copy_strided(const Tensor& source, std::int64_t offset, const Ints& strides, Tensor& target) {
+  // Threads share the rows, so there must be several.
+  constexpr std::int64_t kLongestMergedAxis = 1 << 14;
   if (target.size() == 0) return;
   Ints merged_shape;
   Ints merged_strides;
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    if (target.shape()[axis] == 1) continue;
+    const std::int64_t size = target.shape()[axis];
+    if (size == 1) continue;
+    if (!merged_shape.empty() && merged_strides.back() == size * strides[axis] &&
+        merged_shape.back() * size <= kLongestMergedAxis) {
+      merged_shape.back() *= size;
+      merged_strides.back() = strides[axis];
+      continue;
+    }
     merged_shape.push_back(target.shape()[axis]);
     merged_strides.push_back(strides[axis]);
   }

@@ -9,6 +9,8 @@
 #include "base/data_type.hpp"
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 using Ints = std::vector<std::int64_t>;
@@ -34,3 +36,5 @@ void copy_strided(const Tensor& source, std::int64_t offset, const Ints& strides
 Tensor transposed(const Tensor& source, std::span<const int> order);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Without the spaces, tabs and line ends around it.
@@ -17,3 +19,5 @@ std::vector<std::string_view> lines_of(std::string_view text);
 std::string decoded_text(std::string_view bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 using TuningEntries = std::map<std::string, std::string>;
@@ -35,3 +37,5 @@ class LayeredTuningCache final : public TuningCache {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

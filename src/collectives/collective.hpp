@@ -7,6 +7,8 @@
 #include "collectives/job.hpp"
 #include "ir/external.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 inline constexpr std::string_view kCollectiveOp = "DistCollective";
@@ -42,3 +44,5 @@ std::string_view name_of(CollectiveKind kind);
 std::string to_string(const Collective& collective);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -11,6 +11,8 @@
 
 #include "collectives/mpi.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What a rank tells all others before each joint step. So ranks that are out of step get an error,
@@ -84,3 +86,5 @@ class Job {
 bool holds_on_all_ranks(bool condition);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

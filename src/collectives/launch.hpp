@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#pragma GCC visibility push(default)
+
 /// What the launcher has told this process. Nothing here loads MPI.
 namespace tinforge {
 
@@ -22,3 +24,5 @@ class AsOneRank {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "ir/external.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// DistCollective, for one import.
@@ -26,3 +28,5 @@ class CollectiveOps final : public ExternalOps {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

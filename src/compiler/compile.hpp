@@ -11,6 +11,8 @@
 #include "passes/precision/policy.hpp"
 #include "runtime/load.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct CompileOptions {
@@ -58,3 +60,5 @@ std::shared_ptr<const Plan> build_plan(Graph graph, const std::shared_ptr<Backen
 Sizes guess_input_sizes(const Graph& graph, const Sizes& given);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+
 #include "runtime/load.hpp"
 
 namespace tinforge {

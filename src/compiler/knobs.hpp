@@ -8,6 +8,8 @@
 
 #include "backends/tactic.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct PassOptions;
@@ -40,3 +42,5 @@ std::vector<TacticConfig> allowed_tactics(const Knobs& knobs, std::vector<Tactic
 int timing_samples(const Knobs& knobs);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

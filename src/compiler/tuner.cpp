@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
 #include <set>
+
 #include "backends/external.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"

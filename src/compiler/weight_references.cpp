@@ -3,12 +3,12 @@
 #include "compiler/weight_references.hpp"
 
 #include <algorithm>
-#include <map>
-#include <ranges>
-
 #include <atomic>
+#include <map>
 #include <mutex>
+#include <ranges>
 #include <utility>
+
 #include "base/bytes.hpp"
 #include "base/data_type.hpp"
 #include "base/hash.hpp"
@@ -22,8 +22,6 @@ namespace {
 // An engine keeps its executables in memory, and the cache has a cap.
 constexpr std::size_t kMostBytesHeld = 32 << 20;
 constexpr std::size_t kFewestBytesReferred = 1024;
-// Sparse weights may all look alike, and comparing each pair would take quadratic time.
-constexpr int kMostAlikeCompared = 8;
 
 Tensor packed_to(const Tensor& elements, std::int64_t bits) {
   Tensor packed(DataType::uint8, {ceil_div(elements.size() * bits, 8)});

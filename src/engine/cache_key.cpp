@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <array>
 #include <ranges>
 
-#include <array>
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
 #include "engine/options.hpp"
@@ -31,8 +31,7 @@ std::string text_in_key(const Option& option, const Value& value) {
   } else if constexpr (requires { value.has_value(); }) {
     return value ? text_in_key(option, *value) : "none";
   } else if constexpr (std::is_same_v<Value, bool>) {
-    if (option.key_name != "layer_precisions") return fmt::to_string(value);
-    return value ? "obey" : "prefer";
+    return std::string(option.key_texts[value ? 1 : 0]);
   } else {
     return fmt::format("{}", value);
   }

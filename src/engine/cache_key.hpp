@@ -11,6 +11,8 @@
 #include "jit/settings.hpp"
 #include "store/cache.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// All that an engine depends on, by name. Their digest is its key in the cache.
@@ -38,3 +40,5 @@ EntryLabel parse_label(std::string_view text);
 std::string explain_miss(const Store& store, const EntryLabel& wanted);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

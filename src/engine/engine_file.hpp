@@ -7,6 +7,8 @@
 #include "frontend/source.hpp"
 #include "jit/settings.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What was chosen and compiled for one device by one build of Tinforge. Any other discards it.
@@ -39,3 +41,5 @@ std::string serialize_choices(const TuningEntries& choices);
 TuningEntries parse_choices(std::string_view bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

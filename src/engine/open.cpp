@@ -1,4 +1,4 @@
-// Opening is a straight line: resolve the options, look up, guard, build, store.
+// Opening is a straight line: resolve the options, calibrate, look up, guard, build, store.
 #include "engine/open.hpp"
 
 #include <fmt/ranges.h>
@@ -30,6 +30,11 @@ namespace {
 
 bool dictates_tactics(const TacticOptions& tactics) {
   return !tactics.load_tactics.empty() || tactics.fails_on_timing_cache_miss;
+}
+
+bool fits_limit(const CacheEntry& entry, const BuildSettings& settings) {
+  const auto& limit = settings.workspace_limit;
+  return !limit || (entry.workspace_limit && *entry.workspace_limit <= *limit);
 }
 
 BuildContext context_of(const EngineOptions& options) {
@@ -83,27 +88,36 @@ class Opener {
                     : guard_and_build(accuracy, source, settings, calibrated, context_);
     if (found.entry && settings.workspace_limit && core->choices() != found.entry->choices)
       found.report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
-    if (found.report.status == CacheStatus::miss) found.report.path = store_entry(*core, label);
+    // An entry that has proved to fit a limit says so from now on.
+    if (found.report.status == CacheStatus::miss ||
+        (!fits_limit(*found.entry, settings) && context_.choices.empty())) {
+      found.report.path = store_entry(*core, label);
+    }
     return finished(core, std::move(found.report));
   }
 
   std::shared_ptr<EngineCore> open(const EngineFile& file) const {
     const Source source = with_plugins(refitted(file.source, options_.weights), options_.plugins);
     require_weights(source);
-    const bool keeps_tactics = can_keep_tactics(file.target, ranks_of(source)) &&
+    const auto [settings, findings, needs_checking] = revise({file, source, options_, context_});
+    const bool is_as_built = !needs_checking && options_.weights.empty() && !source.plugins &&
+                             settings == file.settings &&
+                             policy_of(settings, findings) == policy_of(settings, file.findings);
+    const std::string_view compiled = is_as_built ? usable(file.target.compiled) : "";
+    // Scratch memory and the keys of a timing cache depend on the threads.
+    const bool may_stay_untuned = !compiled.empty() && !options_.tactics.retunes &&
+                                  !settings.workspace_limit &&
+                                  options_.tactics.save_timing_cache.empty();
+    const bool keeps_tactics = can_keep_tactics(file.target, ranks_of(source), may_stay_untuned) &&
                                cache().mode() != CacheMode::force_rebuild;
     const BuildContext context = keeps_tactics ? knowing(file.target.choices) : context_;
-    const auto [settings, findings, needs_checking] = revise({file, source, options_, context_});
     std::shared_ptr<EngineCore> core;
     if (needs_checking) {
       Accuracy accuracy(source, settings, options_, context_, findings);
       core = guard_and_build(accuracy, source, settings, accuracy.calibrate(), context);
     } else {
-      const bool is_as_built = keeps_tactics && options_.weights.empty() && !source.plugins &&
-                               settings == file.settings &&
-                               policy_of(settings, findings) == policy_of(settings, file.findings);
       core = std::make_shared<EngineCore>(source, settings, findings, context,
-                                          is_as_built ? usable(file.target.compiled) : "");
+                                          keeps_tactics ? compiled : "");
       if (core->was_loaded()) core->tuned_for = file.target.fingerprint;
     }
     if (core->tuned_for != backend().info().fingerprint) {
@@ -169,10 +183,9 @@ class Opener {
                                     const BuildSettings& settings, Findings findings) const {
     findings.widenings = entry.widenings;
     findings.errors = entry.errors;
-    const auto& limit = settings.workspace_limit;
-    const bool fits = !limit || (entry.workspace_limit && *entry.workspace_limit <= *limit);
     return std::make_shared<EngineCore>(source, settings, std::move(findings),
-                                        knowing(entry.choices), fits ? usable(entry.compiled) : "");
+                                        knowing(entry.choices),
+                                        fits_limit(entry, settings) ? usable(entry.compiled) : "");
   }
 
   // The guard tries other layers than dictated tactics name, and runs collectives as one rank. In
@@ -191,11 +204,10 @@ class Opener {
   }
 
   // Says so if the engine must be re-targeted, or throws if it may not be.
-  bool can_keep_tactics(const CompiledTarget& target, int ranks) const {
+  bool can_keep_tactics(const CompiledTarget& target, int ranks, bool may_stay_untuned) const {
     const DeviceInfo& device = backend().info();
     const bool is_same_device = target.fingerprint == device.fingerprint;
-    const bool runs_as_it_is = !options_.tactics.retunes && !target.compiled.empty() &&
-                               !target.compatibility.empty() &&
+    const bool runs_as_it_is = may_stay_untuned && !target.compatibility.empty() &&
                                target.compatibility == device.compatibility;
     const bool has_other_ranks = target.ranks > 0 && target.ranks != ranks;
     if ((is_same_device || runs_as_it_is) && !has_other_ranks &&

@@ -6,6 +6,8 @@
 #include "engine/engine_file.hpp"
 #include "jit/engine_core.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// `open_engine`, for the parts of Tinforge that look inside.
@@ -30,3 +32,5 @@ std::string device_of(const EngineOptions& options);
 bool is_engine_file(const std::string& path);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

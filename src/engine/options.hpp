@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "formats/json.hpp"
 #include "jit/settings.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace tinforge {
 
@@ -27,6 +30,8 @@ struct Option {
   std::string_view stored_name = name;
   /// For a list: whether an empty one is given too.
   bool ClearedLists::* is_cleared = nullptr;
+  /// For a switch: its texts in the key, off and on.
+  std::array<std::string_view, 2> key_texts{"false", "true"};
 };
 
 /// The one table of the options that are plain data. It calls `field(option, o.member)` for each.
@@ -59,7 +64,12 @@ void each_option(auto&& field, auto& o, auto&... settings) {
   field(Option{"calibration_method", by_effect}, o.calibration.method);
   field(Option{"calibration_percentile", by_effect}, o.calibration.percentile);
   field(Option{"calibration_cache", by_effect}, o.calibration.cache);
-  field(Option{"obey_layer_precisions", by_value, "layer_precisions", "obeys_layer_precisions"},
+  field(Option{"obey_layer_precisions",
+               by_value,
+               "layer_precisions",
+               "obeys_layer_precisions",
+               nullptr,
+               {"prefer", "obey"}},
         o.obeys_layer_precisions, settings.obeys_layer_precisions...);
   field(list("layer_precisions", "layer_precisions", &ClearedLists::layer_precisions),
         o.layer_precisions, settings.layer_precisions...);
@@ -99,3 +109,5 @@ Json describe_settings(const BuildSettings& settings);
 BuildSettings parse_settings(const Json& description);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

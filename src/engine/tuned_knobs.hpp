@@ -3,6 +3,8 @@
 #include "compiler/knobs.hpp"
 #include "jit/engine_core.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What a sweep found best for this graph, device and settings, whatever their own knobs are.
@@ -13,3 +15,5 @@ Knobs find_tuned_knobs(Cache& cache, const Source& source, BuildSettings setting
 bool store_tuned_knobs(const EngineCore& engine);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 std::string to_base64(std::string_view bytes);
@@ -12,3 +14,5 @@ std::string to_base64(std::string_view bytes);
 Tensor from_base64(std::string_view text);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include "base/error.hpp"
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 using Json = nlohmann::json;
@@ -36,3 +38,5 @@ auto while_reading(std::string_view subject, Read&& read) {
 }
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

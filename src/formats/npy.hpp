@@ -4,6 +4,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Reads a .npy file of either byte order and layout. The result may refer to `file`, its bytes.
@@ -18,3 +20,5 @@ TensorMap parse_npz(const Tensor& file);
 std::string serialize_npz(const TensorMap& tensors);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 inline constexpr std::size_t kLongestSafetensorsHeader = 100'000'000;
@@ -27,3 +29,5 @@ Safetensors load_safetensors(const std::vector<std::string>& paths);
 std::string serialize_safetensors(const TensorMap& tensors);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

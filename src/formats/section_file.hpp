@@ -8,6 +8,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A named run of bytes with a checksum of its own. Names need not be unique.
@@ -27,3 +29,5 @@ void write_sections(const std::vector<Section>& sections, const ByteSink& sink);
 std::vector<Section> read_sections(const Tensor& file);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

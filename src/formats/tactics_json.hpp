@@ -7,6 +7,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// One layer's choice, as Polygraphy's tactic replay files hold it.
@@ -39,3 +41,5 @@ TacticRecords load_tactics(const std::string& path);
 void save_tactics(const std::string& path, const TacticRecords& records);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "base/tensor.hpp"
 #include "tinforge/results.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The tensors' names: first those of `order`, then the others.
@@ -24,3 +26,5 @@ SavedData load_data(const std::string& path);
 void save_data(const std::string& path, const SavedData& data);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Zip archives in memory, through libzip.
 namespace tinforge {
 
@@ -24,3 +26,5 @@ Archive open_archive(const ZipSource& source, int flags, std::string_view kind);
 Tensor read_member(zip_t* archive, const zip_stat_t& member, std::size_t archive_bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "frontend/source.hpp"
 #include "ir/external.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Whether it names TensorRT's own library of plugins, as scripts for TensorRT often do.
@@ -36,3 +38,5 @@ class SourceOps final : public ExternalOps {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "frontend/onnx/named_weights.hpp"
 #include "frontend/source.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What a refit can replace.
@@ -21,3 +23,5 @@ Source stripped(Source source);
 void require_weights(const Source& source);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,7 +8,6 @@
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "ir/folding.hpp"
-#include "ir/printer.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -179,9 +178,10 @@ void Region::demand_if_possible(const Values& values, const Shape& sizes, std::s
 
 Exprs composite(Region& region, const Op& operation, const Exprs& inputs,
                 const std::function<Exprs()>& formula) {
-  if (!region.options().claims.contains(name_of(operation))) return formula();
   Values operands;
-  for (const Expr& input : inputs) operands.push_back(region.local(input).value());
+  for (const Expr& input : inputs) operands.push_back(input.value());
+  if (!region.options().claims.include(operation, operands)) return formula();
+  for (std::size_t i = 0; i < inputs.size(); ++i) operands[i] = region.local(inputs[i]).value();
   Exprs results;
   for (const Value& result : region.emit_all(operation, operands))
     results.push_back(region.wrap(result));

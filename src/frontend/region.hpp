@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "frontend/expr.hpp"
 #include "ir/builder.hpp"
 

@@ -8,6 +8,8 @@
 #include "frontend/onnx/import.hpp"
 #include "tinforge/options.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class Plugins;
@@ -39,3 +41,5 @@ std::vector<const MappedFile*> files_of(const Source& source);
 void require_unchanged(const Source& source);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

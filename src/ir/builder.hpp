@@ -6,8 +6,10 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "ir/capabilities.hpp"
+#include "ir/claims.hpp"
 #include "ir/graph.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace tinforge {
 
@@ -141,3 +143,5 @@ Axes identity_order(int rank);
 Axes inverse_order(const Axes& order);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
-#include <string_view>
+#include <functional>
+#include <vector>
+
+#include "ir/ops.hpp"
 
 namespace tinforge {
-
-/// The names of the composites of several results for which a back end has kernels.
-using Claims = std::set<std::string_view>;
 
 /// What passes need to know about a back end.
 struct Capabilities {
@@ -32,7 +31,9 @@ struct Capabilities {
   /// Whether any layer can quantise its result to 8 bits: a Pool or an Attention in an epilogue,
   /// and a program as an extra store. A Pool then also takes 8-bit operands.
   bool fuses_quantize = false;
-  Claims claims;
+  /// Whether it has a good kernel for a composite of several results, on inputs of these shapes.
+  /// With none, it claims none.
+  std::function<bool(const Op& composite, const std::vector<Ints>& shapes)> claims;
 };
 
 }  // namespace tinforge

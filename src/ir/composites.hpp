@@ -2,6 +2,8 @@
 
 #include "ir/builder.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Builds a composite out of core ops. 16-bit floats are
@@ -18,3 +20,5 @@ Value pack_mask(Builder& builder, const Mask& mask);
 Mask unpack_mask(Builder& builder, Value mask);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

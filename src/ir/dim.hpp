@@ -10,6 +10,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Values for symbols.
@@ -86,3 +88,5 @@ inline void collect_symbols(const Shape& shape, SymbolSet& symbols) {
 }
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "ir/builder.hpp"
 #include "ir/recipe.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The most elements of a tensor that is followed as sizes.
@@ -23,3 +25,5 @@ std::optional<Value> fold(Builder& builder, const Op& operation, const Values& i
                           const TensorType& result);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "ir/check.hpp"
 #include "ir/ops.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct Node;
@@ -88,3 +90,5 @@ const Kind* Value::as() const {
 }
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

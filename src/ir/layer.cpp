@@ -167,8 +167,10 @@ std::int64_t byte_offset(const Operand& operand, const Sizes& sizes) {
 }
 
 double multiply_adds(const Layer& layer, const Sizes& sizes) {
-  if (!layer.is_matmul_or_conv() && !layer.as<op::Attention>()) return 0;
   const auto amount = [&](const Dim& size) { return static_cast<double>(size.evaluate(sizes)); };
+  if (layer.as<op::Recurrence>() != nullptr)
+    return amount(product(layer.inputs[0].shape)) * amount(layer.anchor_type.shape[1]);
+  if (!layer.is_matmul_or_conv() && !layer.as<op::Attention>()) return 0;
   const Shape& right = layer.inputs[1].shape;
   const Shape& result = layer.anchor_type.shape;
   if (layer.as<op::Attention>() != nullptr) {

@@ -8,6 +8,8 @@
 #include "ir/graph.hpp"
 #include "ir/program.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Buffers start at a multiple of this many bytes, on every device.
@@ -119,7 +121,9 @@ bool has_work(const Layer& layer, const Sizes& sizes);
 std::int64_t byte_count(const TensorType& type, const Sizes& sizes);
 /// From the start of its buffer.
 std::int64_t byte_offset(const Operand& operand, const Sizes& sizes);
-/// Those of a matmul, a convolution or attention; 0 for any other layer.
+/// Those of a matmul, a convolution, attention or a recurrence; 0 for any other layer.
 double multiply_adds(const Layer& layer, const Sizes& sizes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -297,7 +297,7 @@ struct Attention {
   }
 };
 
-// Composites of several results. A front end emits one only where Capabilities::claims names it,
+// Composites of several results. A front end emits one only where Capabilities::claims takes it,
 // and otherwise its formula. They hold no selection, which the guard would have to replay.
 
 /// One direction of an RNN, GRU or LSTM with ONNX's order of gates and its default activations. A

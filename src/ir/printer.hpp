@@ -5,6 +5,8 @@
 
 #include "ir/graph.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The op's name; for a Pointwise, its opcode's.
@@ -19,3 +21,5 @@ std::string to_string(const Graph& graph);
 std::string describe_sources(const Sources& sources);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ir/ops.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// offset + the sum over loop axes of position * stride. Strides may be zero or negative.
@@ -96,3 +98,5 @@ Program identity_epilogue(const TensorType& anchor_type);
 std::string to_string(const Program& program);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

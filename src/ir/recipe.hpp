@@ -6,6 +6,8 @@
 
 #include "ir/graph.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Elements that lie in one of the model's own weights, from its start.
@@ -43,3 +45,5 @@ op::Constant derive(const Op& operation, const std::vector<op::Constant>& inputs
 Recipe recipe_of(const op::Constant& constant);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

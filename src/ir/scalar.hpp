@@ -7,6 +7,8 @@
 
 #include "base/data_type.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Scalar operations. Operands have one type, but for select's boolean condition. Integers wrap.
@@ -132,3 +134,5 @@ Tensor identity_of(ReduceKind kind, DataType type);
                          DataType type_of_result, void* result, std::int64_t count);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

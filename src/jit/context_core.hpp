@@ -9,6 +9,8 @@
 #include "runtime/executor.hpp"
 #include "runtime/stream_order.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A Context: it finds the plan for each run's inputs, and keeps an Executor for each recent plan.
@@ -81,3 +83,5 @@ class ContextCore {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

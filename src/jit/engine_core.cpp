@@ -39,6 +39,15 @@ std::variant<Sizes, std::string> sizes_at(const Graph& graph, const ShapeMap& sh
   return sizes;
 }
 
+Sizes declared_sizes(const OnnxSignature& declared, const ShapeMap& shapes) {
+  Sizes sizes;
+  for (const auto& [name, type, shape] : declared.inputs) {
+    if (shape && shapes.contains(name) && shapes.at(name).size() == shape->size())
+      bind_sizes(*shape, shapes.at(name), sizes);
+  }
+  return sizes;
+}
+
 std::string key_of(int profile, const ImportOptions& options) {
   std::string key =
       fmt::format("{} {} {}", profile, options.exact_broadcasts, options.exact_reshapes);
@@ -174,8 +183,11 @@ EngineCore::Variant* EngineCore::find_or_compile(const PlanRequest& request) {
 
 std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& request) const {
   ImportOptions options{.exact_broadcasts = request.exact_broadcasts,
-                        .exact_reshapes = request.exact_reshapes,
-                        .claims = backend().capabilities().claims};
+                        .exact_reshapes = request.exact_reshapes};
+  // A claimed composite computes in float32, so a request for less needs the formula.
+  const auto asks_for_less = [](const LayerPrecision& one) { return size_of(one.type) < 4; };
+  if (std::ranges::none_of(settings_.layer_precisions, asks_for_less))
+    options.claims = {backend().capabilities().claims, declared_sizes(declared_, request.shapes)};
   if (!settings_.profiles.empty()) {
     options.input_shapes = narrowed_shapes(declared_.inputs, settings_.profiles[request.profile]);
   }

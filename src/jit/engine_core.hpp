@@ -15,6 +15,8 @@
 #include "store/cache.hpp"
 #include "tinforge/engine.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The most plans that an engine, or executors that a context, keeps for particular input values.
@@ -129,3 +131,5 @@ class EngineCore {
 std::string build_of(const Backend& backend);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

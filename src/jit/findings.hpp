@@ -1,11 +1,11 @@
 #pragma once
 
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <nlohmann/json_fwd.hpp>
 #include "passes/precision/policy.hpp"
 
 namespace tinforge {

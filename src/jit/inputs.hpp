@@ -7,6 +7,8 @@
 #include "frontend/source.hpp"
 #include "jit/settings.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 using Ports = std::vector<OnnxSignature::Port>;
@@ -35,3 +37,5 @@ int choose_profile(const BuildSettings& settings, const ShapeMap& shapes,
                    std::optional<int> wanted);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "jit/engine_core.hpp"
 
+#pragma GCC visibility push(default)
+
 // Engines that were calibrated on made-up inputs. Other data would be clipped or rounded to
 // nothing.
 namespace tinforge {
@@ -15,3 +17,5 @@ std::string digest_of_sample(const TensorMap& inputs);
 void require_calibrated_for(const EngineCore& engine, const TensorMap* inputs);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -1,5 +1,7 @@
 #include "jit/settings.hpp"
+
 #include <fmt/ranges.h>
+
 #include "base/data_type.hpp"
 #include "base/tensor.hpp"
 

@@ -4,6 +4,8 @@
 #include "passes/precision/policy.hpp"
 #include "tinforge/options.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The options that decide what is built from a source.
@@ -33,3 +35,5 @@ std::string key_text(const std::vector<LayerPrecision>& requests);
 bool is_reduced(const BuildSettings& settings);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "frontend/source.hpp"
 #include "runtime/plan.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What holds for the inputs and outputs under every profile. `plans` may hold nulls.
@@ -19,3 +21,5 @@ void check_signature(const Signature& found, const Signature& expected);
 std::string describe(const TensorSpec& spec);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

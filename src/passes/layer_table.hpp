@@ -4,6 +4,8 @@
 
 #include "passes/pipeline.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A LayerGraph in the making, and which of its buffers holds each stored value of a Graph.
@@ -39,3 +41,5 @@ Layer copy_layer(const Operand& source, const Operand& target, Sources sources);
 LayerGraph lower_plainly(const Graph& graph, const PassOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include "passes/precision/policy.hpp"
 #include "passes/rewriter.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
@@ -39,3 +41,5 @@ std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include "ir/layer.hpp"
 #include "passes/precision/policy.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct PassOptions {
@@ -26,3 +28,5 @@ Graph simplify(const Graph& source, const PassOptions& options);
 LayerGraph to_layers(const Graph& graph, const PassOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include "ir/capabilities.hpp"
 #include "passes/canonical.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 class Rewriter;
@@ -42,3 +44,5 @@ class Rewriter final : public CanonicalBuilder {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include "ir/layer.hpp"
 #include "passes/precision/policy.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Stores in 16 bits the float32 operands of matmuls, convolutions and attention, and their
@@ -15,3 +17,5 @@ void store_in_half(LayerGraph& graph, const Capabilities& capabilities,
 void transpose_weights(LayerGraph& graph);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

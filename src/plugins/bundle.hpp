@@ -8,6 +8,8 @@
 
 #include "plugins/variant.hpp"
 
+#pragma GCC visibility push(default)
+
 /// A plugin's compiled GPU kernels, and the forms in which they are stored.
 namespace tinforge {
 
@@ -34,3 +36,5 @@ std::string embedding_source(const KernelBundle& bundle);
 std::optional<KernelBundle> embedded_bundle(std::string_view library);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 /// Reading libraries and cubins without loading them. All throw FileError for damage.
 namespace tinforge {
 
@@ -14,3 +16,5 @@ std::optional<std::string_view> find_elf_section(std::string_view file, std::str
 std::optional<int> cubin_architecture(std::string_view file);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 #include "ir/external.hpp"
 #include "plugins/library.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The ops of the plugin libraries that a caller has named.
@@ -37,3 +39,5 @@ class Plugins final : public ExternalOps {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct KernelParameter {
@@ -53,3 +55,5 @@ bool is_identifier(std::string_view name);
 void check_variant(const KernelVariant& variant);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "backends/tactic.hpp"
 #include "ir/recipe.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What the compiler makes of a graph, as plain data. It holds for one build of Tinforge and one
@@ -51,3 +53,5 @@ std::string serialize_executable(const Executable& executable);
 Executable parse_executable(std::string_view bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

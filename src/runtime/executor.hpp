@@ -7,6 +7,8 @@
 
 #include "runtime/plan.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A run has met a value that the precision which Tinforge chose for a layer cannot hold.
@@ -66,3 +68,5 @@ class Executor {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -10,6 +10,8 @@
 #include "runtime/plan.hpp"
 #include "runtime/weight_store.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Told of each stage of a build, on the thread that started it. It may throw to stop it.
@@ -40,9 +42,11 @@ struct LoadOptions {
 
 /// Packs the weights and puts them on the device, as far as the budget goes. The executable loses
 /// each constant's value as it is used, so that two forms of all weights never coexist, and learns
-/// which are prepacked.
+/// which are prepacked, so serialise it afterwards.
 std::shared_ptr<const Plan> load(Executable& executable, const Tactics& tactics,
                                  const std::shared_ptr<Backend>& backend,
                                  const LoadOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Memory that is needed from one step to another, both included.
@@ -24,3 +26,5 @@ struct MemoryPlan {
 MemoryPlan plan_memory(std::span<const Lifetime> blocks);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

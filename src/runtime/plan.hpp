@@ -6,6 +6,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct Plan;
@@ -63,3 +65,5 @@ void enforce(const Check& check, const LayerGraph& graph, const Sizes& sizes);
 std::size_t activation_bytes(const Plan& plan, const Sizes& sizes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Puts a context's runs in order whatever streams they are on, and looks after the memory that
@@ -54,3 +56,5 @@ class StreamOrder {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -10,8 +10,6 @@
 namespace tinforge {
 namespace {
 
-// Sparse weights may all look alike, and comparing each pair would take quadratic time.
-constexpr std::ptrdiff_t kMostCompared = 8;
 constexpr std::size_t kDownloadBytes = 4 << 20;
 // More packings of a smaller weight cost too little to restrict the tactics.
 constexpr std::size_t kFewestBytesOfNotedPacking = 64 << 10;
@@ -27,7 +25,7 @@ std::shared_ptr<const void> WeightStore::upload(const Tensor& weight) {
   const std::scoped_lock one_of_its_kind(upload_mutexes_[key.second % upload_mutexes_.size()]);
   std::unique_lock lock(mutex_);
   const std::vector<Memory>& all = weights_[key];
-  const std::vector alike(all.begin(), all.begin() + std::min(std::ssize(all), kMostCompared));
+  const std::vector alike(all.begin(), all.begin() + std::min(std::ssize(all), kMostAlikeCompared));
   lock.unlock();
   for (const Memory& known : alike) {
     std::shared_ptr<const void> memory = known.lock();

@@ -10,6 +10,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// An engine's weights on its device. Plans that want the same bytes share them, whatever passes
@@ -49,3 +51,5 @@ class WeightStore {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "store/settings.hpp"
 #include "store/store.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct Removal {
@@ -27,3 +29,5 @@ void remove_debris(const Store& store);
 Removal evict(const Store& store, const CacheSettings& settings);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
-#include <initializer_list>
 #include "tinforge/cache.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace tinforge {
 
@@ -36,3 +38,5 @@ std::string_view format_as(CacheStatus status);
 std::string describe_bytes(std::uint64_t bytes);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 
 #include "base/descriptor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// What an item is for: an engine's choices, a kernel or timing, or a weight file's digest.
@@ -86,3 +88,5 @@ class Store {
 std::int64_t now_ns();
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cstring>
+
 #include "backends/host_backend.hpp"
 #include "backends/reference/reference_backend.hpp"
 #include "base/error.hpp"

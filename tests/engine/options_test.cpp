@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <filesystem>
-
 #include <set>
+
 #include "base/convert.hpp"
 #include "engine/options.hpp"
 #include "tinforge/tinforge.hpp"

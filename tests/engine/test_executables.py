@@ -155,6 +155,35 @@ def test_other_threads_keep_the_executable_until_it_is_retuned(capfd):
     assert not capfd.readouterr().err
 
 
+def test_other_threads_retarget_what_is_compiled_again(capfd):
+    merged_and_scaled()
+    content = tinforge.open_engine("model.onnx", device="cpu", threads=1).to_bytes()
+    for options in ({"weights": "model.onnx"}, {"save_timing_cache": "timings"}):
+        tinforge.open_engine(content, device="cpu", threads=2, **options)
+        assert "re-targeting" in capfd.readouterr().err
+    strict = {"load_timing_cache": "timings", "error_on_timing_cache_miss": True}
+    tinforge.open_engine("model.onnx", device="cpu", threads=2, **strict)
+
+
+def test_an_entry_that_fits_a_workspace_limit_is_checked_once():
+    merged_and_scaled()
+    opened()
+    opens = [opened(workspace_limit=1 << 30) for _ in range(2)]
+    assert [(one.cache_report.status, ran) for one, ran in opens] == [("hit", True), ("hit", False)]
+
+
+def test_options_take_the_forms_that_python_has():
+    merged_and_scaled()
+    shapes = [("x", (np.int64(4), K))]
+    ranges = [{"x": {"min": (1, K), "opt": np.array([4, K]), "max": (8, K)}}]
+    engine = tinforge.open_engine(
+        "model.onnx", input_shapes=shapes, profiles=ranges, knobs=(), layer_precisions=[]
+    )
+    assert engine.run({"x": random_floats(8, K)})["y"].shape == (8, N)
+    with pytest.raises(tinforge.InputError, match="50%"):
+        tinforge.open_engine("model.onnx", weight_streaming_budget=0.5)
+
+
 def test_stripping_streaming_timing_caches_and_replay_are_options():
     merged_and_scaled()
     built = tinforge.open_engine("model.onnx", save_timing_cache="timings", save_tactics="t.json")

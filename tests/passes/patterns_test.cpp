@@ -1,4 +1,5 @@
 #include "passes/patterns.hpp"
+
 #include "passes/pass_test.hpp"
 #include "passes/storage.hpp"
 

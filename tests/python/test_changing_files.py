@@ -86,7 +86,8 @@ def test_a_change_while_opening_is_an_error_and_is_not_cached(kind, change, stag
             change(path, other)
 
     with pytest.raises(tinforge.FileError, match=f"{path}' has been written to"):
-        open_engine(progress=progress)
+        # An engine file is imported only when it is built again.
+        open_engine(progress=progress, cache_mode=None if "weights" in stage else "force_rebuild")
     assert list(Path("cache").glob("engine-*")) == []
 
 

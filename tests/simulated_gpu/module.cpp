@@ -79,9 +79,9 @@ class SimulatedTactic final : public Tactic {
 };
 
 bool is_for_gpus_alone(const Layer& layer) {
-  const bool is_coded = layer.as<op::WeightOnlyMatMul>() || is_8_bit_matmul(layer);
+  const bool is_quantized = layer.as<op::WeightOnlyMatMul>() || is_8_bit_matmul(layer);
   const auto* conv = layer.as<op::Conv>();
-  return is_coded || (conv != nullptr && conv->unread_channels > 0) ||
+  return is_quantized || (conv != nullptr && conv->unread_channels > 0) ||
          (layer.program && layer.program->may_approximate);
 }
 
@@ -89,7 +89,7 @@ class SimulatedBackend final : public Backend {
  public:
   const DeviceInfo& info() const override { return info_; }
   Capabilities capabilities() const override {
-    Capabilities capabilities = cuda::capabilities_of({90});
+    Capabilities capabilities = cuda::capabilities_of({90, 132});
     capabilities.mask_tile = host_->capabilities().mask_tile;
     return capabilities;
   }

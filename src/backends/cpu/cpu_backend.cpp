@@ -49,7 +49,9 @@ class CpuBackend final : public HostBackend {
             .mask_tile = cpu::kMaskTile,
             .wants_convolutions_as_matmuls = true,
             .multiplies_bytes = true,
-            .claims = {op::Recurrence::kName}};
+            .claims = [](const Op& composite, const std::vector<Ints>& /*shapes*/) {
+              return is_any<op::Recurrence>(composite);
+            }};
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {

@@ -1,10 +1,11 @@
 // A float32 matmul or direct convolution as a oneDNN primitive, with weights reordered at load and
 // a residual as its one post-op. Any other epilogue is a second pass.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 
-#include <fmt/ranges.h>
 #include "backends/cpu/onednn_threads.hpp"
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"

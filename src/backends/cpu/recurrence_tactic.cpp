@@ -1,9 +1,9 @@
 // RNN, GRU and LSTM in one layer. At each step, a task multiplies a block of the state by all
 // gates' weights for one panel of hidden units, and applies the gates while they are in cache.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
-#include <array>
 #include "backends/cpu/gemm/panels.hpp"
 #include "backends/cpu/tactics.hpp"
 

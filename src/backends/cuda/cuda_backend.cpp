@@ -7,6 +7,7 @@
 #include "backends/cuda/generated_tactic.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/tactics/families.hpp"
+#include "backends/cuda/uploader.hpp"
 #include "backends/cuda/vendor/vendor.hpp"
 #include "backends/cuda/weight_only_tactic.hpp"
 #include "backends/cuda_module.hpp"
@@ -67,12 +68,7 @@ class CudaBackend final : public Backend, public ExternalHost {
 
   std::shared_ptr<const void> upload(const Tensor& tensor) override {
     const std::shared_ptr<void> memory = allocate(tensor.bytes());
-    if (tensor.bytes() == 0) return memory;
-    const Device::Scope scope(device_);
-    check(driver().cuMemcpyAsync(device_address(memory.get()), device_address(tensor.data()),
-                                 tensor.bytes(), CU_STREAM_PER_THREAD),
-          "copying weights");
-    check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copying weights");
+    uploader_.upload(memory.get(), tensor.data(), tensor.bytes());
     return memory;
   }
 
@@ -166,13 +162,14 @@ class CudaBackend final : public Backend, public ExternalHost {
   }
 
   const Device& device_;
+  Uploader uploader_{device_};
   DeviceInfo info_;
 };
 
 }  // namespace
 }  // namespace tinforge::cuda
 
-extern "C" tinforge::OpenCudaBackend tinforge_open_cuda_backend;
+extern "C" [[gnu::visibility("default")]] tinforge::OpenCudaBackend tinforge_open_cuda_backend;
 
 void tinforge_open_cuda_backend(int ordinal, std::shared_ptr<tinforge::Backend>& backend) {
   backend = std::make_shared<tinforge::cuda::CudaBackend>(ordinal);

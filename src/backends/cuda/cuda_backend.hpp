@@ -7,6 +7,18 @@ namespace tinforge::cuda {
 
 inline constexpr std::int64_t kMaskTile = 64;
 
+/// Beyond these limits a loop of GEMMs wins, though the host waits for each step.
+inline bool suits_recurrence_kernel(const GpuTarget& target, const Op& composite,
+                                    const std::vector<Ints>& shapes) {
+  constexpr std::int64_t kMostUnits = 1024;
+  constexpr std::int64_t kMostMultiplyAddsPerMultiprocessor = 2'000'000;  // In one step.
+  if (!is_any<op::Recurrence>(composite)) return false;
+  const Ints& weights = shapes[operand::kWeights];
+  const std::int64_t most_rows =
+      kMostMultiplyAddsPerMultiprocessor * target.multiprocessors / element_count(weights);
+  return weights[0] <= kMostUnits && shapes[0][1] <= most_rows;
+}
+
 inline Capabilities capabilities_of(const GpuTarget& target) {
   return {.max_head_size = 160,
           .mask_tile = kMaskTile,
@@ -16,7 +28,8 @@ inline Capabilities capabilities_of(const GpuTarget& target) {
           .gains_from_half = true,
           .multiplies_bytes = true,
           .multiplies_float8 = target.multiplies_float8(),
-          .fuses_quantize = true};
+          .fuses_quantize = true,
+          .claims = std::bind_front(suits_recurrence_kernel, target)};
 }
 
 }  // namespace tinforge::cuda

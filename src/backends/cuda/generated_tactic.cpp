@@ -74,7 +74,10 @@ class GeneratedLauncher final : public Launcher {
     const KernelLaunch& launch = spec_.launches[index];
     std::array<CUlaunchAttribute, 2> attributes{};
     unsigned count = 0;
-    if (device_.target().has_dependent_launch()) {
+    if (launch.is_cooperative) {
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      attributes[count++].value.cooperative = 1;
+    } else if (device_.target().has_dependent_launch()) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[count++].value.programmaticStreamSerializationAllowed = 1;
     }

@@ -203,7 +203,7 @@ std::string compile_kernels(const std::string& source, const GpuTarget& target,
 
 }  // namespace tinforge::cuda
 
-extern "C" tinforge::CompileCudaSource tinforge_compile_cuda_source;
+extern "C" [[gnu::visibility("default")]] tinforge::CompileCudaSource tinforge_compile_cuda_source;
 
 void tinforge_compile_cuda_source(const tinforge::CudaSource& source,
                                   tinforge::CompiledKernel& compiled) {

@@ -2,6 +2,8 @@
 
 #include "backends/backend.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 std::shared_ptr<Backend> make_reference_backend();
@@ -11,3 +13,5 @@ std::shared_ptr<Backend> make_reference_backend();
 std::unique_ptr<Tactic> make_reference_tactic(const Layer& layer);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -1,6 +1,7 @@
 #include "cli/common/python_text.hpp"
 
 #include <cmath>
+
 #include "engine/options.hpp"
 
 namespace tinforge {

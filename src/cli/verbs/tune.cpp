@@ -4,10 +4,9 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "base/file_ledger.hpp"
 #include "cli/common/model_flags.hpp"
 #include "cli/common/terminal.hpp"
-
-#include "base/file_ledger.hpp"
 #include "engine/open.hpp"
 #include "formats/json.hpp"
 #include "formats/tensor_files.hpp"

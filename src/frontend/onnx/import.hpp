@@ -7,8 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/capabilities.hpp"
+#include "ir/claims.hpp"
 #include "ir/graph.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace tinforge {
 
@@ -78,3 +80,5 @@ class NeedsInputs : public UnsupportedError {
 Graph import_onnx(const OnnxModel& model, const ImportOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

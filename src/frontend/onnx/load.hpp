@@ -6,6 +6,8 @@
 #include "base/file_changes.hpp"
 #include "frontend/onnx/import.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct OnnxLoadOptions {
@@ -27,3 +29,5 @@ std::vector<std::string> external_data_of(const std::string& path);
 MappedFiles files_of(const std::vector<OnnxModel::Weight>& weights);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

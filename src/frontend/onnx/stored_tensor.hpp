@@ -7,6 +7,8 @@
 
 #include "base/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::syntax {
 
 /// The type with this number in ONNX. Throws UnsupportedError for strings and complex numbers.
@@ -28,3 +30,5 @@ struct StoredTensor {
 };
 
 }  // namespace tinforge::syntax
+
+#pragma GCC visibility pop

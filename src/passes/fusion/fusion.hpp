@@ -2,6 +2,8 @@
 
 #include "passes/pipeline.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Makes an anchor layer of each op that needs a kernel of its own, and as few programs as pay off
@@ -20,3 +22,5 @@ void attach_extra_stores(LayerGraph& graph);
 void write_in_place(LayerGraph& graph);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

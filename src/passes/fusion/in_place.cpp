@@ -2,8 +2,8 @@
 // the data write the scatter's output instead. It assumes nothing of values.
 #include <algorithm>
 #include <numeric>
-
 #include <ranges>
+
 #include "passes/fusion/fusion.hpp"
 
 namespace tinforge {

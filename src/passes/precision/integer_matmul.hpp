@@ -2,6 +2,8 @@
 
 #include "passes/rewriter.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Whether the node is a MatMul by one matrix, or a Conv of one group, with weights of fixed shape
@@ -38,3 +40,5 @@ struct WeightLayout {
 std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 
 #include "ir/graph.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The values that a quantised activation must be able to hold.
@@ -57,3 +59,5 @@ struct PrecisionPolicy {
 bool matches_pattern(std::string_view pattern, std::string_view name);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

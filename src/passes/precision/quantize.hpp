@@ -5,6 +5,8 @@
 #include "passes/precision/policy.hpp"
 #include "passes/rewriter.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// The matmuls and convolutions with float weights that are worth multiplying in 8 bits.
@@ -27,3 +29,5 @@ Graph quantize(const Graph& graph, const Capabilities& capabilities, const Preci
 std::optional<Value> fold_factors(Rewriter& r, const Node& node);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

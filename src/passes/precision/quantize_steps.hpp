@@ -2,6 +2,8 @@
 
 #include "ir/layer.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// How many quantise steps feed no 8-bit matmul or convolution, and so are only simulated in
@@ -18,3 +20,5 @@ bool has_jumps_beside_quantize(const Program& program);
 bool only_quantizes(const Layer& layer);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "passes/precision/intervals.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 bool fits(Interval interval, DataType half);
@@ -16,3 +18,5 @@ void check_stored_range(Layer& layer);
 bool is_always_finite(Value x);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "tools/bench/layer_profile.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 inline constexpr int kMostStreams = 256;
@@ -81,3 +83,5 @@ BenchResult bench(const std::shared_ptr<EngineCore>& engine, const TensorMap& in
                   const BenchOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

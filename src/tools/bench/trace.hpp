@@ -4,6 +4,8 @@
 
 #include "tools/bench/bench.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Writes Chrome's trace format, which Perfetto opens: the first runs of each stream, and the
@@ -11,3 +13,5 @@ namespace tinforge {
 void save_trace(const std::string& path, const BenchResult& result);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "engine/cache_key.hpp"
 #include "store/eviction.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct ListedEntry {
@@ -46,3 +48,5 @@ struct Verification {
 Verification verify_cache(const Store& store);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

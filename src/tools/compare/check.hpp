@@ -5,6 +5,8 @@
 
 #include "formats/tensor_files.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct CheckOptions {
@@ -51,3 +53,5 @@ struct CheckReport {
 CheckReport check_results(const std::vector<RunnerResults>& results, const CheckOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "base/tensor.hpp"
 #include "tinforge/compare.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Measures of tensors and of their differences.
 namespace tinforge {
 
@@ -85,3 +87,5 @@ struct ValueHistogram {
 ValueHistogram value_histogram(const Tensor& tensor, int bins);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "tinforge/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// trtexec's five measures, and the L2 norm of the difference over that of the reference.
@@ -46,3 +48,5 @@ struct TestCase {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "tinforge/results.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Judges two tensors of one shape by the settings for the output `name`.
@@ -21,3 +23,5 @@ Tensor transposed_or_reshaped(const Tensor& tensor, const std::vector<std::int64
 Iteration postprocessed(Iteration iteration, const CompareOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// A command that tells good from bad. By default any exit code but 0 is bad.
@@ -28,3 +30,5 @@ void require_pattern(const std::string& pattern);
 CheckResult run_check(const CheckCommand& check);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

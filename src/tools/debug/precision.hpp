@@ -6,6 +6,8 @@
 #include "frontend/onnx/edit/model.hpp"
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Searches for the nodes that must stay in a wider type.
 namespace tinforge {
 
@@ -30,3 +32,5 @@ edit::Names rank_by_error_growth(edit::Graph graph,
                                  const std::map<std::string, double>& error_by_tensor);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

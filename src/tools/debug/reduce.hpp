@@ -7,6 +7,8 @@
 #include "tools/debug/rounds.hpp"
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct ReduceOptions {
@@ -33,3 +35,5 @@ struct ReducedModel {
 ReducedModel reduce_model(edit::Model model, const ReduceOptions& options, Rounds& rounds);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

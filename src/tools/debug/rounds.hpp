@@ -9,6 +9,8 @@
 
 #include "tools/debug/check.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct Round {
@@ -78,3 +80,5 @@ std::size_t bisect(std::size_t least, std::size_t most,
                    const std::function<bool(std::size_t)>& is_enough);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

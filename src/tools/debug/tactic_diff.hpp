@@ -4,6 +4,8 @@
 
 #include "formats/tactics_json.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Each layer's choices in any of some replays.
@@ -18,3 +20,5 @@ TacticsSeen gather_tactics(const std::string& path);
 TacticsSeen only_in_bad(const TacticsSeen& good, TacticsSeen bad);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 #include "formats/tensor_files.hpp"
 #include "tools/locate/layer_errors.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Finds where an engine goes wrong.
 namespace tinforge {
 
@@ -78,3 +80,5 @@ std::optional<Remedy> find_remedy(const Case& subject, const Diagnosis& diagnosi
                                   const std::optional<Reproducer>& reproducer);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

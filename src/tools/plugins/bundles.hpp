@@ -5,6 +5,8 @@
 
 #include "plugins/bundle.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Making and checking the kernel bundles of plugins. All throw FileError.
 namespace tinforge {
 
@@ -33,3 +35,5 @@ struct FoundBundle {
 std::vector<FoundBundle> inspect_bundles(const std::string& path);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Finding the parts of a model that plugins can stand for, and replacing them.
 namespace tinforge {
 
@@ -34,3 +36,5 @@ std::vector<Replacement> replace_matches(edit::Model& model, const std::string& 
                                          const Patterns& patterns);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

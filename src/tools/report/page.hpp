@@ -9,6 +9,8 @@
 #include "tools/bench/bench.hpp"
 #include "tools/locate/layer_errors.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// One self-contained HTML page. A part that has no data is left out.
@@ -47,3 +49,5 @@ class ReportPage {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Where a run's inputs come from.
 namespace tinforge {
 
@@ -24,3 +26,5 @@ ShapeMap shapes_to_generate(const Profile& profile, bool takes_least);
 bool gives_values(const OnnxSignature::Port& input, const Ints& shape);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

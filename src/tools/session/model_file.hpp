@@ -8,6 +8,8 @@
 #include "frontend/source.hpp"
 #include "tools/external/tensorflow.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 enum class ModelType : std::uint8_t {
@@ -67,3 +69,5 @@ Source source_after_scripts(const edit::Model& model, const std::vector<std::str
                             const OutputChoice& outputs);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 enum class FileRole : std::uint8_t { input, output, update };
@@ -26,3 +28,5 @@ void declare_files(const std::vector<NamedFile>& files);
 std::vector<std::string> files_in_folder(const std::string& folder);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -10,6 +10,8 @@
 #include "tools/session/model_file.hpp"
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// `reference` is the model on the reference back end, in full precision.
@@ -82,3 +84,5 @@ double error_limit(const EngineCore& engine);
 double error_limit(const BuildSettings& settings, bool is_on_gpu);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

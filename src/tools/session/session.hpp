@@ -9,6 +9,8 @@
 #include "jit/engine_core.hpp"
 #include "tools/compare/by_name.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Both ends are included.
@@ -75,3 +77,5 @@ class Session {
 void set_weight_budget(EngineOptions& options, std::string_view text);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

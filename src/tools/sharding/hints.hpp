@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Polygraphy's hints file.
@@ -41,3 +43,5 @@ ShardHints read_shard_hints(const std::string& path);
 std::string to_json(const ShardHints& hints, HintsLayout layout);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "frontend/onnx/edit/model.hpp"
 #include "tools/sharding/hints.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct HintOptions {
@@ -38,3 +40,5 @@ struct ShardReport {
 ShardReport shard_model(edit::Model& model, ShardHints hints, const edit::Names& plugins);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

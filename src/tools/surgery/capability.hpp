@@ -6,6 +6,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct Refusal {
@@ -29,3 +31,5 @@ std::vector<Partition> partition_model(const edit::Model& model,
                                        const std::vector<Refusal>& refusals);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

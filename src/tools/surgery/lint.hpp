@@ -6,6 +6,8 @@
 #include "tools/session/model_file.hpp"
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct LintEntry {
@@ -33,3 +35,5 @@ LintReport lint_model(const std::string& path, const ModelRequest& request,
 std::string to_json(const LintReport& report);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 /// A graph's inputs, outputs and nodes as JSON, for people to edit.
 namespace tinforge {
 
@@ -13,3 +15,5 @@ std::string outline_of(const edit::Model& model);
 void apply_outline(edit::Model& model, const std::string& path);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

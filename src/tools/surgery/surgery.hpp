@@ -5,6 +5,8 @@
 #include "frontend/onnx/edit/fold.hpp"
 #include "tools/session/session.hpp"
 
+#pragma GCC visibility push(default)
+
 /// The edits that may have to run the model. `data` gives the inputs for that.
 namespace tinforge {
 
@@ -35,3 +37,5 @@ struct SanitizeOptions {
 std::vector<std::int64_t> sanitize_model(edit::Model& model, const SanitizeOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

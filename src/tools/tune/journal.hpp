@@ -8,6 +8,8 @@
 #include "base/descriptor.hpp"
 #include "tools/compare/loss.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// Changes when a journal of an earlier release can no longer be continued.
@@ -79,3 +81,5 @@ class Journal {
 };
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

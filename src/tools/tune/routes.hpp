@@ -8,6 +8,8 @@
 
 #include "compiler/knobs.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 inline constexpr std::size_t kLongestExpression = 1 << 20;
@@ -60,3 +62,5 @@ class RouteSpace {
 std::string expression_of_all_knobs(const Knobs& fixed);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 
 #include "tools/tune/trial.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 /// `fast` changes one knob at a time, and then joins the changes that gained. `mixed` goes on to
@@ -62,3 +64,5 @@ void list_routes(const SweepOptions& options, const RouteSpace::Visitor& visit);
 SweepResult sweep(const TuneSubject& subject, const SweepOptions& options);
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

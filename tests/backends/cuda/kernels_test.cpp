@@ -11,6 +11,7 @@
 #include "backends/cuda/tactics/gemm_shape.hpp"
 #include "base/parallel.hpp"
 #include "ir/printer.hpp"
+#include "passes/pipeline.hpp"
 #include "support/cases.hpp"
 
 namespace tinforge::cuda {
@@ -72,6 +73,29 @@ void compile_cases(const GpuTarget& target, bool only_anchors) {
       ADD_FAILURE() << jobs[i].first << ": " << error.what();
     }
   });
+}
+
+TEST(CudaKernels, RecurrencesCompileAndHoldTheirWeightsWhereTheyFit) {
+  using Cell = op::Recurrence::Cell;
+  LayeredTuningCache tuning_cache;
+  const auto holds = [&](Cell cell, std::int64_t hidden, std::int64_t batch,
+                         const GpuTarget& target) {
+    const op::Recurrence recurrence{cell, true, false};
+    const std::int64_t gates = recurrence.gates() * hidden;
+    test::CaseBuilder b(DataType::float32, 0);
+    Values operands{b.in({9, batch, gates}), b.weights({hidden, gates}), b.weights({gates})};
+    operands.resize(operands.size() + recurrence.states(), b.in({batch, hidden}));
+    b.out(b.emit_all(recurrence, operands).back());
+    const Layer layer = to_layers(b.done().graph, {capabilities_of(target)}).layers.at(0);
+    const TacticConfig config = list_generated(layer, {{}, false, 3, tuning_cache}, target).at(0);
+    const std::string source = generate(layer, config, target).source;
+    EXPECT_TRUE(compile_kernels(source, target, tuning_cache).starts_with("\177ELF"));
+    return config.get("holds") != 0;
+  };
+  EXPECT_TRUE(holds(Cell::lstm, 512, 16, kHopper));
+  EXPECT_TRUE(holds(Cell::lstm, 1024, 16, kHopper));
+  EXPECT_TRUE(holds(Cell::rnn, 33, 1, kAmpere));
+  EXPECT_FALSE(holds(Cell::gru, 1024, 2, {86, 28, kAmpere.shared_bytes}));
 }
 
 TEST(CudaKernels, CompileForHopper) { compile_cases(kHopper, false); }

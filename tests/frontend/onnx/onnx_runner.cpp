@@ -22,7 +22,7 @@ std::vector<Tensor> OnnxRunner::run(const std::vector<Tensor>& inputs) {
     return inputs.at(std::ranges::find(ports, name, &OnnxSignature::Port::name) - ports.begin());
   };
   ImportOptions options = options_;
-  options.claims = backend_->capabilities().claims;
+  options.claims = {backend_->capabilities().claims};
   bool is_specialised = false;
   for (int tries = 0; tries < 20; ++tries) {
     try {

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "backends/cuda/cuda_backend.hpp"
 #include "frontend/onnx/model_test.hpp"
 #include "support/tensors.hpp"
+#include "tinforge/log.hpp"
 
 namespace tinforge::test {
 namespace {
@@ -45,9 +47,10 @@ bool is_claimed(const Network& network, Claims claims) {
 }
 
 TEST(Recurrence, SurvivesImportOnlyIfItIsClaimedAndStandard) {
-  const Claims claims{op::Recurrence::kName};
+  const Claims claims{cuda::capabilities_of({90, 132}).claims};
   EXPECT_TRUE(is_claimed({"LSTM", 4, "", 4}, claims));
   EXPECT_FALSE(is_claimed({"LSTM", 4, "", 4}, {}));
+  EXPECT_FALSE(is_claimed({"LSTM", 4, "", 256}, {claims.of_backend, {{"n", 4096}}}));
   EXPECT_FALSE(is_claimed({"LSTM", 4, ", clip = 1.0", 4}, claims));
   EXPECT_FALSE(is_claimed({"GRU", 3, "", 4}, claims));
   EXPECT_FALSE(is_claimed({"RNN", 1, ", activations = [\"Relu\", \"Relu\"]", 4}, claims));
@@ -56,12 +59,18 @@ TEST(Recurrence, SurvivesImportOnlyIfItIsClaimedAndStandard) {
 using Recurrences = ModelTest;
 
 TEST_P(Recurrences, MatchTheirFormula) {
+  // At the highest level, the tuner also checks a GPU's kernels against each other.
+  set_log_handler(
+      [](LogLevel level, std::string_view text) { EXPECT_NE(level, LogLevel::warning) << text; });
   std::mt19937 random(0);
   for (const Network& network : {Network{"LSTM", 4, "", 5, true},
                                  {"LSTM", 4, "", 130, false},
                                  {"GRU", 3, ", linear_before_reset = 1", 70, true},
-                                 {"RNN", 1, "", 33, false}}) {
-    OnnxRunner device = runner(network.text());
+                                 {"RNN", 1, "", 33, false},
+                                 {"GRU", 3, ", linear_before_reset = 1", 132, false}}) {
+    OnnxRunner device =
+        runner(network.text(),
+               {.optimization_level = 5, .typical = {{"t", 8}, {"n", network.hidden % 3 * 9 + 1}}});
     OnnxRunner formula(text_model(network.text()), find_device("reference").backend);
     for (const auto& [steps, batch] : {std::pair(1, 1), {6, 3}, {7, 29}, {0, 2}}) {
       const std::vector inputs{
@@ -78,6 +87,7 @@ TEST_P(Recurrences, MatchTheirFormula) {
       }
     }
   }
+  set_log_handler({});
 }
 
 TINFORGE_TEST_ON_DEVICES(Recurrences);

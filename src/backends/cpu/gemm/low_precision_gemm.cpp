@@ -3,11 +3,12 @@
 
 #include "backends/cpu/gemm/low_precision_gemm.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include <fmt/format.h>
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/window_walk.hpp"
 

@@ -4,6 +4,8 @@
 
 #include "backends/cpu/tactics.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cpu {
 
 /// The weights [K,columns] of a GEMM of 8-bit integers or 16-bit floats.
@@ -79,3 +81,5 @@ std::unique_ptr<Tactic> make_low_precision_tactic(const Layer& layer,
                                                   Team team);
 
 }  // namespace tinforge::cpu
+
+#pragma GCC visibility pop

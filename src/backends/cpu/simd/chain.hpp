@@ -8,6 +8,8 @@
 
 #include "backends/cpu/simd/kernels.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cpu {
 
 /// One step. Lanes hold float32 or int32, and a byte is held as its int32.
@@ -48,3 +50,5 @@ struct ChainKernel {
 const ChainKernel& chain_kernel();
 
 }  // namespace tinforge::cpu
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 
 #include "ir/scalar.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cpu {
 
 /// Rows of adjacent elements.
@@ -155,3 +157,5 @@ struct WinogradKernels {
 WinogradKernels winograd_kernels(std::int64_t side);
 
 }  // namespace tinforge::cpu
+
+#pragma GCC visibility pop

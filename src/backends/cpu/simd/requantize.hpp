@@ -5,6 +5,8 @@
 
 #include "backends/cpu/simd/chain.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cpu {
 
 /// byte(round(clamp(max(accumulators + residual, floor) * gain, low, high))).
@@ -31,3 +33,5 @@ struct Requantization {
 void requantize(const Requantization& job, TileSize size);
 
 }  // namespace tinforge::cpu
+
+#pragma GCC visibility pop

@@ -15,6 +15,8 @@ struct KernelLaunch {
   std::int64_t threads;
   std::int64_t shared_bytes = 0;
   std::int64_t cluster = 1;
+  /// Whether all blocks must run at once. It then starts only after the kernel before it has ended.
+  bool is_cooperative = false;
 };
 
 /// How TMA reads tiles of `rows` rows from the layer's first input: a

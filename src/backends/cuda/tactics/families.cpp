@@ -12,9 +12,9 @@ namespace tinforge::cuda {
 namespace {
 
 constexpr std::array kFamilies{
-    &kProgramFamily,        &kWindowFamily,         &kWgmmaGemmFamily,
-    &kMmaGemmFamily,        &kFlashAttentionFamily, &kPlainGemmFamily,
-    &kPlainAttentionFamily, &kSequenceFamily,       &kWeightOnlyGemmFamily};
+    &kProgramFamily,        &kWindowFamily,    &kWgmmaGemmFamily,      &kMmaGemmFamily,
+    &kFlashAttentionFamily, &kPlainGemmFamily, &kPlainAttentionFamily, &kSequenceFamily,
+    &kWeightOnlyGemmFamily, &kRecurrenceFamily};
 
 }  // namespace
 

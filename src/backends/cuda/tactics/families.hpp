@@ -8,6 +8,8 @@
 #include "backends/cuda/gpu_target.hpp"
 #include "backends/tactic.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cuda {
 
 using Configs = std::vector<TacticConfig>;
@@ -30,6 +32,7 @@ extern const KernelFamily kWindowFamily;
 extern const KernelFamily kFlashAttentionFamily;
 extern const KernelFamily kPlainAttentionFamily;
 extern const KernelFamily kSequenceFamily;
+extern const KernelFamily kRecurrenceFamily;
 
 /// Every generated tactic for the layer, the likeliest first.
 Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target);
@@ -41,3 +44,5 @@ Configs cheapest(std::vector<std::pair<double, TacticConfig>> costed, std::size_
                  const TacticContext& context);
 
 }  // namespace tinforge::cuda
+
+#pragma GCC visibility pop

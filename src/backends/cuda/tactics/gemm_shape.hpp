@@ -4,6 +4,8 @@
 
 #include "backends/cuda/codegen/kernel_source.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::cuda {
 
 /// A GEMM or convolution that the matrix units can run: 16-bit floats or 8-bit values, and
@@ -72,3 +74,5 @@ std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_
 double epilogue_cycles(const Layer& layer);
 
 }  // namespace tinforge::cuda
+
+#pragma GCC visibility pop

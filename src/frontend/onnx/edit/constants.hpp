@@ -5,6 +5,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::edit {
 
 int code_of(DataType type);
@@ -27,3 +29,5 @@ void assign(Constant& constant, const Tensor& value);
 Constant make_constant(std::string name, const Tensor& value);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "frontend/onnx/edit/graph.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Giving a model other inputs and outputs. Where types matter, call `infer_shapes` first.
 namespace tinforge::edit {
 
@@ -31,3 +33,5 @@ void declare_like(Graph& graph, const TensorMap& values);
 void freeze_inputs(Graph& graph, const TensorMap& values);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

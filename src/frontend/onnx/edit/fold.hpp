@@ -5,6 +5,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::edit {
 
 struct FoldOptions {
@@ -31,3 +33,5 @@ void lift_constant_nodes(Graph& graph);
 bool draws_random_numbers(const Node& node);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

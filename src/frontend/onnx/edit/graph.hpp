@@ -7,6 +7,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 /// Walking and tidying a graph.
 namespace tinforge::edit {
 
@@ -72,3 +74,5 @@ void forget_shapes(Graph& graph, const std::function<bool(const Node&)>& is_chos
 void require_connected(const Graph& graph);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

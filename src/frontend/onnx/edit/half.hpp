@@ -2,6 +2,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::edit {
 
 /// Makes float32 weights and inner tensors float16, wherever the op allows it. Inputs and outputs
@@ -9,3 +11,5 @@ namespace tinforge::edit {
 void convert_to_float16(Model& model);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::edit {
 
 /// Adds a node in place of those that write its outputs. If it also reads an output, it comes after
@@ -17,3 +19,5 @@ void override_input_shapes(Graph& graph, const std::map<std::string, Dimensions>
 void restore_output_ranks(Graph& graph, const std::vector<Declaration>& before);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

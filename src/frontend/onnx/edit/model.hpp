@@ -11,6 +11,8 @@
 #include "frontend/onnx/stored_tensor.hpp"
 #include "tinforge/options.hpp"
 
+#pragma GCC visibility push(default)
+
 /// The syntax tree of an ONNX model, to import or to edit. Each part keeps, in `rest`, the protobuf
 /// that it came from, less the parts that have structs of their own, so what is not edited is
 /// written as it was read. Copies share their weights.
@@ -146,3 +148,5 @@ inline Model with_graph(const Model& model, Graph graph) {
 }
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

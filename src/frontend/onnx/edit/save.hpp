@@ -7,6 +7,8 @@
 
 #include "frontend/onnx/import.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge {
 
 struct OnnxSaveOptions {
@@ -33,3 +35,5 @@ std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& pa
                                    const OnnxSaveOptions& options = {});
 
 }  // namespace tinforge
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "frontend/onnx/edit/model.hpp"
 
+#pragma GCC visibility push(default)
+
 /// What ONNX's own library knows about its operators.
 namespace tinforge::edit {
 
@@ -29,3 +31,5 @@ struct HalfForm {
 std::optional<HalfForm> half_form_of(const Model& model, const Node& node);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "frontend/onnx/edit/graph.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::edit {
 
 struct SparsityFinding {
@@ -22,3 +24,5 @@ Names strip_weights(Model& model, const NameSet& excluded);
 Names reconstruct_weights(Model& model);
 
 }  // namespace tinforge::edit
+
+#pragma GCC visibility pop

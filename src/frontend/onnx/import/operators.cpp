@@ -61,7 +61,7 @@ const std::vector<Family>& families() {
       {"Reductions", reduction_operators()},
       {"Matrices", matrix_operators()},
       {"Einsum", einsum_operators()},
-      {"Quantized products", quantized_operators()},
+      {"Quantized matmuls and convolutions", quantized_operators()},
       {"Convolution", convolution_operators()},
       {"Pooling", pooling_operators()},
       {"Normalization and losses", normalization_operators()},

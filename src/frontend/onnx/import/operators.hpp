@@ -7,6 +7,8 @@
 
 #include "frontend/onnx/import/call.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace tinforge::importer {
 
 /// The newest standard operator set whose meanings the importer knows.
@@ -76,3 +78,5 @@ Operators signal_operators();
 Operators slicing_operators();
 
 }  // namespace tinforge::importer
+
+#pragma GCC visibility pop

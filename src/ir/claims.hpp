@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/capabilities.hpp"
+#include "ir/graph.hpp"
+
+namespace tinforge {
+
+/// Which composites of several results a front end should emit whole.
+struct Claims {
+  /// As in Capabilities.
+  decltype(Capabilities::claims) of_backend;
+  /// The sizes that the graph will be tuned for. Others count as 1.
+  Sizes typical;
+
+  bool include(const Op& composite, const Values& inputs) const;
+};
+
+}  // namespace tinforge
