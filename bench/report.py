@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import chart
+import report_opening
 import report_precision
 import report_serving
 from common import HERE, Record
@@ -39,8 +40,8 @@ METHODS = {
 Inputs stay on the device. A time is the median of 200 device-event timings after 20 warm-up runs.
 torch.compile has frozen weights and fixed shapes, and is replayed as a CUDA graph. PyTorch gets
 images in fp16 and channels last; Tinforge takes and returns the model's own fp32. The floor is
-computed: the longer of the arithmetic and one pass over the weights, at the rates of a large matrix
-product and a large copy on this GPU. It ignores activations and the gaps between kernels.
+computed: the longer of the arithmetic and one pass over the weights, at the rates of a large
+matmul and a large copy on this GPU. It ignores activations and the gaps between kernels.
 """,
     "cpu": """\
 The runners take turns in interleaved rounds of about a quarter of a second, with equal threads. A
@@ -192,6 +193,15 @@ def serving_section() -> str:
     return "\n".join(["## Changing sizes and decoding\n", report_serving.METHOD, table(*rows)])
 
 
+def opening_section() -> str:
+    result = json.loads((RESULTS / "opening.json").read_text())
+    tables = [
+        table(*report_opening.time_table(result)),
+        table(*report_opening.memory_table(result)),
+    ]
+    return "\n".join(["## Opening\n", f"{result['hardware']}.\n", report_opening.METHOD, *tables])
+
+
 def panel(device: str, result: Record) -> chart.Panel:
     peer, name = next(iter(peers_in(device, result["cases"]).items()))
     bars = [
@@ -205,7 +215,8 @@ def render() -> dict[Path, str]:
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
     sections.insert(1, others_section())
-    page = "\n".join([INTRODUCTION, *sections, serving_section(), precision_section()])
+    sections += [opening_section(), serving_section(), precision_section()]
+    page = "\n".join([INTRODUCTION, *sections])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"
     return {docs / "performance.md": page, docs / "speedup.svg": picture}

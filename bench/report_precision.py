@@ -12,7 +12,7 @@ CHECKS = {
 METHOD = """\
 `python bench/reduced_precision.py` measures pretrained models on the CPU, with the default
 calibration, on inputs that they were not calibrated on: other sentences, and other crops of the
-same nine photographs. *Narrow* is the share of multiply-adds in 8 or 16 bits.
+same nine photographs. *Low precision* is the share of multiply-adds in 8 or 16 bits.
 """
 
 QUANTIZER = """\
@@ -39,9 +39,9 @@ def accuracy_table(result: Record) -> Table:
     rows = []
     for key, title in CHECKS.items():
         one = result[key]
-        narrow = one["share_in_8_bits"] + one["share_in_16_bits"]
-        rows.append([title, f"{one['mean']:.4f}", str(one["of"]), f"{narrow:.0%}"])
-    return ["Measure", "Result", "Over", "Narrow"], rows
+        reduced = one["share_in_8_bits"] + one["share_in_16_bits"]
+        rows.append([title, f"{one['mean']:.4f}", str(one["of"]), f"{reduced:.0%}"])
+    return ["Measure", "Result", "Over", "Low precision"], rows
 
 
 def quantizer_table(result: Record) -> Table:
@@ -81,5 +81,5 @@ def gpu_table(result: Record) -> Table:
             if mode != "fp16":
                 rows[-1].append(f"**{modes['fp16']['ms'] / one['ms']:.2f}×**")
             rows[-1].append(f"{one['error']:.3f}")
-    narrow = [word for mode in ("int8", "fp8") for word in (f"{mode}, ms", "Speed-up", "Error")]
-    return ["Model", "fp16, ms", "Error", *narrow], rows
+    reduced = [word for mode in ("int8", "fp8") for word in (f"{mode}, ms", "Speed-up", "Error")]
+    return ["Model", "fp16, ms", "Error", *reduced], rows
