@@ -207,6 +207,26 @@ void add_sequences(CaseList& list) {
       b.out(b.emit(op::Scatter{ReduceKind::max}, operands));
     }
   });
+  list.add("cumulative_of_long_lines", every_kind(), [](CaseBuilder& b) {
+    b.out(b.emit(op::Cumulative{ReduceKind::max, 1}, {b.in({2, 17001, 3})}));
+    b.out(
+        b.emit(op::Cumulative{ReduceKind::sum, 0}, {b.in(DataType::int64, {70001}, Range{-9, 9})}));
+    b.out(b.emit(op::Cumulative{ReduceKind::sum, 1},
+                 {b.in(DataType::float32, {2, 24577}, Range{0, 1})}));
+  });
+  list.add("top_k_of_long_rows", every_kind(), [](CaseBuilder& b) {
+    const Value x = b.in({2, 18433});
+    for (const std::int64_t k : {1, 20, 2049, 18433}) b.out(b.emit(op::TopK{k, k % 2 == 1}, {x}));
+    b.out(b.emit(op::TopK{50, true}, {b.in({140001})}));
+  });
+  list.add("dynamic_sequences", {{DataType::float32}},
+           [](CaseBuilder& b) {
+             const Dim m = Dim::symbol("m");
+             const Value x = b.in({Dim::symbol("n"), m});
+             for (const Dim& k : {Dim(3), m}) b.out(b.emit(op::TopK{k, true}, {x}));
+             b.out(b.emit(op::Cumulative{ReduceKind::min, 1}, {x}));
+           },
+           {{{"n", 2}, {"m", 40001}}, {{"n", 300}, {"m", 3}}, {{"n", 3}, {"m", 2048}}});
   list.add("top_k", every_kind(), [](CaseBuilder& b) {
     const Value x = b.in({7, 1000});
     b.out(b.emit(op::TopK{1, true}, {x}));
