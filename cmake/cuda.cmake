@@ -19,7 +19,7 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/backends/cuda/*.cpp)
 add_library(tinforge_cuda SHARED ${cuda_sources})
 target_include_directories(tinforge_cuda PRIVATE ${PROJECT_BINARY_DIR}/cuda)
 target_include_directories(tinforge_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
-target_link_libraries(tinforge_cuda PRIVATE tinforge_internal ${CMAKE_DL_LIBS})
+target_link_libraries(tinforge_cuda PRIVATE tinforge_internal nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # Each family of tactics has functions of the same names.
 compile_by_folder(tinforge_cuda EXCEPT "/(tactics|vendor)/")
 hide_symbols(tinforge_cuda)

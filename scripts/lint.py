@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from layering import INCLUDE, forbidden_includes
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["bench", "examples", "include", "python", "scripts", "src", "tests"]
 CPP_SUFFIXES = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
+PRECOMPILED = re.compile(r" -include \S+/cmake_pch\.hxx")
 
 
 def find_files(paths: list[Path]) -> list[Path]:
@@ -44,7 +46,7 @@ def commands_by_file() -> dict[Path, dict[str, str]]:
         unit = entry["file"]
         members = INCLUDE.findall(Path(unit).read_text()) if "/Unity/" in unit else [unit]
         for member in members:
-            command = entry["command"].replace(unit, member)
+            command = PRECOMPILED.sub("", entry["command"]).replace(unit, member)
             commands[Path(member).resolve()] = entry | {"file": member, "command": command}
     return commands
 
