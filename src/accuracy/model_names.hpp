@@ -6,6 +6,7 @@
 
 #include "formats/calibration_cache.hpp"
 #include "frontend/source.hpp"
+#include "passes/precision/policy.hpp"
 
 namespace tinforge {
 

@@ -10,11 +10,11 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import ROOT, dense_model, random_floats, save_model
 from safetensors.numpy import save_file
 
-import onnx
 import tinforge
 
 WIDTH = 512  # Its weights are mapped, not copied.

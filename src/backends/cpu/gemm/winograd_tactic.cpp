@@ -309,7 +309,7 @@ class WinogradTactic final : public Tactic {
     return derive_filters(dense_weight(layer_.inputs[1], buffer), side_);
   }
 
-  std::string packing() const override { return fmt::format("winograd {}", side_); }
+  std::string packing() const override { return "winograd " + std::to_string(side_); }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<WinogradLauncher>(layer_, sizes, side_, team_);
