@@ -51,7 +51,7 @@ target_compile_options(tinforge PRIVATE -fno-semantic-interposition -fopenmp-sim
 target_link_options(tinforge PRIVATE LINKER:-z,nodelete)
 target_link_libraries(tinforge PRIVATE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json ONNX::onnx DNNL::dnnl hwy::hwy
-  absl::strings ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
+  hwy::hwy_contrib absl::strings ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CRYPTO_LIBRARY} ${CMAKE_DL_LIBS})
 # Highway includes each of these once for every instruction set.
 compile_by_folder(tinforge EXCEPT "/cpu/simd/")
 hide_symbols(tinforge)

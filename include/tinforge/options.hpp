@@ -133,6 +133,9 @@ struct EngineOptions {
   /// The weights that stay on the device, such as "25%" or "512MiB". The rest are copied there for
   /// each launch. By default all stay.
   std::string weight_streaming_budget;
+  /// Lets an output hold zeros for the tokens that attention's masks hide, so that they need not be
+  /// computed. Where they reach no output, they are skipped anyway.
+  Defaulted<bool> skip_padding = Defaulted<bool>::unset(false);
 };
 
 /// The options that are plain data, as Python names them.

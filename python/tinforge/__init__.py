@@ -115,6 +115,7 @@ def open_engine(
     ignore_tuned_knobs: bool = False,
     retune: bool = False,
     weight_streaming_budget: int | str | None = None,
+    skip_padding: bool | None = None,
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
     that a function builds. The options are those of docs/api.md. One that is None has its default

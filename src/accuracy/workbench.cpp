@@ -38,7 +38,7 @@ std::shared_ptr<EngineCore> Workbench::on_device(Findings findings, const ShapeM
 
 std::shared_ptr<EngineCore> Workbench::in_float32(const ShapeMap& shapes, GraphEdit edit,
                                                   bool runs_once) const {
-  return trial_engine(source, {.input_shapes = shapes}, {},
+  return trial_engine(source, {.input_shapes = shapes, .skip_padding = settings.skip_padding}, {},
                       {.backend = host,
                        .cache = cache,
                        .controls = {.runs_once = runs_once},

@@ -31,6 +31,7 @@ class Compiler {
  public:
   Compiler(const CompileOptions& options, Sizes typical)
       : options_(options),
+        typical_(typical),
         executable_{.typical = std::move(typical),
                     .allows_tf32 = options.allows_tf32,
                     .optimization_level = options.optimization_level,
@@ -75,6 +76,14 @@ class Compiler {
   void add_problems(Executable::Routine& routine) {
     const LayerGraph& graph = routine.graph;
     for (const Buffer& buffer : graph.buffers) constant_bytes_ += buffer.value.bytes();
+    for (const Layer& layer : graph.layers) {
+      const auto* read = layer.as<op::ReadSizes>();
+      for (std::size_t i = 0; read != nullptr && i < read->most.size(); ++i) {
+        SymbolSet symbols;
+        read->most[i].collect_symbols(symbols);
+        typical_[read->symbols[i]] = read->most[i].evaluate(typical_of(symbols));
+      }
+    }
     const SymbolSet refused = refused_symbols(graph);
     for (std::size_t i = 0; i < graph.layers.size(); ++i) {
       if (graph.layers[i].is_host_step()) continue;
@@ -106,8 +115,8 @@ class Compiler {
   Sizes typical_of(const SymbolSet& symbols) const {
     Sizes sizes;
     for (const std::string& name : symbols) {
-      const auto given = executable_.typical.find(name);
-      sizes[name] = given != executable_.typical.end() ? given->second : kGuessedSize;
+      const auto given = typical_.find(name);
+      sizes[name] = given != typical_.end() ? given->second : kGuessedSize;
     }
     return sizes;
   }
@@ -141,6 +150,8 @@ class Compiler {
   }
 
   const CompileOptions& options_;
+  /// The inputs' symbols, and those that host steps bound.
+  Sizes typical_;
   Executable executable_;
   std::vector<Problem> problems_;
   std::unordered_map<std::string, int> problem_by_text_;
@@ -154,7 +165,9 @@ Compilation compile(Graph graph, Backend& backend, const CompileOptions& options
                     TuningCache& tuning_cache) {
   if (options.progress) options.progress("simplifying", 0, 1);
   Sizes typical = guess_input_sizes(graph, options.typical);
-  PassOptions pass_options{backend.capabilities(), options.precision};
+  PassOptions pass_options{.capabilities = backend.capabilities(),
+                           .precision = options.precision,
+                           .zeroes_padding = options.zeroes_padding};
   apply_to_passes(options.knobs, pass_options);
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
   return Compiler(options, std::move(typical)).run(std::move(layers), backend, tuning_cache);

@@ -18,6 +18,7 @@ namespace tinforge {
 struct CompileOptions {
   PrecisionPolicy precision;
   bool allows_tf32 = false;
+  bool zeroes_padding = false;
   /// 0 times nothing, and 5 tries the most candidates.
   int optimization_level = 3;
   /// The sizes to tune for. Symbols that it lacks are guessed. The plan runs at any sizes.

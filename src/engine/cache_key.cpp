@@ -67,11 +67,12 @@ CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
   CacheKey key{{"device", backend.info().fingerprint}, {"tinforge", build_of(backend)}};
   each_option(
       [&](const Option& option, const auto&... values) {
-        const bool counts = option.keying == Keying::by_value ||
+        const bool counts = option.keying == Keying::by_value || option.keying == Keying::if_on ||
                             (option.keying == Keying::if_reduced && is_reduced(settings));
         if (!counts) return;
         // A setting outranks its option, which may not be given.
         const std::string text = std::array{text_in_key(option, values)...}.back();
+        if (option.keying == Keying::if_on && text == option.key_texts[0]) return;
         std::string& all = key[std::string(option.key_name)];
         all += (all.empty() || text.empty() ? "" : " ") + text;
       },

@@ -19,6 +19,8 @@ enum class Keying : std::uint8_t {
   by_effect,
   /// By value, in a build of reduced precision.
   if_reduced,
+  /// By value, if the switch is on. Older tuning journals hold a digest of the key without it.
+  if_on,
 };
 
 /// A row of the table of options.
@@ -85,6 +87,7 @@ void each_option(auto&& field, auto& o, auto&... settings) {
   field(Option{"ignore_tuned_knobs", by_effect}, o.tactics.ignores_tuned_knobs);
   field(Option{"retune"}, o.tactics.retunes);
   field(Option{"weight_streaming_budget"}, o.weight_streaming_budget);
+  field(Option{"skip_padding", if_on}, o.skip_padding, settings.skip_padding...);
 }
 
 /// Whether the caller has set it, even if to its default.

@@ -139,6 +139,8 @@ Expr true_positions(Expr mask) {
   Region& region = mask.region();
   const Expr ones = mask.cast(DataType::int64);
   const Dim count = read_count(ones.sum({0}));
+  if (is_claimed(region, op::NonZero{count}, {mask}))
+    return emit(op::NonZero{count}, {mask}).flat();
   // The false elements all go to a spare place at the end.
   const Expr places = select(mask, ones.running(ReduceKind::sum, 0) - 1, count);
   return scatter_rows(region.zeros(DataType::int64, {count + 1}), places,

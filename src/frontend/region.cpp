@@ -176,12 +176,15 @@ void Region::demand_if_possible(const Values& values, const Shape& sizes, std::s
   throw Blocked(std::move(found));
 }
 
+bool is_claimed(const Region& region, const Op& operation, const Exprs& inputs) {
+  return region.options().claims.include(operation, {inputs.begin(), inputs.end()});
+}
+
 Exprs composite(Region& region, const Op& operation, const Exprs& inputs,
                 const std::function<Exprs()>& formula) {
+  if (!is_claimed(region, operation, inputs)) return formula();
   Values operands;
-  for (const Expr& input : inputs) operands.push_back(input.value());
-  if (!region.options().claims.include(operation, operands)) return formula();
-  for (std::size_t i = 0; i < inputs.size(); ++i) operands[i] = region.local(inputs[i]).value();
+  for (const Expr& input : inputs) operands.push_back(region.local(input).value());
   Exprs results;
   for (const Value& result : region.emit_all(operation, operands))
     results.push_back(region.wrap(result));

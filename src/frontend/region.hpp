@@ -66,6 +66,8 @@ class Region : public Builder {
   std::map<const Node*, Value> outer_by_input_;
 };
 
+/// Whether the back end has a kernel for an op that `needs_claim`.
+bool is_claimed(const Region& region, const Op& operation, const Exprs& inputs);
 /// The op's results if the back end claims it, and otherwise those of its formula.
 Exprs composite(Region& region, const Op& operation, const Exprs& inputs,
                 const std::function<Exprs()>& formula);

@@ -62,7 +62,7 @@ std::vector<TensorType> result_types(const Op& operation, const Values& inputs) 
 
 // Such a node is neither folded nor shared, and may have several results.
 bool is_opaque_step(const Op& operation) {
-  return is_host_step(operation) || is_any<op::External, op::Recurrence>(operation);
+  return is_host_step(operation) || is_any<op::External>(operation) || needs_claim(operation);
 }
 
 int complexity(const Dim& dim) { return dim.is_constant() ? 0 : dim.as_symbol() ? 1 : 2; }

@@ -31,8 +31,10 @@ struct Capabilities {
   /// Whether any layer can quantise its result to 8 bits: a Pool or an Attention in an epilogue,
   /// and a program as an extra store. A Pool then also takes 8-bit operands.
   bool fuses_quantize = false;
-  /// Whether it has a good kernel for a composite of several results, on inputs of these shapes.
-  /// With none, it claims none.
+  /// Whether Attention takes packed tokens, and reading their number costs next to nothing.
+  bool packs_tokens = false;
+  /// Whether it has a good kernel for an op that `needs_claim`, on inputs of these shapes. With
+  /// none, it claims none.
   std::function<bool(const Op& composite, const std::vector<Ints>& shapes)> claims;
 };
 

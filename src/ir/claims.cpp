@@ -1,9 +1,15 @@
 #include "ir/claims.hpp"
 
+#include <algorithm>
+
 namespace tinforge {
 
 bool Claims::include(const Op& composite, const Values& inputs) const {
   if (!of_backend) return false;
+  if (!may_hide_selections && is_any<op::Suppress, op::RoiAlign>(composite)) return false;
+  // Only a formula can be folded.
+  if (std::ranges::all_of(inputs, [](Value input) { return input.node().is_foldable; }))
+    return false;
   SymbolSet symbols;
   for (const Value& input : inputs) collect_symbols(input.shape(), symbols);
   Sizes sizes = typical;

@@ -251,7 +251,8 @@ std::optional<Tensor> constant_value(Value value) {
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result) {
   if (is_any<op::Constant>(operation)) return true;
   if (is_any<op::Input, op::SizeValues, op::External>(operation) || is_host_step(operation) ||
-      is_composite(operation) || !is_static(result.shape) || has_symbolic_attribute(operation)) {
+      is_composite(operation) || needs_claim(operation) || !is_static(result.shape) ||
+      has_symbolic_attribute(operation)) {
     return false;
   }
   std::int64_t input_bytes = 0;

@@ -173,9 +173,9 @@ double multiply_adds(const Layer& layer, const Sizes& sizes) {
   if (!layer.is_matmul_or_conv() && !layer.as<op::Attention>()) return 0;
   const Shape& right = layer.inputs[1].shape;
   const Shape& result = layer.anchor_type.shape;
-  if (layer.as<op::Attention>() != nullptr) {
-    return amount(result[0] * result[1] * result[2]) * amount(right[1]) *
-           amount(right[3] + result[3]);
+  if (const auto* attention = layer.as<op::Attention>()) {
+    const Dim& keys = attention->is_packed ? layer.inputs[operand::kMask].shape[3] : right[1];
+    return amount(result[0] * result[1] * result[2]) * amount(keys) * amount(right[3] + result[3]);
   }
   const Dim k_size =
       layer.is_matmul() ? right[right.size() - 2] : product({right.begin() + 1, right.end()});

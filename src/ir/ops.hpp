@@ -42,6 +42,9 @@ inline constexpr DataType kSelectingMask = DataType::uint32;
 /// count, as long as the queries, keys and values are tame: finite, and below kTameMagnitude.
 enum class MaskTile : std::uint8_t { zeros, mixed, hidden };
 inline constexpr float kTameMagnitude = 0x1p16F;
+/// A mask element this far below the largest of its row gets a softmax weight of 0, because tame
+/// scores stay below 2^32 times the head size and the scale.
+inline constexpr double kHiddenMaskGap = -1e20;
 
 /// The positions of the operands of matmuls and convolutions, and of attention's optional ones.
 namespace operand {
@@ -291,14 +294,19 @@ struct Attention {
   /// At operand::kMaskTiles: a uint8 MaskTile for each square of the mask
   /// (Capabilities::mask_tile).
   bool has_mask_tiles = false;
+  /// Self-attention over packed tokens: q, k and v are [1,tokens,...], and the mask keeps its
+  /// padding. The last operand, int64 [sequences,3], holds each sequence's first row among the
+  /// tokens, that row's position in the mask, and its length. Only `pack_tokens` sets it.
+  bool is_packed = false;
   void fields(auto&& field) const {
     field("scale", scale);
     field("zeroes_nan_rows", zeroes_nan_rows);
+    if (is_packed) field("is_packed", is_packed);
   }
 };
 
-// Composites of several results. A front end emits one only where Capabilities::claims takes it,
-// and otherwise its formula. They hold no selection, which the guard would have to replay.
+// Composites whose formula is the front end's, as it may hold loops and read sizes. A front end
+// emits one only where Capabilities::claims takes it.
 
 /// One direction of an RNN, GRU or LSTM with ONNX's order of gates and its default activations. A
 /// GRU applies its reset gate after the matmul. It takes (the inputs' part of the gates [steps,
@@ -322,12 +330,55 @@ struct Recurrence {
   }
 };
 
+/// The discrete Fourier transform of float32 or float64 [rows, length, 1 or 2], real or complex, as
+/// its first `terms`: [rows, terms, 2]. The inverse is not scaled.
+struct Fourier {
+  static constexpr std::string_view kName = "fourier";
+  Dim terms;
+  bool is_inverse;
+  void fields(auto&& field) const { field("is_inverse", is_inverse); }
+};
+
+/// The int64 coordinates [rank, count] of a boolean tensor's true elements, which number `count`.
+struct NonZero {
+  static constexpr std::string_view kName = "non_zero";
+  Dim count;
+  void fields(auto&& /*field*/) const {}
+};
+
+/// Greedy non-maximum suppression. It takes (float32 corners [images, boxes, 4], the smaller two
+/// first; float32 scores [groups, boxes], of which neighbouring groups share an image; boolean
+/// candidates of that shape; a float32 threshold of overlap; optional int32 classes of that shape,
+/// which then suppress only their own). It gives the int64 positions [groups, most] of the boxes
+/// that are kept, best first and then -1.
+struct Suppress {
+  static constexpr std::string_view kName = "suppress";
+  static constexpr int kClasses = 4;
+  Dim most;
+  /// Added to each width and height.
+  double pixel;
+  void fields(auto&& field) const { field("pixel", pixel); }
+};
+
+/// Channels last: (float32 x [n,h,w,c], int64 images [regions] known to be in range, float32 bins
+/// [regions,2,3]) gives [regions,rows,columns,c]. For each axis, the bins hold where the first one
+/// starts, their width, and their number of samples.
+struct RoiAlign {
+  static constexpr std::string_view kName = "roi_align";
+  std::int64_t rows;
+  std::int64_t columns;
+  bool is_max;
+  void fields(auto&& field) const { field("is_max", is_max); }
+};
+
 // Host steps: the runtime waits for the device, and may learn new sizes.
 
 /// Binds symbols to the elements of an int64 tensor. It has no result.
 struct ReadSizes {
   static constexpr std::string_view kName = "read_sizes";
   std::vector<std::string> symbols;
+  /// If it is not empty, an upper bound for each symbol, at which layers are tuned.
+  Shape most;
   void fields(auto&& field) const { field("symbols", symbols); }
 };
 
@@ -347,9 +398,20 @@ struct If {
 /// the body's inputs, are bound as for If.
 struct Loop {
   static constexpr std::string_view kName = "loop";
+  /// How the body gives a carried value: whole; only what to append along `axis`, before which all
+  /// sizes are 1; or by updating its input's memory.
+  struct Carry {
+    enum class Mode : std::uint8_t { replaced, appended, in_place };
+    Mode mode = Mode::replaced;
+    int axis = 0;
+  };
+
   std::shared_ptr<const Graph> body;
   int carried;
   std::vector<TensorType> results;
+  /// Lowering sets these two: one for each carried value, and whether the condition is always true.
+  std::vector<Carry> carries;
+  bool is_counted = false;
   void fields(auto&& field) const { field("carried", carried); }
 };
 
@@ -360,7 +422,8 @@ using Op =
                  op::Reduce, op::Cumulative, op::Reshape, op::Transpose, op::Broadcast, op::Slice,
                  op::Concat, op::Pad, op::Gather, op::Scatter, op::TopK, op::MatMul,
                  op::WeightOnlyMatMul, op::Conv, op::Pool, op::External, op::Softmax, op::Normalize,
-                 op::Attention, op::Recurrence, op::ReadSizes, op::If, op::Loop>;
+                 op::Attention, op::Recurrence, op::Fourier, op::NonZero, op::Suppress,
+                 op::RoiAlign, op::ReadSizes, op::If, op::Loop>;
 
 template <class... Kinds>
 bool is_any(const Op& operation) {
@@ -378,6 +441,10 @@ inline bool is_matmul_or_conv(const Op& operation) {
 /// One of a single result, which `decompose` can replace.
 inline bool is_composite(const Op& operation) {
   return is_any<op::Softmax, op::Normalize, op::Attention>(operation);
+}
+/// One that only a front end can replace.
+inline bool needs_claim(const Op& operation) {
+  return is_any<op::Recurrence, op::Fourier, op::NonZero, op::Suppress, op::RoiAlign>(operation);
 }
 inline bool is_host_step(const Op& operation) {
   return is_any<op::Entropy, op::ReadSizes, op::If, op::Loop>(operation);

@@ -163,8 +163,9 @@ class ShapeRules {
     const auto is_suitable = [](const TensorType& input) {
       return input.shape.size() == 4 && is_float(input.dtype);
     };
-    expect(std::ssize(in_) == 3 + attention.has_mask + attention.has_mask_tiles &&
-               attention.has_mask >= attention.has_mask_tiles,
+    expect(std::ssize(in_) ==
+                   3 + attention.has_mask + attention.has_mask_tiles + attention.is_packed &&
+               (attention.has_mask || !(attention.has_mask_tiles || attention.is_packed)),
            "its operands are not those that it names");
     expect(std::ranges::all_of(in_ | std::views::take(3), is_suitable),
            "it needs float operands of rank 4");
@@ -177,7 +178,13 @@ class ShapeRules {
     expect(in_[1] == TensorType{in_[0].dtype, {q[0], v[1], v[2], q[3]}} && v[0] == q[0] &&
                in_[2].dtype == in_[0].dtype && exact_div(q[2], v[2]).has_value(),
            "queries, keys and values do not match");
-    const Shape scores{q[0], q[2], q[1], v[1]};
+    Shape scores{q[0], q[2], q[1], v[1]};
+    if (attention.is_packed) {
+      const Dim& length = in_[operand::kMask].shape[3];
+      scores = {in_.back().shape.at(0), q[2], length, length};
+      expect(q[0] == 1 && q[1] == v[1] && in_.back() == TensorType{DataType::int64, {scores[0], 3}},
+             "its tokens are not packed");
+    }
     expect(!attention.has_mask || merged(scores, in_[operand::kMask].shape) == scores,
            "the mask does not fit");
     return like_input({q[0], q[1], q[2], v[3]});
@@ -199,6 +206,41 @@ class ShapeRules {
            "its operands do not match");
     results.push_back({state.dtype, {gates[0], gates[1], hidden}});
     return results;
+  }
+
+  Types operator()(const op::Fourier& fourier) const {
+    const auto& [type, shape] = in_.at(0);
+    expect((type == DataType::float32 || type == DataType::float64) && rank() == 3 &&
+               (shape[2] == 1 || shape[2] == 2),
+           "it needs rows of real or complex numbers");
+    return like_input({shape[0], fourier.terms, 2});
+  }
+
+  Types operator()(const op::NonZero& non_zero) const {
+    expect(in_.at(0).dtype == DataType::boolean && rank() > 0, "it needs booleans with an axis");
+    return {{DataType::int64, {std::ssize(in_[0].shape), non_zero.count}}};
+  }
+
+  Types operator()(const op::Suppress& suppress) const {
+    expect(in_.size() >= op::Suppress::kClasses && rank() == 3, "it lacks an operand");
+    const Shape scores{in_[1].shape.at(0), in_[0].shape[1]};
+    const Types wanted{{DataType::float32, {in_[0].shape[0], scores[1], 4}},
+                       {DataType::float32, scores},
+                       {DataType::boolean, scores},
+                       {DataType::float32, {}},
+                       {DataType::int32, scores}};
+    expect(std::ranges::equal(in_, wanted | std::views::take(in_.size())),
+           "its operands do not match");
+    return {{DataType::int64, {scores[0], suppress.most}}};
+  }
+
+  Types operator()(const op::RoiAlign& align) const {
+    const Dim& regions = in_.at(1).shape.at(0);
+    expect(in_[0].dtype == DataType::float32 && rank() == 4 &&
+               in_[1] == TensorType{DataType::int64, {regions}} &&
+               in_.at(2) == TensorType{DataType::float32, {regions, 2, 3}},
+           "its operands do not match");
+    return like_input({regions, align.rows, align.columns, in_[0].shape[3]});
   }
 
   Types operator()(const op::ReadSizes& read) const {

@@ -186,8 +186,10 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
                         .exact_reshapes = request.exact_reshapes};
   // A claimed composite computes in float32, so a request for less needs the formula.
   const auto asks_for_less = [](const LayerPrecision& one) { return size_of(one.type) < 4; };
-  if (std::ranges::none_of(settings_.layer_precisions, asks_for_less))
-    options.claims = {backend().capabilities().claims, declared_sizes(declared_, request.shapes)};
+  if (std::ranges::none_of(settings_.layer_precisions, asks_for_less)) {
+    options.claims = {backend().capabilities().claims, declared_sizes(declared_, request.shapes),
+                      !context_.edit};
+  }
   if (!settings_.profiles.empty()) {
     options.input_shapes = narrowed_shapes(declared_.inputs, settings_.profiles[request.profile]);
   }
@@ -224,6 +226,7 @@ EngineCore::Variant EngineCore::compile_variant(ImportOptions options, const Pla
       request.profile == 0 ? "" : fmt::format(" [profile {}]", request.profile);
   CompileOptions how{.precision = policy_of(settings_, findings_),
                      .allows_tf32 = settings_.tf32,
+                     .zeroes_padding = settings_.skip_padding,
                      .optimization_level = settings_.optimization_level,
                      .typical = std::get<Sizes>(std::move(sizes)),
                      .progress = std::bind_front(&EngineCore::report, this),

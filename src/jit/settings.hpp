@@ -20,6 +20,7 @@ struct BuildSettings {
   std::vector<LayerPrecision> layer_precisions;
   bool obeys_layer_precisions = false;
   std::map<std::string, std::string> knobs;
+  bool skip_padding = false;
 
   bool operator==(const BuildSettings&) const = default;
 };

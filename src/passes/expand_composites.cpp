@@ -12,10 +12,6 @@
 namespace tinforge {
 namespace {
 
-// A mask element this far below the largest of its row gets a softmax weight of 0, because tame
-// scores stay below 2^32 times the head size and the scale.
-constexpr double kHiddenGap = -1e20;
-
 Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
   const auto [values, replaces] = unpack_mask(b, mask);
   Value adds_nothing = b.binary(Opcode::equal, values, 0);
@@ -26,7 +22,7 @@ Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
   };
   const Value gap = b.sub(values, b.reduce(ReduceKind::max, values, {3}));
   const Value tile_kinds =
-      b.select(b.binary(Opcode::less_equal, gap, kHiddenGap), tile_kind(MaskTile::hidden),
+      b.select(b.binary(Opcode::less_equal, gap, kHiddenMaskGap), tile_kind(MaskTile::hidden),
                b.select(adds_nothing, tile_kind(MaskTile::zeros), tile_kind(MaskTile::mixed)));
   const Dim down = ceil_div(mask.dim(2), side);
   const Dim across = ceil_div(mask.dim(3), side);

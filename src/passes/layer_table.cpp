@@ -4,6 +4,7 @@
 #include "passes/layer_table.hpp"
 
 #include "ir/folding.hpp"
+#include "passes/lower_loop.hpp"
 
 namespace tinforge {
 
@@ -51,15 +52,19 @@ Layer LayerTable::layer_of(const Node& node, std::vector<Operand> inputs) {
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     layer.outputs.push_back(operand_of(node.output(i)));
   }
-  const auto lower = [&](std::shared_ptr<const Graph>& subgraph) {
-    layer.subgraphs.push_back(std::make_shared<LayerGraph>(to_layers(*subgraph, options_)));
-    subgraph.reset();
-  };
+  if (!is_any<op::If, op::Loop>(node.op)) return layer;
+  PassOptions inner = options_;
+  inner.capabilities.packs_tokens = inner.zeroes_padding = false;
   if (auto* branch = std::get_if<op::If>(&*layer.anchor)) {
-    lower(branch->then_branch);
-    lower(branch->else_branch);
+    for (auto* subgraph : {&branch->then_branch, &branch->else_branch}) {
+      layer.subgraphs.push_back(std::make_shared<LayerGraph>(to_layers(**subgraph, inner)));
+      subgraph->reset();
+    }
   }
-  if (auto* loop = std::get_if<op::Loop>(&*layer.anchor)) lower(loop->body);
+  if (auto* loop = std::get_if<op::Loop>(&*layer.anchor)) {
+    layer.subgraphs.push_back(std::make_shared<LayerGraph>(lower_loop(*loop, inner)));
+    loop->body.reset();
+  }
   return layer;
 }
 

@@ -8,6 +8,7 @@
 #include "passes/fusion/fusion.hpp"
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/padding/pack_tokens.hpp"
 #include "passes/patterns.hpp"
 #include "passes/precision/integer_matmul.hpp"
 #include "passes/precision/quantize.hpp"
@@ -83,6 +84,7 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     if (options.capabilities.fuses_quantize)
       run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
+  graph = pack_tokens(std::move(graph), options);
   const auto widen = [&](Rewriter& r, const Node& node) {
     return widen_channels(r, node, options.precision);
   };

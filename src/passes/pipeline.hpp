@@ -16,6 +16,8 @@ struct PassOptions {
   PrecisionPolicy precision;
   /// The knobs that are off.
   std::set<std::string> skipped;
+  /// Whether outputs hold zeros for padded tokens.
+  bool zeroes_padding = false;
 };
 
 /// Runs the passes that come before quantisation. Calibration measures the operands of this graph's

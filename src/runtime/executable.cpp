@@ -26,13 +26,20 @@ TINFORGE_ARCHIVED(Conv, window, groups, unread_channels)
 TINFORGE_ARCHIVED(Pool, window, is_max)
 TINFORGE_ARCHIVED(Softmax, axis)
 TINFORGE_ARCHIVED(Normalize, axes, epsilon, centered)
-TINFORGE_ARCHIVED(Attention, scale, zeroes_nan_rows, has_mask, has_mask_tiles)
+TINFORGE_ARCHIVED(Attention, scale, zeroes_nan_rows, has_mask, has_mask_tiles, is_packed)
 TINFORGE_ARCHIVED(Recurrence, cell, backwards, has_lengths)
-TINFORGE_ARCHIVED(ReadSizes, symbols)
+TINFORGE_ARCHIVED(Fourier, terms, is_inverse)
+TINFORGE_ARCHIVED(NonZero, count)
+TINFORGE_ARCHIVED(Suppress, most, pixel)
+TINFORGE_ARCHIVED(RoiAlign, rows, columns, is_max)
+TINFORGE_ARCHIVED(ReadSizes, symbols, most)
+TINFORGE_ARCHIVED(Loop::Carry, mode, axis)
 
 // Their graphs have become routines.
 void members(Archive& archive, If& branch) { archive(branch.results); }
-void members(Archive& archive, Loop& loop) { archive(loop.carried, loop.results); }
+void members(Archive& archive, Loop& loop) {
+  archive(loop.carried, loop.results, loop.carries, loop.is_counted);
+}
 
 void members(Archive& /*archive*/, External& /*external*/) {
   fail<FileError>("code from outside has no stored form");

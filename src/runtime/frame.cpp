@@ -60,6 +60,16 @@ void Frame::run(std::span<const DeviceTensor> inputs, Sizes& sizes,
   }
 }
 
+std::size_t Frame::workspace_bytes(Sizes sizes) {
+  std::size_t bytes = 0;
+  for (std::size_t index = 0; index < segments_.size(); ++index) {
+    if (index > 0 && !bind_to_bounds(plan_.graph.layers[segments_[index - 1].end_layer], sizes))
+      break;
+    bytes = std::max(bytes, prepared_for(index, sizes).workspace_bytes);
+  }
+  return bytes;
+}
+
 Frame::Prepared& Frame::prepared_for(std::size_t segment, const Sizes& sizes) {
   key_.clear();
   for (const std::string& name : segments_[segment].symbols) key_.push_back(sizes.at(name));
@@ -143,7 +153,7 @@ void Frame::run_segment(std::size_t index, const Sizes& sizes, const OutputAlloc
     const int buffer = segment.kept[i];
     addresses_[buffer] = state_.reserve(slots_[buffer], prepared.kept_bytes[i]);
   }
-  workspace_ = state_.workspace(prepared.workspace_bytes);
+  workspace_ = state_.workspace(prepared.workspace_bytes, index > 0);
 
   if (state_.observer) {
     for (const Launch& one : prepared.launches) {

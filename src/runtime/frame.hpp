@@ -18,7 +18,8 @@ class Frame {
   const Plan& plan() const { return plan_; }
   /// `sizes` holds the symbols of the inputs and of enclosing graphs; host steps add to it.
   void run(std::span<const DeviceTensor> inputs, Sizes& sizes, const OutputAllocator& allocate);
-  std::size_t workspace_bytes(const Sizes& sizes) { return prepared_for(0, sizes).workspace_bytes; }
+  /// Up to the first host step whose sizes have no bound.
+  std::size_t workspace_bytes(Sizes sizes);
 
  private:
   /// An address as a base that is set at each run, and an offset.
@@ -62,6 +63,8 @@ class Frame {
   struct HostStep {
     std::vector<std::unique_ptr<Frame>> subframes;
     std::vector<Slot> slots;
+    /// The numbers of a loop's latest trips, which the device may not have copied yet.
+    Ints trips;
   };
   void run_host_step(int layer, Sizes& sizes);
   void run_branch(int layer, const std::vector<DeviceTensor>& inputs, Sizes& sizes);

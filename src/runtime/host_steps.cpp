@@ -1,4 +1,5 @@
 // The steps of a Frame at which the host waits for the device and decides what comes next.
+#include <functional>
 #include <random>
 
 #include "base/error.hpp"
@@ -29,10 +30,13 @@ void bind_or_refuse(const Layer& layer, const Shape& declared, const Ints& actua
   }
 }
 
-// Runs a subgraph with its outputs in `slots`.
+// The host waits this often in a counted loop, so that a fault or an interrupt can end it.
+constexpr std::int64_t kTripsBetweenWaits = 256;
+
+// Runs a subgraph with its outputs in the slots that `slot_of` gives.
 std::vector<DeviceTensor> call(const Layer& layer, Frame& frame, RunState& state,
                                std::span<const DeviceTensor> inputs, Sizes sizes,
-                               std::span<Slot> slots) {
+                               const std::function<Slot&(int port)>& slot_of) {
   const LayerGraph& graph = frame.plan().graph;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     bind_or_refuse(layer, graph.inputs.at(i).type.shape, inputs[i].shape, sizes);
@@ -40,7 +44,7 @@ std::vector<DeviceTensor> call(const Layer& layer, Frame& frame, RunState& state
   std::vector<DeviceTensor> results(graph.outputs.size());
   frame.run(inputs, sizes, [&](int port, const Ints& shape) {
     const std::size_t bytes = element_count(shape) * size_of(graph.outputs[port].type.dtype);
-    results[port] = {state.reserve(slots[port], bytes), shape};
+    results[port] = {state.reserve(slot_of(port), bytes), shape};
     return results[port].data;
   });
   return results;
@@ -82,33 +86,65 @@ void Frame::run_branch(int layer, const std::vector<DeviceTensor>& inputs, Sizes
   HostStep& own = host_steps_.at(layer);
   own.slots.resize(step.outputs.size());
   Frame& branch = *own.subframes.at(read_scalar<std::uint8_t>(state_, inputs[0]) != 0 ? 0 : 1);
-  const auto results = call(step, branch, state_, std::span(inputs).subspan(1), sizes, own.slots);
+  const auto results = call(step, branch, state_, std::span(inputs).subspan(1), sizes,
+                            [&](int port) -> Slot& { return own.slots[port]; });
   for (int i = 0; i < std::ssize(results); ++i) publish(layer, i, results[i], sizes);
 }
 
 void Frame::run_loop(int layer, const std::vector<DeviceTensor>& inputs, Sizes& sizes) {
   const Layer& step = plan_.graph.layers[layer];
-  const int carried = step.as<op::Loop>()->carried;
+  using enum op::Loop::Carry::Mode;
+  const op::Loop& loop = *step.as<op::Loop>();
+  const int carried = loop.carried;
   const int results = static_cast<int>(step.outputs.size());
   HostStep& own = host_steps_.at(layer);
-  // The body writes to two sets of slots in turn; a third holds the trip and the stacked rows.
+  // The body writes to two sets of slots in turn. A third holds the trip, the stacked rows, and the
+  // carried values that stay where they are.
   const std::size_t per_set = results + 1;
   own.slots.resize(3 * per_set);
+  own.trips.resize(kTripsBetweenWaits);
   const auto slot_set = [&](std::int64_t set) {
     return std::span(own.slots).subspan(set * per_set, per_set);
+  };
+  const auto bytes_of = [&](int result, const Ints& shape) -> std::size_t {
+    return element_count(shape) * size_of(step.outputs[result].dtype);
+  };
+  const auto append = [&](int result, std::size_t kept, const DeviceTensor& part) {
+    const std::size_t bytes = bytes_of(result, part.shape);
+    std::byte* all = state_.reserve(slot_set(2)[result + 1], kept + bytes, kept);
+    if (bytes > 0) state_.queue().copy(all + kept, part.data, bytes);
+    return all;
   };
 
   const auto most_trips = read_scalar<std::int64_t>(state_, inputs[0]);
   bool goes_on = read_scalar<std::uint8_t>(state_, inputs[1]) != 0;
   std::vector<DeviceTensor> arguments(inputs.begin() + 1, inputs.end());
   arguments[0] = {state_.reserve(slot_set(2)[0], sizeof(std::int64_t)), {}};
+  for (int i = 0; i < carried; ++i) {
+    if (loop.carries[i].mode != replaced) arguments[i + 1].data = append(i, 0, arguments[i + 1]);
+  }
   std::vector<DeviceTensor> stacks(results);
   std::int64_t trip = 0;
   for (; goes_on && trip < most_trips; ++trip) {
     check_for_interrupt();
-    write_scalar(state_, arguments[0].data, trip);
-    const auto out = call(step, *own.subframes[0], state_, arguments, sizes, slot_set(trip % 2));
-    for (int i = 0; i < carried; ++i) arguments[i + 1] = out[i + 1];
+    std::int64_t& number = own.trips[trip % kTripsBetweenWaits] = trip;
+    state_.queue().copy(arguments[0].data, &number, sizeof number);
+    const auto out =
+        call(step, *own.subframes[0], state_, arguments, sizes, [&](int port) -> Slot& {
+          const bool stays =
+              port >= 1 && port <= carried && loop.carries[port - 1].mode == in_place;
+          return slot_set(stays ? 2 : trip % 2)[port];
+        });
+    for (int i = 0; i < carried; ++i) {
+      DeviceTensor& value = arguments[i + 1];
+      const auto [mode, axis] = loop.carries[i];
+      if (mode != appended) {
+        value = out[i + 1];
+        continue;
+      }
+      value.data = append(i, bytes_of(i, value.shape), out[i + 1]);
+      value.shape[axis] += out[i + 1].shape[axis];
+    }
     for (int i = carried; i < results; ++i) {
       const DeviceTensor& row = out[i + 1];
       if (trip > 0 && row.shape != stacks[i].shape) {
@@ -116,12 +152,10 @@ void Frame::run_loop(int layer, const std::vector<DeviceTensor>& inputs, Sizes& 
                          describe_sources(step.sources), to_string(stacks[i].shape),
                          to_string(row.shape));
       }
-      const std::size_t bytes = element_count(row.shape) * size_of(step.outputs[i].dtype);
-      std::byte* stack = state_.reserve(slot_set(2)[i + 1], (trip + 1) * bytes, trip * bytes);
-      state_.queue().copy(stack + trip * bytes, row.data, bytes);
-      stacks[i] = {stack, row.shape};
+      stacks[i] = {append(i, trip * bytes_of(i, row.shape), row), row.shape};
     }
-    goes_on = read_scalar<std::uint8_t>(state_, out[0]) != 0;
+    if (!loop.is_counted || (trip + 1) % kTripsBetweenWaits == 0)
+      goes_on = read_scalar<std::uint8_t>(state_, out[0]) != 0;
   }
 
   for (int i = 0; i < carried; ++i) publish(layer, i, arguments[i + 1], sizes);

@@ -63,17 +63,19 @@ Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes) {
   return sizes;
 }
 
-std::size_t activation_bytes(const Plan& plan, const Sizes& sizes) {
-  const Segment first = schedule(plan.graph, {}).front();
-  const auto bytes_of = [&](int buffer) {
-    return byte_count(plan.graph.buffers[buffer].type, sizes);
-  };
+std::size_t activation_bytes(const Plan& plan, Sizes sizes) {
   std::vector<Lifetime> blocks;
-  blocks.reserve(first.locals.size() + first.kept.size());
-  for (const Segment::Local& local : first.locals) {
-    blocks.push_back({bytes_of(local.buffer), local.first_layer, local.last_layer});
+  const auto add = [&](int buffer, int first_layer, int last_layer) {
+    blocks.push_back({byte_count(plan.graph.buffers[buffer].type, sizes), first_layer, last_layer});
+  };
+  for (const Segment& segment : schedule(plan.graph, {})) {
+    if (segment.first_layer > 0 &&
+        !bind_to_bounds(plan.graph.layers[segment.first_layer - 1], sizes))
+      break;
+    for (const Segment::Local& local : segment.locals)
+      add(local.buffer, local.first_layer, local.last_layer);
+    for (const int buffer : segment.kept) add(buffer, 0, static_cast<int>(plan.steps.size()));
   }
-  for (const int buffer : first.kept) blocks.push_back({bytes_of(buffer), 0, first.end_layer});
   return plan_memory(blocks).bytes;
 }
 

@@ -61,8 +61,9 @@ std::optional<int> bind_sizes(const Shape& declared, const Ints& actual, Sizes& 
 /// Throws InputError or AssumptionFailed unless the check holds.
 void enforce(const Check& check, const LayerGraph& graph, const Sizes& sizes);
 
-/// The bytes of activations that a run at these sizes needs, up to the first host step.
-std::size_t activation_bytes(const Plan& plan, const Sizes& sizes);
+/// The bytes of activations that a run at these sizes needs, up to the first host step whose sizes
+/// have no bound.
+std::size_t activation_bytes(const Plan& plan, Sizes sizes);
 
 }  // namespace tinforge
 

@@ -35,8 +35,9 @@ std::byte* RunState::reserve(Slot& slot, std::size_t bytes, std::size_t kept) {
   return static_cast<std::byte*>(slot.memory.get());
 }
 
-std::byte* RunState::workspace(std::size_t bytes) {
-  if (given_workspace_ == nullptr) return reserve(own_workspace_, bytes);
+std::byte* RunState::workspace(std::size_t bytes, bool depends_on_data) {
+  if (given_workspace_ == nullptr || (depends_on_data && bytes > given_bytes_))
+    return reserve(own_workspace_, bytes);
   if (bytes > given_bytes_) {
     fail<InputError>("these sizes need {} bytes of scratch memory, but {} were supplied", bytes,
                      given_bytes_);

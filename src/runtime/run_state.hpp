@@ -23,8 +23,9 @@ class RunState {
 
   /// The first `kept` bytes survive a move.
   std::byte* reserve(Slot& slot, std::size_t bytes, std::size_t kept = 0);
-  /// For one segment at a time.
-  std::byte* workspace(std::size_t bytes);
+  /// For one segment at a time. Where the need depends on data, the caller could not know it, so
+  /// memory of its own that is too small is passed over.
+  std::byte* workspace(std::size_t bytes, bool depends_on_data);
   /// For the streamed weights of one layer at a time.
   std::byte* staging(std::size_t bytes) { return reserve(staging_, bytes); }
   void use_workspace(void* memory, std::size_t bytes);

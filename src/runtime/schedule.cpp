@@ -132,4 +132,12 @@ std::vector<std::string> symbols_bound_by(const Layer& layer) {
   return names;
 }
 
+bool bind_to_bounds(const Layer& layer, Sizes& sizes) {
+  const auto* read = layer.as<op::ReadSizes>();
+  if (read == nullptr || read->most.empty()) return false;
+  for (std::size_t i = 0; i < read->most.size(); ++i)
+    sizes[read->symbols[i]] = read->most[i].evaluate(sizes);
+  return true;
+}
+
 }  // namespace tinforge

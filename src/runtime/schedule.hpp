@@ -38,5 +38,7 @@ std::vector<Segment> schedule(const LayerGraph& graph, SymbolSet outer);
 
 /// The symbols that a host step binds, if they have no value yet.
 std::vector<std::string> symbols_bound_by(const Layer& layer);
+/// Gives those their upper bounds, and says whether the host step has any.
+bool bind_to_bounds(const Layer& layer, Sizes& sizes);
 
 }  // namespace tinforge

@@ -51,7 +51,8 @@ const std::map<std::string_view, std::string_view> kOtherValues{
     {"save_tactics", R"("tactics.json")"},
     {"ignore_tuned_knobs", "true"},
     {"retune", "true"},
-    {"weight_streaming_budget", R"("50%")"}};
+    {"weight_streaming_budget", R"("50%")"},
+    {"skip_padding", "true"}};
 
 EngineOptions with(EngineOptions options, std::string_view name) {
   set_option(options, name, kOtherValues.at(name));
@@ -129,12 +130,13 @@ TEST(OptionTable, EachOptionThatChangesAnEngineChangesItsKey) {
   const BuildSettings defaults;
   each_option(
       [&](const Option& option, const auto& /*value*/, const auto&... setting) {
+        const bool is_by_value =
+            option.keying == Keying::by_value || option.keying == Keying::if_on;
         if (sizeof...(setting) > 0 && option.name != "workspace_limit") {
-          EXPECT_EQ(option.keying, Keying::by_value) << option.name;
+          EXPECT_TRUE(is_by_value) << option.name;
         }
         const bool changes_device = option.name == "device" || option.name == "threads";
-        if (option.keying == Keying::by_value || option.keying == Keying::if_reduced ||
-            changes_device) {
+        if (is_by_value || option.keying == Keying::if_reduced || changes_device) {
           EXPECT_TRUE(entries.insert(entry_of(with(base, option.name))).second) << option.name;
         }
       },

@@ -1,5 +1,6 @@
 // Fused attention, blocked over queries: Q K', softmax and P V run while a block's scores are in
-// cache, so the whole score matrix never exists. Masked-out keys at either end are skipped.
+// cache, so the whole score matrix never exists. Masked-out keys at either end are skipped. Packed
+// sequences are spans of one long row of tokens.
 
 #include <algorithm>
 #include <array>
@@ -51,18 +52,19 @@ class AttentionLauncher final : public Launcher {
         q_(layer.inputs[0], sizes),
         k_(layer.inputs[1], sizes),
         v_(layer.inputs[2], sizes),
-        queries_(q_.shape[1]),
+        batch_(attention_.is_packed ? layer.inputs[layer.anchor_inputs - 1].shape[0].evaluate(sizes)
+                                    : q_.shape[0]),
         heads_(q_.shape[2]),
-        keys_(k_.shape[1]),
+        keys_(attention_.is_packed ? layer.inputs[operand::kMask].shape[3].evaluate(sizes)
+                                   : k_.shape[1]),
+        queries_(attention_.is_packed ? keys_ : q_.shape[1]),
         head_size_(k_.shape[3]),
         value_head_size_(v_.shape[3]),
-        key_panels_(head_size_, keys_),
-        value_panels_(keys_, value_head_size_),
         packs_keys_(queries_ >= kFewestToPack),
         packs_values_(packs_keys_ || value_head_size_ % kernels_.lanes != 0),
         scores_stride_(round_up(keys_, 16) | 16),
         team_(team.sized_for(
-            static_cast<double>(q_.shape[0] * heads_ * (queries_ + kOverheadQueries)) *
+            static_cast<double>(q_.shape[0] * heads_ * (q_.shape[1] + kOverheadQueries)) *
             static_cast<double>(keys_ * head_size_) / kScoreMultiplyAddsPerElement)) {
     const op::Attention& attention = *layer.as<op::Attention>();
     if (attention.has_mask) {
@@ -70,10 +72,11 @@ class AttentionLauncher final : public Launcher {
       mask_selects_ = layer.inputs[operand::kMask].dtype == kSelectingMask;
     }
     if (attention.has_mask_tiles) summary_ = View(layer.inputs[operand::kMaskTiles], sizes);
-    const std::int64_t parts = ceil_div(team_.size(), q_.shape[0] * heads_);
+    const std::int64_t parts = ceil_div(team_.size(), batch_ * heads_);
     task_queries_ = round_up(ceil_div(queries_, parts), kBlockQueries);
-    keys_offset_ = workspace_.add<float>(packs_keys_ ? key_panels_.size() : 0);
-    values_offset_ = workspace_.add<float>(packs_values_ ? value_panels_.size() : 0);
+    keys_offset_ = workspace_.add<float>(packs_keys_ ? Panels(head_size_, keys_).size() : 0);
+    values_offset_ =
+        workspace_.add<float>(packs_values_ ? Panels(keys_, value_head_size_).size() : 0);
     scores_offset_ = workspace_.add<float>(std::min(queries_, kBlockQueries) * scores_stride_);
     mask_offset_ = workspace_.add<float>(keys_);
   }
@@ -81,19 +84,26 @@ class AttentionLauncher final : public Launcher {
   std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
 
   void launch(const LaunchArgs& args) override {
-    team_.run(q_.shape[0] * heads_ * ceil_div(queries_, task_queries_), args.scratch,
-              workspace_.bytes(),
+    team_.run(batch_ * heads_ * ceil_div(queries_, task_queries_), args.scratch, workspace_.bytes(),
               [&](std::int64_t task, std::byte* workspace) { run_task(task, args, workspace); });
   }
 
  private:
+  // One sequence's tokens. Queries and keys are counted from its first.
+  struct Span {
+    std::int64_t first_row;
+    std::int64_t first_in_mask;
+    std::int64_t length;
+  };
   struct Work {
     const LaunchArgs& args;
     std::byte* workspace;
     std::int64_t batch;
     std::int64_t head;
-    const float* keys;
-    const float* values;
+    Span span;
+    const float* queries = nullptr;
+    const float* keys = nullptr;
+    const float* values = nullptr;
     bool may_skip = false;
     std::int64_t query = 0;
     std::int64_t rows = 0;
@@ -101,21 +111,31 @@ class AttentionLauncher final : public Launcher {
     std::int64_t key_count = 0;
   };
 
+  Panels key_panels(const Work& work) const { return {head_size_, work.span.length}; }
+  Panels value_panels(const Work& work) const { return {work.span.length, value_head_size_}; }
+
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
     const std::int64_t parts = ceil_div(queries_, task_queries_);
-    Work work{args, workspace, task / parts / heads_, task / parts % heads_};
-    const std::int64_t shared_head = work.head / (heads_ / k_.shape[2]);
-    work.keys = floats_of(args, 1) + k_.at(work.batch, 0, shared_head);
-    work.values = floats_of(args, 2) + v_.at(work.batch, 0, shared_head);
+    Work work{args, workspace, task / parts / heads_, task / parts % heads_, {0, 0, keys_}};
+    if (attention_.is_packed)
+      work.span = static_cast<const Span*>(
+          args.inputs[operand::kMaskTiles + attention_.has_mask_tiles])[work.batch];
     work.query = task % parts * task_queries_;
-    const std::int64_t end = std::min(queries_, work.query + task_queries_);
+    const std::int64_t end =
+        std::min(attention_.is_packed ? work.span.length : queries_, work.query + task_queries_);
+    if (work.query >= end) return;
+    const std::int64_t shared_head = work.head / (heads_ / k_.shape[2]);
+    work.queries = floats_of(args, 0) + q_.at(work.batch, work.span.first_row, work.head);
+    work.keys = floats_of(args, 1) + k_.at(work.batch, work.span.first_row, shared_head);
+    work.values = floats_of(args, 2) + v_.at(work.batch, work.span.first_row, shared_head);
     work.may_skip = summary_.exists() && is_tame(work, end);
     if (packs_keys_) {
-      key_panels_.pack(work.keys, 1, k_.strides[1], part_of<float>(workspace, keys_offset_));
+      key_panels(work).pack(work.keys, 1, k_.strides[1], part_of<float>(workspace, keys_offset_));
       work.keys = part_of<float>(workspace, keys_offset_);
     }
     if (packs_values_) {
-      value_panels_.pack(work.values, v_.strides[1], 1, part_of<float>(workspace, values_offset_));
+      value_panels(work).pack(work.values, v_.strides[1], 1,
+                              part_of<float>(workspace, values_offset_));
       work.values = part_of<float>(workspace, values_offset_);
     }
     for (; work.query < end; work.query += work.rows) {
@@ -130,40 +150,42 @@ class AttentionLauncher final : public Launcher {
   // sums bound every score at least as tightly as kTameMagnitude does.
   bool is_tame(const Work& work, std::int64_t end_query) const {
     constexpr float kLargestSum = 1024 * kTameMagnitude * kTameMagnitude;
-    const float* queries = floats_of(work.args, 0) + q_.at(work.batch, work.query, work.head);
+    const float* queries = work.queries + work.query * q_.strides[1];
     const auto sum = [&](Rows rows, TileSize size) {
       return kernels_.sum_squares(rows, size, nullptr);
     };
     return sum({queries, q_.strides[1]}, {end_query - work.query, head_size_}) +
-               sum({work.keys, k_.strides[1]}, {keys_, head_size_}) +
-               sum({work.values, v_.strides[1]}, {keys_, value_head_size_}) <
+               sum({work.keys, k_.strides[1]}, {work.span.length, head_size_}) +
+               sum({work.values, v_.strides[1]}, {work.span.length, value_head_size_}) <
            kLargestSum;
   }
 
   // Leaves out the keys at either end that the mask hides from the whole block.
   void find_visible_keys(Work& work) const {
     work.first_key = 0;
-    work.key_count = keys_;
+    work.key_count = work.span.length;
     if (!work.may_skip) return;
     const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[operand::kMaskTiles]);
+    const std::int64_t shift = work.span.first_in_mask;
     const auto is_hidden = [&](std::int64_t column) {
       const auto hides = [&](std::int64_t query) {
-        return tiles[summary_.at(work.batch, work.head, query / kMaskTile) +
+        return tiles[summary_.at(work.batch, work.head, (shift + query) / kMaskTile) +
                      column * summary_.strides[3]] == MaskTile::hidden;
       };
       return hides(work.query) && hides(work.query + work.rows - 1);
     };
-    std::int64_t first = 0;
-    std::int64_t last = ceil_div(keys_, kMaskTile);
-    while (last > 0 && is_hidden(last - 1)) --last;
-    if (last == 0) return;
+    std::int64_t first = shift / kMaskTile;
+    std::int64_t last = ceil_div(shift + work.span.length, kMaskTile);
+    while (last > first && is_hidden(last - 1)) --last;
+    if (last == first) return;
     while (is_hidden(first)) ++first;
-    work.first_key = first * kMaskTile / kernels_.panel_columns * kernels_.panel_columns;
-    work.key_count = std::min(keys_, last * kMaskTile) - work.first_key;
+    work.first_key = std::max<std::int64_t>(first * kMaskTile - shift, 0) / kernels_.panel_columns *
+                     kernels_.panel_columns;
+    work.key_count = std::min(work.span.length, last * kMaskTile - shift) - work.first_key;
   }
 
   void score(const Work& work) const {
-    const float* queries = floats_of(work.args, 0) + q_.at(work.batch, work.query, work.head);
+    const float* queries = work.queries + work.query * q_.strides[1];
     auto* scores = part_of<float>(work.workspace, scores_offset_);
     if (!packs_keys_) {
       const Rows keys{work.keys + work.first_key * k_.strides[1], k_.strides[1]};
@@ -176,7 +198,7 @@ class AttentionLauncher final : public Launcher {
     const std::int64_t padded = round_up(work.key_count, kernels_.lanes);
     for (std::int64_t key = 0; key < padded; key += kernels_.panel_columns) {
       kernels_.multiply({.left = {queries, q_.strides[1]},
-                         .right = key_panels_.panel(work.keys, work.first_key + key),
+                         .right = key_panels(work).panel(work.keys, work.first_key + key),
                          .result = {scores + key, scores_stride_},
                          .rows = work.rows,
                          .columns = std::min(kernels_.panel_columns, padded - key),
@@ -187,8 +209,9 @@ class AttentionLauncher final : public Launcher {
   const float* mask_row(const Work& work, std::int64_t row) const {
     if (!mask_.exists()) return nullptr;
     const std::int64_t stride = mask_.strides[3];
-    const float* mask = floats_of(work.args, operand::kMask) + work.first_key * stride +
-                        mask_.at(work.batch, work.head, work.query + row);
+    const std::int64_t shift = work.span.first_in_mask;
+    const float* mask = floats_of(work.args, operand::kMask) + (shift + work.first_key) * stride +
+                        mask_.at(work.batch, work.head, shift + work.query + row);
     if (stride == 1) return mask;
     auto* copy = part_of<float>(work.workspace, mask_offset_);
     for (std::int64_t i = 0; i < work.key_count; ++i)
@@ -209,12 +232,14 @@ class AttentionLauncher final : public Launcher {
       factors[row] = is_zero ? 1 : 1 / sum;
     }
     const std::int64_t stride = heads_ * value_head_size_;
-    float* output = static_cast<float*>(work.args.output) +
-                    (work.batch * queries_ + work.query) * stride + work.head * value_head_size_;
+    const std::int64_t first_row =
+        attention_.is_packed ? work.span.first_row : work.batch * queries_;
+    float* output = static_cast<float*>(work.args.output) + (first_row + work.query) * stride +
+                    work.head * value_head_size_;
     for (std::int64_t column = 0; column < value_head_size_; column += kernels_.panel_columns) {
       const Rows values =
           packs_values_
-              ? value_panels_.panel(work.values, column, work.first_key)
+              ? value_panels(work).panel(work.values, column, work.first_key)
               : Rows{work.values + work.first_key * v_.strides[1] + column, v_.strides[1]};
       kernels_.multiply({.left = {scores, scores_stride_},
                          .right = values,
@@ -238,13 +263,13 @@ class AttentionLauncher final : public Launcher {
   View mask_;
   bool mask_selects_ = false;
   View summary_;
-  std::int64_t queries_;
+  std::int64_t batch_;
   std::int64_t heads_;
+  /// Of one sequence, at most.
   std::int64_t keys_;
+  std::int64_t queries_;
   std::int64_t head_size_;
   std::int64_t value_head_size_;
-  Panels key_panels_;
-  Panels value_panels_;
   bool packs_keys_;
   bool packs_values_;
   std::int64_t scores_stride_;

@@ -49,8 +49,9 @@ class CpuBackend final : public HostBackend {
             .mask_tile = cpu::kMaskTile,
             .wants_convolutions_as_matmuls = true,
             .multiplies_bytes = true,
+            .packs_tokens = true,
             .claims = [](const Op& composite, const std::vector<Ints>& /*shapes*/) {
-              return is_any<op::Recurrence>(composite);
+              return needs_claim(composite);
             }};
   }
 

@@ -26,6 +26,9 @@ constexpr double kLeastTunedWork = 1 << 16;
 // reading its larger weights.
 constexpr std::int64_t kFewestWinogradChannels = 16;
 constexpr std::int64_t kFewestWinogradTiles = 12;
+// Multiplying tap by tap adds up each one's result, which enough channels and padding pay for.
+constexpr std::int64_t kFewestTapChannels = 32;
+constexpr double kLeastPaddingShare = 0.15;
 
 // Holds the reference kernels, which use the whole pool, to the team's size.
 class FallbackLauncher final : public Launcher {
@@ -47,7 +50,7 @@ class FallbackLauncher final : public Launcher {
 };
 
 bool is_sequential(const Layer& layer) {
-  return layer.anchor && is_any<op::Cumulative, op::Scatter, op::TopK>(*layer.anchor);
+  return layer.anchor && is_any<op::Cumulative, op::Scatter, op::TopK, op::NonZero>(*layer.anchor);
 }
 
 bool needs_widening(const Layer& layer) {
@@ -63,9 +66,13 @@ bool suits_quads(const Layer& layer) { return is_int8_gemm(layer) && has_quad_ke
 bool suits_int8_onednn(const Layer& layer) { return is_int8_gemm(layer) && has_vnni(); }
 
 template <class... Kinds>
+bool has_anchor(const Layer& layer) {
+  return layer.anchor && is_any<Kinds...>(*layer.anchor);
+}
+
+template <class... Kinds>
 bool is_float32(const Layer& layer) {
-  return layer.anchor && is_any<Kinds...>(*layer.anchor) &&
-         layer.anchor_type.dtype == DataType::float32;
+  return has_anchor<Kinds...>(layer) && layer.anchor_type.dtype == DataType::float32;
 }
 
 bool suits_attention(const Layer& layer) {
@@ -81,6 +88,10 @@ bool suits_window(const Layer& layer) {
 
 bool suits_conv(const Layer& layer) {
   return is_float32<op::Conv>(layer) && WindowWalk::suits(layer) && !is_depthwise(layer);
+}
+
+bool suits_taps(const Layer& layer) {
+  return suits_conv(layer) && layer.as<op::Conv>()->groups == 1 && is_fixed_weight(layer.inputs[1]);
 }
 
 bool is_winograd_conv(const Layer& layer) { return suits_conv(layer) && suits_winograd(layer); }
@@ -126,6 +137,16 @@ Configs other_winograd(const Layer& layer, const TacticContext& context) {
       configs.push_back({{}, {{"side", side}}});
   }
   return configs;
+}
+
+Configs likely_taps(const Layer& layer, const TacticContext& context) {
+  const bool pays = layer.inputs[1].shape.back().value() >= kFewestTapChannels &&
+                    padding_share(layer, context.typical) >= kLeastPaddingShare;
+  return Configs(pays ? 1 : 0);
+}
+
+Configs other_taps(const Layer& layer, const TacticContext& context) {
+  return Configs(context.optimization_level == 5 && likely_taps(layer, context).empty() ? 1 : 0);
 }
 
 bool is_worth_tuning(const Layer& layer, const TacticContext& context) {
@@ -205,11 +226,15 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"sequence", is_sequential, without_config<make_sequence_tactic>},
     {"attention", suits_attention, without_config<make_attention_tactic>},
     {"recurrence", is_float32<op::Recurrence>, without_config<make_recurrence_tactic>},
+    {"fourier", has_anchor<op::Fourier>, without_config<make_fourier_tactic>},
+    {"suppress", has_anchor<op::Suppress>, without_config<make_suppress_tactic>},
+    {"roi_align", has_anchor<op::RoiAlign>, without_config<make_roi_align_tactic>},
     {"window", suits_window, without_config<make_window_tactic>},
     {"quads", suits_quads, with_kernel<make_quad_kernel>, quad_configs},
     {"onednn", suits_int8_onednn, with_kernel<make_onednn_low_precision_kernel>},
     {"pairs", is_int8_gemm, with_kernel<make_pair_kernel>, pair_configs},
     {"winograd", is_winograd_conv, make_winograd, likely_winograd, other_winograd},
+    {"taps", suits_taps, without_config<make_tap_tactic>, likely_taps, other_taps},
     {"onednn", suits_float_onednn, without_config<make_onednn_tactic>, no_config, one_if_tuned},
     {"matmul", is_float32<op::MatMul, op::WeightOnlyMatMul>, make_matmul, one_config,
      other_blockings},

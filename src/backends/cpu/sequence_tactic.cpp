@@ -1,8 +1,7 @@
-// Scan, scatter and top-k: the ops that take elements in an order. Each row is sequential, and
-// threads share the rows. Top-k is a buffered quickselect.
+// Scan and scatter: the ops that take elements in an order. Each row is sequential, and threads
+// share the rows.
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/program/tile_operation.hpp"
@@ -52,9 +51,14 @@ class CumulativeLauncher final : public Launcher {
       const std::int64_t offset = ((outer * length_ + step) * inner_ + first) * width_of(type_);
       const std::int64_t size = std::min(steps, length_ - step) * count;
       load_elements(type_, bytes_of(args, 0) + offset, size, &values[count]);
-      for (std::int64_t i = step == 0 ? count : 0; i < size; ++i) {
-        values[count + i] = reference::combine(kind_, values[i], values[count + i]);
-      }
+      visit_kind(kind_, [&](auto kind) {
+        std::int64_t i = step == 0 ? count : 0;
+        // With one column, the total stays in a register.
+        for (Wide total = values[i]; count == 1 && i < size; ++i)
+          values[1 + i] = total = reference::combine(kind, total, values[1 + i]);
+        for (; i < size; ++i)
+          values[count + i] = reference::combine(kind, values[i], values[count + i]);
+      });
       store_elements(&values[count], size, type_, part_of<std::byte>(args.output, offset));
       std::copy_n(&values[size], count, values.begin());
     }
@@ -106,6 +110,10 @@ class ScatterLauncher final : public Launcher {
       const Tile target{output.row(row)};
       if (combine_) {
         combine_->run({target, Tile{updates.row(i)}}, target, {1, columns_});
+      } else if (row_bytes_ == sizeof(float)) {
+        std::memcpy(target.data, updates.row(i), sizeof(float));
+      } else if (row_bytes_ == sizeof(double)) {
+        std::memcpy(target.data, updates.row(i), sizeof(double));
       } else {
         std::memcpy(target.data, updates.row(i), row_bytes_);
       }
@@ -121,87 +129,14 @@ class ScatterLauncher final : public Launcher {
   std::optional<TileOperation> combine_;
 };
 
-// Keeps up to 2k candidates. Whenever they are full, the k best stay and set the bar for the rest.
-class TopKLauncher final : public Launcher {
- public:
-  TopKLauncher(const Layer& layer, const Sizes& sizes, Team team)
-      : type_(layer.inputs[0].dtype),
-        wants_largest_(layer.as<op::TopK>()->largest),
-        length_(layer.inputs[0].shape.back().evaluate(sizes)),
-        k_(layer.anchor_type.shape.back().evaluate(sizes)),
-        rows_(product(layer.anchor_type.shape).evaluate(sizes) / k_),
-        capacity_(std::min(length_, 2 * k_ + 32)),
-        team_(rows_ == 1 ? Team(1) : team.sized_for(static_cast<double>(rows_ * length_))) {
-    workspace_.add<Candidate<double>>(capacity_);
-  }
-
-  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
-
-  void launch(const LaunchArgs& args) override {
-    reference::visit_wide(type_, [&]<class Wide>(Wide) {
-      team_.run(rows_, args.scratch, workspace_.bytes(), [&](std::int64_t row, std::byte* memory) {
-        run_row(row, args, part_of<Candidate<Wide>>(memory, 0));
-      });
-    });
-  }
-
- private:
-  template <class Wide>
-  struct Candidate {
-    Wide value;
-    std::int64_t position;
-  };
-
-  template <class Wide>
-  void run_row(std::int64_t row, const LaunchArgs& args, Candidate<Wide>* best) const {
-    const auto is_below = [](Wide a, Wide b) { return a < b || (!std::isnan(a) && std::isnan(b)); };
-    const auto is_better = [&](const Candidate<Wide>& a, const Candidate<Wide>& b) {
-      if (is_below(a.value, b.value)) return !wants_largest_;
-      return is_below(b.value, a.value) ? wants_largest_ : a.position < b.position;
-    };
-    std::array<Wide, kChunk> values;
-    std::int64_t kept = 0;
-    bool has_bar = false;
-    for (std::int64_t first = 0; first < length_; first += kChunk) {
-      const std::int64_t count = std::min(kChunk, length_ - first);
-      load_elements(type_, bytes_of(args, 0) + (row * length_ + first) * width_of(type_), count,
-                    values.data());
-      for (std::int64_t i = 0; i < count; ++i) {
-        const Candidate<Wide> next{values[i], first + i};
-        if (has_bar && !is_better(next, best[k_ - 1])) continue;
-        if (kept == capacity_) {
-          std::nth_element(best, best + k_ - 1, best + kept, is_better);
-          kept = k_;
-          has_bar = true;
-        }
-        best[kept++] = next;
-      }
-    }
-    std::sort(best, best + kept, is_better);
-    auto* positions = static_cast<std::int64_t*>(args.output) + row * k_;
-    for (std::int64_t i = 0; i < k_; ++i) positions[i] = best[i].position;
-  }
-
-  DataType type_;
-  bool wants_largest_;
-  std::int64_t length_;
-  std::int64_t k_;
-  std::int64_t rows_;
-  std::int64_t capacity_;
-  Team team_;
-  WorkspaceLayout workspace_;
-};
-
 }  // namespace
 
 std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team) {
   if (layer.as<op::Cumulative>() != nullptr) {
     return std::make_unique<PlainTactic<CumulativeLauncher>>(layer, team);
   }
-  if (layer.as<op::Scatter>() != nullptr) {
-    return std::make_unique<PlainTactic<ScatterLauncher>>(layer, team);
-  }
-  return std::make_unique<PlainTactic<TopKLauncher>>(layer, team);
+  if (layer.as<op::Scatter>() == nullptr) return make_selection_tactic(layer, team);
+  return std::make_unique<PlainTactic<ScatterLauncher>>(layer, team);
 }
 
 }  // namespace tinforge::cpu

@@ -18,6 +18,11 @@ std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfi
                                            Team team);
 std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config, Team team);
 
+/// A float32 Conv of one group with constant weights, which multiplies no padding.
+std::unique_ptr<Tactic> make_tap_tactic(const Layer& layer, Team team);
+/// The share of a Conv's taps that lie in its padding.
+double padding_share(const Layer& layer, const Sizes& sizes);
+
 /// A float32 3x3 Conv by Winograd's method, in tiles whose `side` is 2 or 4 outputs.
 std::unique_ptr<Tactic> make_winograd_tactic(const Layer& layer, std::int64_t side, Team team);
 bool suits_winograd(const Layer& layer);
@@ -31,9 +36,14 @@ std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team);
 inline constexpr std::int64_t kMaskTile = 32;
 
 std::unique_ptr<Tactic> make_recurrence_tactic(const Layer& layer, Team team);
+std::unique_ptr<Tactic> make_fourier_tactic(const Layer& layer, Team team);
+std::unique_ptr<Tactic> make_suppress_tactic(const Layer& layer, Team team);
+std::unique_ptr<Tactic> make_roi_align_tactic(const Layer& layer, Team team);
 
-/// A Cumulative, Scatter or TopK of any type.
+/// A Cumulative or Scatter of any type, or one of the next.
 std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team);
+/// A TopK of any type, or a NonZero.
+std::unique_ptr<Tactic> make_selection_tactic(const Layer& layer, Team team);
 
 /// A MatMul or Conv through oneDNN.
 std::unique_ptr<Tactic> make_onednn_tactic(const Layer& layer, Team team);

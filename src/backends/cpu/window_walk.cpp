@@ -32,6 +32,7 @@ WindowWalk::WindowWalk(const Layer& layer, const Sizes& sizes) {
     strides_[missing + axis] = window.strides[axis];
     pads_[missing + axis] = window.pads_before[axis].evaluate(sizes);
   }
+  if (!window.kernel.empty()) taps_across_ = window.kernel.back();
   taps_.resize(element_count(window.kernel));
   for (std::int64_t tap = 0; tap < tap_count(); ++tap) {
     Point& point = taps_[tap];
@@ -55,9 +56,15 @@ WindowWalk::Run WindowWalk::run_at(std::int64_t output_pixel, std::int64_t most)
     run.start[axis] = index * strides_[axis] - pads_[axis];
     const std::int64_t room = input_[axis] - 1 - reach[axis] - run.start[axis];
     run.is_interior &= run.start[axis] >= 0 && room >= 0;
-    if (axis == kMostAxes - 1 && run.is_interior) {
-      run.length = std::min({most, output_[axis] - index, room / strides_[axis] + 1});
-    }
+    if (axis == kMostAxes - 1) run.length = std::min(most, output_[axis] - index);
+  }
+  // The run ends where a tap enters or leaves the input. Of those inside, the last leaves first.
+  for (std::int64_t tap = taps_across_; tap-- > 0;) {
+    const std::int64_t index = run.start.back() + taps_[tap].back();
+    if (index >= input_.back()) continue;
+    const std::int64_t distance = index < 0 ? -index : input_.back() - index;
+    if (distance < run.length * strides_.back()) run.length = ceil_div(distance, strides_.back());
+    if (run.start.back() >= 0) break;
   }
   run.pixel = output_pixel;
   for (int axis = 0; axis < kMostAxes; ++axis)

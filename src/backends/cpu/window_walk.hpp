@@ -50,6 +50,7 @@ class WindowWalk {
   Point strides_{1, 1, 1};
   Point pads_{};
   std::vector<Point> taps_;
+  std::int64_t taps_across_ = 1;
   Ints tap_pixels_;
   std::int64_t output_pixels_;
 };

@@ -126,9 +126,12 @@ void TileFold::fold_columns(Tile source, Tile result, TileSize size) const {
       for (std::int64_t column = 0; column < size.columns; column += kChunk) {
         const std::int64_t count = std::min(kChunk, size.columns - column);
         load_elements(type_, source.row(row) + column * width_of(type_), count, values.data());
-        for (std::int64_t i = 0; i < count; ++i) {
-          total = column + i == 0 ? values[i] : reference::combine(kind_, total, values[i]);
-        }
+        visit_kind(kind_, [&](auto kind) {
+          Wide part = column == 0 ? values[0] : reference::combine(kind, total, values[0]);
+#pragma GCC unroll 4
+          for (std::int64_t i = 1; i < count; ++i) part = reference::combine(kind, part, values[i]);
+          total = part;
+        });
       }
       store_elements(&total, 1, type_, result.row(row));
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <type_traits>
 
 #include "backends/cpu/simd/kernels.hpp"
 
@@ -31,6 +32,16 @@ class TileOperation {
   ArrayKernel array_kernel_;
   CheckKernel check_kernel_;
 };
+
+/// Calls `visit` with the kind as a compile-time constant, so that its loops do not branch on it.
+template <class Visitor>
+void visit_kind(ReduceKind kind, const Visitor& visit) {
+  using enum ReduceKind;
+  if (kind == sum) return visit(std::integral_constant<ReduceKind, sum>());
+  if (kind == product) return visit(std::integral_constant<ReduceKind, product>());
+  if (kind == min) return visit(std::integral_constant<ReduceKind, min>());
+  visit(std::integral_constant<ReduceKind, max>());
+}
 
 /// A reduction within tiles.
 class TileFold {

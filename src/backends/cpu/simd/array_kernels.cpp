@@ -82,6 +82,14 @@ void convert(const void* const* operands, void* result, std::int64_t count) {
   }
 }
 
+template <class From>
+void is_not_zero(const void* const* operands, void* result, std::int64_t count) {
+  const auto* source = static_cast<const From*>(operands[0]);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i)
+    static_cast<std::uint8_t*>(result)[i] = source[i] != 0 ? 1 : 0;
+}
+
 template <class Half>
 void widen(const void* const* operands, void* result, std::int64_t count) {
   const hn::Rebind<Half, decltype(kFloats)> halves;
@@ -126,6 +134,7 @@ void truncate_to_bytes(const void* const* operands, void* result, std::int64_t c
 template <class From>
 ArrayKernel cast_from_integer(DataType result) {
   switch (result) {
+    case DataType::boolean: return is_not_zero<From>;
     case DataType::int32: return convert<From, std::int32_t>;
     case DataType::int64: return convert<From, std::int64_t>;
     case DataType::float32: return convert<From, float>;
@@ -142,6 +151,9 @@ ArrayKernel find_cast(DataType type, DataType result) {
   if (type == bfloat16 && result == float32) return widen<hwy::bfloat16_t>;
   if (type == float32 && result == bfloat16) return narrow<hwy::bfloat16_t>;
   if (type == float32 && (result == int8 || result == uint8)) return truncate_to_bytes;
+  if (type == float32 && result == boolean) return is_not_zero<float>;
+  if (type == float32 && result == float64) return convert<float, double>;
+  if (type == float64 && result == float32) return convert<double, float>;
   switch (type) {
     case boolean:
     case uint8: return cast_from_integer<std::uint8_t>(result);
@@ -167,7 +179,7 @@ ArrayKernel find_array(Opcode opcode, DataType type, DataType result) {
   if (opcode == select) return find_select(type);
   switch (type) {
     case DataType::boolean:
-      return map_among<std::uint8_t, bit_and, bit_or, bit_xor, bit_not>(opcode);
+      return map_among<std::uint8_t, bit_and, bit_or, bit_xor, bit_not, min, max, equal>(opcode);
     case DataType::int32: return arithmetic<std::int32_t>(opcode);
     case DataType::int64: return arithmetic<std::int64_t>(opcode);
     case DataType::float32: return map_among<float, is_nan, equal, less, less_equal>(opcode);

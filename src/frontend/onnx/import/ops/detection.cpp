@@ -46,6 +46,12 @@ Expr rows_at(Expr table, Expr index) {
   return table.merge_axes(0, 2).take(0, flat_positions({table.dim(0), table.dim(1)}, 1, index));
 }
 
+bool has_kernel(const Exprs& operands) {
+  return operands[0].dtype() == float32 && operands[1].dtype() == float32 &&
+         operands[3].dtype() == float32 &&
+         is_claimed(operands[0].region(), op::Suppress{}, operands);
+}
+
 struct Suppression {
   Expr boxes;    // [group, candidate, 4], best first.
   Expr classes;  // If set, only boxes of one class suppress each other.
@@ -74,9 +80,25 @@ struct Suppression {
     return overlaps & equal(take_along(classes, 1, chosen).unsqueeze(2), classes.unsqueeze(1));
   }
 
+  // Whether each candidate is kept.
+  Expr survivors(Expr candidates) const {
+    Region& region = boxes.region();
+    Exprs operands{boxes, region.zeros(float32, candidates.shape()), candidates, threshold};
+    if (classes) operands.push_back(classes);
+    if (!has_kernel(operands)) return survivors_by_rounds(candidates);
+    const Dim& count = candidates.dim(1);
+    const Expr kept = emit(op::Suppress{min(max(read_size(limit), 0), count), pixel}, operands);
+    // The places that hold no box go to a spare one.
+    const Expr places =
+        select(kept < 0, candidates.count(), flat_positions({kept.dim(0), count}, 1, kept));
+    return scatter_rows(region.zeros(boolean, {candidates.count() + 1}), places, kept >= 0)
+        .slice(0, 0, candidates.count())
+        .reshape(candidates.shape());
+  }
+
   // The same boxes as the greedy algorithm keeps, but many in each round: a box is safe once no
   // better undecided box overlaps it.
-  Expr survivors(Expr candidates) const {
+  Expr survivors_by_rounds(Expr candidates) const {
     Region& region = boxes.region();
     const auto any = [](Expr mask) { return mask.flat().max({0}).scalar(); };
     const auto kept_so_far = [](Expr kept) { return kept.cast(int64).running(ReduceKind::sum, 1); };
@@ -113,16 +135,25 @@ Items non_max_suppression(Call& n) {
   };
   const Expr scores = n[1].merge_axes(0, 2);
   const Expr lowest = setting(4, {});
-  const auto [order, passes] =
-      all_passing(scores, lowest ? scores > lowest : equal(scores, scores));
+  const Expr candidates = lowest ? scores > lowest : equal(scores, scores);
+  const Expr threshold = setting(3, region.number(boxes.dtype(), 0));
+  const Expr limit = setting(2, region.size(0));
+  const auto selected = [&](Expr order, Expr is_kept) {
+    const Expr places = true_positions(is_kept.flat());
+    const Expr group = places / order.dim(1);
+    return Items{stack({group / classes, group % classes, order.flat().take(0, places)}, 1)};
+  };
+  if (const Exprs operands{boxes, scores, candidates, threshold}; has_kernel(operands)) {
+    const Expr kept = emit(op::Suppress{min(max(read_size(limit), 0), scores.dim(1)), 0}, operands);
+    return selected(kept, kept >= 0);
+  }
+  const auto [order, passes] = all_passing(scores, candidates);
   const Expr by_image = order.reshape({boxes.dim(0), classes * order.dim(1)});
   const Suppression suppression{
       .boxes = rows_at(boxes, by_image).reshape({order.dim(0), order.dim(1), 4}),
-      .threshold = setting(3, region.number(boxes.dtype(), 0)),
-      .limit = setting(2, region.size(0))};
-  const Expr places = true_positions(suppression.survivors(passes).flat());
-  const Expr group = places / order.dim(1);
-  return {stack({group / classes, group % classes, order.flat().take(0, places)}, 1)};
+      .threshold = threshold,
+      .limit = limit};
+  return selected(order, suppression.survivors(passes));
 }
 
 // The plugins' outputs: the `count` best kept of [image, candidate], with zeros after the last.

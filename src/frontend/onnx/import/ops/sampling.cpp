@@ -127,6 +127,7 @@ Items affine_grid(Call& n) {
 
 // One axis of RoiAlign's bins. Tensors are [region, row, column].
 struct Bins {
+  Expr first;
   Expr starts;
   Expr width;
   Expr samples;  // In each bin.
@@ -158,8 +159,9 @@ Bins bins_of(const Call& n, int axis, const Dim& count) {
   const Dim most = read_count(samples.cast(int64).flat().max({0}));
   n.region().require(most, Relation::at_most, extent * 4 + 64,
                      "a region is far larger than the image");
-  return {start + n.region().positions(count, 1 + axis, 3).cast(box.dtype()) * width, width,
-          samples, most, extent};
+  return {start, start + n.region().positions(count, 1 + axis, 3).cast(box.dtype()) * width,
+          width, samples,
+          most,  extent};
 }
 
 Items roi_align(Call& n) {
@@ -170,6 +172,16 @@ Items roi_align(Call& n) {
   const Bins columns = bins_of(n, 1, shape[2]);
   const Expr images = from_front(n[2]).checked(x.dim(0)).along(0, 3);
   const bool averages = n.choice("mode", {"avg", "max"}) == "avg";
+  const auto described = [&](const Bins& bins) {
+    return concat({bins.first, bins.width, bins.samples.broadcast_to(bins.width.shape())}, 2);
+  };
+  const op::RoiAlign align{shape[1].value(), shape[2].value(), !averages};
+  const Exprs operands{x.move_axis(1, -1), images.flat(),
+                       concat({described(rows), described(columns)}, 1)};
+  if (x.dtype() == float32 && operands[2].dtype() == float32 &&
+      is_claimed(n.region(), align, operands)) {
+    return {emit(align, operands).move_axis(-1, 1)};
+  }
   const Opcode opcode = averages ? Opcode::add : Opcode::max;
   const auto add_sample = [&](Expr index, const Exprs& state) {
     const Expr row = (index / columns.most_samples).cast(x.dtype());

@@ -19,8 +19,11 @@ Items top_k(Call& n) {
 }
 
 Items non_zero(Call& n) {
-  const Expr x = n[0];
-  const Expr flat = true_positions(x.cast(boolean).flat());
+  const Expr x = n[0].cast(boolean);
+  if (x.rank() > 1 && is_claimed(n.region(), op::NonZero{}, {x})) {
+    return {emit(op::NonZero{read_count(x.flat().cast(int64).sum({0}))}, {x})};
+  }
+  const Expr flat = true_positions(x.flat());
   if (x.rank() <= 1) return {flat.unsqueeze(0)};
   const Expr strides = n.region().sizes(dense_strides(x.shape())).unsqueeze(1);
   return {flat / strides % n.region().sizes(x.shape()).unsqueeze(1)};

@@ -64,6 +64,13 @@ Expr as_complex(Expr x) {
 // In float64: a term near 0 is a difference of large ones, and would have few right digits.
 Expr spectrum(Expr x, bool is_one_sided, int sign) {
   const Dim count = is_one_sided ? floor_div(x.dim(-2), 2) + 1 : x.dim(-2);
+  const op::Fourier fourier{count, sign > 0};
+  const Expr rows = x.reshape({x.count(0, x.rank() - 2), x.dim(-2), x.dim(-1)});
+  if (is_static({x.dim(-1)}) && is_claimed(x.region(), fourier, {rows})) {
+    Shape shape(x.shape().begin(), x.shape().end() - 2);
+    shape.insert(shape.end(), {count, 2});
+    return emit(fourier, {rows}).reshape(shape);
+  }
   return transform(x.cast(float64), count, sign).cast(x.dtype());
 }
 
@@ -149,7 +156,8 @@ Items mel_weight_matrix(Call& n) {
 
 Operators signal_operators() {
   constexpr std::string_view kWindow = "output_datatype periodic";
-  constexpr std::string_view kSquare = "A length that is prime, or not fixed, costs its square.";
+  constexpr std::string_view kSquare =
+      "On a GPU, a length that is prime, or not fixed, costs its square.";
   return {
       {"BlackmanWindow", 1, blackman_window, kWindow},
       {"DFT", 3, in_float32<dft>, "axis inverse onesided", kSquare},

@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""The cliff finder: runs each case of cliff_cases.py at an ordinary size and at ten times that,
+with fixed and with symbolic sizes. It lists those below half of the peer's speed, and those whose
+time or memory grows faster than the job.
+
+The peer is ONNX Runtime on the CPU, and eager PyTorch on a GPU.
+"""
+
+import argparse
+import fnmatch
+from typing import Any
+
+import common
+import duel
+import numpy as np
+from cliff_cases import CASES, Case
+
+import onnx
+import tinforge
+from tinforge import tools
+
+SCALES = (1, 10)
+SLOWEST_SPEEDUP = 0.5
+# Ten times the job may take this many times the time, as it may leave a cache, and the memory.
+MOST_TIME_GROWTH = 30
+MOST_MEMORY_GROWTH = 12
+MOST_ERROR = 2e-3
+
+
+def model_of(case: Case, feed: duel.Feed, is_static: bool) -> bytes:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> case {case.graph}')
+    for port in model.graph.input if is_static else ():
+        for dim, size in zip(port.type.tensor_type.shape.dim, feed[port.name].shape, strict=True):
+            dim.dim_value = size
+    for name, weight in case.weights().items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model.SerializeToString()
+
+
+def pytorch_step(case: Case, feed: duel.Feed, device: str) -> duel.Step:
+    import torch
+
+    arrays = [*feed.values(), *case.weights().values()]
+    tensors = [torch.from_numpy(array).to(device) for array in arrays]
+
+    def step() -> tuple[Any, ...]:
+        assert case.in_pytorch is not None
+        results = case.in_pytorch(torch, *tensors)
+        return results if isinstance(results, tuple) else (results,)
+
+    return step
+
+
+def measure(case: Case, scale: int, is_static: bool, options: argparse.Namespace) -> common.Record:
+    feed = case.feed(np.random.default_rng(0), scale)
+    model = model_of(case, feed, is_static)
+    engine, ours, build_s = duel.in_tinforge(model, feed, device=options.device)
+    if options.peer == "onnxruntime":
+        theirs = duel.in_onnxruntime(model, feed)
+        duel.checked_error(ours(), theirs(), MOST_ERROR)
+    else:
+        theirs = pytorch_step(case, feed, options.device)
+        duel.checked_error(ours(), [result.cpu() for result in theirs()], MOST_ERROR)
+    if options.device == "cpu":
+        ms, peer_ms = duel.processor_ms(ours, theirs)
+    else:
+        import torch_peer
+
+        ms = 1000 * tools.benchmark(engine, feed, seconds=0.1).median
+        peer_ms = torch_peer.median_ms(theirs, 20)
+    if options.profile:
+        print(duel.slowest_layers(engine, feed))
+    figures = {"ms": ms, "peer_ms": peer_ms, "build_s": build_s}
+    return {key: float(f"{value:.3g}") for key, value in figures.items()} | {
+        "bytes": engine.info.activation_bytes + engine.info.weight_bytes,
+        "job_bytes": sum(array.nbytes for array in [*feed.values(), *ours()]),
+    }
+
+
+def cliffs_of(runs: dict[str, common.Record]) -> list[str]:
+    found = [
+        f"{run['peer_ms'] / run['ms']:.2f}× at {form}"
+        for form, run in runs.items()
+        if run["peer_ms"] < SLOWEST_SPEEDUP * run["ms"]
+    ]
+    for sizes in ("static", "dynamic"):
+        small, large = (runs[f"{sizes} {scale}"] for scale in SCALES)
+        growth = large["ms"] / small["ms"]
+        # Some jobs grow faster than their inputs, as the peer then shows.
+        if growth > max(MOST_TIME_GROWTH, 1.5 * large["peer_ms"] / small["peer_ms"]):
+            found.append(f"{sizes} time grows {growth:.0f}×")
+        if large["bytes"] > MOST_MEMORY_GROWTH * max(small["bytes"], small["job_bytes"]):
+            found.append(f"{sizes} memory grows to {large['bytes'] >> 20} MiB")
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="of the cases' names")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--peer", choices=["onnxruntime", "pytorch"])
+    parser.add_argument("--profile", action="store_true", help="print the slowest layers")
+    parser.add_argument("--save", action="store_true", help="keep the figures in bench/results/")
+    options = parser.parse_args()
+    options.peer = options.peer or ("onnxruntime" if options.device == "cpu" else "pytorch")
+    results, listed = [], []
+    for name, case in CASES.items():
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
+            continue
+        if options.peer == "pytorch" and case.in_pytorch is None:
+            continue
+        try:
+            runs = {
+                f"{sizes} {scale}": measure(case, scale, sizes == "static", options)
+                for sizes in ("static", "dynamic")
+                for scale in SCALES
+            }
+        except (common.BenchError, tinforge.Error) as error:
+            listed.append(f"{name}: {error}")
+            continue
+        cells = (f"{run['ms']:8.3g} ms {run['peer_ms'] / run['ms']:5.2f}×" for run in runs.values())
+        print(f"{name:32}", *cells, flush=True)
+        results.append({"name": name, "runs": runs, "cliffs": cliffs_of(runs)})
+        listed += [f"{name}: {cliff}" for cliff in results[-1]["cliffs"]]
+    print("\nCliffs:", *(listed or ["none"]), sep="\n  ")
+    if options.save:
+        duel.save_results("cliffs", options.device, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""Times the models of deployed_models.py beside a peer, after checking their outputs.
+
+On the CPU: in fp32 on one thread, beside ONNX Runtime; by default the sweep. On a GPU: in fp16,
+beside the faster of torch.compile and eager PyTorch, each as a CUDA graph; by default the ten
+deployed ones. A model with padding is also timed with none.
+"""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import common
+import duel
+import numpy as np
+import torch
+from deployed_models import DEPLOYED, SWEEP, Example
+
+import tinforge
+from tinforge import tools
+
+MODELS = DEPLOYED | SWEEP
+MOST_ERROR = {"cpu": 1e-3, "cuda": 3e-2}
+
+
+def example_of(name: str) -> Example:
+    torch.manual_seed(0)
+    return MODELS[name]()
+
+
+def exported(name: str, folder: Path) -> tuple[Path, duel.Feed, np.ndarray]:
+    """The model's file, its inputs and PyTorch's output, which `folder` keeps."""
+    path = folder / f"{name}.onnx"
+    if not path.with_suffix(".npz").exists():
+        model, inputs = example_of(name)
+        feed = {f"x{i}": tensor.numpy() for i, tensor in enumerate(inputs)}
+        # The newer exporter unrolls an LSTM, and is several times slower on plain image models.
+        is_newer = name != "lstm" and (name in DEPLOYED or not inputs[0].is_floating_point())
+        options = {"verbose": False} if is_newer else {"opset_version": 18}
+        torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=is_newer, **options)
+        np.savez(path.with_suffix(".npz"), output=model(*inputs).numpy(), **feed)
+    feed = dict(np.load(path.with_suffix(".npz")))
+    return path, feed, feed.pop("output")
+
+
+def pytorch_ms(name: str) -> float:
+    import torch_peer
+
+    torch.backends.cudnn.benchmark = torch._inductor.config.freezing = True
+    torch._dynamo.reset()
+    model, inputs = example_of(name)
+    frequencies = {key: one for key, one in model.named_buffers() if key.endswith("inv_freq")}
+    model = model.cuda().half()
+    for key, one in frequencies.items():
+        model.get_buffer(key).data = one.cuda()
+    tensors = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in inputs]
+    if tensors[0].ndim == 4:
+        model = model.to(memory_format=torch.channels_last)
+        tensors[0] = tensors[0].contiguous(memory_format=torch.channels_last)
+    steps = (torch_peer.make_ready(model, tensors, mode)[0] for mode in ("graph", "compile"))
+    return min(map(torch_peer.median_ms, steps))
+
+
+def measure(name: str, options: argparse.Namespace) -> common.Record:
+    path, feed, expected = exported(name, options.folder)
+    precision = "fp32" if options.device == "cpu" else "fp16"
+    start = time.perf_counter()
+    engine, ours, _ = duel.in_tinforge(path, feed, device=options.device, precision=precision)
+    figures = {"build_s": time.perf_counter() - start}
+    figures["error"] = duel.checked_error(ours(), [expected], MOST_ERROR[options.device])
+    feeds = {"ms": feed}
+    if name == "padded_sentences":
+        feeds["unpadded_ms"] = feed | {"x1": np.ones_like(feed["x1"])}
+    if options.device == "cpu":
+        steps = [lambda one=one: engine.run(one) for one in feeds.values()]
+        times = duel.processor_ms(*steps, duel.in_onnxruntime(path, feed))
+    else:
+        times = [1000 * tools.benchmark(engine, one, seconds=0.5).median for one in feeds.values()]
+        times.append(pytorch_ms(name))
+    figures |= zip([*feeds, "peer_ms"], times, strict=True)
+    if options.profile:
+        print(duel.slowest_layers(engine, feed))
+    return {"name": name} | {key: float(f"{value:.3g}") for key, value in figures.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=", ".join(MODELS))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=common.HERE.parent / "build/deployed",
+        help="keeps the exports",
+    )
+    parser.add_argument("--profile", action="store_true", help="print the slowest layers")
+    parser.add_argument("--save", action="store_true", help="keep the figures in bench/results/")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    torch.set_grad_enabled(False)
+    warnings.simplefilter("ignore")
+    results = []
+    for name in options.models or (SWEEP if options.device == "cpu" else DEPLOYED):
+        try:
+            results.append(measure(name, options))
+        except (common.BenchError, tinforge.Error) as error:
+            print(f"{name} failed: {error}", flush=True)
+            continue
+        print(f"{results[-1]['peer_ms'] / results[-1]['ms']:5.2f}×", results[-1], flush=True)
+    if options.save:
+        duel.save_results("deployed", options.device, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+// Greedy non-maximum suppression. Candidates come off a heap, so that those past the limit are
+// never sorted, and each is compared with the kept boxes a vector at a time. Threads share the
+// groups.
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/tactics.hpp"
+
+namespace tinforge::cpu {
+namespace {
+
+class SuppressLauncher final : public Launcher {
+ public:
+  SuppressLauncher(const Layer& layer, const Sizes& sizes, Team team)
+      : images_(layer.inputs[0].shape[0].evaluate(sizes)),
+        boxes_(layer.inputs[0].shape[1].evaluate(sizes)),
+        groups_(layer.anchor_type.shape[0].evaluate(sizes)),
+        most_(layer.anchor_type.shape[1].evaluate(sizes)),
+        pixel_(static_cast<float>(layer.as<op::Suppress>()->pixel)),
+        has_classes_(layer.anchor_inputs > op::Suppress::kClasses),
+        team_(groups_ == 1 ? Team(1) : team.sized_for(static_cast<double>(groups_ * boxes_))) {
+    workspace_.add<Ranked>(boxes_);
+    kept_offset_ = workspace_.add<KeptBlock>(ceil_div(most_, kBlockBoxes));
+  }
+
+  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+
+  void launch(const LaunchArgs& args) override {
+    team_.run(groups_, args.scratch, workspace_.bytes(),
+              [&](std::int64_t group, std::byte* workspace) { run_group(group, args, workspace); });
+  }
+
+ private:
+  static constexpr std::int64_t kBlockBoxes = 32;
+
+  struct Ranked {
+    float score;
+    std::int64_t position;
+
+    bool operator<(const Ranked& other) const {
+      return score < other.score || (score == other.score && position > other.position);
+    }
+  };
+  struct Box {
+    std::array<float, 4> corners;
+    float area;
+    std::int32_t label;
+  };
+  struct KeptBlock {
+    std::array<std::array<float, kBlockBoxes>, 4> corners;
+    std::array<float, kBlockBoxes> areas;
+    std::array<std::int32_t, kBlockBoxes> labels;
+  };
+
+  // A corner that is NaN makes the area NaN, and so overlaps nothing.
+  bool overlaps_any(const Box& box, const KeptBlock& kept, int count, float threshold) const {
+    const float pixel = pixel_;
+    int overlaps = 0;
+#pragma omp simd reduction(| : overlaps)
+    for (int i = 0; i < count; ++i) {
+      const auto common = [&](int axis) {
+        const float low = kept.corners[axis][i];
+        const float high = kept.corners[axis + 2][i];
+        const float own_low = box.corners[axis];
+        const float own_high = box.corners[axis + 2];
+        return (high < own_high ? high : own_high) - (low > own_low ? low : own_low);
+      };
+      const float height = common(0);
+      const float width = common(1);
+      const float shared = (height + pixel) * (width + pixel);
+      const float share = shared / (kept.areas[i] + box.area - shared);
+      // NOLINTNEXTLINE(readability-implicit-bool-conversion): `&&` would keep the loop scalar.
+      overlaps |= (height >= 0) & (width >= 0) & (shared > 0) & (share > threshold) &
+                  (kept.labels[i] == box.label);
+    }
+    return overlaps != 0;
+  }
+
+  Box box_at(std::int64_t group, std::int64_t position, const LaunchArgs& args) const {
+    const float* at = floats_of(args, 0) + (group / (groups_ / images_) * boxes_ + position) * 4;
+    Box box{{at[0], at[1], at[2], at[3]}, (at[2] - at[0] + pixel_) * (at[3] - at[1] + pixel_), 0};
+    if (has_classes_) {
+      box.label = static_cast<const std::int32_t*>(
+          args.inputs[op::Suppress::kClasses])[group * boxes_ + position];
+    }
+    return box;
+  }
+
+  void run_group(std::int64_t group, const LaunchArgs& args, std::byte* workspace) const {
+    const float* scores = floats_of(args, 1) + group * boxes_;
+    const auto* is_candidate = static_cast<const std::uint8_t*>(args.inputs[2]) + group * boxes_;
+    const float threshold = *floats_of(args, 3);
+    auto* heap = part_of<Ranked>(workspace, 0);
+    std::int64_t waiting = 0;
+    for (std::int64_t i = 0; i < boxes_; ++i) {
+      heap[waiting] = {scores[i], i};
+      waiting += is_candidate[i];
+    }
+    std::make_heap(heap, heap + waiting);
+
+    auto* blocks = part_of<KeptBlock>(workspace, kept_offset_);
+    auto* positions = static_cast<std::int64_t*>(args.output) + group * most_;
+    std::int64_t kept = 0;
+    while (waiting > 0 && kept < most_) {
+      std::pop_heap(heap, heap + waiting);
+      const std::int64_t position = heap[--waiting].position;
+      const Box box = box_at(group, position, args);
+      bool is_beaten = false;
+      for (std::int64_t first = 0; first < kept && !is_beaten; first += kBlockBoxes) {
+        is_beaten = overlaps_any(box, blocks[first / kBlockBoxes],
+                                 static_cast<int>(std::min(kBlockBoxes, kept - first)), threshold);
+      }
+      if (is_beaten) continue;
+      KeptBlock& block = blocks[kept / kBlockBoxes];
+      for (int side = 0; side < 4; ++side)
+        block.corners[side][kept % kBlockBoxes] = box.corners[side];
+      block.areas[kept % kBlockBoxes] = box.area;
+      block.labels[kept % kBlockBoxes] = box.label;
+      positions[kept++] = position;
+    }
+    std::fill(positions + kept, positions + most_, -1);
+  }
+
+  std::int64_t images_;
+  std::int64_t boxes_;
+  std::int64_t groups_;
+  std::int64_t most_;
+  float pixel_;
+  bool has_classes_;
+  Team team_;
+  WorkspaceLayout workspace_;
+  std::int64_t kept_offset_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_suppress_tactic(const Layer& layer, Team team) {
+  return std::make_unique<PlainTactic<SuppressLauncher>>(layer, team);
+}
+
+}  // namespace tinforge::cpu

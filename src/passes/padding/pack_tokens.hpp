@@ -1,0 +1,11 @@
+#pragma once
+
+#include "passes/pipeline.hpp"
+
+namespace tinforge {
+
+/// Runs a transformer's layers only on the tokens that can reach an output, and gives the zeros of
+/// PassOptions::zeroes_padding. Attention must be recovered, and other composites expanded.
+Graph pack_tokens(Graph graph, const PassOptions& options);
+
+}  // namespace tinforge
