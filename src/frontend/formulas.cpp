@@ -49,7 +49,8 @@ Expr lp_norm(Expr x, const Axes& axes, double p) {
   const auto norm = [&](Expr magnitudes) { return to_the(to_the(magnitudes, p).sum(axes), 1 / p); };
   // Where a wider type holds the squares, one pass does.
   if (p <= 2 && x.dtype() != float64) {
-    return norm(abs(x.cast(x.dtype() == float16 ? float32 : float64)));
+    const Expr wide = x.cast(x.dtype() == float16 ? float32 : float64);
+    return norm(p == 2 ? wide : abs(wide));
   }
   const Expr magnitudes = abs(x.widened());
   const Expr largest = magnitudes.max(axes);

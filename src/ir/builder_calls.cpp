@@ -1,6 +1,8 @@
 // The Builder's typed calls: each brings its operands to the form that a core op needs.
 #include <algorithm>
 
+#include <set>
+#include <span>
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "ir/builder.hpp"
@@ -149,7 +151,21 @@ Value Builder::concat(Values parts, int axis) {
     shape[axis] = part.dim(axis);
     part = with_shape(part, shape, kWhat);
   }
-  return emit(op::Concat{axis}, std::move(parts));
+  // Each part's offset is a sum of the sizes before it, so many unlike sizes are joined in a tree.
+  constexpr std::size_t kMostUnlikeSizes = 32;
+  std::set<std::uint64_t> sizes;
+  for (const Value& part : parts) {
+    if (!part.dim(axis).is_constant()) sizes.insert(part.dim(axis).hash());
+  }
+  if (sizes.size() <= kMostUnlikeSizes) return emit(op::Concat{axis}, std::move(parts));
+  constexpr std::size_t kBranches = 16;
+  const std::size_t each = (parts.size() + kBranches - 1) / kBranches;
+  Values groups;
+  for (std::size_t first = 0; first < parts.size(); first += each) {
+    const auto group = std::span(parts).subspan(first, std::min(each, parts.size() - first));
+    groups.push_back(concat({group.begin(), group.end()}, axis));
+  }
+  return emit(op::Concat{axis}, std::move(groups));
 }
 
 Value Builder::pad(Value x, const Shape& before, const Shape& after, Value fill) {

@@ -31,6 +31,11 @@ struct Capabilities {
   /// Whether any layer can quantise its result to 8 bits: a Pool or an Attention in an epilogue,
   /// and a program as an extra store. A Pool then also takes 8-bit operands.
   bool fuses_quantize = false;
+  /// Whether programs run a step at a time over tiles, so that a gather or a short row costs more
+  /// than a trip through the cache.
+  bool interprets_programs = false;
+  /// Whether windows run directly, with vectors along the channels.
+  bool folds_windows_directly = false;
   /// Whether Attention takes packed tokens, and reading their number costs next to nothing.
   bool packs_tokens = false;
   /// Whether it has a good kernel for an op that `needs_claim`, on inputs of these shapes. With

@@ -258,8 +258,10 @@ bool is_foldable(const Op& operation, const Values& inputs, const TensorType& re
   std::int64_t input_bytes = 0;
   for (const Value& input : inputs) {
     if (!input.node().is_foldable) return false;
-    // Weights that were only saved in 16 bits may be widened again.
-    input_bytes += bytes_of({compute_type(input.dtype()), input.shape()});
+    // Weights that were only saved in 16 bits may be widened again, and so may those whose norm is
+    // taken in float64.
+    const bool doubles = input.dtype() == DataType::float32 && result.dtype == DataType::float64;
+    input_bytes += bytes_of({doubles ? result.dtype : compute_type(input.dtype()), input.shape()});
   }
   return bytes_of(result) <= std::max(kBytesAlwaysFoldable, input_bytes + input_bytes / 2);
 }

@@ -58,6 +58,42 @@ std::string key_of(int profile, const ImportOptions& options) {
   return key;
 }
 
+// Whether two axes of one name get unlike sizes. Exporters often name unrelated axes alike.
+bool parts_namesakes(const auto& ports, const auto& shape_of, const ShapeMap& shapes) {
+  Sizes sizes;
+  for (const auto& port : ports) {
+    const std::optional<Shape>& shape = shape_of(port);
+    const auto given = shapes.find(port.name);
+    if (!shape || given == shapes.end() || given->second.size() != shape->size()) continue;
+    for (std::size_t axis = 0; axis < shape->size(); ++axis) {
+      const std::optional<std::string> name = (*shape)[axis].as_symbol();
+      const std::int64_t size = given->second[axis];
+      if (name && sizes.try_emplace(*name, size).first->second != size) return true;
+    }
+  }
+  return false;
+}
+
+bool parts_namesakes(const OnnxSignature& declared, const ShapeMap& shapes) {
+  return parts_namesakes(declared.inputs, std::mem_fn(&OnnxSignature::Port::shape), shapes);
+}
+
+bool parts_namesakes(const Plan& plan, const ShapeMap& shapes) {
+  return parts_namesakes(
+      plan.graph.inputs, [](const BufferPort& port) { return port.type.shape; }, shapes);
+}
+
+void name_axes_apart(const Ports& inputs, std::map<std::string, Shape>& shapes) {
+  for (const OnnxSignature::Port& input : inputs) {
+    if (!input.shape) continue;
+    Shape& shape = shapes.try_emplace(input.name, *input.shape).first->second;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!shape[axis].is_constant())
+        shape[axis] = Dim::symbol(fmt::format("{}[{}]", input.name, axis));
+    }
+  }
+}
+
 void add_layers(const Plan& plan, EngineInfo& info) {
   info.layers += std::ssize(plan.graph.layers);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
@@ -149,7 +185,11 @@ void EngineCore::report(std::string_view stage, int done, int total) const {
 }
 
 std::shared_ptr<const Plan> EngineCore::plan_for(const PlanRequest& request) {
-  if (plans_[request.profile] && !request.exact_broadcasts) return plans_[request.profile];
+  const std::shared_ptr<const Plan>& usual = plans_[request.profile];
+  if (usual && !request.exact_broadcasts &&
+      !(parts_namesakes(declared_, request.shapes) && parts_namesakes(*usual, request.shapes))) {
+    return usual;
+  }
   const ForkBarrier barrier;
   const std::scoped_lock lock(variants_mutex_);
   const Variant* variant = find_or_compile(request);
@@ -193,6 +233,8 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
   if (!settings_.profiles.empty()) {
     options.input_shapes = narrowed_shapes(declared_.inputs, settings_.profiles[request.profile]);
   }
+  if (parts_namesakes(declared_, request.shapes))
+    name_axes_apart(declared_.inputs, options.input_shapes);
   for (const std::string& name : deciding_shapes_) {
     if (!request.shapes.contains(name)) return std::nullopt;
     options.input_shapes[name] = to_shape(request.shapes.at(name));

@@ -35,6 +35,11 @@ std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node);
 std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node);
 /// Pads a convolution's input channels, or an 8-bit matmul's K, to the back end's multiple.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
+/// A large pool of stride 1 becomes one along each axis.
+std::optional<Value> separate_pool(Rewriter& r, const Node& node);
+/// A convolution that makes a few channels of each one becomes a depthwise one, of repeated
+/// channels.
+std::optional<Value> repeat_depthwise_channels(Rewriter& r, const Node& node);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.

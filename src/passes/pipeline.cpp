@@ -46,6 +46,11 @@ bool has_channels(const Node& node) {
          (is_any<op::MatMul>(node.op) && is_8_bit_quantized(node.inputs[0].dtype()));
 }
 
+bool has_groups(const Node& node) {
+  const auto* conv = std::get_if<op::Conv>(&node.op);
+  return conv != nullptr && conv->groups > 1 && node.outputs[0].shape.back() != conv->groups;
+}
+
 bool is_long_concatenation(const Node& node) {
   return is_any<op::Concat>(node.op) && node.inputs.size() > kMostInlinedParts;
 }
@@ -90,6 +95,8 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   };
   run({{convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
        {widen, has_channels, "widen_channels"},
+       {separate_pool, is_kind<op::Pool>},
+       {repeat_depthwise_channels, has_groups},
        {extend_concatenation, is_long_concatenation},
        {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);

@@ -2,11 +2,40 @@
 
 #include <algorithm>
 
+#include <array>
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
 #include "runtime/frame.hpp"
 
 namespace tinforge {
+
+namespace {
+
+// The host memory of an output's last results. A large block comes fresh from the system, and
+// faulting it in can take longer than computing it, so one that the caller has let go serves again.
+class OutputBlocks {
+ public:
+  Tensor take(DataType type, const Ints& shape) {
+    const std::size_t bytes = element_count(shape) * size_of(type);
+    if (bytes < kSmallestKept) return uninitialised_tensor(type, shape);
+    const auto is_free = [&](const Slot& block) {
+      return block.memory.use_count() == 1 && bytes <= block.capacity &&
+             block.capacity <= 2 * bytes;
+    };
+    if (!is_free(blocks_[0])) std::swap(blocks_[0], blocks_[1]);
+    if (!is_free(blocks_[0])) blocks_[0] = {allocate_host(bytes), bytes};
+    // Changing the count also orders this thread after the one that let go.
+    std::shared_ptr<void> memory = blocks_[0].memory;
+    return {type, shape, blocks_[0].memory.get(), std::move(memory)};
+  }
+
+ private:
+  static constexpr std::size_t kSmallestKept = 128 << 10;
+  // A caller's loop often holds one result while it asks for the next.
+  std::array<Slot, 2> blocks_;
+};
+
+}  // namespace
 
 struct Executor::State {
   explicit State(std::shared_ptr<const Plan> shared)
@@ -14,7 +43,8 @@ struct Executor::State {
         run(plan->backend),
         frame(*plan, run, {}),
         has_host_steps(plan->has_host_steps()),
-        staging(plan->graph.inputs.size() + plan->graph.outputs.size()) {}
+        staging(plan->graph.inputs.size() + plan->graph.outputs.size()),
+        output_blocks(plan->graph.outputs.size()) {}
 
   std::shared_ptr<const Plan> plan;
   RunState run;
@@ -22,6 +52,7 @@ struct Executor::State {
   bool has_host_steps;
   /// Device copies of the inputs, then the outputs, of `run`.
   std::vector<Slot> staging;
+  std::vector<OutputBlocks> output_blocks;
   std::vector<Ints> last_shapes;
   std::optional<Sizes> last_sizes;
 };
@@ -93,7 +124,7 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
     void* on_device = is_on_host
                           ? nullptr
                           : state_->run.reserve(slots[port], element_count(shape) * size_of(type));
-    outputs[port] = uninitialised_tensor(type, shape);
+    outputs[port] = state_->output_blocks[port].take(type, shape);
     return is_on_host ? outputs[port].data() : on_device;
   });
   for (std::size_t i = 0; i < outputs.size() && !is_on_host; ++i) {

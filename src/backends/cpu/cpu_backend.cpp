@@ -49,6 +49,8 @@ class CpuBackend final : public HostBackend {
             .mask_tile = cpu::kMaskTile,
             .wants_convolutions_as_matmuls = true,
             .multiplies_bytes = true,
+            .interprets_programs = true,
+            .folds_windows_directly = true,
             .packs_tokens = true,
             .claims = [](const Op& composite, const std::vector<Ints>& /*shapes*/) {
               return needs_claim(composite);

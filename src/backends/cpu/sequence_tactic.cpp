@@ -86,6 +86,7 @@ class ScatterLauncher final : public Launcher {
     const DataType type = layer.anchor_type.dtype;
     if (const auto kind = layer.as<op::Scatter>()->combine) {
       combine_.emplace(combiner(*kind), type, type);
+      adds_single_floats_ = *kind == ReduceKind::sum && type == DataType::float32 && columns_ == 1;
     }
   }
 
@@ -108,7 +109,9 @@ class ScatterLauncher final : public Launcher {
       const std::int64_t row = static_cast<const std::int64_t*>(args.inputs[1])[i];
       if (row < first || row >= last) continue;
       const Tile target{output.row(row)};
-      if (combine_) {
+      if (adds_single_floats_) {
+        *target.row<float>(0) += *updates.row<float>(i);
+      } else if (combine_) {
         combine_->run({target, Tile{updates.row(i)}}, target, {1, columns_});
       } else if (row_bytes_ == sizeof(float)) {
         std::memcpy(target.data, updates.row(i), sizeof(float));
@@ -127,6 +130,7 @@ class ScatterLauncher final : public Launcher {
   bool is_in_place_;
   Team team_;
   std::optional<TileOperation> combine_;
+  bool adds_single_floats_ = false;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "backends/cpu/tactics.hpp"
 
@@ -94,8 +95,10 @@ class SuppressLauncher final : public Launcher {
     auto* heap = part_of<Ranked>(workspace, 0);
     std::int64_t waiting = 0;
     for (std::int64_t i = 0; i < boxes_; ++i) {
-      heap[waiting] = {scores[i], i};
-      waiting += is_candidate[i];
+      const void* next = std::memchr(is_candidate + i, 1, boxes_ - i);
+      if (next == nullptr) break;
+      i = static_cast<const std::uint8_t*>(next) - is_candidate;
+      heap[waiting++] = {scores[i], i};
     }
     std::make_heap(heap, heap + waiting);
 

@@ -2,6 +2,7 @@
 // and each run of pixels gets the list of its taps that are not padding.
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/program/epilogue.hpp"
 #include "backends/cpu/tactics.hpp"
@@ -11,6 +12,7 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kBlockElements = 8192;
+constexpr std::int64_t kFewChannels = 32;
 
 WindowKind kind_of(const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
@@ -43,6 +45,15 @@ class WindowLauncher final : public Launcher {
   }
 
  private:
+  // Where a pool's pixels lie side by side, vectors can span several, which few channels need.
+  static WindowRun as_one_pixel_if_dense(WindowRun run) {
+    if (run.weights == nullptr && run.channels < kFewChannels && run.pixel_step == run.channels &&
+        run.result.stride == run.channels && run.result.residual == nullptr) {
+      run.channels *= std::exchange(run.pixels, 1);
+    }
+    return run;
+  }
+
   void run_block(std::int64_t first, const LaunchArgs& args, std::byte* workspace) const {
     const Block block{
         first, 0, {std::min(block_pixels_, walk_.output_pixels() - first), channels_}};
@@ -64,7 +75,7 @@ class WindowLauncher final : public Launcher {
       }
       work.pixels = run.length;
       work.result = result.at(done, 0);
-      kernel_(work);
+      kernel_(as_one_pixel_if_dense(work));
     }
     epilogue_.end(block, args, workspace);
   }

@@ -78,7 +78,8 @@ class Grouper {
         users_(graph.nodes.size()),
         is_stored_(graph.nodes.size()),
         is_wanted_(graph.nodes.size()),
-        stores_scaled_accumulators_(options.capabilities.gains_from_half) {}
+        stores_scaled_accumulators_(options.capabilities.gains_from_half),
+        is_interpreted_(options.capabilities.interprets_programs) {}
 
   LayerGraph run() {
     pin();
@@ -132,11 +133,25 @@ class Grouper {
     }
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
     for (const auto& node : graph_.nodes) {
+      if (is_interpreted_ && is_any<op::Pointwise>(node->op) && is_gathered_from(*node))
+        is_stored_[node->id] = true;
       if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
           is_8_bit_quantized(node->inputs[0].dtype())) {
         matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
+  }
+
+  // Whether several gathers read more elements than it has, each of which would be computed anew.
+  bool is_gathered_from(const Node& node) const {
+    Dim reads;
+    for (const Node* user : users_[node.id]) {
+      const auto* gather = std::get_if<op::Gather>(&user->op);
+      if (gather == nullptr || user->inputs[0] != node.output()) continue;
+      if (reads != 0) return !provably_at_most(reads * 2, node.output().dim(gather->axis));
+      reads = product(user->inputs[1].shape());
+    }
+    return false;
   }
 
   // The end of the arithmetic with constants that follows a node.
@@ -325,6 +340,7 @@ class Grouper {
   std::vector<bool> is_stored_;
   std::vector<bool> is_wanted_;
   bool stores_scaled_accumulators_;
+  bool is_interpreted_;
   /// Each 8-bit matmul, by the last node that scales its accumulators.
   std::map<int, int> matmul_of_scaled_;
 };

@@ -3,7 +3,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <list>
+#include <ranges>
 
+#include "backends/cpu/program/split_at_guards.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/reference/reference_backend.hpp"
@@ -16,6 +19,8 @@ constexpr std::int64_t kTileElements = 2048;
 // Rows up to this long are reduced in one pass.
 constexpr std::int64_t kLongestWholeRow = 1 << 15;
 constexpr std::int64_t kFewestTileColumns = 64;
+constexpr std::int64_t kWidestBand = 512;
+constexpr std::int64_t kFewestBandRows = 16;
 
 // The cost of a column axis. Beyond kAmortizingColumns, longer rows gain nothing.
 constexpr double kStridedAccessCycles = 2;
@@ -38,13 +43,24 @@ class TilingChooser {
     if (!program.stores_per_row) accesses_.push_back(evaluate(program.store.strides, sizes));
   }
 
-  Tiling choose() const {
+  Tiling choose(int threads) const {
     const int column_axis = cheapest([&](int axis) { return column_cost(axis); });
     const int row_axis = cheapest(
         [&](int axis) { return axis == column_axis ? HUGE_VAL : row_cost(axis, column_axis); });
     std::int64_t columns = kTileElements;
     if (is_reduced(column_axis) && extents_[column_axis] <= kLongestWholeRow) {
       columns = kLongestWholeRow;
+    } else if (is_reduced(row_axis) && !is_reduced(column_axis) &&
+               extents_[row_axis] > kTileElements / kFewestTileColumns) {
+      // Narrow bands of a tall matrix would use a fraction of each page that they touch.
+      const std::int64_t kept =
+          element_count(std::span(extents_).first(program_.rank() - program_.row_axes));
+      columns = std::clamp(kept / threads / 16 * 16, kFewestTileColumns, kWidestBand);
+      columns = std::min(columns, extents_[column_axis]);
+      return {row_axis,
+              column_axis,
+              {std::min(std::max(kTileElements / columns, kFewestBandRows), extents_[row_axis]),
+               columns}};
     } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis)) {
       columns =
           std::max<std::int64_t>(kFewestTileColumns, kTileElements / extents_[row_axis] / 16 * 16);
@@ -102,7 +118,7 @@ class TilingChooser {
 class ProgramLauncher final : public Launcher {
  public:
   ProgramLauncher(const Program& program, const Sizes& sizes, Team team)
-      : tiling_(TilingChooser(program, sizes).choose()),
+      : tiling_(TilingChooser(program, sizes).choose(team.size())),
         tiles_(program, sizes, tiling_),
         kept_axes_(program.rank() - program.row_axes),
         stores_per_row_(program.stores_per_row),
@@ -163,6 +179,26 @@ class ProgramLauncher final : public Launcher {
   Team team_;
 };
 
+class PiecewiseLauncher final : public Launcher {
+ public:
+  PiecewiseLauncher(std::vector<Program> pieces, const Sizes& sizes, Team team)
+      : pieces_(std::move(pieces)) {
+    for (const Program& piece : pieces_) launchers_.emplace_back(piece, sizes, team);
+  }
+
+  std::size_t scratch_bytes() const override {
+    return std::ranges::max(launchers_ | std::views::transform(&Launcher::scratch_bytes));
+  }
+
+  void launch(const LaunchArgs& args) override {
+    for (ProgramLauncher& launcher : launchers_) launcher.launch(args);
+  }
+
+ private:
+  std::vector<Program> pieces_;
+  std::list<ProgramLauncher> launchers_;
+};
+
 class ProgramTactic final : public Tactic {
  public:
   ProgramTactic(const Layer& layer, Team team)
@@ -172,6 +208,8 @@ class ProgramTactic final : public Tactic {
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     if (product(program_.extents).evaluate(sizes) == 0) return for_empty_loops_->prepare(sizes);
+    if (program_.has(Instruction::Kind::in_range))
+      return std::make_unique<PiecewiseLauncher>(split_at_guards(program_, sizes), sizes, team_);
     return std::make_unique<ProgramLauncher>(program_, sizes, team_);
   }
 

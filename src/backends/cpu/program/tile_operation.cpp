@@ -39,10 +39,43 @@ void copy_line(const Word* source, std::int64_t source_stride, Word* target,
   }
 }
 
+template <class Number>
+void sum_columns(Tile source, Tile result, TileSize size) {
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const Number* values = source.row<Number>(row);
+    Number total = 0;
+#pragma omp simd reduction(+ : total) simdlen(8)
+    for (std::int64_t i = 0; i < size.columns; ++i) total += values[i];
+    *result.row<Number>(row) = total;
+  }
+}
+
 // Where the run of guards that equal the one at `first` ends.
 std::int64_t end_of_run(const std::uint8_t* guards, std::int64_t first, std::int64_t count) {
   const void* change = std::memchr(guards + first, guards[first] != 0 ? 0 : 1, count - first);
   return change == nullptr ? count : static_cast<const std::uint8_t*>(change) - guards;
+}
+
+// Masks often choose long runs, which are quicker to copy than to blend. Returns false,
+// perhaps after some rows, if it meets many short ones.
+bool select_by_runs(const TileOperation::Operands& operands, Tile result, TileSize size,
+                    std::int64_t width) {
+  constexpr std::int64_t kShortestMeanRun = 16;
+  if (size.columns < kShortestMeanRun) return false;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const auto* conditions = operands[0].row<std::uint8_t>(row);
+    for (std::int64_t begin = 0, end = 0, runs = 0; begin < size.columns; begin = end) {
+      if (++runs > 3 + begin / kShortestMeanRun) return false;
+      end = operands[0].is_splat ? size.columns : end_of_run(conditions, begin, size.columns);
+      const Tile& chosen = operands[conditions[begin] != 0 ? 1 : 2];
+      const std::int64_t stride = chosen.is_splat ? 0 : 1;
+      visit_word(width, [&]<class Word>(Word) {
+        copy_line(chosen.row<Word>(row) + begin * stride, stride, result.row<Word>(row) + begin, 1,
+                  end - begin);
+      });
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -78,6 +111,7 @@ bool TileOperation::run(Operands operands, Tile result, TileSize size) const {
   join_rows(operands, result, size);
   if (check_kernel_ != nullptr && !operands[0].is_splat)
     return check_kernel_(operands[0], result, size);
+  if (opcode_ == Opcode::select && select_by_runs(operands, result, size, width_)) return true;
   if (tile_kernel_ == nullptr) return run_as_arrays(operands, result, size);
   tile_kernel_(operands.data(), result, size);
   return true;
@@ -119,6 +153,10 @@ TileFold::TileFold(ReduceKind kind, DataType type)
 
 void TileFold::fold_columns(Tile source, Tile result, TileSize size) const {
   if (float_kernel_ != nullptr) return float_kernel_(&source, result, size);
+  if (kind_ == ReduceKind::sum && type_ == DataType::float64)
+    return sum_columns<double>(source, result, size);
+  if (kind_ == ReduceKind::sum && type_ == DataType::int64)
+    return sum_columns<std::uint64_t>(source, result, size);
   reference::visit_wide(type_, [&]<class Wide>(Wide) {
     std::array<Wide, kChunk> values;
     for (std::int64_t row = 0; row < size.rows; ++row) {
@@ -153,6 +191,16 @@ StridedTile strided(Tile tile, std::int64_t width) {
 }
 
 void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64_t width) {
+  if (width == 4 && size.rows > 1 && source.column_stride != 0 && source.row_stride != 0) {
+    if (source.row_stride == 1 && target.column_stride == 1 && source.column_stride != 1) {
+      return transpose_words({source.data, source.column_stride * width},
+                             {target.data, target.row_stride * width}, {size.columns, size.rows});
+    }
+    if (source.column_stride == 1 && target.row_stride == 1 && target.column_stride != 1) {
+      return transpose_words({source.data, source.row_stride * width},
+                             {target.data, target.column_stride * width}, size);
+    }
+  }
   visit_word(width, [&]<class Word>(Word) {
     const auto* from = reinterpret_cast<const Word*>(source.data);
     auto* to = reinterpret_cast<Word*>(target.data);
@@ -165,6 +213,10 @@ void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64
 
 void gather_tile(StridedTile source, std::int64_t first, Tile offsets, Tile guards, Tile result,
                  TileSize size, std::int64_t width) {
+  if (offsets.data == nullptr && guards.data == nullptr) {
+    source.data += first * width;
+    return copy_tile(source, {result.data, result.row_bytes / width, 1}, size, width);
+  }
   visit_word(width, [&]<class Word>(Word) {
     const auto* from = reinterpret_cast<const Word*>(source.data);
     const std::int64_t stride = source.column_stride;
@@ -180,6 +232,9 @@ void gather_tile(StridedTile source, std::int64_t first, Tile offsets, Tile guar
         } else if (offset == nullptr || offsets.is_splat) {
           const std::int64_t at = first + begin * stride + (offset == nullptr ? 0 : *offset);
           copy_line(from + at, stride, to + begin, 1, end - begin);
+        } else if (stride == 0) {
+#pragma GCC unroll 4
+          for (std::int64_t i = begin; i < end; ++i) to[i] = from[first + offset[i]];
         } else {
           for (std::int64_t i = begin; i < end; ++i) to[i] = from[first + i * stride + offset[i]];
         }

@@ -1,7 +1,9 @@
 // Elementwise kernels for integers, booleans, float64, comparisons and casts. Most are plain loops,
 // which the compiler vectorises for each instruction set.
 
+#include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <type_traits>
 
 #include "backends/cpu/simd/kernels.hpp"
@@ -25,6 +27,9 @@ HWY_INLINE auto compute(T a, T b) {
   if constexpr (kOpcode == add) return static_cast<T>(Ring(a) + Ring(b));
   if constexpr (kOpcode == sub) return static_cast<T>(Ring(a) - Ring(b));
   if constexpr (kOpcode == mul) return static_cast<T>(Ring(a) * Ring(b));
+  if constexpr (kOpcode == div) return a / b;
+  if constexpr (kOpcode == abs) return std::abs(a);
+  if constexpr (kOpcode == neg) return -a;
   if constexpr (kOpcode == min) return a < b || std::isnan(a) ? a : b;
   if constexpr (kOpcode == max) return a > b || std::isnan(a) ? a : b;
   if constexpr (kOpcode == bit_and) return static_cast<T>(a & b);
@@ -131,6 +136,63 @@ void truncate_to_bytes(const void* const* operands, void* result, std::int64_t c
     hn::StoreN(truncated(Part{count - i}.load(source + i)), bytes, target + i, count - i);
 }
 
+// The vector conversion serves while every value fits 32 bits.
+template <class To>
+void truncate_to_integers(const void* const* operands, void* result, std::int64_t count) {
+  const auto* source = static_cast<const float*>(operands[0]);
+  int large = 0;
+#pragma omp simd reduction(+ : large)
+  for (std::int64_t i = 0; i < count; ++i) large += std::abs(source[i]) < 0x1p31F ? 0 : 1;
+  if (large > 0) {
+    const DataType type = sizeof(To) == 8 ? DataType::int64 : DataType::int32;
+    std::ignore = apply(Opcode::cast, DataType::float32, {operands, 1}, type, result, count);
+    return;
+  }
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i)
+    static_cast<To*>(result)[i] = static_cast<std::int32_t>(source[i]);
+}
+
+// Squares of 4 by 4, along the target's rows so that its cache lines fill at once.
+void transpose_squares(Tile source, Tile target, TileSize size) {
+  const hn::Full128<std::uint32_t> four;
+  const auto copy_one = [&](std::int64_t row, std::int64_t column) {
+    target.row<std::uint32_t>(column)[row] = source.row<std::uint32_t>(row)[column];
+  };
+  constexpr std::int64_t kBandRows = 32;
+  for (std::int64_t first = 0; first < size.rows; first += kBandRows) {
+    const std::int64_t end = std::min(first + kBandRows, size.rows);
+    std::int64_t column = 0;
+    for (; column + 4 <= size.columns; column += 4) {
+      std::int64_t row = first;
+      for (; row + 4 <= end; row += 4) {
+        const auto a = hn::LoadU(four, source.row<std::uint32_t>(row) + column);
+        const auto b = hn::LoadU(four, source.row<std::uint32_t>(row + 1) + column);
+        const auto c = hn::LoadU(four, source.row<std::uint32_t>(row + 2) + column);
+        const auto d = hn::LoadU(four, source.row<std::uint32_t>(row + 3) + column);
+        const auto ac_low = hn::InterleaveLower(four, a, c);
+        const auto bd_low = hn::InterleaveLower(four, b, d);
+        const auto ac_high = hn::InterleaveUpper(four, a, c);
+        const auto bd_high = hn::InterleaveUpper(four, b, d);
+        hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four,
+                   target.row<std::uint32_t>(column) + row);
+        hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four,
+                   target.row<std::uint32_t>(column + 1) + row);
+        hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four,
+                   target.row<std::uint32_t>(column + 2) + row);
+        hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four,
+                   target.row<std::uint32_t>(column + 3) + row);
+      }
+      for (; row < end; ++row) {
+        for (std::int64_t i = 0; i < 4; ++i) copy_one(row, column + i);
+      }
+    }
+    for (; column < size.columns; ++column) {
+      for (std::int64_t row = first; row < end; ++row) copy_one(row, column);
+    }
+  }
+}
+
 template <class From>
 ArrayKernel cast_from_integer(DataType result) {
   switch (result) {
@@ -151,6 +213,8 @@ ArrayKernel find_cast(DataType type, DataType result) {
   if (type == bfloat16 && result == float32) return widen<hwy::bfloat16_t>;
   if (type == float32 && result == bfloat16) return narrow<hwy::bfloat16_t>;
   if (type == float32 && (result == int8 || result == uint8)) return truncate_to_bytes;
+  if (type == float32 && result == int64) return truncate_to_integers<std::int64_t>;
+  if (type == float32 && result == int32) return truncate_to_integers<std::int32_t>;
   if (type == float32 && result == boolean) return is_not_zero<float>;
   if (type == float32 && result == float64) return convert<float, double>;
   if (type == float64 && result == float32) return convert<double, float>;
@@ -183,7 +247,9 @@ ArrayKernel find_array(Opcode opcode, DataType type, DataType result) {
     case DataType::int32: return arithmetic<std::int32_t>(opcode);
     case DataType::int64: return arithmetic<std::int64_t>(opcode);
     case DataType::float32: return map_among<float, is_nan, equal, less, less_equal>(opcode);
-    case DataType::float64: return arithmetic<double>(opcode);
+    case DataType::float64:
+      if (const ArrayKernel kernel = map_among<double, div, abs, neg>(opcode)) return kernel;
+      return arithmetic<double>(opcode);
     default: return nullptr;
   }
 }
@@ -196,6 +262,11 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(find_array);
+HWY_EXPORT(transpose_squares);
+
+void transpose_words(Tile source, Tile target, TileSize size) {
+  HWY_DYNAMIC_DISPATCH(transpose_squares)(source, target, size);
+}
 
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result) {
   return HWY_DYNAMIC_DISPATCH(find_array)(opcode, type, result);

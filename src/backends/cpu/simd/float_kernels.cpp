@@ -22,8 +22,22 @@ namespace {
 
 HWY_INLINE Floats keep_nan(Floats x, Floats y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 
+// Cody and Waite's reduction. Highway has the results that are subnormal or near overflow.
 HWY_INLINE Floats exponential(Floats x) {
-  return keep_nan(x, hn::Exp(kFloats, hn::Min(x, splat(100))));
+  const Floats rounder = splat(0x1.8p23F + 127);
+  const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
+  const Floats turns = hn::Sub(shifted, rounder);
+  const Floats rest =
+      hn::MulAdd(turns, splat(2.12194440e-4F), hn::NegMulAdd(turns, splat(0.693359375F), x));
+  const hn::RebindToUnsigned<decltype(kFloats)> bits;
+  const Floats y = hn::Mul(hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
+                           polynomial(rest, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.0416683890F,
+                                      0.00836871006F, 0.00138146128F));
+  const auto is_moderate = hn::Le(hn::Abs(x), splat(87));
+  if (HWY_LIKELY(hn::AllTrue(kFloats, is_moderate))) return y;
+  if (hn::AllTrue(kFloats, hn::Or(is_moderate, hn::Lt(x, splat(-104)))))
+    return hn::IfThenElseZero(is_moderate, y);
+  return hn::IfThenElse(is_moderate, y, keep_nan(x, hn::Exp(kFloats, hn::Min(x, splat(100)))));
 }
 
 // The quick power's error grows with x, as its argument is rounded.
@@ -82,6 +96,35 @@ HWY_NOINLINE Floats mend_outside(Floats x, float low, float high, Floats y,
   return Whole::load(results.data());
 }
 
+// In float64, as the logarithm's error is multiplied. The C library has all but positive bases and
+// ordinary results.
+HWY_NOINLINE Floats power(Floats x, Floats y) {
+  const hn::Repartition<double, decltype(kFloats)> doubles;
+  const hn::Half<decltype(kFloats)> halves;
+  const auto half = [&](auto base, auto exponent) HWY_ATTR {
+    const auto logarithm =
+        hn::Mul(hn::Log(doubles, hn::PromoteTo(doubles, base)), hn::PromoteTo(doubles, exponent));
+    return hn::DemoteTo(halves, hn::Exp(doubles, hn::Clamp(logarithm, hn::Set(doubles, -88),
+                                                           hn::Set(doubles, 88))));
+  };
+  const Floats quick =
+      hn::Combine(kFloats, half(hn::UpperHalf(halves, x), hn::UpperHalf(halves, y)),
+                  half(hn::LowerHalf(halves, x), hn::LowerHalf(halves, y)));
+  const auto is_ordinary = [&](Floats value) HWY_ATTR {
+    return hn::And(hn::Gt(value, splat(1e-37F)), hn::Lt(value, splat(1e38F)));
+  };
+  const auto is_right = hn::And(hn::And(is_ordinary(x), hn::IsFinite(y)), is_ordinary(quick));
+  if (hn::AllTrue(kFloats, is_right)) return quick;
+  std::array<std::array<float, kLanes>, 3> lanes;
+  Whole::store(x, lanes[0].data());
+  Whole::store(y, lanes[1].data());
+  Whole::store(hn::IfThenElseZero(is_right, quick), lanes[2].data());
+  for (std::int64_t i = 0; i < kLanes; ++i) {
+    if (lanes[2][i] == 0) lanes[2][i] = powf(lanes[0][i], lanes[1][i]);
+  }
+  return Whole::load(lanes[2].data());
+}
+
 template <Opcode kOpcode>
 HWY_INLINE Floats compute(Floats x, [[maybe_unused]] Floats y) {
   using enum Opcode;
@@ -102,6 +145,7 @@ HWY_INLINE Floats compute(Floats x, [[maybe_unused]] Floats y) {
   if constexpr (kOpcode == cos) {
     return mend_outside(x, -kWaveRange, kWaveRange, hn::Cos(kFloats, x), cosf);
   }
+  if constexpr (kOpcode == atan) return mend_outside(x, -1e30F, 1e30F, hn::Atan(kFloats, x), atanf);
   if constexpr (kOpcode == tanh) return keep_nan(x, hn::Tanh(kFloats, x));
   if constexpr (kOpcode == erf) return error_function(x);
   if constexpr (kOpcode == sigmoid) return HWY_NAMESPACE::sigmoid(x);
@@ -111,6 +155,7 @@ HWY_INLINE Floats compute(Floats x, [[maybe_unused]] Floats y) {
   if constexpr (kOpcode == sub) return hn::Sub(x, y);
   if constexpr (kOpcode == mul) return hn::Mul(x, y);
   if constexpr (kOpcode == div) return hn::Div(x, y);
+  if constexpr (kOpcode == pow) return power(x, y);
   if constexpr (kOpcode == min) return min_or_nan(x, y);
   if constexpr (kOpcode == max) return max_or_nan(x, y);
 }
@@ -235,8 +280,8 @@ TileKernel map_among(Opcode opcode) {
 
 TileKernel find_map(Opcode opcode) {
   using enum Opcode;
-  return map_among<neg, abs, floor, ceil, round, sqrt, rsqrt, exp, log, log1p, sin, cos, tanh, erf,
-                   sigmoid, gelu, gelu_tanh, add, sub, mul, div, min, max>(opcode);
+  return map_among<neg, abs, floor, ceil, round, sqrt, rsqrt, exp, log, log1p, sin, cos, atan, tanh,
+                   erf, sigmoid, gelu, gelu_tanh, add, sub, mul, div, pow, min, max>(opcode);
 }
 
 TileKernel find_fold(ReduceKind kind) {

@@ -210,37 +210,19 @@ void multiply(const PanelGemm& gemm) {
   }
 }
 
-void transpose_square(const float* source, std::int64_t source_stride, float* target,
-                      std::int64_t target_stride) {
-  const hn::Full128<float> four;
-  const auto a = hn::LoadU(four, source);
-  const auto b = hn::LoadU(four, source + source_stride);
-  const auto c = hn::LoadU(four, source + 2 * source_stride);
-  const auto d = hn::LoadU(four, source + 3 * source_stride);
-  const auto ac_low = hn::InterleaveLower(four, a, c);
-  const auto bd_low = hn::InterleaveLower(four, b, d);
-  const auto ac_high = hn::InterleaveUpper(four, a, c);
-  const auto bd_high = hn::InterleaveUpper(four, b, d);
-  hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four, target);
-  hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four, target + target_stride);
-  hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, target + 2 * target_stride);
-  hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, target + 3 * target_stride);
-}
-
 void pack(const float* source, std::int64_t row_stride, std::int64_t column_stride, TileSize size,
           float* target, std::int64_t target_stride) {
   if (column_stride == 1) return pack_rows(source, row_stride, size, target, target_stride);
-  const TileSize squares{row_stride == 1 ? size.rows / 4 * 4 : 0, size.columns / 4 * 4};
-  for (std::int64_t column = 0; column < squares.columns; column += 4) {
-    for (std::int64_t row = 0; row < squares.rows; row += 4) {
-      transpose_square(source + column * column_stride + row, column_stride,
-                       target + row * target_stride + column, target_stride);
-    }
+  const bool is_transposed = row_stride == 1;
+  if (is_transposed) {
+    constexpr std::int64_t kBytes = sizeof(float);
+    transpose_words(
+        {reinterpret_cast<std::byte*>(const_cast<float*>(source)), column_stride * kBytes},
+        {reinterpret_cast<std::byte*>(target), target_stride * kBytes}, {size.columns, size.rows});
   }
   const std::int64_t padded = (size.columns + kLanes - 1) / kLanes * kLanes;
   for (std::int64_t row = 0; row < size.rows; ++row) {
-    for (std::int64_t column = row < squares.rows ? squares.columns : 0; column < padded;
-         ++column) {
+    for (std::int64_t column = is_transposed ? size.columns : 0; column < padded; ++column) {
       target[row * target_stride + column] =
           column < size.columns ? source[row * row_stride + column * column_stride] : 0;
     }

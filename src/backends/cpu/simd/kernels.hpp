@@ -45,6 +45,9 @@ using ArrayKernel = void (*)(const void* const* operands, void* result, std::int
 /// For the common operations on other types; null for the rest. `type` is the last operand's.
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result);
 
+/// Copies 4-byte elements: row i of `source`, which has `size`, becomes column i of `target`.
+void transpose_words(Tile source, Tile target, TileSize size);
+
 /// Where a kernel puts rows of results, and what it does to them on the way: it adds the residual,
 /// if there is one, and then clamps.
 struct Destination {

@@ -2,6 +2,7 @@
 // positions are fractions of integers, so that ties and whole positions are decided exactly.
 #include <utility>
 
+#include <algorithm>
 #include "base/convert.hpp"
 #include "frontend/formulas.hpp"
 #include "frontend/onnx/import/operators.hpp"
@@ -160,7 +161,13 @@ Expr interpolate(const Style& style, Expr x, const Stretch& stretch, const Posit
   return sum;
 }
 
-Expr resized(const Call& n, const Style& style, const std::vector<Stretch>& stretches) {
+Expr resized(const Call& n, const Style& style, std::vector<Stretch> stretches) {
+  // Reading single elements along an inner axis is slowest, so that is done on the smallest tensor:
+  // after the outer axes have shrunk, and before they grow.
+  const auto growing = std::ranges::stable_partition(stretches, [](const Stretch& stretch) {
+    return provably_at_most(stretch.scale.top, stretch.scale.bottom);
+  });
+  std::ranges::reverse(growing);
   const DataType type = n[0].dtype();
   const bool picks = style.mode == "nearest";
   Expr x = picks            ? n[0]
