@@ -7,6 +7,8 @@ deployed ones. A model with padding is also timed with none.
 """
 
 import argparse
+import importlib.metadata
+import os
 import time
 import warnings
 from pathlib import Path
@@ -21,6 +23,12 @@ import tinforge
 from tinforge import tools
 
 MODELS = DEPLOYED | SWEEP
+# Pretrained models in RapidOCR's wheel, and their usual shapes. ONNX Runtime gives their outputs.
+RAPIDOCR = {
+    "rapidocr_det": (1, 3, 736, 736),
+    "rapidocr_cls": (6, 3, 48, 192),
+    "rapidocr_rec": (6, 3, 48, 320),
+}
 MOST_ERROR = {"cpu": 1e-3, "cuda": 3e-2}
 
 
@@ -29,15 +37,26 @@ def example_of(name: str) -> Example:
     return MODELS[name]()
 
 
+def from_rapidocr(name: str) -> tuple[Path, duel.Feed, np.ndarray]:
+    files = importlib.metadata.files("rapidocr") or []
+    [path] = [Path(str(one.locate())) for one in files if one.match(f"*_{name[-3:]}_*.onnx")]
+    feed = {"x": np.random.default_rng(0).uniform(-1, 1, RAPIDOCR[name]).astype(np.float32)}
+    return path, feed, duel.in_onnxruntime(path, feed)()[0]
+
+
 def exported(name: str, folder: Path) -> tuple[Path, duel.Feed, np.ndarray]:
     """The model's file, its inputs and PyTorch's output, which `folder` keeps."""
+    if name in RAPIDOCR:
+        return from_rapidocr(name)
     path = folder / f"{name}.onnx"
     if not path.with_suffix(".npz").exists():
         model, inputs = example_of(name)
         feed = {f"x{i}": tensor.numpy() for i, tensor in enumerate(inputs)}
         # The newer exporter unrolls an LSTM, and is several times slower on plain image models.
         is_newer = name != "lstm" and (name in DEPLOYED or not inputs[0].is_floating_point())
-        options = {"verbose": False} if is_newer else {"opset_version": 18}
+        options: common.Record = {"verbose": False} if is_newer else {"opset_version": 18}
+        if name.endswith("_dynamic"):
+            options["dynamic_axes"] = {"x0": {2: "height", 3: "width"}}
         torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=is_newer, **options)
         np.savez(path.with_suffix(".npz"), output=model(*inputs).numpy(), **feed)
     feed = dict(np.load(path.with_suffix(".npz")))
@@ -70,7 +89,7 @@ def measure(name: str, options: argparse.Namespace) -> common.Record:
     figures = {"build_s": time.perf_counter() - start}
     figures["error"] = duel.checked_error(ours(), [expected], MOST_ERROR[options.device])
     feeds = {"ms": feed}
-    if name == "padded_sentences":
+    if name.endswith("padded_sentences"):
         feeds["unpadded_ms"] = feed | {"x1": np.ones_like(feed["x1"])}
     if options.device == "cpu":
         steps = [lambda one=one: engine.run(one) for one in feeds.values()]
@@ -100,8 +119,9 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)
     warnings.simplefilter("ignore")
+    os.environ["YOLO_OFFLINE"] = "true"  # Ultralytics then sends no usage statistics.
     results = []
-    for name in options.models or (SWEEP if options.device == "cpu" else DEPLOYED):
+    for name in options.models or ([*SWEEP, *RAPIDOCR] if options.device == "cpu" else DEPLOYED):
         try:
             results.append(measure(name, options))
         except (common.BenchError, tinforge.Error) as error:

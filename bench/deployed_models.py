@@ -159,6 +159,31 @@ def on_tensor(name: str, *shape: int, **sizes: Any) -> Example:
     return settled(from_transformers(name, **sizes), torch.randn(shape))
 
 
+def shufflenet() -> Example:
+    import torchvision
+
+    return settled(torchvision.models.shufflenet_v2_x1_0(), image(224))
+
+
+def yolo11n(candidates: int) -> Example:
+    """With NMS in the graph, whose threshold passes so many boxes. It gives the best scores."""
+    import torchvision
+    from ultralytics.nn.tasks import DetectionModel
+
+    model, [x] = settled(DetectionModel("yolo11n.yaml", verbose=False), image(640))
+    least = float(model(x)[0, 4:].amax(0).topk(candidates)[0][-1])
+
+    def detect(detector: nn.Module, images: torch.Tensor) -> torch.Tensor:
+        found = detector(images)[0].T
+        scores, classes = found[:, 4:].max(1)
+        passes = scores > least
+        centres, halves = found[passes, :2] + 1000 * classes[passes, None], found[passes, 2:4] / 2
+        boxes = torch.cat([centres - halves, centres + halves], 1)
+        return scores[passes][torchvision.ops.nms(boxes, scores[passes], 0.45)[:20]]
+
+    return Call(model, detect).eval(), (x,)
+
+
 def whisper_encoder() -> Example:
     model = from_transformers("WhisperModel", encoder_layers=2, decoder_layers=1)
     return settled(model.get_encoder(), torch.randn(1, 80, 3000))
@@ -210,6 +235,11 @@ SWEEP: dict[str, Callable[[], Example]] = {
     )
 } | {
     "deeplabv3_mobilenet": partial(deeplabv3, "mobilenet_v3_large", 512),
+    "deeplabv3_mobilenet_dynamic": partial(deeplabv3, "mobilenet_v3_large", 512),
+    "shufflenet": shufflenet,
+    "yolo11n": partial(yolo11n, 100),
+    "yolo11n_crowded": partial(yolo11n, 3700),
+    "small_padded_sentences": partial(padded_sentences, 2),
     "segformer": partial(on_tensor, "SegformerForSemanticSegmentation", 1, 3, 256, 256),
     "wav2vec2": partial(on_tensor, "Wav2Vec2Model", 1, 32000, num_hidden_layers=2),
     "hifigan": partial(on_tensor, "SpeechT5HifiGan", 1, 40, 80, initializer_range=0.03),

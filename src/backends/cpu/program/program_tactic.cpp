@@ -28,6 +28,7 @@ constexpr double kStepStartCycles = 8;
 constexpr std::int64_t kAmortizingColumns = 256;
 // The cost of a row axis is in tiles for each element, so at most 1, less these bonuses.
 constexpr double kReducedAxisBonus = 2;
+constexpr double kSharedAxisBonus = 1.0 / 32;
 constexpr double kTransposedAxisBonus = 1.0 / 64;
 
 // Picks the tile's axes so that its columns are long and adjacent in memory.
@@ -61,7 +62,8 @@ class TilingChooser {
               column_axis,
               {std::min(std::max(kTileElements / columns, kFewestBandRows), extents_[row_axis]),
                columns}};
-    } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis)) {
+    } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis) ||
+               shares_work(row_axis, column_axis)) {
       columns =
           std::max<std::int64_t>(kFewestTileColumns, kTileElements / extents_[row_axis] / 16 * 16);
     }
@@ -102,11 +104,26 @@ class TilingChooser {
            });
   }
 
+  // Whether much of the work is the same in all rows, as a gather's indices are in all channels.
+  bool shares_work(int row_axis, int column_axis) const {
+    if (extents_[row_axis] == 1 || program_.row_axes > 0) return false;
+    const std::vector<bool> by_row = varies_along(program_, row_axis, row_axis + 1);
+    const std::vector<bool> by_column = varies_along(program_, column_axis, column_axis + 1);
+    int shared = 0;
+    int own = 0;
+    for (std::size_t i = 0; i < by_row.size(); ++i) {
+      if (by_column[i] && program_.steps[i].kind == Instruction::Kind::compute)
+        ++(by_row[i] ? own : shared);
+    }
+    return shared > 1 && 2 * shared > own;
+  }
+
   double row_cost(int axis, int column_axis) const {
     const std::int64_t elements =
         std::min(extents_[axis] * extents_[column_axis], kTileElements / 2);
     const double overhead = 1.0 / static_cast<double>(elements);
     if (is_reduced(axis) && extents_[axis] > 1) return overhead - kReducedAxisBonus;
+    if (shares_work(axis, column_axis)) return overhead - kSharedAxisBonus;
     return is_transposed(axis, column_axis) ? overhead - kTransposedAxisBonus : overhead;
   }
 
