@@ -39,7 +39,7 @@ include(cmake/unity.cmake)
 
 # What applications embed.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli|tools|backends/cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(capi|cli|tools|backends/cuda)/")
 add_library(tinforge SHARED ${core_sources})
 target_include_directories(tinforge
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE src)
@@ -77,6 +77,18 @@ add_library(tinforge_api INTERFACE)
 add_library(tinforge::tinforge ALIAS tinforge_api)
 target_link_libraries(tinforge_api INTERFACE
   -Wl,--push-state,--as-needed tinforge_tools -Wl,--pop-state tinforge)
+
+# tinforge::c, the C interface.
+find_package(dlpack CONFIG REQUIRED)
+file(GLOB capi_sources CONFIGURE_DEPENDS src/capi/*.cpp)
+add_library(tinforge_c SHARED ${capi_sources})
+add_library(tinforge::c ALIAS tinforge_c)
+target_include_directories(tinforge_c
+  INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(tinforge_c PRIVATE tinforge_internal tinforge_tools dlpack::dlpack)
+set_target_properties(tinforge_c PROPERTIES UNITY_BUILD ON)
+hide_symbols(tinforge_c)
+configure_file(cmake/tinforge.pc.in pkgconfig/tinforge.pc @ONLY)
 
 find_package(CLI11 CONFIG REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS
@@ -117,6 +129,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/tools/report/
 file(READ src/tools/report/page.html page)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 
+add_subdirectory(integrations)
 if(TINFORGE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -26,6 +26,7 @@ def lay_out(folder: Path, with_tests: bool) -> None:
     for name, library in libraries.items():
         copy_binary(library, folder / "lib" / name, folder / "lib")
     shutil.copytree(ROOT / "include", folder / "include")
+    shutil.copytree(BUILD / "pkgconfig", folder / "lib/pkgconfig")
     shutil.copy(ROOT / "LICENSE", folder)
     (folder / "NOTICE").write_text(third_party_notice(libraries, prefix))
 

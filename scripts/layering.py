@@ -19,6 +19,7 @@ MAY_USE = {
     "accuracy": ["jit"],
     "engine": ["accuracy"],
     "tools": ["engine"],
+    "capi": ["tools"],
     "cli": ["tools"],
 }
 INCLUDE = re.compile(r'^#include ["<]([^">]+)[">]', re.MULTILINE)
@@ -32,7 +33,7 @@ def forbidden_includes(path: PurePath, text: str) -> list[str]:
     """The headers that the file at `path`, relative to the project's root, must not include."""
     headers = INCLUDE.findall(text)
     if path.parts[0] == "include":
-        # The plugin interface is C.
+        # Two of the interfaces are C.
         return [h for h in headers if "." in h and not h.startswith(("tinforge/", "stdint.h"))]
     if path.parts[0] == "tests":
         return []

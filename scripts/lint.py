@@ -11,8 +11,17 @@ from pathlib import Path
 from layering import INCLUDE, forbidden_includes
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["bench", "examples", "include", "python", "scripts", "src", "tests"]
-CPP_SUFFIXES = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
+SOURCE_FOLDERS = [
+    "bench",
+    "examples",
+    "include",
+    "integrations",
+    "python",
+    "scripts",
+    "src",
+    "tests",
+]
+CPP_SUFFIXES = {".c", ".cpp", ".hpp", ".h", ".cu", ".cuh"}
 PRECOMPILED = re.compile(r" -include \S+/cmake_pch\.hxx")
 
 

@@ -41,6 +41,9 @@ def lay_out_package(build: Path, package: Path) -> str:
     for source, target in (own | vendored).items():
         copy_binary(source, target, package / "lib")
     make_private(list(own.values()), list(vendored.values()))
+    # The private symbols rule out the C++ interface, but not the C one.
+    shutil.copytree(ROOT / "include", package / "include", ignore=shutil.ignore_patterns("*.hpp"))
+    shutil.copytree(build / "pkgconfig", package / "lib/pkgconfig")
     return third_party_notice(libraries, prefix)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 # NVIDIA's libraries are large, under their own licence, and found at run time.
 NVIDIA_LIBRARY = re.compile(r"lib(cublas|cudnn|cudart|cuda\.|nvrtc|nvJitLink)")
 # These are compiled into the binaries, so no loaded file names them.
-HEADER_LIBRARIES = {"cli11", "nlohmann_json", "rapidjson"}
+HEADER_LIBRARIES = {"cli11", "dlpack", "nlohmann_json", "rapidjson"}
 
 
 def output_of(*command: str | Path) -> str:

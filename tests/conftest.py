@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Before any test imports it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import tinforge._core as _core
+from tinforge import onnxruntime as onnxruntime
 from tinforge._arrays import DeviceArray, to_host, to_numpy
 from tinforge._core import GraphBuilder, GraphValue, GraphWeights
 from tinforge._engine import Context, Engine

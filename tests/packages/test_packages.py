@@ -20,7 +20,18 @@ def output_of(*command, env=None):
 
 
 def bare_environment(**more):
-    return {name: value for name, value in os.environ.items() if name.startswith("TINFORGE")} | more
+    kept = ("TINFORGE", "ORT_DISABLE_TELEMETRY")
+    return {name: value for name, value in os.environ.items() if name.startswith(kept)} | more
+
+
+def assert_builds_the_c_example(prefix):
+    search = os.environ | {"PKG_CONFIG_PATH": str(Path(prefix, "lib/pkgconfig").resolve())}
+    flags = output_of("pkg-config", "--cflags", "--libs", "tinforge", env=search).split()
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    output_of("x86_64-conda-linux-gnu-gcc", *strict, ROOT / "examples/run_model.c", *flags)
+    weight = dense_model()
+    name, total = output_of("./a.out", "model.onnx", "threads", "1", env=bare_environment()).split()
+    assert (name, float(total)) == ("y", pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4))
 
 
 def save_tiny_minilm(width=24):
@@ -55,7 +66,7 @@ def test_cmake_package_builds_the_example():
     lines = output_of("out/minilm", ".", "Cats.", "cats .", "dog", env=bare_environment())
     cosines = np.loadtxt(lines.splitlines())[:, 0]
     assert cosines[:2] == pytest.approx(1, abs=1e-4) and cosines[2] < 0.999
-    dense_model()
+    assert_builds_the_c_example("installed")
     assert os.listdir("installed/bin") == ["tinforge"]
     assert "y" in output_of("installed/bin/tinforge", "run", "model.onnx", env=bare_environment())
 
@@ -66,7 +77,7 @@ def test_bundle_runs_where_it_is_unpacked():
     output_of("tar", "-xf", "bundle.tar.xz")
     assert os.listdir("tinforge/bin") == ["tinforge"]
     assert os.environ["CONDA_PREFIX"] not in output_of("ldd", "tinforge/bin/tinforge")
-    dense_model()
+    assert_builds_the_c_example("tinforge")
     run = ["tinforge/bin/tinforge", "run", "model.onnx", "--trt", "--reference"]
     assert "PASSED" in output_of(*run, env=bare_environment())
 
@@ -77,12 +88,17 @@ def test_wheel_imports_before_and_after_onnx():
     output_of(
         sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "-t", "site", wheel
     )
+    assert wheel.stat().st_size <= 45e6
     environment = bare_environment(PYTHONPATH="site")
     weight = dense_model()
     script = """
 print(tinforge.open_engine("model.onnx").run({"x": [[1.0] * 64]})["y"].sum())
 onnx.checker.check_model("model.onnx")
-onnxruntime.InferenceSession("model.onnx")
+tinforge.onnxruntime.register()
+only = onnxruntime.SessionOptions()
+only.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+session = onnxruntime.InferenceSession("model.onnx", only, ["TinforgeExecutionProvider"], enable_fallback=0)
+print(session.run(None, {"x": [[1.0] * 64]})[0].sum())
 try:
     tinforge.open_engine(b"not a model")
 except tinforge.Error:
@@ -90,10 +106,12 @@ except tinforge.Error:
 """
     for order in ["tinforge, onnx, onnxruntime", "onnxruntime, onnx, tinforge"]:
         lines = output_of(sys.executable, "-c", f"import {order}{script}", env=environment).split()
-        assert float(lines[0]) == pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4)
-        assert "/site/tinforge/" in lines[1]
+        for total in lines[:2]:
+            assert float(total) == pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4)
+        assert "/site/tinforge/" in lines[2]
     assert "hit" in output_of("site/bin/tinforge", "build", "model.onnx", env=environment)
     assert os.listdir("site/bin") == ["tinforge"]
+    assert_builds_the_c_example("site/tinforge")
     Path("polygraphy").symlink_to("site/bin/tinforge")
     compare = ["./polygraphy", "run", "model.onnx", "--trt", "--onnxrt", "--atol", "1e-3"]
     assert "Pass Rate: 100.0%" in output_of(*compare, env=environment)
