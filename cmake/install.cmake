@@ -10,6 +10,8 @@ foreach(target tinforge tinforge_tools tinforge_c tinforge_cli tinforge_cuda tin
       INSTALL_RPATH "$ORIGIN/../lib;${environment_lib}" BUILD_WITH_INSTALL_RPATH ON)
   endif()
 endforeach()
+set_target_properties(triton_tinforge PROPERTIES
+  INSTALL_RPATH "$ORIGIN/..;${environment_lib}" BUILD_WITH_INSTALL_RPATH ON)
 # A linker with a sysroot, as the environment's has, does not follow a library's own path.
 target_link_options(tinforge INTERFACE $<INSTALL_INTERFACE:-Wl,-rpath-link=${environment_lib}>)
 target_link_options(tinforge_c INTERFACE $<INSTALL_INTERFACE:-Wl,--allow-shlib-undefined>)
@@ -20,6 +22,7 @@ set_property(TARGET tinforge_api PROPERTY EXPORT_NAME tinforge)
 install(TARGETS tinforge tinforge_tools tinforge_api tinforge_c EXPORT tinforge LIBRARY DESTINATION lib)
 install(TARGETS tinforge_cli tinforge_cuda RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(TARGETS tinforge_onnxruntime LIBRARY DESTINATION lib)
+install(TARGETS triton_tinforge LIBRARY DESTINATION lib/tinforge)
 install(DIRECTORY include/ DESTINATION include)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/pkgconfig DESTINATION lib)
 install(EXPORT tinforge NAMESPACE tinforge:: FILE tinforgeTargets.cmake DESTINATION lib/cmake/tinforge)

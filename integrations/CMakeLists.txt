@@ -12,3 +12,9 @@ add_integration(tinforge_onnxruntime onnxruntime)
 target_include_directories(tinforge_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(tinforge_onnxruntime PRIVATE
   tinforge_tools ONNX::onnx protobuf::libprotobuf)
+
+# Triton looks for a backend in a folder of its name.
+add_integration(triton_tinforge triton)
+target_link_libraries(triton_tinforge PRIVATE tinforge_tools nlohmann_json::nlohmann_json)
+set_target_properties(triton_tinforge PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tinforge)

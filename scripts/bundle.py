@@ -19,7 +19,7 @@ BUILD = ROOT / "build"
 def lay_out(folder: Path, with_tests: bool) -> None:
     prefix = Path(os.environ["CONDA_PREFIX"])
     programs = sorted((BUILD / "bin").glob("tinforge*" if with_tests else "tinforge"))
-    own = [*programs, *sorted((BUILD / "lib").glob("libtinforge*.so"))]
+    own = [*programs, *sorted((BUILD / "lib").rglob("lib*tinforge*.so"))]
     for binary in own:
         copy_binary(binary, folder / binary.relative_to(BUILD), folder / "lib")
     libraries = needed_libraries(own, prefix)

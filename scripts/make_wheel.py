@@ -35,7 +35,8 @@ def lay_out_package(build: Path, package: Path) -> str:
     )
     [module] = (build / "python/tinforge").glob("_core.*.so")
     own = {module: package / module.name, build / "bin/tinforge": package / "bin/tinforge"}
-    own |= {path: package / "lib" / path.name for path in (build / "lib").glob("libtinforge*.so")}
+    for path in (build / "lib").rglob("lib*tinforge*.so"):
+        own[path] = package / path.relative_to(build)
     libraries = needed_libraries(list(own), prefix)
     vendored = {path: package / "lib" / name for name, path in libraries.items()}
     for source, target in (own | vendored).items():

@@ -82,7 +82,8 @@ def test_strings_sequences_and_packed_types_do_not_cross():
 
     model = make_model(
         """g (float[4] x) => (float[4] y, int4[4] q) <float s = {1}> {
-        a = Neg(x) q = QuantizeLinear<output_dtype=22>(a, s) b = DequantizeLinear(q, s) y = Abs(b) }"""
+        a = Neg(x) q = QuantizeLinear<output_dtype=22>(a, s)
+        b = DequantizeLinear(q, s) y = Abs(b) }"""
     )
     session = open_session(model)
     assert ops_taken(session) == [["Abs"], ["Neg"]]

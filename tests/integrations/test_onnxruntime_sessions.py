@@ -170,7 +170,8 @@ def test_tensors_are_copied_for_a_device_with_memory_of_its_own():
 import numpy as np, onnxruntime, os
 from harness import random_floats
 
-onnxruntime.register_execution_provider_library("{NAME}", os.path.abspath("lib/libtinforge_onnxruntime.so"))
+library = os.path.abspath("lib/libtinforge_onnxruntime.so")
+onnxruntime.register_execution_provider_library("{NAME}", library)
 x = {{"x": random_floats(3, 64)}}
 session = onnxruntime.InferenceSession(
     "model.onnx", providers=[("{NAME}", {{"device": "cuda"}})], enable_fallback=0

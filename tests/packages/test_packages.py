@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from harness import ROOT, dense_model, random_floats
 from safetensors.numpy import save_file
+from triton_servers import PYTRITON, serving
 
 pytestmark = pytest.mark.skipif("CONDA_PREFIX" not in os.environ, reason="needs ./dev's tools")
 
@@ -97,7 +98,8 @@ onnx.checker.check_model("model.onnx")
 tinforge.onnxruntime.register()
 only = onnxruntime.SessionOptions()
 only.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-session = onnxruntime.InferenceSession("model.onnx", only, ["TinforgeExecutionProvider"], enable_fallback=0)
+providers = ["TinforgeExecutionProvider"]
+session = onnxruntime.InferenceSession("model.onnx", only, providers, enable_fallback=0)
 print(session.run(None, {"x": [[1.0] * 64]})[0].sum())
 try:
     tinforge.open_engine(b"not a model")
@@ -112,6 +114,12 @@ except tinforge.Error:
     assert "hit" in output_of("site/bin/tinforge", "build", "model.onnx", env=environment)
     assert os.listdir("site/bin") == ["tinforge"]
     assert_builds_the_c_example("site/tinforge")
+    assert "not found" not in output_of("ldd", "site/tinforge/lib/tinforge/libtriton_tinforge.so")
+    if PYTRITON is not None:
+        environment["PYTHONPATH"] += f":{Path(PYTRITON.origin).parent.parent}"
+        with serving("model.onnx", program="site/bin/tinforge", env=environment) as server:
+            total = server.infer(x=np.ones((1, 64), np.float32))["y"].sum()
+        assert total == pytest.approx(weight.sum(0).clip(0).sum(), rel=1e-4)
     Path("polygraphy").symlink_to("site/bin/tinforge")
     compare = ["./polygraphy", "run", "model.onnx", "--trt", "--onnxrt", "--atol", "1e-3"]
     assert "Pass Rate: 100.0%" in output_of(*compare, env=environment)

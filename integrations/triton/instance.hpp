@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "model.hpp"
+
+namespace tinforge::triton {
+
+/// Answers the batches that the server hands it, one at a time.
+class Instance {
+ public:
+  Instance(InstanceHandle* handle, const Model& model, const Engine& engine);
+
+  /// Answers and releases each request. One that is bad fails alone.
+  void execute(std::span<RequestHandle*> handles) noexcept;
+
+ private:
+  struct Request;
+  /// In nanoseconds of the steady clock.
+  struct Times {
+    std::uint64_t start = 0;
+    std::uint64_t run_start = 0;
+    std::uint64_t run_end = 0;
+  };
+
+  void run(std::span<Request> group);
+  void answer(const Request& request, const TensorMap& outputs, Failure* failure,
+              const Times& times);
+
+  InstanceHandle* handle_;
+  const Model& model_;
+  Engine engine_;
+  Context context_;
+};
+
+}  // namespace tinforge::triton
