@@ -23,6 +23,9 @@ dependencies:
   - libzip 1.*
   - openssl 3.*
   - yaml-cpp 0.8.*
+  # Only for their headers.
+  - dlpack 1.3.*
+  - onnxruntime-cpp 1.24.2 *cpu
   # NVIDIA's headers, and NVRTC for the tests. The libraries are found at run time, never linked.
   - cuda-version 13.0.*
   - cuda-cudart-dev_linux-64 13.0.*
@@ -33,6 +36,7 @@ dependencies:
   - libcudnn-dev 9.*
   # Tests and lint
   - gtest 1.*
+  - pkg-config 0.29.*
   - openmpi 4.1.*
   - clang-tools 22.*
   - clang-22 22.*
