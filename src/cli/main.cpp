@@ -27,6 +27,7 @@ void add_verbs(Command root) {
   add_run(root);
   add_bench(root);
   add_tune(root);
+  add_serve(root);
   add_cache(root);
   add_convert(root);
   add_locate(root);

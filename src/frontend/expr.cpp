@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "frontend/region.hpp"
+#include "frontend/short_sizes.hpp"
 #include "ir/folding.hpp"
 #include "ir/printer.hpp"
 
@@ -207,21 +208,7 @@ Expr matmul(Expr a, Expr b) {
 Expr concat(const Exprs& parts, int axis) {
   const auto [region, values] = together(parts);
   axis = normal_axis(axis, parts[0].rank());
-  const Value joined = region->concat(values, axis);
-  // Joining slices of one tensor can double its size's expression each time, so that a long one
-  // gets a name, which a host step binds.
-  constexpr std::size_t kLongestSizeText = 2000;
-  const Dim& size = joined.dim(axis);
-  SymbolSet symbols;
-  size.collect_symbols(symbols);
-  std::size_t longest = kLongestSizeText;
-  for (const std::string& name : symbols) longest += 16 * (name.size() + 8);
-  if (to_string(size).size() <= longest) return region->wrap(joined);
-  Shape shape = joined.shape();
-  shape[axis] = region->fresh_symbol();
-  region->emit_all(op::ReadSizes{{to_string(shape[axis])}, {size}}, {region->size_values({size})});
-  return region->wrap(
-      region->emit(op::Slice{Shape(shape.size(), 0), Ints(shape.size(), 1), shape}, {joined}));
+  return region->wrap(with_short_size(*region, region->concat(values, axis), axis));
 }
 
 Expr stack(Exprs parts, int axis) {

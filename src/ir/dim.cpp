@@ -239,35 +239,6 @@ bool provably_non_negative(const Dim& dim, int depth) {
   return false;
 }
 
-// max(a, b) + min(a + k, b + k) is a + b + k, as when two slices of one axis are joined again.
-std::optional<Dim> without_opposite_extremes(const Terms& left, const Terms& right) {
-  const auto extreme_in = [](const Term& term) {
-    const Atom* atom = term.atoms.size() == 1 ? term.atoms[0].get() : nullptr;
-    return atom != nullptr && (atom->kind == AtomKind::min || atom->kind == AtomKind::max)
-               ? atom
-               : nullptr;
-  };
-  for (const Term& one : left) {
-    const Atom* a = extreme_in(one);
-    if (a == nullptr) continue;
-    for (const Term& other : right) {
-      const Atom* b = extreme_in(other);
-      if (b == nullptr || b->kind == a->kind || one.coefficient != other.coefficient) continue;
-      const auto is_moderate = [](const Dim& side) {
-        return side.lower_bound() < kBeyondAnySize && side.upper_bound() > -kBeyondAnySize;
-      };
-      if (!std::ranges::all_of(std::array{a->left, a->right, b->left, b->right}, is_moderate))
-        continue;
-      for (const auto& [near, far] : {std::pair(b->left, b->right), std::pair(b->right, b->left)}) {
-        if (a->left - a->right != near - far) continue;
-        return (from_terms(left) - from_terms({one})) + (from_terms(right) - from_terms({other})) +
-               (a->left + far) * one.coefficient;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 void collect_broadcast_sizes(const Dim& dim, std::map<std::uint64_t, Dim>& by_hash) {
   const Atom* atom = lone_atom(dim);
   if (atom == nullptr || atom->kind != AtomKind::broadcast) {
@@ -335,10 +306,6 @@ bool Dim::operator==(const Dim& other) const {
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_add(a.value(), b.value());
   if (a == 0 || b == 0) return a == 0 ? b : a;
-  if (!a.is_constant() && !b.is_constant()) {
-    if (auto sum = without_opposite_extremes(a.polynomial()->terms, b.polynomial()->terms))
-      return *sum;
-  }
   Terms terms = terms_of(a);
   std::ranges::move(terms_of(b), std::back_inserter(terms));
   return from_terms(std::move(terms));

@@ -1,0 +1,51 @@
+"""Sizes that exporters name carelessly, or whose expressions grow."""
+
+import numpy as np
+import pytest
+from harness import random_floats, save_model
+
+import tinforge
+
+
+def test_axes_of_one_name_may_differ_where_the_model_allows_it():
+    save_model("g (float[n] a, float[n] b) => (float[m] y) { y = Concat<axis=0>(a, b) }")
+    for options in ({}, {"input_shapes": {"a": [2], "b": [5]}}):
+        engine = tinforge.open_engine("model.onnx", **options)
+        for sizes in [(3, 3), (2, 5), (4, 0), (1, 1)]:
+            a, b = map(random_floats, sizes)
+            np.testing.assert_array_equal(engine.run({"a": a, "b": b})["y"], [*a, *b])
+
+
+def test_axes_of_one_name_broadcast_but_must_fit():
+    save_model("g (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }")
+    engine = tinforge.open_engine("model.onnx")
+    a = random_floats(3)
+    np.testing.assert_array_equal(engine.run({"a": a, "b": a[:1]})["y"], a + a[0])
+    with pytest.raises(tinforge.InputError, match="broadcast"):
+        engine.run({"a": a, "b": a[:2]})
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_sliding_window_of_many_steps(kept):
+    steps = " ".join(
+        f"""a{i} = Slice(x{i}, one, far, one) b{i} = Slice(x{i}, last, far, one) c{i} = Cos(b{i})
+        x{i + 1} = Concat<axis=1>(a{i}, c{i})"""
+        for i in range(40)
+    )
+    weights = {"one": np.array([1]), "far": np.array([2**63 - 1]), "last": np.array([-kept])}
+    save_model(f"g (float[2,n] x0) => (x40) {{ {steps} }}", weights=weights)
+    engine = tinforge.open_engine("model.onnx")
+    for length in (0, 1, 2, 7):
+        x = wanted = random_floats(2, length)
+        for _ in range(40):
+            wanted = np.concatenate([wanted[:, 1:], np.cos(wanted[:, -kept:])], 1)
+        np.testing.assert_allclose(engine.run({"x0": x})["x40"], wanted, atol=1e-5)
+
+
+def test_many_inputs_of_their_own_lengths_are_joined_in_order():
+    names = [f"x{i}" for i in range(600)]
+    inputs = ", ".join(f"float[2,n_{name}] {name}" for name in names)
+    save_model(f"g ({inputs}) => (y) {{ y = Concat<axis=1>({', '.join(names)}) }}")
+    feed = {name: random_floats(2, i % 4, seed=i) for i, name in enumerate(names)}
+    found = tinforge.open_engine("model.onnx").run(feed)["y"]
+    np.testing.assert_array_equal(found, np.concatenate(list(feed.values()), 1))
