@@ -24,6 +24,8 @@ Expr to_the(Expr x, double power) {
 
 Expr softplus(Expr x) { return maximum(x, 0) + exp(-abs(x)).apply(Opcode::log1p); }
 
+Expr silu(Expr x, double alpha) { return x * sigmoid(alpha == 1 ? x : x * alpha); }
+
 Expr exp_minus_one(Expr x) { return select(x < 1, small_exp_minus_one(x), exp(x) - 1); }
 
 Expr elu(Expr x, double alpha) { return select(x < 0, small_exp_minus_one(x) * alpha, x); }
@@ -34,7 +36,10 @@ Expr hard_sigmoid(Expr x, double alpha, double beta) { return clamp(x * alpha + 
 
 Expr log_softmax(Expr x, int axis) {
   const Expr shifted = x - x.max({axis});
-  return shifted - ln(exp(shifted).sum({axis}));
+  // The largest term, 1, stays out of the sum, so that a probability near 1 keeps its digits.
+  const Expr is_largest = equal(shifted, 0);
+  const Expr ties = is_largest.cast(x.dtype()).sum({axis}) - 1;
+  return shifted - (select(is_largest, 0, exp(shifted)).sum({axis}) + ties).apply(Opcode::log1p);
 }
 
 Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scale, Expr bias) {

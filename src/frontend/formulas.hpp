@@ -6,6 +6,8 @@
 namespace tinforge::importer {
 
 Expr softplus(Expr x);
+/// x * sigmoid(alpha * x).
+Expr silu(Expr x, double alpha = 1);
 /// exp(x) - 1, with its digits near 0.
 Expr exp_minus_one(Expr x);
 Expr elu(Expr x, double alpha);
@@ -24,6 +26,9 @@ Expr weighted(Expr x, Expr weight);
 Expr cubic_weight(Expr distance, double a);
 /// As NumPy's, for vectors too.
 Expr general_matmul(Expr a, Expr b);
+
+/// `bias` may be empty.
+inline Expr plus(Expr x, Expr bias) { return bias ? x + bias : x; }
 
 /// Integers as int64, for indices that cannot count from the end: `checked` refuses negative ones.
 Expr from_front(Expr indices);

@@ -166,6 +166,14 @@ Expr dequantize_linear(Expr codes, const LinearScale& how, DataType type) {
   return (x * spread(how, how.scale, codes).cast(wide)).cast(type);
 }
 
+Expr unpack_fields(Expr bytes, std::int64_t bits) {
+  if (bytes.dtype() != uint8)
+    fail<ModelError>("packed values must be uint8, not {}", bytes.dtype());
+  if (bits == 8) return bytes;
+  const Expr shifts = (bytes.region().positions(8 / bits) * bits).cast(uint8);
+  return ((bytes.unsqueeze(-1) >> shifts) & ((1 << bits) - 1)).merge_axes(-2, 2);
+}
+
 Quantization quantized_by_range(Expr x) {
   const Expr low = minimum(x.flat().min({0}), 0).scalar();
   const Expr range = maximum(x.flat().max({0}), 0).scalar() - low;

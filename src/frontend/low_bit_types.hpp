@@ -37,6 +37,9 @@ Expr quantize_linear(Expr x, const LinearScale& how, DataType type, DataType pre
                      Rounding rounding = {});
 Expr dequantize_linear(Expr codes, const LinearScale& how, DataType type);
 
+/// Splits each byte along the last axis into its fields of 1, 2, 4 or 8 bits, lowest first.
+Expr unpack_fields(Expr bytes, std::int64_t bits);
+
 struct Quantization {
   Expr values;
   Expr scale;

@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "base/error.hpp"
 #include "frontend/onnx/edit/graph.hpp"
 #include "frontend/onnx/import/scope.hpp"
+#include "frontend/onnx/optional_inputs.hpp"
 
 namespace tinforge {
 namespace {
@@ -75,9 +78,20 @@ std::optional<Shape> input_shape(const edit::Declaration& input, const ImportOpt
   return to_shape(options.input_values.at(input.name).shape());
 }
 
-importer::Items add_inputs(importer::Region& region, const edit::Graph& graph,
+std::vector<edit::Declaration> optional_inputs(const edit::Graph& graph) {
+  std::map<std::string_view, int> types;
+  for (const edit::Constant& one : graph.initializers) types[one.name] = one.code;
+  std::vector<edit::Declaration> inputs;
+  for (const edit::Declaration& input : graph.inputs) {
+    const auto type = types.find(input.name);
+    if (type == types.end()) continue;
+    if (inputs.emplace_back(input).type.code <= 0) inputs.back().type.code = type->second;
+  }
+  return inputs;
+}
+
+importer::Items add_inputs(importer::Region& region, const std::vector<edit::Declaration>& inputs,
                            const ImportOptions& options, Blocked& blocked) {
-  const std::vector<edit::Declaration> inputs = edit::true_inputs(graph);
   if (!blocked.empty()) return importer::Items(inputs.size(), importer::Item::blocked());
   importer::Items items;
   std::set<std::string_view> names;
@@ -104,9 +118,16 @@ void import_graph(importer::ModelIndex& index, const ImportOptions& options,
   const edit::Model& model = index.model();
   Blocked blocked;
   blocked.refusals = port_refusals(model.graph);
-  const importer::Items inputs = add_inputs(region, model.graph, options, blocked);
+  const importer::Items inputs = add_inputs(region, index.inputs(model.graph), options, blocked);
   importer::Session session(index, options);
-  const importer::Items outputs = importer::Scope(session, region).run(inputs, std::move(blocked));
+  importer::Scope scope(session, region);
+  const std::vector<edit::Declaration> optional = optional_inputs(model.graph);
+  for (const edit::Declaration& input : optional) {
+    if (!options.input_shapes.contains(input.name) && !options.input_values.contains(input.name))
+      continue;
+    scope.replace_initializer(input.name, add_inputs(region, {input}, options, blocked)[0]);
+  }
+  const importer::Items outputs = scope.run(inputs, std::move(blocked));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = model.graph.outputs[i].name;
     if (!outputs[i].tensor) {
@@ -147,6 +168,14 @@ OnnxSignature signature_of(const OnnxModel& model) {
     if (output.type.code > 0) port.dtype = syntax::element_type(output.type.code);
   }
   return signature;
+}
+
+std::vector<OnnxSignature::Port> optional_inputs_of(const OnnxModel& model) {
+  std::vector<OnnxSignature::Port> ports;
+  for (const edit::Declaration& input : optional_inputs(edit::from_onnx(model).graph)) {
+    ports.push_back({input.name, input_type(input), declared_shape(input)});
+  }
+  return ports;
 }
 
 Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {

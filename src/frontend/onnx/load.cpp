@@ -24,6 +24,22 @@ void reject_lfs_pointer(std::string_view bytes, std::string_view subject) {
   }
 }
 
+// What a file is, if its first bytes show one of the kinds that are mistaken for a model.
+std::string_view other_kind_of(std::string_view bytes) {
+  if (bytes.starts_with("\x1f\x8b")) return "it is compressed with gzip, so run 'gunzip' on it";
+  if (bytes.starts_with("\x28\xb5\x2f\xfd"))
+    return "it is compressed with zstd, so run 'unzstd' on it";
+  if (bytes.starts_with("\xfd"
+                        "7zXZ"))
+    return "it is compressed with xz, so run 'unxz' on it";
+  if (bytes.starts_with("BZh")) return "it is compressed with bzip2, so run 'bunzip2' on it";
+  if (bytes.starts_with("PK\x03\x04"))
+    return "it is a zip archive, or a checkpoint of PyTorch or Keras, so unpack or export it";
+  if (bytes.size() >= 8 && bytes.substr(4, 4) == "ORTM")
+    return "it is in ONNX Runtime's own format, so use the .onnx file that it was made from";
+  return {};
+}
+
 Tensor view_of(const File& file, std::string_view bytes) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): weights are only ever read.
   return {DataType::uint8, {std::ssize(bytes)}, const_cast<char*>(bytes.data()), file};
@@ -107,6 +123,9 @@ OnnxModel read_model(std::string_view bytes, std::string_view subject, const Wei
     edit::check_structure(model.structure);
     return model;
   } catch (const MalformedModel& error) {
+    if (const std::string_view kind = other_kind_of(bytes); !kind.empty()) {
+      fail<FileError>("{} is not an ONNX model: {}", subject, kind);
+    }
     // Every writer starts with field 1, the IR version.
     if (bytes[0] != '\x08') fail<FileError>("{} is not an ONNX model", subject);
     fail<FileError>("{} is {} ONNX model: {}", subject,

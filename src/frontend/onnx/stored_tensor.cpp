@@ -66,6 +66,7 @@ DataType element_type(std::int64_t code) {
   if (const auto type = code < std::ssize(kByCode) ? kByCode[code] : kNone) return *type;
   if (code == 8) fail<UnsupportedError>("strings are not supported");
   if (code == 14 || code == 15) fail<UnsupportedError>("complex numbers are not supported");
+  if (code == 27 || code == 28) fail<UnsupportedError>("6-bit floats are not supported");
   fail<UnsupportedError>("element type {} is not supported", code);
 }
 

@@ -85,14 +85,14 @@ TEST(Import, RefusesOpsetsNewerThanItKnows) {
            <domain: "local", opset_import: [{}]> F (x) => (y) {{ y = Neg(x) }})",
         model, function));
   };
-  EXPECT_NO_THROW(with_opsets(R"("" : 27, "com.microsoft" : 1)")());
-  for (const char* opsets : {R"("" : 28)", R"("ai.onnx" : 28)", R"("" : 13, "ai.onnx" : 28)"}) {
-    EXPECT_THAT(with_opsets(opsets), throws<UnsupportedError>("opset 28 of ai.onnx", "is 27"));
+  EXPECT_NO_THROW(with_opsets(R"("" : 29, "com.microsoft" : 1)")());
+  for (const char* opsets : {R"("" : 30)", R"("ai.onnx" : 30)", R"("" : 13, "ai.onnx" : 30)"}) {
+    EXPECT_THAT(with_opsets(opsets), throws<UnsupportedError>("opset 30 of ai.onnx", "is 29"));
   }
   EXPECT_THAT(with_opsets(R"("" : 21, "com.microsoft" : 2)"),
               throws<UnsupportedError>("opset 2 of com.microsoft"));
-  EXPECT_THAT(with_opsets(R"("" : 21)", R"("" : 28)"),
-              throws<UnsupportedError>("function 'local.F' uses opset 28"));
+  EXPECT_THAT(with_opsets(R"("" : 21)", R"("" : 30)"),
+              throws<UnsupportedError>("function 'local.F' uses opset 30"));
 }
 
 TEST(Import, LeavesBatchNormalizationAsAScaleAndAShift) {

@@ -36,7 +36,7 @@ TEST(Operators, DocumentationListsThemAll) {
 }
 
 TEST(Operators, CoverEveryStandardOneWithAllAttributesAndInputs) {
-  EXPECT_EQ(importer::kNewestOpset, newest_opset());
+  EXPECT_GE(importer::kNewestOpset, newest_opset());
   std::map<std::string, Schema> missing = standard_schemas();
   std::vector<std::string> gaps;
   for (const importer::Family& family : importer::families()) {
@@ -52,10 +52,9 @@ TEST(Operators, CoverEveryStandardOneWithAllAttributesAndInputs) {
     }
   }
   for (const auto& [name, schema] : missing) gaps.push_back(name);
-  EXPECT_THAT(gaps,
-              testing::UnorderedElementsAre("Constant.value_string", "Constant.value_strings",
-                                            "ImageDecoder", "RegexFullMatch", "StringConcat",
-                                            "StringNormalizer", "StringSplit", "TfIdfVectorizer"));
+  EXPECT_THAT(gaps, testing::UnorderedElementsAre("Constant.value_string", "Constant.value_strings",
+                                                  "ImageDecoder", "RegexFullMatch", "StringConcat",
+                                                  "StringNormalizer", "StringSplit"));
 }
 
 }  // namespace

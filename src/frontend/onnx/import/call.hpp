@@ -61,10 +61,15 @@ class Call {
   Call(Scope& scope, const edit::Node& node, Items inputs)
       : scope_(scope), node_(node), inputs_(std::move(inputs)) {}
 
+  /// Another node in the same place.
+  Call instead(const edit::Node& node, Items inputs) const {
+    return {scope_, node, std::move(inputs)};
+  }
+
   Region& region() const;
   /// The version of the standard operators that is in force.
   std::int64_t opset() const;
-  /// See ImportOptions.
+  /// See ImportOptions. Other operators that assume the usual sizes follow it too.
   bool exact_reshapes() const;
   /// The trip number of each loop around the node, as int64 scalars, outermost first.
   const Exprs& trips() const;

@@ -12,7 +12,7 @@
 namespace tinforge::importer {
 
 /// The newest standard operator set whose meanings the importer knows.
-inline constexpr std::int64_t kNewestOpset = 27;
+inline constexpr std::int64_t kNewestOpset = 29;
 inline constexpr int kVariadic = std::numeric_limits<int>::max();
 
 using ImportFunction = Items (*)(Call&);
@@ -22,6 +22,7 @@ struct Operator {
   int most_inputs;
   ImportFunction import;
   /// Separated by spaces. A node with any other is refused, since ignoring it could be wrong.
+  /// "name=value" is one that is supported only at that value, its default.
   std::string_view attributes;
   /// For the documentation.
   std::string_view limits;
@@ -39,6 +40,10 @@ std::vector<std::string_view> attributes_of(const Operator& known);
 
 /// Throws UnsupportedError unless the node's op, attributes and number of inputs are known.
 const Operator& operator_for(const edit::Node& node);
+/// Throws UnsupportedError if an attribute that is supported only at its default has another value.
+Items import_operator(const Operator& known, Call& call);
+/// Another operator on other inputs, with the node's attributes.
+Items import_as(Call call, std::string_view name, const Exprs& inputs);
 
 /// Imports with 16-bit float inputs in float32, and rounds the results once, at the end.
 Items import_in_float32(ImportFunction import, Call& call);
@@ -56,14 +61,21 @@ Operators branch_operators();
 Operators convolution_operators();
 Operators detection_operators();
 Operators einsum_operators();
+Operators expert_operators();
 Operators generator_operators();
+Operators gguf_operators();
 Operators indexing_operators();
+Operators linear_attention_operators();
 Operators loop_operators();
 Operators matrix_operators();
 Operators microsoft_operators();
 Operators microsoft_attention_operators();
+Operators microsoft_cache_operators();
+Operators microsoft_layer_operators();
 Operators microsoft_quantized_operators();
+Operators ngram_operators();
 Operators normalization_operators();
+Operators packing_operators();
 Operators pooling_operators();
 Operators quantized_operators();
 Operators random_operators();
@@ -76,6 +88,8 @@ Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
 Operators slicing_operators();
+Operators tensorrt_operators();
+Operators weight_only_operators();
 
 }  // namespace tinforge::importer
 

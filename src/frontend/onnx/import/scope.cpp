@@ -135,7 +135,7 @@ void Scope::import_node(const edit::Node& node, const std::string& name) {
   Call call(*this, node, std::move(inputs));
   const Items outputs = is_external   ? import_external(*session_.external_ops, node, call)
                         : is_function ? call_function(*function, call, name)
-                                      : known->import(call);
+                                      : import_operator(*known, call);
   for (int i = 0; i < call.output_count(); ++i) {
     if (!call.wants(i)) continue;
     if (i >= std::ssize(outputs)) fail<UnsupportedError>("output {} is not supported", i);

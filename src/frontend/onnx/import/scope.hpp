@@ -32,6 +32,8 @@ class Scope {
   /// A subgraph, which sees the names around it. `trips` are as for Call::run.
   Scope(const Scope& outer, const edit::Graph& graph, Region& region, const Exprs& trips = {});
 
+  /// Call it before `run`. The name must outlive the scope.
+  void replace_initializer(std::string_view name, Item item) { items_[name] = std::move(item); }
   /// Goes on past nodes that it cannot import, adds their causes to `blocked`, and throws that.
   Items run(const Items& inputs, Blocked blocked = {});
 

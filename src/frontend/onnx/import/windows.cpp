@@ -7,6 +7,15 @@ namespace {
 
 constexpr std::int64_t kLargest = 1 << 30;
 
+// Until a run shows otherwise, a pool is taken to fit its input, which keeps shapes simple.
+bool may_be_negative(const Call& n, const Dim& room) {
+  if (provably_at_most(0, room)) return false;
+  if (room.is_constant() || n.exact_reshapes()) return true;
+  n.region().note_assumption();
+  n.region().require(is_less(room, 0), Relation::equal, 0, "a pool was taken to fit its input");
+  return false;
+}
+
 }  // namespace
 
 Ints window_list(const Call& n, std::string_view name, std::size_t count, std::int64_t lowest) {
@@ -20,7 +29,7 @@ Ints window_list(const Call& n, std::string_view name, std::size_t count, std::i
   return values;
 }
 
-PaddedWindow window_of(const Call& n, const Shape& input, const Ints& kernel) {
+PaddedWindow window_of(const Call& n, const Shape& input, const Ints& kernel, bool is_pool) {
   const std::size_t rank = input.size();
   if (kernel.size() != rank) fail<ModelError>("the kernel does not have {} spatial axes", rank);
   PaddedWindow window{
@@ -33,20 +42,30 @@ PaddedWindow window_of(const Call& n, const Shape& input, const Ints& kernel) {
     const Dim reach = Dim(kernel[axis] - 1) * window.dilations[axis] + 1;
     Dim before = pads[axis];
     Dim after = pads[axis + rank];
-    Dim output = floor_div(input[axis] + before + after - reach, stride) + 1;
+    const Dim room = input[axis] + before + after - reach;
+    Dim output = floor_div(room, stride) + 1;
+    // Rounding up already gives an output to a window that is a little too large.
+    const bool overhangs = is_pool && !mode.starts_with("SAME") &&
+                           (reach - before - after).value() > 1 &&
+                           may_be_negative(n, n.flag("ceil_mode") ? room + stride - 1 : room);
     if (mode.starts_with("SAME")) {
       output = ceil_div(input[axis], stride);
       const Dim total = max((output - 1) * stride + reach - input[axis], 0);
       before = floor_div(mode == "SAME_UPPER" ? total : total + 1, 2);
       after = total - before;
     } else if (n.flag("ceil_mode")) {
-      output = ceil_div(input[axis] + before + after - reach, stride) + 1;
+      output = ceil_div(room, stride) + 1;
       // No window starts in the padding at the end.
       if ((reach - after - stride).value() < 0) {
         output = min(output, ceil_div(input[axis] + before, stride));
       }
+    } else if (overhangs) {
+      output = floor_div(room + (stride - 1) * is_less(room, 0), stride) + 1;
     }
-    n.region().require(1, Relation::at_most, output, "the input is too small for the kernel");
+    n.region().require(overhangs ? 0 : 1, Relation::at_most, output,
+                       "the input is too small for the kernel");
+    if (overhangs) n.region().require(1, Relation::at_most, input[axis], "the input is empty");
+    window.may_overhang |= overhangs;
     window.pads_before.push_back(before);
     window.pads_after.push_back(after);
     window.output.push_back(output);

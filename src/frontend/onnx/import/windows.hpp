@@ -10,10 +10,13 @@ Ints window_list(const Call& n, std::string_view name, std::size_t count, std::i
 
 struct PaddedWindow : Window {
   Shape pads_after;
+  bool may_overhang = false;  ///< Whether it may be larger than the padded input.
 };
 
 /// From the attributes strides, dilations, pads, auto_pad and ceil_mode, for these spatial sizes.
-PaddedWindow window_of(const Call& n, const Shape& input, const Ints& kernel);
+/// A pool may be larger than its padded input. As in ONNX Runtime, it then has one output if it is
+/// larger by less than a stride, and otherwise none, up to twice that.
+PaddedWindow window_of(const Call& n, const Shape& input, const Ints& kernel, bool is_pool = false);
 Shape spatial_sizes(Expr x);
 /// The spatial sizes of weights, which must be fixed.
 Ints kernel_of(const Call& n, Expr weights);

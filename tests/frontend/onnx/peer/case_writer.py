@@ -15,6 +15,41 @@ class Fixed:
         self.array = values if isinstance(values, np.ndarray) else np.array(values, dtype)
 
 
+def one_node(name, *inputs, outputs=1, opset=21, specified=(), **attributes):
+    """A model and its inputs. `outputs` is a count, or says for each whether it is wanted. Where a
+    mask in `specified` is false, that output may hold anything, and is replaced by 0."""
+    domain, _, op_type = name.rpartition(".")
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    wanted = [True] * outputs if isinstance(outputs, int) else outputs
+    results = [f"y{i}" if is_wanted else "" for i, is_wanted in enumerate(wanted)]
+    given = dict(zip(names, inputs, strict=True))
+    nodes = [helper.make_node(op_type, names, results, domain=domain, **attributes)]
+    for i, mask in enumerate(specified):
+        given |= {f"mask{i}": Fixed(mask), "zero": Fixed(0, np.float32)}
+        nodes.append(helper.make_node("Cast", [f"y{i}"], [f"all{i}"], to=onnx.TensorProto.FLOAT))
+        nodes.append(helper.make_node("Where", [f"mask{i}", f"all{i}", "zero"], [f"z{i}"]))
+        results[i] = f"z{i}"
+    feed = {key: x for key, x in given.items() if isinstance(x, np.ndarray)}
+    graph = helper.make_graph(
+        nodes,
+        op_type,
+        [
+            helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for key, x in feed.items()
+        ],
+        [onnx.ValueInfoProto(name=result) for result in results if result],
+        [numpy_helper.from_array(x.array, key) for key, x in given.items() if isinstance(x, Fixed)],
+    )
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(domain or "com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), list(feed.values())
+
+
+def peer(name, *inputs, **node):
+    """ONNX Runtime's outputs for one node."""
+    model, feed = one_node(name, *inputs, **node)
+    return peer_answers(model, [feed])[0]
+
+
 class CaseWriter:
     def __init__(self, folder, seed):
         self.folder = Path(folder)
@@ -34,33 +69,10 @@ class CaseWriter:
     def pick(self, *options):
         return options[self.random.integers(len(options))]
 
-    def op(self, name, *inputs, outputs=1, opset=21, expected=None, tolerance=None, **attributes):
-        """A case of one node. `outputs` is a count, or says for each whether it is wanted."""
-        domain, _, op_type = name.rpartition(".")
-        names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-        wanted = [True] * outputs if isinstance(outputs, int) else outputs
-        results = [f"y{i}" if is_wanted else "" for i, is_wanted in enumerate(wanted)]
-        given = dict(zip(names, inputs, strict=True))
-        feed = {key: x for key, x in given.items() if isinstance(x, np.ndarray)}
-        graph = helper.make_graph(
-            [helper.make_node(op_type, names, results, domain=domain, **attributes)],
-            op_type,
-            [
-                helper.make_tensor_value_info(
-                    key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-                )
-                for key, x in feed.items()
-            ],
-            [onnx.ValueInfoProto(name=result) for result in results if result],
-            [
-                numpy_helper.from_array(x.array, key)
-                for key, x in given.items()
-                if isinstance(x, Fixed)
-            ],
-        )
-        opsets = [helper.make_opsetid("", opset), helper.make_opsetid(domain or "com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-        self.write(op_type, model, [list(feed.values())], expected and [expected], tolerance)
+    def op(self, name, *inputs, expected=None, tolerance=None, **node):
+        """A case of one node. Its answers are ONNX Runtime's, unless they are `expected`."""
+        model, feed = one_node(name, *inputs, **node)
+        self.write(model.graph.name, model, [feed], expected and [expected], tolerance)
 
     def text(self, name, source, *runs, opset=18):
         """A case in ONNX's text syntax, with the inputs of each run."""

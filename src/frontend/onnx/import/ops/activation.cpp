@@ -50,9 +50,12 @@ Items hard_logistic(Call& n) {
 
 Items hard_swish(Call& n) { return {n[0] * hard_sigmoid(n[0], 1.0 / 6, 0.5)}; }
 
-Items swish(Call& n) {
-  const double alpha = n.real("alpha", 1);
-  return {n[0] * sigmoid(alpha == 1 ? n[0] : n[0] * alpha)};
+Items swish(Call& n) { return {silu(n[0], n.real("alpha", 1))}; }
+
+// These do not broadcast.
+template <ImportFunction Activation>
+Items gated(Call& n) {
+  return {Activation(n)[0].tensor * n[1].of_shape(n[0].shape())};
 }
 
 Items soft_plus(Call& n) { return {softplus(n[0])}; }
@@ -91,6 +94,7 @@ Operators activation_operators() {
       {"Celu", 1, in_float32<celu>, "alpha"},
       {"Clip", 3, clip, "max min"},
       {"Elu", 1, in_float32<exponential_linear>, "alpha"},
+      {"GeGLU", 2, in_float32<gated<gelu>>, "approximate"},
       {"Gelu", 1, gelu, "approximate"},
       {"HardSigmoid", 1, in_float32<hard_logistic>, "alpha beta"},
       {"HardSwish", 1, in_float32<hard_swish>},
@@ -106,6 +110,7 @@ Operators activation_operators() {
       {"Softmax", 1, over_axis<softmax>, "axis"},
       {"Softplus", 1, in_float32<soft_plus>},
       {"Softsign", 1, in_float32<soft_sign>},
+      {"SwiGLU", 2, in_float32<gated<swish>>, "alpha"},
       {"Swish", 1, in_float32<swish>, "alpha"},
       {"Tanh", 1, hyperbolic_tangent},
       {"ThresholdedRelu", 1, in_float32<thresholded_relu>, "alpha"},

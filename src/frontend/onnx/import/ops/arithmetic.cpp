@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "frontend/formulas.hpp"
 #include "frontend/low_bit_types.hpp"
 #include "frontend/onnx/import/operators.hpp"
 #include "ir/folding.hpp"
@@ -61,6 +62,9 @@ Items divide(Call& n) { return {binary(Opcode::div, n[0], divisor(n))}; }
 
 Items reciprocal(Call& n) { return {1 / n[0]}; }
 
+// Halving the smallest numbers would lose them.
+Items expm1(Call& n) { return {select(abs(n[0]) < 1e-17, n[0], exp_minus_one(n[0]))}; }
+
 Items sign(Call& n) {
   const Expr x = n[0];
   return {select(x > 0, 1, select(x < 0, -1, x))};
@@ -86,11 +90,23 @@ bool holds_only_sizes(Expr x) {
 Items modulo(Call& n) {
   const Expr rest = n[0] % divisor(n);
   if (n.flag("fmod") || (holds_only_sizes(n[0]) && holds_only_sizes(n[1]))) return {rest};
-  return {select(equal(rest, 0) | equal(rest < 0, n[1] < 0), rest, rest + n[1])};
+  // With floats, a zero has the divisor's sign too.
+  const Expr zero = is_float(rest.dtype()) ? abs(rest) * clamp(n[1], -1, 1) : rest;
+  return {select(equal(rest, 0), zero, select(equal(rest < 0, n[1] < 0), rest, rest + n[1]))};
 }
 
+// A negative number shifts right as its complement does, and a negative distance counts as huge.
 Items bit_shift(Call& n) {
-  return {n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? n[0] << n[1] : n[0] >> n[1]};
+  using enum DataType;
+  const bool is_left = n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  const Expr x = n[0];
+  if (!is_signed_integer(x.dtype())) return {is_left ? x << n[1] : x >> n[1]};
+  const std::int64_t width = width_of(x.dtype());
+  const DataType bits = width == 1 ? uint8 : width == 2 ? uint16 : width == 4 ? uint32 : uint64;
+  const Expr distance = n[1].bitcast(bits);
+  if (is_left) return {(x.bitcast(bits) << distance).bitcast(x.dtype())};
+  const Expr shifted = (select(x < 0, ~x, x).bitcast(bits) >> distance).bitcast(x.dtype());
+  return {select(x < 0, ~shifted, shifted)};
 }
 
 Items is_nan(Call& n) { return {decoded(n[0]).apply(Opcode::is_nan)}; }
@@ -131,6 +147,7 @@ Operators arithmetic_operators() {
       {"Equal", 2, ordered<Opcode::equal>, kOld},
       {"Erf", 1, error_function},
       {"Exp", 1, unary<Opcode::exp>},
+      {"Expm1", 1, in_float32<expm1>},
       {"Floor", 1, rounded<Opcode::floor>},
       {"Greater", 2, swapped<Opcode::less>, kOld},
       {"GreaterOrEqual", 2, swapped<Opcode::less_equal>},
@@ -139,6 +156,7 @@ Operators arithmetic_operators() {
       {"Less", 2, ordered<Opcode::less>, kOld},
       {"LessOrEqual", 2, ordered<Opcode::less_equal>},
       {"Log", 1, unary<Opcode::log>},
+      {"Log1p", 1, unary<Opcode::log1p>},
       {"Max", kVariadic, chained<Opcode::max>},
       {"Mean", kVariadic, in_float32<mean>},
       {"Min", kVariadic, chained<Opcode::min>},

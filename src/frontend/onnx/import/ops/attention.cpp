@@ -1,7 +1,4 @@
-#include <cmath>
-
 #include "frontend/formulas.hpp"
-#include "frontend/loops.hpp"
 #include "frontend/onnx/import/attend.hpp"
 #include "frontend/onnx/import/operators.hpp"
 
@@ -52,22 +49,26 @@ Items attention(Call& n) {
   const auto in_precision = [&](Expr x) {
     return n.asks_for_float64("softmax_precision") ? x.cast(DataType::float64) : x;
   };
+  const std::int64_t left = n.integer("left_window_size", -1);
+  const std::int64_t right = n.integer("right_window_size", -1);
+  if (left < -1 || right < -1) fail<ModelError>("a window's size cannot be below -1");
   Attend attend{.queries = in_precision(heads_of(n, 0, "q_num_heads")),
                 .keys = in_precision(swap_heads(keys)),
                 .values = in_precision(swap_heads(values)),
                 .scale = n.real("scale", 0),
                 .softcap = n.real("softcap", 0),
-                .zeroes_hidden_rows = n.has(3) || n.has(6)};
+                .zeroes_hidden_rows = n.has(3) || n.has(6) || left >= 0};
   if (n.has("scale") && attend.scale == 0) attend.queries = attend.queries * 0;
   if (n.has(3)) add_user_mask(n, attend);
   const Expr lengths =
       n.has(6) ? checked_lengths(n[6].of_shape({keys.dim(0)}), keys.dim(2)).along(0, 4) : Expr();
-  if (n.flag("is_causal")) {
-    // The queries follow the past, or are the last valid tokens of an external cache.
-    const Expr past = lengths && !n.has(4) ? lengths - attend.queries.dim(1)
-                                           : n.region().size(n.has(4) ? n[4].dim(2) : 0);
-    attend.hide_unless(attend.key_positions() <= attend.query_positions() + past);
-  }
+  // The queries follow the past, or are the last valid tokens of an external cache.
+  const Expr past = lengths && !n.has(4) ? lengths - attend.queries.dim(1)
+                                         : n.region().size(n.has(4) ? n[4].dim(2) : 0);
+  const Expr position = attend.query_positions() + past;
+  if (n.flag("is_causal")) attend.hide_unless(attend.key_positions() <= position);
+  if (left >= 0) attend.hide_unless(position - attend.key_positions() <= left);
+  if (right >= 0) attend.hide_unless(attend.key_positions() - position <= right);
   const Attend with_padding = attend;
   if (lengths) hide_past(attend, lengths);
   Items results{in_layout_of(n[0], attend.result()).cast(n[0].dtype()), keys, values};
@@ -89,49 +90,16 @@ Items rotary_embedding(Call& n) {
                                       : rotate(x, cosines.of_rank(3), sines, is_interleaved))};
 }
 
-Items linear_attention(Call& n) {
-  const std::string_view rule =
-      n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  const Dim heads = n.positive("kv_num_heads");
-  const Expr keys = split_heads(n[1].widened(), heads);
-  const Expr values = split_heads(n[2].widened(), heads);
-  const Expr queries = split_heads(n[0].widened(), n.positive("q_num_heads"))
-                           .split_axis(2, {heads, floor_div(n.positive("q_num_heads"), heads)});
-  const Expr decay = rule.starts_with("gated") ? exp(split_heads(n[4].widened(), heads)) : Expr();
-  const Expr rate = rule.ends_with("delta") ? n[5].of_rank(3).widened().unsqueeze(3) : Expr();
-  const Shape shape{keys.dim(0), heads, keys.dim(3), values.dim(3)};
-  const Expr initial =
-      n.has(3) ? n[3].widened().of_shape(shape) : n.region().zeros(keys.dtype(), shape);
-  const auto step = [&](Expr token, const Exprs& before) {
-    const auto now = [&](Expr all) {
-      Shape sizes = all.shape();
-      sizes[1] = keys.dim(1);
-      return all.of_shape(sizes).take(1, token);
-    };
-    const Expr key = now(keys).unsqueeze(3);
-    Expr value = now(values).unsqueeze(2);
-    Expr state = decay ? before[0] * now(decay).unsqueeze(3) : before[0];
-    if (rate) value = now(rate).unsqueeze(3) * (value - (state * key).sum({2}));
-    state = state + key * value;
-    return Trip{{state}, {matmul(now(queries), state)}};
-  };
-  const Exprs results = repeat(n.region(), keys.dim(1), {initial}, step);
-  double scale = n.real("scale", 0);
-  if (scale == 0) scale = 1 / std::sqrt(fixed_size(n.region(), keys.dim(3), "the head size"));
-  return {(results[1] * scale).move_axis(0, 1).merge_axes(2, 3).cast(n[0].dtype()),
-          results[0].cast(n[n.has(3) ? 3 : 0].dtype())};
-}
-
 }  // namespace
 
 Operators attention_operators() {
   return {
       {"Attention", 7, attention,
-       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+       "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "
+       "right_window_size "
+       "scale softcap softmax_precision",
        "A query whose keys are all masked gives zeros. With `nonpad_kv_seqlen`, causal queries are "
        "the last valid tokens."},
-      {"LinearAttention", 6, linear_attention,
-       "chunk_size kv_num_heads q_num_heads scale update_rule"},
       {"RotaryEmbedding", 4, rotary_embedding, "interleaved num_heads rotary_embedding_dim"},
   };
 }

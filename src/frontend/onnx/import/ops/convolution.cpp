@@ -138,24 +138,10 @@ Items column_to_image(Call& n) {
   return {sums.slice(0, 1, product(image)).transpose({1, 2, 0}).split_axis(2, image)};
 }
 
-Items causal_conv_with_state(Call& n) {
-  const Expr x = n[0].of_rank(3);
-  const Ints kernel = kernel_of(n, n[1].of_rank(3));
-  const Dim kept = kernel[0] - 1;
-  const Expr padded =
-      n.has(3) ? concat({n[3].of_shape({x.dim(0), x.dim(1), kept}), x}, 2) : x.pad(2, kept, 0);
-  const std::int64_t channels = fixed_size(n.region(), n[1].dim(0), "the number of channels");
-  Expr y = with_bias(convolve(padded, n[1], {kernel, {1}, {1}, {0}, {x.dim(2)}}, channels),
-                     n.optional(2));
-  if (n.choice("activation", {"none", "silu", "swish"}) != "none") y = y * sigmoid(y);
-  return {y, padded.slice(2, x.dim(2), kept)};
-}
-
 }  // namespace
 
 Operators convolution_operators() {
   return {
-      {"CausalConvWithState", 4, in_float32<causal_conv_with_state>, "activation"},
       {"Col2Im", 3, in_float32<column_to_image>, "dilations pads strides",
        "Specialises on `block_shape`."},
       {"Conv", 3, conv, "auto_pad dilations group kernel_shape pads strides"},

@@ -55,8 +55,9 @@ Items gather_nd(Call& n) {
 }
 
 std::optional<ReduceKind> combination(const Call& n) {
-  const std::string_view name = n.choice("reduction", {"none", "add", "mul", "min", "max"});
+  const std::string_view name = n.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (name == "none") return std::nullopt;
+  if (name == "mean") return ReduceKind::sum;
   if (name == "add") return n[0].dtype() == DataType::boolean ? ReduceKind::max : ReduceKind::sum;
   if (name == "mul")
     return n[0].dtype() == DataType::boolean ? ReduceKind::min : ReduceKind::product;
@@ -70,17 +71,49 @@ Items in_float32_if_accumulating(Call& n) {
   return kind == ReduceKind::sum || kind == ReduceKind::product ? in_float32<Import>(n) : Import(n);
 }
 
+// The mean of each row and its updates. Dividing first keeps the sum within the type, and integers
+// carry their remainders apart, so that theirs is rounded down exactly.
+Expr scatter_mean(Expr data, Expr rows, Expr updates) {
+  Region& region = data.region();
+  const Dim width = data.count(1, data.rank());
+  const Expr table = data.reshape({data.dim(0), width});
+  const Expr items = updates.reshape({rows.count(), width});
+  const Expr one = region.number(DataType::int64, 1);
+  const Expr counts = scatter_rows(one.broadcast_to({table.dim(0), 1}), rows,
+                                   one.broadcast_to({rows.count()}), ReduceKind::sum);
+  const DataType wide = is_float(data.dtype())            ? DataType::float64
+                        : is_signed_integer(data.dtype()) ? DataType::int64
+                                                          : DataType::uint64;
+  const Expr divisors = counts.cast(wide);
+  const auto sum_of = [&](Opcode opcode) {
+    return scatter_rows(binary(opcode, table.cast(wide), divisors), rows,
+                        binary(opcode, items.cast(wide), divisors.take(0, rows.flat())),
+                        ReduceKind::sum);
+  };
+  if (is_float(wide)) return sum_of(Opcode::div).cast(data.dtype());
+  const Expr rest = sum_of(Opcode::rem);
+  return (sum_of(Opcode::div) + rest / divisors - (rest % divisors < 0).cast(wide))
+      .cast(data.dtype());
+}
+
+Expr scatter_by_node(const Call& n, Expr data, Expr rows, Expr updates) {
+  const std::optional<ReduceKind> kind = combination(n);
+  const bool is_mean = kind && n.text("reduction") == "mean";
+  if (is_mean && data.dtype() == DataType::boolean) fail<ModelError>("booleans have no mean");
+  return (is_mean ? scatter_mean(data, rows, updates) : scatter_rows(data, rows, updates, kind))
+      .reshape(n[0].shape());
+}
+
 Items scatter_nd(Call& n) {
   const auto [table, rows] = address_rows(n[0], n[1], 0);
-  return {scatter_rows(table, rows, n[2], combination(n)).reshape(n[0].shape())};
+  return {scatter_by_node(n, table, rows, n[2])};
 }
 
 Items scatter_elements(Call& n) {
   const Expr x = n[0];
   const int axis = n.axis(0, x.rank());
   const Expr places = flat_positions(x.shape(), axis, n[1].checked(x.dim(axis)));
-  return {scatter_rows(x.flat(), places, n[2].of_shape(places.shape()), combination(n))
-              .reshape(x.shape())};
+  return {scatter_by_node(n, x.flat(), places, n[2].of_shape(places.shape()))};
 }
 
 Items tensor_scatter(Call& n) {

@@ -13,13 +13,13 @@ Expr scaled(Expr x, double factor) {
 }
 
 Items gemm(Call& n) {
-  const auto operand = [&](int input, std::string_view flag) {
-    return n.flag(flag) ? n[input].transpose({1, 0}) : n[input].of_rank(2);
-  };
-  const Expr left = operand(0, "transA");
-  const Expr result = scaled(matmul(left, operand(1, "transB")), n.real("alpha", 1));
+  const Expr left = n.opset() < 29 ? n[0].of_rank(2) : n[0];
+  const Expr product =
+      general_matmul(n.flag("transA") && left.rank() > 1 ? left.move_axis(-1, -2) : left,
+                     n.flag("transB") ? n[1].transpose({1, 0}) : n[1].of_rank(2));
+  const Expr result = scaled(product, n.real("alpha", 1));
   const double beta = n.real("beta", 1);
-  return {n.has(2) && beta != 0 ? (result + scaled(n[2], beta)).of_rank(2) : result};
+  return {n.has(2) && beta != 0 ? (result + scaled(n[2], beta)).of_rank(left.rank()) : result};
 }
 
 // A 16-bit matmul could overflow before it is scaled, and 16 bits may not hold the factor.

@@ -1,14 +1,13 @@
 // The attention operators that ONNX Runtime's optimisers write.
+#include <cmath>
+
 #include "frontend/formulas.hpp"
 #include "frontend/onnx/import/attend.hpp"
 #include "frontend/onnx/import/operators.hpp"
+#include "frontend/onnx/import/windows.hpp"
 
 namespace tinforge::importer {
 namespace {
-
-void refuse_flag(const Call& n, std::string_view name) {
-  if (n.flag(name)) fail<UnsupportedError>("attribute '{}' is not supported", name);
-}
 
 // The mask is either ones and zeros, or the ends and perhaps the starts of the visible keys.
 void hide_padding(const Call& n, Attend& attend, Expr mask) {
@@ -28,7 +27,7 @@ void hide_padding(const Call& n, Attend& attend, Expr mask) {
 }
 
 // `keys` and `values` have their heads before their tokens, and include the past.
-Expr masked_attention(const Call& n, Expr queries, Expr keys, Expr values, Expr mask, Expr bias) {
+Attend masked_attention(const Call& n, Expr queries, Expr keys, Expr values, Expr mask, Expr bias) {
   Attend attend{queries, swap_heads(keys), swap_heads(values), n.real("scale", 0)};
   if (mask) hide_padding(n, attend, mask);
   if (bias) attend.add(bias);
@@ -36,12 +35,10 @@ Expr masked_attention(const Call& n, Expr queries, Expr keys, Expr values, Expr 
     attend.hide_unless(attend.key_positions() <=
                        attend.query_positions() + (keys.dim(2) - queries.dim(1)));
   }
-  return attend.result().merge_axes(2, 2);
+  return attend;
 }
 
 Items microsoft_attention(Call& n) {
-  refuse_flag(n, "do_rotary");
-  refuse_flag(n, "past_present_share_buffer");
   Expr all = matmul(n[0], n[1]);
   if (n.has(2)) all = all + n[2];
   Shape widths = to_shape(n.integers("qkv_hidden_sizes"));
@@ -56,8 +53,9 @@ Items microsoft_attention(Call& n) {
     keys = concat({n[4].at(0, 0), keys}, 2);
     values = concat({n[4].at(0, 1), values}, 2);
   }
-  const Expr y =
-      masked_attention(n, part(0, widths[0]), keys, values, n.optional(3), n.optional(5));
+  const Expr y = masked_attention(n, part(0, widths[0]), keys, values, n.optional(3), n.optional(5))
+                     .result()
+                     .merge_axes(2, 2);
   if (!n.wants(1)) return {y};
   return {y, stack({keys, values}, 0)};
 }
@@ -72,6 +70,16 @@ Exprs unpack_multi_head(const Call& n) {
   return {queries, split_heads(n[1], heads), split_heads(n[2], heads)};
 }
 
+// Beam search leaves the cache in place, and says from which beam each past token comes.
+Expr follow_beams(Expr cache, Expr sources) {
+  Region& region = cache.region();
+  const Dim& beams = sources.of_rank(3).dim(1);
+  const Expr rows = from_front(sources.slice(2, 0, cache.dim(2))).checked(beams) +
+                    region.positions(sources.dim(0), 0, 3) * beams;
+  const Expr places = rows.merge_axes(0, 2) * cache.dim(2) + region.positions(cache.dim(2), 1, 2);
+  return swap_heads(swap_heads(cache).merge_axes(0, 2).take(0, places));
+}
+
 Items multi_head_attention(Call& n) {
   Exprs parts = unpack_multi_head(n);
   // Keys and values that come as a cache have had their bias added.
@@ -82,95 +90,64 @@ Items multi_head_attention(Call& n) {
     parts[i] = parts[i] + n[3].slice(0, start, product(head)).reshape(head);
     start = start + product(head);
   }
-  const Expr keys = n.has(6) ? concat({n[6], swap_heads(parts[1])}, 2) : swap_heads(parts[1]);
-  const Expr values = n.has(7) ? concat({n[7], swap_heads(parts[2])}, 2) : swap_heads(parts[2]);
-  return {masked_attention(n, parts[0], keys, values, n.optional(4), n.optional(5)), keys, values};
-}
-
-Exprs unpack_grouped(const Call& n) {
-  const Dim heads = n.positive("num_heads");
-  const Dim shared = n.positive("kv_num_heads");
-  if (n.has(1))
-    return {split_heads(n[0], heads), split_heads(n[1], shared), split_heads(n[2], shared)};
-  const Expr all = split_heads(n[0], heads + shared * 2);
-  return {all.slice(2, 0, heads), all.slice(2, heads, shared),
-          all.slice(2, heads + shared, shared)};
-}
-
-// The cache [batch, head, capacity, depth] with each sequence's new tokens after its `past` ones.
-Expr updated_cache(Expr cache, Expr tokens, Expr past, const Dim& capacity) {
-  Region& region = tokens.region();
-  const Dim& count = tokens.dim(1);
-  const Expr offset = region.positions(capacity, 1, 2) - past;
-  const Expr rows = region.positions(tokens.dim(0), 0, 2) * count + clamp(offset, 0, count - 1);
-  const Expr fresh = swap_heads(tokens.merge_axes(0, 2).take(0, rows));
-  const Expr place = offset.unsqueeze(1).unsqueeze(3);
-  const Expr written = select(place < count, fresh, 0);
-  if (!cache) return written;
-  return select(place < 0, cache.pad(2, 0, capacity - cache.dim(2)), written);
-}
-
-// Tokens past the `valid` ones are padding. They enter the cache, as in ONNX Runtime, but only if
-// they are finite: a weight of 0 does not stop a NaN.
-Expr with_finite_padding(Expr tokens, Expr valid) {
-  const Expr is_valid = tokens.region().positions(tokens.dim(1), 1, 4) < valid.along(0, 4);
-  return select(is_valid | (abs(tokens) < kInfinity), tokens, 0);
-}
-
-// On a first prompt, every sequence counts up from the first of all the ids.
-Expr given_positions(Expr ids, const Dim& count, const Dim& has_past) {
-  Region& region = ids.region();
-  const Expr counted = ids.flat().pad(0, 0, 1).at(0, 0) + region.positions(count, 1, 2);
-  return from_front(select(region.size(has_past).cast(DataType::boolean), ids, counted));
-}
-
-Items group_query_attention(Call& n) {
-  refuse_flag(n, "qk_output");
-  Region& region = n.region();
-  Exprs parts = unpack_grouped(n);
-  const Dim& count = parts[0].dim(1);
-  const Dim total = read_count(n[6]);
-  const Expr lengths = n[5].cast(DataType::int64).reshape({parts[0].dim(0), 1}) + 1;
-  // A first prompt may be padded at its end, so its length says nothing about a past.
-  const Dim has_past = is_less(count, total);
-  const Expr past = maximum(lengths - count, 0) * has_past;
-  const Expr positions = past + region.positions(count, 1, 2);
-  if (n.flag("do_rotary")) {
-    const Expr angles =
-        n.has(9) ? given_positions(n[9].cast(DataType::int64), count, has_past) : positions;
-    for (int i = 0; i < 2; ++i) {
-      parts[i] = rotate_at(parts[i], angles, n[7], n[8], n.flag("rotary_interleaved"));
-    }
+  Exprs seen{swap_heads(parts[1]), swap_heads(parts[2])};
+  Exprs present = seen;
+  for (int i = 0; i < 2 && n.has(6); ++i) {
+    // With a length, the cache is a buffer that keeps its size.
+    const Expr cache = n[6 + i];
+    const Expr past = n.has(8) ? cache.slice(2, 0, read_count(n[8])) : cache;
+    present[i] = concat({past, seen[i]}, 2);
+    seen[i] = concat({n.has(9) ? follow_beams(past, n[9]) : past, seen[i]}, 2);
+    if (!n.has(8)) continue;
+    const Dim used = present[i].dim(2);
+    present[i] = concat({present[i], cache.slice(2, used, cache.dim(2) - used)}, 2);
   }
-  const Dim cached = n.has(3) ? n[3].dim(2) : 0;
-  region.require(total - count, Relation::at_most, cached,
-                 "the cache must hold the past that total_sequence_length counts");
-  const auto updated = [&](int cache, Expr tokens) {
-    return updated_cache(n.optional(cache), with_finite_padding(tokens, lengths - past), past,
-                         max(cached, total));
-  };
-  const Expr keys = updated(3, parts[1]);
-  const Expr values = updated(4, parts[2]);
-  Attend attend{parts[0], swap_heads(keys.slice(2, 0, total)),
-                swap_heads(values.slice(2, 0, total)), n.real("scale", 0), n.real("softcap", 0)};
-  const Expr latest = minimum(positions.checked(total), maximum(lengths - 1, 0));
-  const Expr distance = latest.unsqueeze(1).unsqueeze(3) - attend.key_positions();
-  const std::int64_t window = n.integer("local_window_size", -1);
-  attend.hide_unless(window > 0 ? (distance >= 0) & (distance < window) : distance >= 0);
-  if (n.has(10)) attend.add(n[10].slice(3, 0, total));
-  if (n.integer("smooth_softmax", 0) == 1) attend.sink = region.number(keys.dtype(), 0);
-  if (n.has(11)) attend.sink = n[11].along(1, 4);
-  return {attend.result().merge_axes(2, 2), keys, values};
+  const Attend attend =
+      masked_attention(n, parts[0], seen[0], seen[1], n.optional(4), n.optional(5));
+  Items results{attend.result().merge_axes(2, 2), present[0], present[1]};
+  if (n.wants(3)) results.emplace_back(attend.scores()[2].cast(n[0].dtype()));
+  return results;
+}
+
+// T5's bias. Half of the buckets hold one distance each, and the others grow geometrically.
+Items relative_position_bias(Call& n) {
+  Region& region = n.region();
+  const Expr table = n[0].of_rank(2).reshape({n[0].dim(1), n[0].dim(0)});
+  const bool is_bidirectional = n.flag("is_bidirectional");
+  const std::int64_t buckets =
+      fixed_size(region, table.dim(1), "the number of buckets") / (is_bidirectional ? 2 : 1);
+  const std::int64_t exact = buckets / 2;
+  const std::int64_t farthest = n.positive("max_distance");
+  if (exact < 1 || farthest <= exact)
+    fail<ModelError>("{} buckets do not suit max_distance {}", buckets, farthest);
+  const Expr ahead =
+      region.positions(read_count(n[2]), 1, 2) - region.positions(read_count(n[1]), 0, 2);
+  const Expr distance = is_bidirectional ? abs(ahead) : maximum(-ahead, 0);
+  // A distance at the very start of a bucket stays in it, however a device rounds its logarithm.
+  constexpr double kSlack = 1e-5;
+  const double per_log = static_cast<double>(buckets - exact) /
+                         std::log(static_cast<double>(farthest) / static_cast<double>(exact));
+  const Expr far = ln(maximum(distance, exact).cast(DataType::float32) / exact) * per_log + kSlack;
+  Expr bucket = select(distance < exact, distance, clamped_index(far + exact, buckets));
+  if (is_bidirectional) bucket = select(ahead > 0, bucket + buckets, bucket);
+  return {table.take(1, bucket).unsqueeze(0)};
+}
+
+// The input as [batch, token, head, depth].
+Expr heads_to_rotate(const Call& n) {
+  const Dim heads = n.integer("num_heads", 0) > 0 ? n.positive("num_heads")
+                                                  : floor_div(n[0].dim(-1), n[2].dim(1) * 2);
+  return n[0].rank() == 3 ? split_heads(n[0], heads) : swap_heads(n[0]);
+}
+
+Dim rotated_pairs(const Call& n, Expr x) {
+  const std::int64_t width = n.integer("rotary_embedding_dim", 0);
+  return floor_div(width == 0 ? x.dim(3) : width, 2);
 }
 
 Items microsoft_rotary_embedding(Call& n) {
-  refuse_flag(n, "is_packed_batching");
-  if (n.real("scale", 1) != 1) fail<UnsupportedError>("a scale other than 1 is not supported");
-  const Dim heads = n.integer("num_heads", 0) > 0 ? n.positive("num_heads")
-                                                  : floor_div(n[0].dim(-1), n[2].dim(1) * 2);
-  const Expr x = n[0].rank() == 3 ? split_heads(n[0], heads) : swap_heads(n[0]);
-  const std::int64_t width = n.integer("rotary_embedding_dim", 0);
-  const Dim pairs = floor_div(width == 0 ? x.dim(3) : width, 2);
+  const Expr x = heads_to_rotate(n);
+  const Dim pairs = rotated_pairs(n, x);
   // A single position is that of the first token.
   const Expr positions =
       n[1].rank() == 2 ? n[1] : n[1].scalar() + n.region().positions(x.dim(1), 1, 2);
@@ -179,23 +156,47 @@ Items microsoft_rotary_embedding(Call& n) {
   return {n[0].rank() == 3 ? y.merge_axes(2, 2) : swap_heads(y)};
 }
 
+// Each pair takes its angle from the token's position in time, height or width.
+Items multimodal_rotary_embedding(Call& n) {
+  const Expr x = heads_to_rotate(n);
+  const Ints sections = window_list(n, "mrope_section", 3, 0);
+  const Dim pairs = sections[0] + sections[1] + sections[2];
+  n.region().require(pairs, Relation::equal, rotated_pairs(n, x),
+                     "mrope_section must add up to the rotated pairs");
+  const std::int64_t layout = n.integer("mrope_layout", 0);
+  if (layout != 0 && layout != 1) fail<UnsupportedError>("mrope_layout must be 0 or 1");
+  const Expr pair = n.region().positions(pairs);
+  const Expr is_height = layout == 0 ? (pair >= sections[0]) & (pair < sections[0] + sections[1])
+                                     : equal(pair % 3, 1) & (pair < 3 * sections[1]);
+  const Expr is_width = layout == 0 ? pair >= sections[0] + sections[1]
+                                    : equal(pair % 3, 2) & (pair < 3 * sections[2]);
+  const Expr rows =
+      from_front(n[1].of_shape({3, x.dim(0), x.dim(1)})).checked(n[2].of_rank(2).dim(0));
+  const auto look_up = [&](Expr table) {
+    const Expr all = table.of_shape(n[2].shape()).slice(1, 0, pairs).take(0, rows);
+    return select(is_height, all.at(0, 1), select(is_width, all.at(0, 2), all.at(0, 0)));
+  };
+  const Expr y = rotate(x, look_up(n[2]), look_up(n[3]), n.flag("interleaved"));
+  return {n[0].rank() == 3 ? y.merge_axes(2, 2) : swap_heads(y)};
+}
+
 }  // namespace
 
 Operators microsoft_attention_operators() {
   return {
       {"com.microsoft.Attention", 6, microsoft_attention,
-       "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+       "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
-       "`do_rotary` and `past_present_share_buffer` must be 0. No masks of rank 4."},
-      {"com.microsoft.GroupQueryAttention", 12, group_query_attention,
-       "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale "
-       "smooth_softmax softcap",
-       "`qk_output` must be 0. No quantized cache."},
-      {"com.microsoft.MultiHeadAttention", 8, multi_head_attention,
-       "mask_filter_value num_heads scale unidirectional", "No shared or indirect cache."},
+       "No masks of rank 4."},
+      {"com.microsoft.MRotaryEmbedding", 4, multimodal_rotary_embedding,
+       "interleaved is_packed_batching=0 mrope_layout mrope_section num_heads rotary_embedding_dim "
+       "scale=1"},
+      {"com.microsoft.MultiHeadAttention", 10, multi_head_attention,
+       "mask_filter_value num_heads scale unidirectional"},
+      {"com.microsoft.RelativePositionBias", 3, relative_position_bias,
+       "is_bidirectional max_distance"},
       {"com.microsoft.RotaryEmbedding", 4, microsoft_rotary_embedding,
-       "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
-       "`is_packed_batching` must be 0, and `scale` 1."},
+       "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale=1"},
   };
 }
 

@@ -1,7 +1,5 @@
 // The operators that ONNX Runtime's quantiser writes: a standard one between a dequantisation and a
 // quantisation.
-#include <algorithm>
-
 #include "frontend/low_bit_types.hpp"
 #include "frontend/onnx/import/operators.hpp"
 
@@ -17,18 +15,8 @@ Expr quantized_result(const Call& n, Expr y, int scale, DataType type) {
   return quantize_linear(y, {n[scale], n.optional(scale + 1)}, type, DataType::float32);
 }
 
-// Another operator on other inputs, with the node's attributes.
-Items call_other(Call n, std::string_view name, const Exprs& inputs) {
-  n.items() = {inputs.begin(), inputs.end()};
-  for (const Family& family : families()) {
-    const auto found = std::ranges::find(family.operators, name, &Operator::name);
-    if (found != family.operators.end()) return found->import(n);
-  }
-  fail("internal error: there is no operator {}", name);
-}
-
 Expr call_standard(const Call& n, std::string_view name, const Exprs& inputs) {
-  return call_other(n, name, inputs).at(0).tensor;
+  return import_as(n, name, inputs).at(0).tensor;
 }
 
 Items quantized_unary(Call& n, std::string_view name) {
@@ -87,12 +75,12 @@ Items dynamic_lstm(Call& n) {
   };
   Exprs inputs{n[0], weights(1, 8), weights(2, 10)};
   for (int i = 3; i < 8; ++i) inputs.push_back(n.optional(i));
-  return call_other(n, "LSTM", inputs);
+  return import_as(n, "LSTM", inputs);
 }
 
 Items quantized_attention(Call& n) {
   const DataType type = n[2].dtype();
-  return call_other(
+  return import_as(
       n, "com.microsoft.Attention",
       {dequantize_linear(n[0], {n[3], n.optional(6)}, type),
        dequantize_linear(n[1], {n[4], n.optional(7)}, type), n[2], n.optional(5), n.optional(8)});
@@ -106,7 +94,7 @@ Items quantized_embed_layer_normalization(Call& n) {
                  : Expr());
   }
   inputs.push_back(n.optional(7));
-  return call_other(n, "com.microsoft.EmbedLayerNormalization", inputs);
+  return import_as(n, "com.microsoft.EmbedLayerNormalization", inputs);
 }
 
 }  // namespace
@@ -117,7 +105,7 @@ Operators microsoft_quantized_operators() {
        "activation_alpha activation_beta activations clip direction hidden_size input_forget",
        "Only the weights are quantised."},
       {"com.microsoft.QAttention", 9, quantized_attention,
-       "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+       "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional",
        "As Attention."},
       {"com.microsoft.QEmbedLayerNormalization", 18, quantized_embed_layer_normalization,
        "epsilon"},
@@ -132,6 +120,8 @@ Operators microsoft_quantized_operators() {
       {"com.microsoft.QLinearLeakyRelu", 5, [](Call& n) { return quantized_unary(n, "LeakyRelu"); },
        "alpha"},
       {"com.microsoft.QLinearMul", 8, [](Call& n) { return binary(n, "Mul"); }},
+      {"com.microsoft.QLinearReduceMean", 5,
+       [](Call& n) { return quantized_unary(n, "ReduceMean"); }, "axes keepdims"},
       {"com.microsoft.QLinearSigmoid", 5, [](Call& n) { return quantized_unary(n, "Sigmoid"); }},
       {"com.microsoft.QLinearSoftmax", 5, quantized_softmax, "axis opset"},
       {"com.microsoft.QLinearWhere", 9, quantized_where},

@@ -96,13 +96,14 @@ Items group_normalization(Call& n) {
 }
 
 Items mean_variance_normalization(Call& n) {
-  const Axes axes = normal_axes(n.has("axes") ? n.integers("axes") : Ints{0, 2, 3}, n[0].rank());
+  Axes axes = normal_axes(n.has("axes") ? n.integers("axes") : Ints{0, 2, 3}, n[0].rank());
+  if (axes.empty()) axes = axes_between(0, n[0].rank());
   const Expr deviation = n[0] - n[0].mean(axes);
   Dim count = 1;
   for (const int axis : axes) count = count * deviation.dim(axis);
   const Expr norm = lp_norm(deviation, axes, 2);
   const Expr spread = norm / sqrt(n.region().size(count).cast(norm.dtype()));
-  return {deviation / (spread.cast(deviation.dtype()) + 1e-9)};
+  return {deviation / (spread.cast(deviation.dtype()) + n.real("epsilon", 1e-9))};
 }
 
 Items lp_normalization(Call& n) {
@@ -159,7 +160,7 @@ Operators normalization_operators() {
       {"LRN", 1, in_float32<local_response_normalization>, "alpha beta bias size"},
       {"LayerNormalization", 3, layer_normalization, "axis epsilon stash_type"},
       {"LpNormalization", 1, lp_normalization, "axis p"},
-      {"MeanVarianceNormalization", 1, in_float32<mean_variance_normalization>, "axes"},
+      {"MeanVarianceNormalization", 1, in_float32<mean_variance_normalization>, "axes epsilon"},
       {"NegativeLogLikelihoodLoss", 3, in_float32<likelihood_loss>, "ignore_index reduction"},
       {"RMSNormalization", 2, rms_normalization, "axis epsilon stash_type"},
       {"SimplifiedLayerNormalization", 2, rms_normalization, "axis epsilon stash_type",

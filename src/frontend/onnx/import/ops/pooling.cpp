@@ -10,7 +10,7 @@ namespace {
 PaddedWindow pool_window(const Call& n) {
   if (!n.has("kernel_shape")) fail<ModelError>("attribute 'kernel_shape' is missing");
   const Shape input = spatial_sizes(n[0]);
-  return window_of(n, input, window_list(n, "kernel_shape", input.size(), 1));
+  return window_of(n, input, window_list(n, "kernel_shape", input.size(), 1), true);
 }
 
 Expr pool(Expr x, const Window& window, bool is_max) {
@@ -23,10 +23,13 @@ Items average_pool(Call& n) {
   const Expr y = pool(n[0], window, false);
   // The core op divides by all taps; this corrects for those that do not count.
   Expr factor;
+  // Before opset 19, ONNX Runtime counts all of a window that is larger than the input as padding.
+  const bool is_cut =
+      n.flag("ceil_mode") || (window.may_overhang && (!counts_pads || n.opset() >= 19));
   for (int axis = 0; axis < y.rank() - 2; ++axis) {
     const Dim& before = window.pads_before[axis];
     const Dim& after = window.pads_after[axis];
-    if (!n.flag("ceil_mode") && (counts_pads || (before == 0 && after == 0))) continue;
+    if (!is_cut && (counts_pads || (before == 0 && after == 0))) continue;
     const Expr at = tap_positions(n.region(), window, axis);
     const Dim end = n[0].dim(axis + 2) + (counts_pads ? after : 0);
     const Expr counts =

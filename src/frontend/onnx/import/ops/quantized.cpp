@@ -67,42 +67,6 @@ Items dynamic_quantize_matmul(Call& n) {
   return {n.has(4) ? y + n[4] : y};
 }
 
-// Splits each byte of [rows, bytes] into its fields, lowest first.
-Expr unpacked(Expr bytes, std::int64_t bits) {
-  if (bits == 8) return bytes;
-  const Expr shifts = (bytes.region().positions(8 / bits) * bits).cast(uint8);
-  return ((bytes.unsqueeze(2) >> shifts) & ((1 << bits) - 1)).merge_axes(1, 2);
-}
-
-Items matmul_n_bits(Call& n) {
-  const std::int64_t bits = n.positive("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) fail<UnsupportedError>("bits must be 2, 4 or 8");
-  const std::int64_t columns = n.positive("N");
-  const std::int64_t depth = n.positive("K");
-  const std::int64_t block = n.positive("block_size");
-  const std::int64_t blocks = ceil_div(depth, block);
-  const DataType type = n[0].dtype();
-  const auto per_column = [&](Expr x) {
-    return x.reshape({columns, floor_div(x.count(), columns)});
-  };
-  Expr quantized = unpacked(per_column(n[1]), bits).split_axis(1, {blocks, block}).cast(type);
-  Expr zeros = n.region().number(type, 1 << (bits - 1));
-  const auto per_weight = [&](Expr per_block) {
-    if (!n.has(4)) return per_block.unsqueeze(2);
-    const Expr groups =
-        n[4].flat().slice(0, 0, depth).checked(blocks).pad(0, 0, blocks * block - depth);
-    return per_block.take(1, groups.reshape({blocks, block}));
-  };
-  if (n.has(3)) {
-    zeros = n[3].dtype() == uint8 ? unpacked(per_column(n[3]), bits) : per_column(n[3]);
-    zeros = per_weight(zeros.slice(1, 0, blocks).cast(type));
-  }
-  const Expr weights = (quantized - zeros) * per_weight(n[2].reshape({columns, blocks}));
-  const Expr y =
-      general_matmul(n[0], weights.merge_axes(1, 2).slice(1, 0, depth).transpose({1, 0}));
-  return {n.has(5) ? y + n[5] : y};
-}
-
 }  // namespace
 
 Operators quantized_operators() {
@@ -114,8 +78,6 @@ Operators quantized_operators() {
       {"QLinearMatMul", 8, quantized_matmul},
       {"com.microsoft.DynamicQuantizeMatMul", 5, dynamic_quantize_matmul},
       {"com.microsoft.MatMulIntegerToFloat", 7, matmul_integer_to_float},
-      {"com.microsoft.MatMulNBits", 6, matmul_n_bits, "K N accuracy_level bits block_size",
-       "2, 4 or 8 bits. It computes in the input's type at any `accuracy_level`."},
   };
 }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bit>
 
 #include "frontend/formulas.hpp"
+#include "frontend/loops.hpp"
 #include "frontend/onnx/import/operators.hpp"
 
 namespace tinforge::importer {
@@ -63,6 +65,27 @@ Items cumulative(Call& n) {
   return {oriented(x.running(Kind, axis))};
 }
 
+// A Hillis-Steele scan: no one shift of the exponents suits every prefix.
+Items log_cumulative_sum_exp(Call& n) {
+  Region& region = n.region();
+  const int axis = n.axis(0, n[0].rank());
+  const Dim& length = n[0].dim(axis);
+  const Expr positions = region.positions(length);
+  const auto step = [&](Expr level, const Exprs& state) {
+    const Expr x = state[0];
+    const Expr reach = (std::uint64_t{1} << level.cast(DataType::uint64)).cast(DataType::int64);
+    const Expr earlier = x.take(axis, maximum(positions - reach, 0));
+    const Expr larger = maximum(x, earlier);
+    const Expr sum = larger + exp(minimum(x, earlier) - larger).apply(Opcode::log1p);
+    const Expr has_earlier = (positions >= reach).along(axis, x.rank());
+    return Trip{{select(has_earlier, select(abs(larger) < kInfinity, sum, larger), x)},
+                {},
+                reach * 2 < length};
+  };
+  return {loop(region.size(std::bit_width(std::uint64_t{kMaxElements})), region.size(length) > 1,
+               {n[0]}, step)[0]};
+}
+
 }  // namespace
 
 Operators reduction_operators() {
@@ -75,6 +98,7 @@ Operators reduction_operators() {
       {"ArgMin", 1, arg_extreme<min>, "axis keepdims select_last_index"},
       {"CumProd", 2, in_float32<cumulative<product>>, "exclusive reverse", kAxis},
       {"CumSum", 2, in_float32<cumulative<sum>>, "exclusive reverse", kAxis},
+      {"LogCumSumExp", 1, in_float32<log_cumulative_sum_exp>, "axis"},
       {"ReduceL1", 2, in_float32<reduce<sum_of_magnitudes>>, kList, kAxes},
       {"ReduceL2", 2, reduce<length>, kList, kAxes},
       {"ReduceLogSum", 2, in_float32<reduce<in_floats<log_sum>>>, kList, kAxes},

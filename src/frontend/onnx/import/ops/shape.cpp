@@ -206,7 +206,8 @@ Items space_to_depth(Call& n) {
   const Dim block = n.positive("blocksize");
   return {x.split_axis(3, {floor_div(x.dim(3), block), block})
               .split_axis(2, {floor_div(x.dim(2), block), block})
-              .transpose({0, 3, 5, 1, 2, 4})
+              .transpose(n.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4}
+                                                                   : Axes{0, 1, 3, 5, 2, 4})
               .merge_axes(1, 3)};
 }
 
@@ -221,7 +222,7 @@ Operators shape_operators() {
       {"Reshape", 2, reshape, "allowzero shape"},
       {"Shape", 1, shape, "end start"},
       {"Size", 1, size},
-      {"SpaceToDepth", 1, space_to_depth, "blocksize"},
+      {"SpaceToDepth", 1, space_to_depth, "blocksize mode"},
       {"Squeeze", 2, squeeze, "axes", "Specialises on `axes`, or without them on the shape."},
       {"Tile", 2, tile},
       {"Transpose", 1, transpose, "perm"},
