@@ -1,6 +1,10 @@
-"""Runs the tinforge command on what write_exports.py wrote. It needs only NumPy."""
+"""Runs the tinforge command on what write_exports.py and write_tool_exports.py wrote.
+
+It needs only NumPy.
+"""
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -30,18 +34,32 @@ def relative_error(found, expected):
         return np.inf
     if expected.dtype.kind != "f":
         return 0 if np.array_equal(found, expected) else np.inf
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
     return np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
-def check(folder, command, scratch):
+def count_kernels(profile, kind):
+    """The matmuls and convolutions whose weights, and with "8_bit" whose inputs too, are integers."""
+    operand = 0 if kind == "8_bit" else 1
+    return sum(
+        layer["summary"].startswith(("matmul", "conv"))
+        and layer["inputs"][operand].startswith(("int8", "uint8", "uint4"))
+        for layer in profile
+    )
+
+
+def check(folder, tinforge, scratch):
     """Returns whether the model passes, and a description."""
+    demands = (
+        json.loads((folder / "demands.json").read_text())
+        if (folder / "demands.json").exists()
+        else {}
+    )
 
     def run(feed):
         np.savez(scratch / "in.npz", **feed)
         files = ["--load-inputs", scratch / "in.npz", "--save-outputs", scratch / "out.npz"]
-        subprocess.run(
-            [*command, folder / "model.onnx", *files], check=True, capture_output=True, text=True
-        )
+        tinforge("run", folder / "model.onnx", *files)
         return dict(np.load(scratch / "out.npz"))
 
     errors = []
@@ -51,8 +69,14 @@ def check(folder, command, scratch):
         )
         found = run(feed)
         errors.append(np.max([relative_error(found[name], expected[name]) for name in expected]))
-    passes = all(error <= LARGEST_ERROR for error in errors)
+    passes = all(error <= demands.get("tolerance", LARGEST_ERROR) for error in errors)
     text = "relative L2 errors " + " ".join(f"{error:.1e}" for error in errors)
+    if kind := demands.get("kernels"):
+        flags = ["--load-inputs", scratch / "in.npz", "--profile", "--iterations", "1", "--json"]
+        count = count_kernels(
+            json.loads(tinforge("bench", folder / "model.onnx", *flags))["profile"], kind
+        )
+        passes, text = passes and count > 0, f"{text}; {count} {kind} kernels"
     if (folder / "tokens.npy").exists():
         equal = np.sum(greedy_tokens(run, feed, list(expected)) == np.load(folder / "tokens.npy"))
         passes, text = (
@@ -74,10 +98,21 @@ def main():
     )
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
-        command = [arguments.tinforge, "run", "--device", arguments.device, "--cache-dir", scratch]
+
+        def tinforge(*words):
+            command = [
+                arguments.tinforge,
+                *words,
+                "--device",
+                arguments.device,
+                "--cache-dir",
+                scratch,
+            ]
+            return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
         for name in names:
             try:
-                passes, text = check(arguments.folder / name, command, Path(scratch))
+                passes, text = check(arguments.folder / name, tinforge, Path(scratch))
             except subprocess.CalledProcessError as error:
                 passes, text = False, f"exit {error.returncode}: {error.stderr.strip()}"
             print(f"{'ok  ' if passes else 'FAIL'} {name}: {text}", flush=True)
