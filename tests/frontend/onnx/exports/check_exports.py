@@ -39,7 +39,7 @@ def relative_error(found, expected):
 
 
 def count_kernels(profile, kind):
-    """The matmuls and convolutions whose weights, and with "8_bit" whose inputs too, are integers."""
+    """The matmuls and convolutions on integer weights, or for "8_bit" on integer inputs."""
     operand = 0 if kind == "8_bit" else 1
     return sum(
         layer["summary"].startswith(("matmul", "conv"))

@@ -38,6 +38,8 @@ def matmul_layouts(w):
         y = peer(name, x, Fixed(values), scales, **node)
         stored = prepack(values, bits, 70 + 10 * prepacked) if prepacked else values
         w.op(name, x, Fixed(stored), scales, weight_prepacked=prepacked, expected=y, **node)
+    groups = Fixed(w.integers(0, 1, 128, dtype=np.int32))
+    w.op(name, x, Fixed(random_bytes(w, 8, 2, 32)), scales, None, groups, K=128, N=8, block_size=64)
     empty = [Fixed(random_bytes(w, 0, 2, 32)), Fixed(w.floats(0, 2)), None, None]
     w.op(name, x, *empty, Fixed(w.floats(8)), K=128, N=8, block_size=64)
 

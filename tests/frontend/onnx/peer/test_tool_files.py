@@ -109,7 +109,8 @@ def test_a_model_that_onnx_runtime_has_optimised(w):
     (port,) = session.get_inputs()
     feed = {port.name: w.floats(3, *port.shape[1:], low=0)}
     found = tinforge.open_engine("extended.onnx").run(feed)
-    np.testing.assert_allclose(list(found.values()), session.run(None, feed), atol=1e-4)
+    for ours, theirs in zip(found.values(), session.run(None, feed), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_a_file_for_one_processor_gets_advice(w):
