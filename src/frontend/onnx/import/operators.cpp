@@ -140,9 +140,6 @@ const Operator& operator_for(const edit::Node& node) {
 }
 
 Items import_operator(const Operator& known, Call& call) {
-  if (known.name == "HammingWindow" && call.opset() >= 29) {
-    fail<UnsupportedError>("its coefficients of opset 29 are not supported");
-  }
   for (const auto& [name, value] : find_entry(known.name)->defaults) {
     if (!call.has(name) || value_of(call, name) == value) continue;
     fail<UnsupportedError>("attribute '{}' is supported only as {}, not {}", name, value,

@@ -32,6 +32,9 @@ def arithmetic(w):
 
 
 def layers(w):
+    newest(w, "HammingWindow", np.array(9), periodic=0, expected=np.hamming(9).astype("f"))
+    halves = {"alpha": 0.5, "beta": 0.5, "periodic": 0}
+    newest(w, "HammingWindow", np.array(9), expected=np.hanning(9).astype("f"), **halves)
     weights, bias = w.floats(4, 5), w.floats(5)
     for x in (w.floats(4), w.floats(2, 3, 4)):
         stored = x if x.ndim == 1 else x.swapaxes(1, 2)

@@ -128,7 +128,10 @@ Items cosine_window(Call& n, double a0, double a1, double a2) {
 
 Items hann_window(Call& n) { return cosine_window(n, 0.5, 0.5, 0); }
 
-Items hamming_window(Call& n) { return cosine_window(n, 25.0 / 46, 21.0 / 46, 0); }
+Items hamming_window(Call& n) {
+  if (n.opset() < 29) return cosine_window(n, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(n, n.real("alpha", 0.54), n.real("beta", 0.46), 0);
+}
 
 Items blackman_window(Call& n) { return cosine_window(n, 0.42, 0.5, 0.08); }
 
@@ -161,7 +164,7 @@ Operators signal_operators() {
   return {
       {"BlackmanWindow", 1, blackman_window, kWindow},
       {"DFT", 3, in_float32<dft>, "axis inverse onesided", kSquare},
-      {"HammingWindow", 1, hamming_window, kWindow},
+      {"HammingWindow", 1, hamming_window, "alpha beta output_datatype periodic"},
       {"HannWindow", 1, hann_window, kWindow},
       {"MelWeightMatrix", 5, mel_weight_matrix, "output_datatype"},
       {"STFT", 4, in_float32<stft>, "onesided", kSquare},
