@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,8 +14,14 @@ namespace tinforge::importer {
 
 /// Why nodes could not be imported. It gathers all causes on its way out of nested graphs.
 struct Blocked : std::exception {
+  struct Refusal {
+    std::string text;
+    /// If it is about a node, whose operator `text` then starts with.
+    std::optional<std::string> node;
+  };
+
   /// What is not supported, and what must wait for the inputs below.
-  std::vector<std::string> refusals;
+  std::vector<Refusal> refusals;
   std::vector<std::string> needs;
   std::set<std::string> values;
   std::set<std::string> shapes;

@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "frontend/onnx/edit/graph.hpp"
 #include "frontend/onnx/import/scope.hpp"
 #include "frontend/onnx/optional_inputs.hpp"
+#include "frontend/onnx/unsupported_parts.hpp"
 
 namespace tinforge {
 namespace {
@@ -52,19 +54,40 @@ std::optional<Shape> declared_shape(const edit::Declaration& port) {
 }
 
 // Says why, for each input and output that Tinforge cannot have.
-std::vector<std::string> port_refusals(const edit::Graph& graph) {
-  std::vector<std::string> refusals;
+std::vector<Blocked::Refusal> port_refusals(const edit::Graph& graph) {
+  std::vector<Blocked::Refusal> refusals;
   const auto check = [&](const edit::Declaration& port, std::string_view role) {
     try {
       if (!port.is_tensor()) fail<UnsupportedError>("it must be a tensor, not {}", port.kind);
       if (port.type.code > 0) syntax::element_type(port.type.code);
     } catch (const UnsupportedError& error) {
-      refusals.push_back(fmt::format("{} '{}': {}", role, port.name, error.what()));
+      refusals.push_back({fmt::format("{} '{}': {}", role, port.name, error.what())});
     }
   };
   for (const edit::Declaration& input : edit::true_inputs(graph)) check(input, "input");
   for (const edit::Declaration& output : graph.outputs) check(output, "output");
   return refusals;
+}
+
+// Nodes of one operator that are refused for one reason share a line.
+[[noreturn]] void refuse_parts(const std::vector<Blocked::Refusal>& refusals) {
+  std::map<std::string_view, std::size_t> counts;
+  for (const Blocked::Refusal& refusal : refusals) ++counts[refusal.text];
+  std::vector<std::string> parts;
+  std::vector<std::string> lines;
+  for (const auto& [text, node] : refusals) {
+    parts.push_back(node ? fmt::format("node '{}' {}", *node, text) : text);
+    const std::size_t count = std::exchange(counts[text], 0);
+    if (count == 0) continue;
+    lines.push_back(node && count > 1
+                        ? fmt::format("node '{}' and {} more {}", *node, count - 1, text)
+                        : parts.back());
+  }
+  const std::string message = lines.size() == 1
+                                  ? lines[0]
+                                  : fmt::format("{} parts of the model are not supported:\n  {}",
+                                                parts.size(), fmt::join(lines, "\n  "));
+  throw UnsupportedParts(message, std::move(parts));
 }
 
 DataType input_type(const edit::Declaration& input) {
@@ -189,11 +212,7 @@ Graph import_onnx(const OnnxModel& model, const ImportOptions& options) {
   try {
     return import_with_aliases(parsed, options);
   } catch (const Blocked& blocked) {
-    if (blocked.refusals.size() == 1) fail<UnsupportedError>("{}", blocked.refusals[0]);
-    if (!blocked.refusals.empty()) {
-      fail<UnsupportedError>("{} parts of the model are not supported:\n  {}",
-                             blocked.refusals.size(), fmt::join(blocked.refusals, "\n  "));
-    }
+    if (!blocked.refusals.empty()) refuse_parts(blocked.refusals);
     throw NeedsInputs(blocked.needs.at(0), {blocked.values.begin(), blocked.values.end()},
                       {blocked.shapes.begin(), blocked.shapes.end()});
   }

@@ -1,10 +1,9 @@
 #include "tools/surgery/capability.hpp"
 
-#include <ranges>
-
 #include "base/error.hpp"
 #include "frontend/external_ops.hpp"
 #include "frontend/onnx/edit/extract.hpp"
+#include "frontend/onnx/unsupported_parts.hpp"
 
 namespace tinforge {
 namespace {
@@ -48,13 +47,12 @@ std::vector<Refusal> find_refusals(edit::Model model, const edit::Names& plugins
     try_import(model);
   } catch (const NeedsInputs&) {
     // Such a model is compiled at its first run.
-  } catch (const UnsupportedError& error) {
-    const std::string_view message = error.what();
-    for (const auto line : std::views::split(message, std::string_view("\n  "))) {
-      refusals.push_back(parse_refusal({line.begin(), line.end()}, model.graph.nodes.size()));
+  } catch (const UnsupportedParts& error) {
+    for (const std::string& part : error.parts) {
+      refusals.push_back(parse_refusal(part, model.graph.nodes.size()));
     }
-    // Several come under a heading.
-    if (refusals.size() > 1) refusals.erase(refusals.begin());
+  } catch (const UnsupportedError& error) {
+    refusals.push_back({std::nullopt, error.what()});
   } catch (const ModelError&) {
     // The same error again, with the user's names in it.
     try_import(named);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "frontend/onnx/model_test.hpp"
+#include "frontend/onnx/unsupported_parts.hpp"
 #include "ir/printer.hpp"
 
 namespace tinforge::test {
@@ -75,6 +76,22 @@ TEST(Import, NamesEveryUnsupportedNode) {
               throws<UnsupportedError>("4 parts", "'first' (custom.Mystery)",
                                        "'second' (Relu): attribute 'leak'", "'third' (StringSplit)",
                                        "'fourth' (Cast): strings"));
+}
+
+TEST(Import, CountsNodesThatAreRefusedAlike) {
+  const auto chain = importing(R"(g (float[2] x) => (y) {
+      [first] a = custom.Mystery(x)  [other] b = Relu<leak = 1>(a)
+      [second] c = custom.Mystery(b)  [third] y = custom.Mystery(c) })");
+  EXPECT_THAT(chain,
+              testing::ThrowsMessage<UnsupportedError>(testing::StrEq(
+                  "4 parts of the model are not supported:\n"
+                  "  node 'first' and 2 more (custom.Mystery): the operator is not supported\n"
+                  "  node 'other' (Relu): attribute 'leak' is not supported")));
+  EXPECT_THAT(
+      chain,
+      testing::Throws<UnsupportedParts>(testing::Field(
+          &UnsupportedParts::parts,
+          testing::Contains("node 'third' (custom.Mystery): the operator is not supported"))));
 }
 
 TEST(Import, RefusesOpsetsNewerThanItKnows) {

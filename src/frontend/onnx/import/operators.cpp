@@ -133,7 +133,7 @@ const Operator& operator_for(const edit::Node& node) {
   }
   for (std::size_t i = entry->known->most_inputs; i < node.inputs.size(); ++i) {
     if (!node.inputs[i].empty()) {
-      fail<UnsupportedError>("input {} ('{}') is not supported", i, node.inputs[i]);
+      fail<UnsupportedError>("input {} is not supported", i);
     }
   }
   return *entry->known;

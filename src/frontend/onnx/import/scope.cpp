@@ -15,6 +15,11 @@ std::string about(const edit::Node& node, const std::string& name, std::string_v
   return fmt::format("node '{}' ({}): {}", name, node.full_op(), problem);
 }
 
+Blocked::Refusal refusal_of(const edit::Node& node, const std::string& name,
+                            const UnsupportedError& error) {
+  return {fmt::format("({}): {}", node.full_op(), error.what()), name};
+}
+
 void merge(Blocked& all, const Blocked& more, const edit::Node& node, const std::string& name) {
   all.refusals.insert(all.refusals.end(), more.refusals.begin(), more.refusals.end());
   for (const std::string& need : more.needs) all.needs.push_back(about(node, name, need));
@@ -88,7 +93,7 @@ Items Scope::run(const Items& inputs, Blocked blocked) {
   session_.steps_left -= 1 + std::ssize(graph_.nodes);
   if (session_.steps_left < 0) {
     OutOfSteps stop;
-    stop.refusals.emplace_back("the model's nested loops expand to too many nodes");
+    stop.refusals.push_back({"the model's nested loops expand to too many nodes"});
     throw OutOfSteps(stop);
   }
   for (const edit::Node* node : index().schedule(graph_)) {
@@ -105,7 +110,7 @@ Items Scope::run(const Items& inputs, Blocked blocked) {
     } catch (const Blocked& more) {
       merge(blocked, more, *node, name);
     } catch (const UnsupportedError& error) {
-      blocked.refusals.push_back(about(*node, name, error.what()));
+      blocked.refusals.push_back(refusal_of(*node, name, error));
     } catch (const DeviceError&) {
       throw;
     } catch (const Error& error) {
@@ -174,7 +179,7 @@ void Scope::survey(const edit::Node& node, const std::string& name, int depth,
   try {
     operator_for(node);
   } catch (const UnsupportedError& error) {
-    blocked.refusals.push_back(about(node, name, error.what()));
+    blocked.refusals.push_back(refusal_of(node, name, error));
   }
   for (const edit::Attribute& attribute : node.attributes) {
     for (const edit::Graph& inner : attribute.graphs) survey_all(inner, prefix_);
