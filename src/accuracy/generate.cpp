@@ -1,15 +1,22 @@
 #include "accuracy/generate.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <random>
+#include <ranges>
 
+#include "accuracy/generate_shapes.hpp"
 #include "base/convert.hpp"
 #include "base/error.hpp"
 #include "collectives/launch.hpp"
+#include "ir/folding.hpp"
 
 namespace tinforge {
 namespace {
+
+constexpr std::size_t kMostInputsNamed = 4;
 
 struct IntegerRange {
   std::int64_t least;
@@ -22,6 +29,7 @@ struct Uses {
   bool decide_more = false;  ///< Sizes, control flow, or indices by way of arithmetic.
   bool act_as_mask = false;
   bool divide = false;
+  std::optional<std::int64_t> compared_with;  ///< The first constant that they may equal.
 };
 
 bool is_opcode(const Node& node, Opcode opcode) {
@@ -57,6 +65,8 @@ Uses find_uses(const Graph& graph, const Node& input) {
       uses.decide_more = true;
     } else if (!is_integer(node->outputs[0].dtype)) {
       uses.act_as_mask = true;
+      if (!is_opcode(*node, Opcode::equal) || flow != Flow::moved || uses.compared_with) continue;
+      uses.compared_with = extent_of(node->inputs[flows[node->inputs[0].node().id] == flow]);
     } else {
       const bool moves = is_view(node->op) || is_any<op::Concat, op::Pad, op::Gather>(node->op) ||
                          is_opcode(*node, Opcode::cast);
@@ -117,75 +127,150 @@ class Generator {
   std::mt19937 random_;
 };
 
-ShapeMap complete_shapes(const EngineCore& engine, ShapeMap shapes) {
-  const Ports& inputs = engine.declared().inputs;
-  for (const auto& [name, shape] : shapes) check_shape(inputs[index_of(inputs, name)], shape);
-  const BuildSettings& settings = engine.settings();
-  const int profile = choose_profile(settings, shapes, std::nullopt);
-  const Plan* plan = engine.plan_of_profile(profile).get();
-  if (plan == nullptr) {
-    shapes.merge(typical_shapes(settings.profiles.empty() ? Profile() : settings.profiles[profile],
-                                settings.input_shapes));
-  }
-  const auto declared = [&](std::size_t i) -> std::optional<Shape> {
-    return plan != nullptr ? plan->graph.inputs[i].type.shape : inputs[i].shape;
-  };
-  Sizes sizes;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto given = shapes.find(inputs[i].name);
-    if (given == shapes.end() || !declared(i) || declared(i)->size() != given->second.size())
-      continue;
-    bind_sizes(*declared(i), given->second, sizes);
-  }
-  if (plan != nullptr) sizes.insert(plan->typical.begin(), plan->typical.end());
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (shapes.contains(inputs[i].name)) continue;
-    if (!declared(i)) {
-      fail<InputError>("input '{}' has no declared shape; give one with --input-shapes",
-                       inputs[i].name);
-    }
-    SymbolSet symbols;
-    collect_symbols(*declared(i), symbols);
-    for (const std::string& name : symbols) sizes.try_emplace(name, 1);
-    shapes[inputs[i].name] = evaluate(*declared(i), sizes);
-  }
-  return shapes;
+// At fixed shapes, so that every table's size is known. Throws ModelError.
+Graph graph_at(const EngineCore& engine, const ShapeMap& shapes, TensorMap values = {}) {
+  ImportOptions options{.input_values = std::move(values)};
+  for (const auto& [name, shape] : shapes) options.input_shapes[name] = to_shape(shape);
+  const AsOneRank alone;  // Indices are not followed through collectives.
+  return import_source(engine.source(), options);
 }
 
-// At fixed shapes, so that every table's size is known. Nothing if input values decide the graph.
-std::optional<Graph> graph_at(const EngineCore& engine, const ShapeMap& shapes) {
-  ImportOptions options;
-  for (const auto& [name, shape] : shapes) options.input_shapes[name] = to_shape(shape);
+// For each input. If there is no graph without their values, they decide it. Nothing if the model,
+// or only one of its branches, refuses these shapes.
+std::optional<std::vector<Uses>> uses_at(const EngineCore& engine, const ShapeMap& shapes) {
+  const Ports& ports = engine.declared().inputs;
+  std::vector<Uses> uses(ports.size(), {.decide_more = true});
+  if (std::ranges::none_of(ports, [](const auto& port) { return is_integer(*port.dtype); }))
+    return uses;
   try {
-    const AsOneRank alone;  // Indices are not followed through collectives.
-    return import_source(engine.source(), options);
+    const Graph graph = graph_at(engine, shapes);
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      if (is_integer(*ports[i].dtype)) uses[i] = find_uses(graph, graph.inputs[i].value.node());
+    }
+  } catch (const NeedsInputs&) {
+    return uses;
   } catch (const ModelError&) {
     return std::nullopt;
   }
+  return uses;
+}
+
+// Each row counts on from `first`, as far as the table reaches.
+Tensor positions_from(std::int64_t first, const Tensor& like, std::int64_t table) {
+  const std::int64_t row = like.shape().empty() ? 1 : like.shape().back();
+  Ints values(like.size());
+  for (std::int64_t i = 0; i < like.size(); ++i) values[i] = std::min(first + i % row, table - 1);
+  return integer_tensor(like.type(), like.shape(), values);
+}
+
+struct Sample {
+  TensorMap inputs;
+  /// Those whose values may be wrong for the model, though they are not floats.
+  TensorMap deciding;
+  bool has_clipped_positions = false;
+  bool suits_all_branches = true;
+};
+
+Sample sample_at(const EngineCore& engine, const ShapeMap& shapes, std::uint32_t seed) {
+  const Ports& ports = engine.declared().inputs;
+  const auto found = uses_at(engine, shapes);
+  const auto uses = found.value_or(std::vector<Uses>(ports.size(), {.decide_more = true}));
+  const DecoderInputs decoder(ports);
+  Generator generator(seed);
+  Sample sample{.suits_all_branches = found.has_value()};
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const std::string& name = ports[i].name;
+    const DataType type = *ports[i].dtype;
+    const Ints& shape = shapes.at(name);
+    Tensor& tensor = sample.inputs[name];
+    if (is_float(type)) {
+      tensor = generator.floats(type, shape);
+      continue;
+    }
+    const bool is_single = element_count(shape) == 1;
+    const std::optional<std::int64_t>& table = uses[i].smallest_table;
+    IntegerRange range = is_integer(type) ? range_for(type, uses[i]) : IntegerRange{0, 1};
+    // A decoder's only switch says whether to read the cache.
+    if (type == DataType::boolean && decoder.cache && (is_single || decoder.mask == i))
+      range = {1, 1};
+    // A setting, such as a sample rate.
+    if (const auto value = uses[i].compared_with; value && is_single && shape.size() < 2 && !table)
+      range = {*value, *value};
+    tensor = generator.integers(type, shape, range);
+    if (is_integer(type) && name.find("position") != std::string::npos) {
+      const std::int64_t past = decoder.past(ports, shapes);
+      tensor = positions_from(past, tensor, table.value_or(INT64_MAX));
+      sample.has_clipped_positions |= table && !shape.empty() && past + shape.back() > *table;
+    }
+    if ((!table || uses[i].decide_more) && !is_opaque(type)) sample.deciding[name] = tensor;
+  }
+  return sample;
+}
+
+// Whether the sizes hold, and the indices that follow from them and from the deciding inputs.
+// Nothing is computed from floats, which would be to run the model.
+bool is_accepted(const EngineCore& engine, const ShapeMap& shapes, const Sample& sample) try {
+  if (sample.has_clipped_positions) return false;
+  const Graph graph = graph_at(engine, shapes, sample.deciding);
+  const std::vector<int> reads = count_uses(graph);
+  std::vector<bool> has_floats(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    has_floats[node->id] =
+        (!node->outputs.empty() && is_float(node->outputs[0].dtype)) ||
+        std::ranges::any_of(node->inputs, [&](Value x) { return has_floats[x.node().id]; });
+    if (reads[node->id] > 0 && !has_floats[node->id] && is_opcode(*node, Opcode::checked_index))
+      constant_value(node->output());
+  }
+  return true;
+} catch (const NeedsInputs&) {
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+// Otherwise a plan's own checks on sizes say all that an import could.
+bool may_refuse_more(const EngineCore& engine) {
+  const Plan* plan = engine.plan_of_profile(0).get();
+  return plan == nullptr ||
+         std::ranges::any_of(plan->steps, [](const Step& one) { return !one.subplans.empty(); }) ||
+         std::ranges::any_of(engine.declared().inputs,
+                             [](const auto& port) { return !is_float(*port.dtype); });
 }
 
 }  // namespace
 
 TensorMap generate_inputs(const EngineCore& engine, const ShapeMap& shapes, std::uint32_t seed) {
-  const Ports& ports = engine.declared().inputs;
-  const ShapeMap all = complete_shapes(engine, shapes);
-  const bool has_integers =
-      std::ranges::any_of(ports, [](const auto& port) { return is_integer(*port.dtype); });
-  const std::optional<Graph> graph = has_integers ? graph_at(engine, all) : std::nullopt;
-  Generator generator(seed);
-  TensorMap inputs;
-  for (std::size_t i = 0; i < ports.size(); ++i) {
-    const DataType type = *ports[i].dtype;
-    const Ints& shape = all.at(ports[i].name);
-    IntegerRange range{0, 1};
-    if (is_integer(type)) {
-      range = range_for(type, graph ? find_uses(*graph, graph->inputs[i].value.node())
-                                    : Uses{.decide_more = true});
+  const std::vector<ShapeMap> tries = shapes_to_try(engine, shapes);
+  std::optional<TensorMap> first;
+  if (tries.size() > 1 && may_refuse_more(engine)) {
+    for (const ShapeMap& one : tries) {
+      Sample sample = sample_at(engine, one, seed);
+      if ((first && !sample.suits_all_branches) || !is_accepted(engine, one, sample)) continue;
+      first = std::move(sample.inputs);
+      if (sample.suits_all_branches) break;
     }
-    inputs[ports[i].name] =
-        is_float(type) ? generator.floats(type, shape) : generator.integers(type, shape, range);
   }
-  return inputs;
+  return first ? *first : sample_at(engine, tries[0], seed).inputs;
+}
+
+std::string advice_on_generated(const Ports& inputs, std::string_view shapes_flag,
+                                std::string_view values_flag) {
+  std::vector<std::string> open;
+  std::vector<std::string> whole;
+  std::vector<std::string> all;
+  for (const auto& [name, type, shape] : inputs) {
+    all.push_back(name);
+    if (!shape || !is_static(*shape)) open.push_back(name);
+    if (!is_float(*type)) whole.push_back(name);
+  }
+  const auto listed = [](const std::vector<std::string>& names) {
+    return fmt::format("'{}'{}", fmt::join(names | std::views::take(kMostInputsNamed), "', '"),
+                       names.size() > kMostInputsNamed ? ", ..." : "");
+  };
+  return fmt::format(
+      "The inputs were generated: give {}values for {} with {}",
+      open.empty() ? "" : fmt::format("shapes for {} with {}, or ", listed(open), shapes_flag),
+      listed(whole.empty() ? all : whole), values_flag);
 }
 
 }  // namespace tinforge
