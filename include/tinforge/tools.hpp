@@ -55,6 +55,9 @@ struct Benchmark {
 Benchmark benchmark(const Engine& engine, const TensorMap& inputs,
                     const BenchmarkOptions& options = {});
 
+/// The `metadata_props` of the engine's ONNX model, in their order.
+std::vector<std::pair<std::string, std::string>> metadata_of(const Engine& engine);
+
 }  // namespace tinforge
 
 #pragma GCC visibility pop

@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::string_view kHeader = "TRT-";
 constexpr std::string_view kWeightMark = "(Tinforge) weight ";
+constexpr std::string_view kMadeUpMark = "(Tinforge) made-up inputs";
 constexpr std::string_view kLowMark = "(Tinforge) low ";
 constexpr std::string_view kHighMark = "(Tinforge) high ";
 
@@ -54,6 +55,10 @@ bool parse_channel(const std::string& name, float value, CalibrationTable& table
 bool parse_origin(const std::string& name, std::uint32_t bits, CalibrationTable& table) {
   if (name.starts_with(kWeightMark)) {
     table.weights[name.substr(kWeightMark.size())] = bits;
+    return true;
+  }
+  if (name == kMadeUpMark) {
+    table.is_made_up = true;
     return true;
   }
   const bool is_low = name.starts_with(kLowMark);
@@ -105,11 +110,13 @@ CalibrationTable parse_calibration_cache(std::string_view text) {
       fail<FileError>("line {}: {}", number, error.what());
     }
   }
+  if (table.is_made_up) table.entries.clear();
   return table;
 }
 
 std::string serialize_calibration_cache(const CalibrationTable& table) {
   std::string text = fmt::format("{}100000-{}\n", kHeader, table.algorithm);
+  if (table.is_made_up) text += fmt::format("{}: 00000001\n", kMadeUpMark);
   for (const auto& [name, entry] : table.entries) {
     text += fmt::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(entry.scale));
     for (const ChannelList& list : kChannelLists) {

@@ -28,6 +28,8 @@ struct CalibrationTable {
   std::map<std::string, std::uint32_t> weights;
   std::map<std::string, float> input_lows;
   std::map<std::string, float> input_highs;
+  /// The ranges are those of generated inputs, so they are written but never read.
+  bool is_made_up = false;
 };
 
 /// Blank text gives an empty table. Throws FileError, with the line.

@@ -10,6 +10,7 @@
 #include "base/file_changes.hpp"
 #include "base/file_ledger.hpp"
 #include "base/log.hpp"
+#include "formats/extensions.hpp"
 #include "formats/json.hpp"
 
 namespace tinforge {
@@ -104,7 +105,7 @@ Json read_header(std::string_view bytes, std::uint64_t& length) {
   return header;
 }
 
-bool is_index(const std::string& path) { return path.ends_with(".json"); }
+bool is_index(const std::string& path) { return has_extension(path, ".json"); }
 
 // The path of each tensor's shard.
 std::map<std::string, std::string> read_index(const std::string& path) {

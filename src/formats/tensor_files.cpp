@@ -107,14 +107,18 @@ void save_data(const std::string& path, const SavedData& data) {
   file.commit();
 }
 
-std::vector<TensorMap> load_inputs(const std::string& path) {
+std::vector<Iteration> load_samples(const std::string& path) {
   SavedData data = load_data(path);
   if (data.has_runners) {
     fail<FileError>("cannot read '{}': it holds outputs; `data to-input` makes inputs of them",
                     path);
   }
+  return std::move(data.runners[0].iterations);
+}
+
+std::vector<TensorMap> load_inputs(const std::string& path) {
   std::vector<TensorMap> inputs;
-  for (Iteration& one : data.runners[0].iterations) inputs.push_back(std::move(one.outputs));
+  for (Iteration& one : load_samples(path)) inputs.push_back(std::move(one.outputs));
   return inputs;
 }
 

@@ -24,6 +24,8 @@ struct SavedData {
 /// These throw FileError. Pickles are recognised by their content, and never loaded.
 SavedData load_data(const std::string& path);
 void save_data(const std::string& path, const SavedData& data);
+/// `load_inputs`, with the order of the names.
+std::vector<Iteration> load_samples(const std::string& path);
 
 }  // namespace tinforge
 

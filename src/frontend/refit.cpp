@@ -8,6 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "formats/extensions.hpp"
 #include "formats/safetensors.hpp"
 #include "frontend/builder/calls.hpp"
 
@@ -63,7 +64,7 @@ OnnxModel calls_with_weights(OnnxModel model, const TensorMap& tensors) {
 }
 
 bool is_safetensors(const std::string& path) {
-  return path.ends_with(".safetensors") || path.ends_with(".json");
+  return has_extension(path, ".safetensors") || has_extension(path, ".json");
 }
 
 OnnxModel refitted_model(const Source& source, const std::vector<std::string>& paths) {

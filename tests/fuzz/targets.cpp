@@ -9,6 +9,7 @@
 #include "formats/npy.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/section_file.hpp"
+#include "frontend/onnx/edit/messages.hpp"
 #include "jit/context_core.hpp"
 
 namespace tinforge::test {
@@ -97,10 +98,11 @@ void feed(std::string_view target, std::string_view bytes) {
     if (target == "onnx") return import_bytes(bytes);
     if (target == "engine") return load_engine(bytes);
     if (target == "tensors") return read_tensors(bytes);
+    if (target == "pb") return void(copy_of(edit::parse_tensor(bytes).second));
   } catch (const Error&) {
     return;
   }
-  throw std::invalid_argument("the targets are onnx, engine and tensors");
+  throw std::invalid_argument("the targets are onnx, engine, tensors and pb");
 }
 
 }  // namespace tinforge::test

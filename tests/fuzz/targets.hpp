@@ -4,7 +4,7 @@
 
 namespace tinforge::test {
 
-/// Gives any bytes to a reader: "onnx", "engine" or "tensors". It returns if they are read or
+/// Gives any bytes to a reader: "onnx", "engine", "tensors" or "pb". It returns if they are read or
 /// refused with one of Tinforge's errors, and lets every other exception through.
 void feed(std::string_view target, std::string_view bytes);
 

@@ -64,9 +64,16 @@ def write_tensors(folder):
         np.save(folder / f"{name}.npy", array)
 
 
+def write_onnx_tensors(folder):
+    for path in sorted(ONNX_CASES.rglob("test_data_set_0/input_0.pb")):
+        if path.stat().st_size <= LARGEST_SEED:
+            (folder / path.parent.parent.name).write_bytes(path.read_bytes())
+
+
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    for target in ("onnx", "engine", "tensors"):
+    for target in ("onnx", "engine", "tensors", "pb"):
         (root / target).mkdir(parents=True, exist_ok=True)
     write_models(root)
     write_tensors(root / "tensors")
+    write_onnx_tensors(root / "pb")

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "engine/open.hpp"
+#include "frontend/onnx/edit/messages.hpp"
 #include "tools/bench/bench.hpp"
 #include "tools/session/runners.hpp"
 
@@ -21,7 +22,8 @@ std::vector<TensorMap> make_inputs(const std::string& path, const InputOptions& 
                          .seed = options.seed,
                          .iterations = options.iterations,
                          .data_loader_script = options.script,
-                         .coerces_inputs = options.like_polygraphy};
+                         .coerces_inputs = options.like_polygraphy,
+                         .forgives_inputs = options.like_polygraphy};
   if (options.like_polygraphy) session.generator = InputGenerator::random_state;
   session.engine.plugins = options.plugins;
   for (const auto& [name, range] : options.ranges) {
@@ -48,6 +50,12 @@ Benchmark benchmark(const Engine& engine, const TensorMap& inputs,
     found.layers.push_back({layer.summary, layer.sources, layer.tactic, layer.seconds});
   }
   return found;
+}
+
+std::vector<std::pair<std::string, std::string>> metadata_of(const Engine& engine) {
+  const Source& source = core_of(engine)->source();
+  return edit::metadata_in(
+      source.kind == SourceKind::onnx ? std::string_view(source.model.structure) : "");
 }
 
 }  // namespace tinforge

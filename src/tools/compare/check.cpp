@@ -73,7 +73,8 @@ Comparison compare_runners(const std::vector<RunnerResults>& results, std::size_
     const std::string counts =
         fmt::format("'{}' has {} iterations and '{}' has {}", candidate.runner,
                     candidate.iterations.size(), reference.runner, reference.iterations.size());
-    if (count == 0) fail<InputError>("{}, so there is nothing to compare", counts);
+    if (count == 0 && !options.allows_empty_checks)
+      fail<InputError>("{}, so there is nothing to compare", counts);
     if (!options.allows_unpaired_iterations)
       fail<InputError>("{}, so some would go unchecked", counts);
     log(LogLevel::warning, "{}; comparing the first {}", counts, count);

@@ -17,7 +17,8 @@ struct CheckOptions {
   bool validates = false;
   /// A NaN or an infinity passes, with a warning, in an output of which only indices are compared.
   bool validates_after_postprocess = false;
-  /// Passes an output that is all NaN, or that an index tolerance leaves nothing of.
+  /// Passes an output that is all NaN, or that an index tolerance leaves nothing of, and runners
+  /// with no iteration.
   bool allows_empty_checks = false;
   /// Compares only the iterations that both runners have.
   bool allows_unpaired_iterations = false;

@@ -1,6 +1,7 @@
 #include "tools/debug/reduce.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -15,6 +16,7 @@ namespace {
 
 using edit::Names;
 using edit::NameSet;
+using Positions = std::vector<std::size_t>;
 
 // The tensors of one run of the whole model, which is made only if a cut needs it.
 class ReferenceRun {
@@ -57,12 +59,22 @@ class ReferenceRun {
 };
 
 // The positions of the nodes that depend on an input. The others stay with whatever reads them.
-std::vector<std::size_t> live_nodes(const edit::Graph& graph) {
+Positions live_nodes(const edit::Graph& graph) {
   const NameSet constants = edit::constant_names(graph);
-  std::vector<std::size_t> nodes;
+  Positions nodes;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     const Names& results = graph.nodes[i].outputs;
     if (!results.empty() && !constants.contains(results[0])) nodes.push_back(i);
+  }
+  return nodes;
+}
+
+// The other nodes that compute something.
+Positions constant_nodes(const edit::Graph& graph) {
+  const Positions live = live_nodes(graph);
+  Positions nodes;
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    if (!graph.nodes[i].is("Constant") && !std::ranges::binary_search(live, i)) nodes.push_back(i);
   }
   return nodes;
 }
@@ -101,15 +113,14 @@ class Reducer {
 
   ReducedModel run() {
     if (options_.reduces_outputs) {
-      search("_outputs",
-             [&](const edit::Graph& graph, std::size_t kept) { return keep_first(graph, kept); });
+      search("_outputs", live_nodes(bad_), std::bind_front(&Reducer::keep_first, this));
       try_last_node_alone();
     }
     if (options_.reduces_inputs) {
-      search("_inputs",
-             [&](const edit::Graph& graph, std::size_t kept) { return keep_last(graph, kept); });
+      search("_inputs", live_nodes(bad_), std::bind_front(&Reducer::keep_last, this));
       try_without_constant_nodes();
     }
+    reduce_constant_part();
     if (!has_failed_) has_failed_ = !play("_whole", bad_);
     ReducedModel reduction{edit::with_graph(model_, bad_), has_failed_};
     if (nearest_good_) reduction.good = edit::with_graph(model_, *nearest_good_);
@@ -117,8 +128,8 @@ class Reducer {
   }
 
  private:
-  using Cutter =
-      std::function<std::optional<edit::Graph>(const edit::Graph& graph, std::size_t kept)>;
+  using Cutter = std::function<std::optional<edit::Graph>(
+      const edit::Graph& graph, const Positions& nodes, std::size_t kept)>;
 
   bool play(const std::string& stage, const edit::Graph& graph) {
     const auto write = [&](const std::string& path) {
@@ -145,19 +156,20 @@ class Reducer {
   }
 
   // A cut may be impossible, as through a sequence; then the next one that keeps more is taken.
-  void search(const std::string& stage, const Cutter& cut) {
+  void search(const std::string& stage, const Positions& nodes, const Cutter& cut) {
     const edit::Graph whole = bad_;
-    const std::size_t count = live_nodes(whole).size();
+    const std::size_t count = nodes.size();
     if (count == 0) return;
     if (options_.is_linear) {
       for (std::size_t kept = count - 1; kept > 0; --kept) {
-        if (const std::optional<edit::Graph> part = cut(whole, kept)) is_bad(stage, *part);
+        if (const std::optional<edit::Graph> part = cut(whole, nodes, kept)) is_bad(stage, *part);
       }
       return;
     }
     bisect(1, count, [&](std::size_t kept) {
       for (; kept < count; ++kept) {
-        if (const std::optional<edit::Graph> part = cut(whole, kept)) return is_bad(stage, *part);
+        if (const std::optional<edit::Graph> part = cut(whole, nodes, kept))
+          return is_bad(stage, *part);
       }
       return true;
     });
@@ -180,12 +192,13 @@ class Reducer {
   }
 
   // All that the kept nodes give to the others becomes an output, so a fault on any branch shows.
-  std::optional<edit::Graph> keep_first(const edit::Graph& graph, std::size_t kept) {
-    const std::vector<std::size_t> live = live_nodes(graph);
+  std::optional<edit::Graph> keep_first(const edit::Graph& graph, const Positions& live,
+                                        std::size_t kept) {
     NameSet wanted;
     for (const std::string& name : edit::names_of(graph.outputs)) wanted.insert(name);
-    for (std::size_t i = kept; i < live.size(); ++i) {
-      for (const std::string& name : edit::names_read(graph.nodes[live[i]])) wanted.insert(name);
+    for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+      if (std::ranges::binary_search(std::span(live).first(kept), i)) continue;
+      for (const std::string& name : edit::names_read(graph.nodes[i])) wanted.insert(name);
     }
     Names outputs;
     for (std::size_t i = 0; i < kept; ++i) {
@@ -196,7 +209,7 @@ class Reducer {
   }
 
   void try_last_node_alone() {
-    const std::vector<std::size_t> live = live_nodes(bad_);
+    const Positions live = live_nodes(bad_);
     if (live.empty()) return;
     Names outputs = bad_.nodes[live.back()].outputs;
     std::erase(outputs, "");
@@ -237,10 +250,12 @@ class Reducer {
            });
   }
 
-  std::optional<edit::Graph> keep_last(const edit::Graph& graph, std::size_t kept) {
-    const std::vector<std::size_t> live = live_nodes(graph);
+  std::optional<edit::Graph> keep_last(const edit::Graph& graph, const Positions& live,
+                                       std::size_t kept) {
     const std::span nodes = std::span(live).last(kept);
     edit::Graph part = edit::subgraph_of(graph, {nodes.begin(), nodes.end()});
+    if (!options_.reduces_outputs && part.outputs.size() < graph.outputs.size())
+      return std::nullopt;
     const Names names = edit::names_of(edit::true_inputs(part));
     const NameSet chosen = choose_inputs(graph, nodes, {names.begin(), names.end()});
     const bool needs_run =
@@ -254,7 +269,9 @@ class Reducer {
       TensorMap frozen = reference_.values();
       edit::declare_like(part, frozen);
       std::erase_if(frozen, [&](const auto& entry) { return chosen.contains(entry.first); });
+      const std::size_t before = part.inputs.size();
       edit::freeze_inputs(part, frozen);
+      if (part.inputs.size() < before) mention_frozen_branch();
     }
     for (const edit::Declaration& input : edit::true_inputs(part)) {
       if (input.type.code == edit::kUnknown || !input.type.shape) return std::nullopt;
@@ -265,7 +282,47 @@ class Reducer {
   void try_without_constant_nodes() {
     edit::Graph lifted = bad_;
     edit::lift_constant_nodes(lifted);
-    if (has_failed_ && lifted.nodes.size() < bad_.nodes.size()) is_bad("_inputs", lifted);
+    if (lifted.nodes.size() < bad_.nodes.size()) is_bad("_inputs", lifted);
+  }
+
+  void mention_frozen_branch() {
+    if (!options_.data.generates() || std::exchange(has_mentioned_branch_, true)) return;
+    log(LogLevel::warning,
+        "a branch that is cut becomes a constant from generated inputs; if the check has inputs of "
+        "its own, give them to this command too, before --check");
+  }
+
+  // All but the last `kept` of the nodes give way to their results.
+  std::optional<edit::Graph> freeze_first(edit::Graph graph, const Positions& nodes,
+                                          std::size_t kept) {
+    for (const std::size_t i : std::span(nodes).first(nodes.size() - kept) | std::views::reverse) {
+      for (const std::string& name : graph.nodes[i].outputs) {
+        if (name.empty()) continue;
+        if (!reference_.values().contains(name)) return std::nullopt;
+        graph.initializers.push_back(edit::make_constant(name, reference_.values().at(name)));
+      }
+      graph.nodes.erase(graph.nodes.begin() + i);
+    }
+    edit::remove_unused(graph);
+    return graph;
+  }
+
+  // The nodes that depend on no input come last, as a fault is seldom among them.
+  void reduce_constant_part() {
+    const Positions nodes = constant_nodes(bad_);
+    if (nodes.empty()) return;
+    if (!live_nodes(bad_).empty()) {
+      const auto rest = options_.reduces_inputs ? freeze_first(bad_, nodes, 0) : std::nullopt;
+      if (rest && is_bad("_constants", *rest)) return;
+      const auto alone =
+          options_.reduces_outputs ? keep_first(bad_, nodes, nodes.size()) : std::nullopt;
+      if (alone) is_bad("_constants", *alone);
+    }
+    if (options_.reduces_outputs && live_nodes(bad_).empty())
+      search("_constants", constant_nodes(bad_), std::bind_front(&Reducer::keep_first, this));
+    if (!options_.reduces_inputs) return;
+    search("_constants", constant_nodes(bad_), std::bind_front(&Reducer::freeze_first, this));
+    try_without_constant_nodes();
   }
 
   const edit::Model& model_;
@@ -277,6 +334,7 @@ class Reducer {
   NameSet input_symbols_;
   edit::Graph bad_;
   bool has_failed_ = false;
+  bool has_mentioned_branch_ = false;
   std::optional<edit::Graph> nearest_good_;
   bool is_stale_ = false;  ///< Whether that is no smaller than the bad model any more.
 };

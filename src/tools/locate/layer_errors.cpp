@@ -1,5 +1,7 @@
 #include "tools/locate/layer_errors.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -37,11 +39,13 @@ using Sightings = std::vector<Sighting>;
 class Measurer {
  public:
   Measurer(const std::shared_ptr<EngineCore>& engine, const edit::Model& model,
-           const TensorMap& inputs, const TensorMap& reference, std::optional<double> limit)
+           const TensorMap& inputs, const TensorMap& reference, std::optional<double> limit,
+           const Progress& progress)
       : context_(engine, std::nullopt),
         executor_(context_.executor_for(inputs)),
         inputs_(order_inputs(engine->declared().inputs, inputs)),
         reference_(reference),
+        progress_(progress),
         map_(executor_.plan(), model.graph, reference) {
     for (LayerError& layer : map_.layers) {
       layer.limit = limit.value_or(limit_for(layer.precision, error_limit(*engine)));
@@ -80,8 +84,10 @@ class Measurer {
   // Runs the engine. `visit` gets each whole output, and may return values to put in its place.
   void observe(const std::function<const Tensor*(int layer, const Tensor& found)>& visit) {
     Queue& queue = executor_.queue();
+    const std::string stage = fmt::format("measuring, pass {}", ++passes_);
     executor_.set_observer([&](const Plan& plan, int layer, const DeviceTensor& output,
                                const std::function<void()>& launch) {
+      if (&plan == &executor_.plan()) progress_(stage, layer, std::ssize(plan.steps));
       launch();
       const Operand& operand = plan.graph.layers[layer].outputs[0];
       if (&plan != &executor_.plan() || !map_.candidates[layer].is_last_writer) return;
@@ -190,6 +196,8 @@ class Measurer {
   Executor& executor_;
   std::vector<Tensor> inputs_;
   const TensorMap& reference_;
+  const Progress& progress_;
+  int passes_ = 0;
   LayerMap map_;
   std::map<int, Counterpart> settled_;
 };
@@ -198,8 +206,9 @@ class Measurer {
 
 std::vector<LayerError> measure_layers(const std::shared_ptr<EngineCore>& engine,
                                        const edit::Model& model, const TensorMap& inputs,
-                                       const TensorMap& reference, std::optional<double> limit) {
-  return Measurer(engine, model, inputs, reference, limit).run();
+                                       const TensorMap& reference, std::optional<double> limit,
+                                       const Progress& progress) {
+  return Measurer(engine, model, inputs, reference, limit, progress).run();
 }
 
 }  // namespace tinforge

@@ -42,6 +42,7 @@ struct LayerError {
 /// `reference` holds tensors of `model` by name. `limit` is by default what each precision allows.
 std::vector<LayerError> measure_layers(const std::shared_ptr<EngineCore>& engine,
                                        const edit::Model& model, const TensorMap& inputs,
-                                       const TensorMap& reference, std::optional<double> limit);
+                                       const TensorMap& reference, std::optional<double> limit,
+                                       const Progress& progress);
 
 }  // namespace tinforge

@@ -100,15 +100,24 @@ edit::Model model_of(const EngineCore& engine) {
 
 TensorMap reference_values(const Case& subject,
                            const std::optional<std::vector<std::string>>& providers) {
+  constexpr std::string_view kStage = "running the reference";
+  subject.progress(kStage, 0, 1);
   edit::Model marked = subject.model;
   choose_outputs(marked, {.all = true});
   std::erase_if(marked.graph.outputs,
                 [](const edit::Declaration& one) { return !one.is_tensor(); });
   if (!providers) {
     const Source source{SourceKind::onnx, edit::to_onnx(marked), subject.engine->source().plugins};
-    return ContextCore(open_reference(source), std::nullopt).run(subject.inputs);
+    ContextCore context(open_reference(source), std::nullopt);
+    Executor& executor = context.executor_for(subject.inputs);
+    executor.set_observer([&](const Plan& plan, int layer, const DeviceTensor& /*output*/,
+                              const std::function<void()>& launch) {
+      if (&plan == &executor.plan()) subject.progress(kStage, layer, std::ssize(plan.steps));
+      launch();
+    });
+    return context.run(subject.inputs);
   }
-  OnnxRuntime runtime(*providers);
+  OnnxRuntime runtime(*providers, subject.threads);
   runtime.load(edit::to_onnx(marked));
   return runtime.run(subject.inputs).outputs;
 }
@@ -118,8 +127,8 @@ bool Diagnosis::outputs_pass() const {
 }
 
 Diagnosis diagnose(const Case& subject, std::optional<double> limit) {
-  Diagnosis diagnosis{
-      measure_layers(subject.engine, subject.model, subject.inputs, subject.reference, limit)};
+  Diagnosis diagnosis{measure_layers(subject.engine, subject.model, subject.inputs,
+                                     subject.reference, limit, subject.progress)};
   if (!diagnosis.layers.empty() &&
       std::ranges::none_of(diagnosis.layers, &LayerError::is_measured)) {
     fail<InputError>("the reference has no tensor of the name and size of any layer's output");

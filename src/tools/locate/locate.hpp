@@ -20,6 +20,9 @@ struct Case {
   edit::Model model;
   TensorMap inputs;
   TensorMap reference;
+  /// For the engines that are built beside it, and for ONNX Runtime. 0 is the default.
+  int threads = 0;
+  Progress progress = [](std::string_view /*stage*/, int /*done*/, int /*total*/) {};
 };
 
 /// Every tensor of the model, from the reference back end or, with providers, from ONNX Runtime.

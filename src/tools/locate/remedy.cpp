@@ -34,9 +34,10 @@ TensorMap run_built(const Case& subject, const Attempt& attempt, const Reproduce
     file.settings.profiles.clear();
   }
   // A notice that the engine is being re-targeted would only puzzle.
-  const std::shared_ptr<Backend> backend = open_backend(attempt.device);
+  const std::shared_ptr<Backend> backend = open_backend(attempt.device, subject.threads);
   file.target = {backend->info().description, backend->info().fingerprint, "", build_of(*backend)};
-  const EngineOptions options{.device = attempt.device, .cache = {.mode = CacheMode::off}};
+  const EngineOptions options{
+      .device = attempt.device, .threads = subject.threads, .cache = {.mode = CacheMode::off}};
   return ContextCore(open_core(file, options), std::nullopt)
       .run(part != nullptr ? part->inputs : subject.inputs);
 }
@@ -141,6 +142,7 @@ std::optional<Reproducer> make_reproducer(const Case& subject, const Diagnosis& 
   std::set<int> newest{diagnosis.culprit->layer};
   std::optional<Reproducer> smallest;
   for (int growth = 0; growth <= kMostGrowth && !newest.empty(); ++growth) {
+    subject.progress("reproducing", growth, kMostGrowth + 1);
     included.insert(newest.begin(), newest.end());
     std::set<std::size_t> nodes;
     for (const int i : included) nodes.insert(layers[i].nodes.begin(), layers[i].nodes.end());
@@ -164,7 +166,9 @@ std::optional<Remedy> find_remedy(const Case& subject, const Diagnosis& diagnosi
   const bool tries_whole = !diagnosis.outputs_pass();
   if (diagnosis.culprit->fault == Blame::not_finite || (part == nullptr && !tries_whole))
     return std::nullopt;
-  for (const Attempt& attempt : attempts_for(subject, diagnosis)) {
+  const std::vector<Attempt> attempts = attempts_for(subject, diagnosis);
+  for (int tried = 0; const Attempt& attempt : attempts) {
+    subject.progress("trying flags", tried++, std::ssize(attempts));
     // The small model spares most builds of the whole, but lacks some nodes that precisions name.
     const bool names_nodes =
         attempt.settings.layer_precisions != subject.engine->settings().layer_precisions;

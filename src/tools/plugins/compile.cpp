@@ -11,6 +11,7 @@
 #include "base/targets.hpp"
 #include "base/text.hpp"
 #include "formats/base64.hpp"
+#include "formats/extensions.hpp"
 #include "formats/json.hpp"
 #include "tools/external/python.hpp"
 #include "tools/plugins/bundles.hpp"
@@ -33,7 +34,7 @@ struct KernelOrder {
   std::string function;
   Json entry;
 
-  bool is_triton() const { return source.extension() == ".py"; }
+  bool is_triton() const { return has_extension(source.native(), ".py"); }
 };
 
 KernelParameter parse_parameter(std::string_view word) {

@@ -1,7 +1,7 @@
 #include "tools/session/feed.hpp"
 
 #include <algorithm>
-#include <filesystem>
+#include <cctype>
 #include <set>
 
 #include "base/convert.hpp"
@@ -11,7 +11,7 @@
 #include "tools/compare/compare.hpp"
 #include "tools/compare/rules.hpp"
 #include "tools/external/data_loader.hpp"
-#include "tools/session/named_files.hpp"
+#include "tools/session/data_files.hpp"
 
 namespace tinforge {
 namespace {
@@ -20,19 +20,6 @@ using Take = std::function<void(const TensorMap&)>;
 
 bool has_port(const Ports& ports, const std::string& name) {
   return std::ranges::count(ports, name, &OnnxSignature::Port::name) > 0;
-}
-
-// A folder stands for the files in it, in the order of their names.
-std::vector<std::string> files_at(const std::vector<std::string>& paths) {
-  std::vector<std::string> files;
-  for (const std::string& path : paths) {
-    std::error_code missing;
-    const std::vector<std::string> inside =
-        std::filesystem::is_directory(path, missing) ? files_in_folder(path) : std::vector{path};
-    if (inside.empty()) fail<InputError>("the folder '{}' has no samples", path);
-    files.insert(files.end(), inside.begin(), inside.end());
-  }
-  return files;
 }
 
 // Inputs are read several times in one command: for their shapes, to calibrate and to run.
@@ -66,7 +53,13 @@ bool keeps_values(const Tensor& given, const Tensor& cast) {
                                 : count_mismatches(given, cast) == 0;
 }
 
-enum class Fitting : std::uint8_t { none, lossless, coerced };
+bool is_part_of(std::string_view part, std::string_view whole) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return !std::ranges::search(whole, part, {}, lower, lower).empty();
+}
+
+// `guessed` also takes an array of another name for one that is missing.
+enum class Fitting : std::uint8_t { none, lossless, coerced, guessed };
 
 // Makes each set of tensors from one file or script suit the model.
 class Fitter {
@@ -76,9 +69,12 @@ class Fitter {
         shapes_(shapes),
         origin_(std::move(origin)),
         converts_(fitting != Fitting::none),
-        is_lossless_(fitting == Fitting::lossless) {}
+        is_lossless_(fitting == Fitting::lossless),
+        guesses_names_(fitting == Fitting::guessed) {}
 
-  TensorMap fit(TensorMap tensors) {
+  TensorMap fit(const Iteration& sample) {
+    TensorMap tensors = sample.outputs;
+    if (guesses_names_ && !tensors.contains("")) add_guesses(sample, tensors);
     fit_names(tensors);
     for (const OnnxSignature::Port& port : model_.inputs) {
       if (converts_ && tensors.contains(port.name)) convert_for(port, tensors.at(port.name));
@@ -94,6 +90,23 @@ class Fitter {
   }
 
  private:
+  // By a part of the name, and else by position.
+  void add_guesses(const Iteration& sample, TensorMap& tensors) const {
+    const std::vector<std::string> names = names_in_order(sample.outputs, sample.order);
+    for (std::size_t i = 0; i < model_.inputs.size(); ++i) {
+      const std::string& wanted = model_.inputs[i].name;
+      if (tensors.contains(wanted)) continue;
+      const auto alike = std::ranges::find_if(names, [&](const std::string& name) {
+        return is_part_of(name, wanted) || is_part_of(wanted, name);
+      });
+      if (alike == names.end() && i >= names.size()) continue;
+      const std::string& taken = alike != names.end() ? *alike : names[i];
+      say_once(LogLevel::warning, fmt::format("'{}' has no input '{}'; taking its '{}' for that",
+                                              origin_, wanted, taken));
+      tensors[wanted] = sample.outputs.at(taken);
+    }
+  }
+
   void fit_names(TensorMap& tensors) {
     if (tensors.size() == 1 && tensors.contains("")) {
       if (model_.inputs.size() != 1) {
@@ -167,26 +180,31 @@ class Fitter {
   std::string origin_;
   bool converts_;
   bool is_lossless_;
+  bool guesses_names_;
 };
 
 }  // namespace
 
 SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model) {
   const ShapeMap& shapes = options.input_shapes;
+  const auto fitting_or = [&](Fitting strict) {
+    return options.forgives_inputs  ? Fitting::guessed
+           : options.coerces_inputs ? Fitting::coerced
+                                    : strict;
+  };
   if (const std::string& spec = options.data_loader_script; !spec.empty()) {
-    const Fitting fitting = options.coerces_inputs ? Fitting::coerced : Fitting::lossless;
-    return [model, shapes, spec, fitting, script = samples_from_script(spec)](const Take& take) {
+    return [model, shapes, spec, fitting = fitting_or(Fitting::lossless),
+            script = samples_from_script(spec)](const Take& take) {
       Fitter fitter(model, shapes, spec, fitting);
-      script([&](const TensorMap& tensors) { take(fitter.fit(tensors)); });
+      script([&](const Iteration& sample) { take(fitter.fit(sample)); });
     };
   }
   if (options.input_files.empty()) return {};
   return [model, shapes, paths = options.input_files,
-          fitting = options.coerces_inputs ? Fitting::coerced : Fitting::none](const Take& take) {
-    for (const std::string& path : files_at(paths)) {
-      Fitter fitter(model, shapes, path, fitting);
-      for (TensorMap& tensors : load_inputs(path)) take(fitter.fit(std::move(tensors)));
-    }
+          fitting = fitting_or(Fitting::none)](const Take& take) {
+    for_each_sample(paths, model.inputs, [&](const std::string& origin, const Iteration& sample) {
+      take(Fitter(model, shapes, origin, fitting).fit(sample));
+    });
   };
 }
 

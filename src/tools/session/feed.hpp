@@ -13,6 +13,11 @@ SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& mo
 TensorMap first_of(const SampleSource& samples);
 std::vector<TensorMap> all_of(const SampleSource& samples);
 
+/// If the options forgive it, they lose the shapes and ranges that suit no input, with a warning. A
+/// `*` in a shape's name is resolved. A size of -1 becomes 1 for an engine, and otherwise drops its
+/// shape.
+SessionOptions forgiven(SessionOptions options, const Ports& inputs, bool has_engine);
+
 /// Whether the options ask for the generator `random_state`, by name or by what only it can do.
 bool uses_random_state(const SessionOptions& options, const Ports& inputs);
 /// Bit for bit what Polygraphy's data loader gives. `profiles` give sizes that are left open.

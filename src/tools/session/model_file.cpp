@@ -1,12 +1,15 @@
 #include "tools/session/model_file.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/file_ledger.hpp"
+#include "base/log.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
+#include "formats/extensions.hpp"
 #include "frontend/onnx/edit/extract.hpp"
 #include "frontend/onnx/edit/half.hpp"
 #include "frontend/onnx/edit/standard.hpp"
@@ -55,13 +58,17 @@ ModelType type_of_model(const std::string& path, const ModelRequest& request) {
   if (request.type) return *request.type;
   std::error_code missing;
   if (std::filesystem::is_directory(path, missing)) return ModelType::checkpoint;
-  const std::string extension = std::filesystem::path(path).extension();
-  if (extension == ".py" || extension.starts_with(".py:")) return ModelType::network_script;
-  if (is_engine_file(path)) return ModelType::engine;
-  if (extension == ".safetensors" || path.ends_with(".index.json")) return ModelType::safetensors;
-  if (extension == ".pth" || extension == ".pt" || extension == ".bin") return ModelType::pytorch;
-  if (extension == ".h5" || extension == ".keras") return ModelType::keras;
-  const bool is_frozen = extension == ".pbtxt" || (extension == ".pb" && is_graph_def(path));
+  const auto is_any_of = [&](std::initializer_list<std::string_view> extensions) {
+    return std::ranges::any_of(extensions, [&](auto one) { return has_extension(path, one); });
+  };
+  if (has_extension(path, ".py") || has_extension(path.substr(0, path.rfind(':')), ".py"))
+    return ModelType::network_script;
+  if (is_engine_file(path) || is_any_of({".engine"})) return ModelType::engine;
+  if (is_any_of({".safetensors", ".index.json"})) return ModelType::safetensors;
+  if (is_any_of({".pth", ".pt", ".bin"})) return ModelType::pytorch;
+  if (is_any_of({".h5", ".hdf5", ".keras"})) return ModelType::keras;
+  const bool is_frozen =
+      is_any_of({".pbtxt", ".graphdef"}) || (is_any_of({".pb"}) && is_graph_def(path));
   return is_frozen ? ModelType::frozen : ModelType::onnx;
 }
 
@@ -87,7 +94,7 @@ LoadedModel load_model(const std::string& path, const ModelRequest& request) {
   const OnnxModel read = read_model(path, request);
   return while_unchanged(files_of(read.weights), [&] {
     LoadedModel loaded{edit::from_onnx(read), read.weights};
-    if (request.infers_shapes) edit::infer_shapes(loaded.model);
+    if (request.infers_shapes) declare_inferred_shapes(loaded.model);
     choose_outputs(loaded.model, request.outputs);
     if (request.converts_to_float16) edit::convert_to_float16(loaded.model);
     return loaded;
@@ -110,6 +117,10 @@ Source source_after_scripts(const edit::Model& model, const std::vector<std::str
   edit::Model edited = edit::from_onnx(current);
   choose_outputs(edited, outputs);
   return {SourceKind::onnx, edit::to_onnx(edited)};
+}
+
+void declare_inferred_shapes(edit::Model& model) {
+  if (edit::infer_shapes(model)) log(LogLevel::debug, "Shape inference completed successfully");
 }
 
 void choose_outputs(edit::Model& model, const OutputChoice& choice) {

@@ -62,6 +62,8 @@ LoadedModel load_model(const std::string& path, const ModelRequest& request);
 /// What an engine is built from. A plain ONNX model gives the cache key that `open_engine` does.
 Source load_source(const std::string& path, const ModelRequest& request);
 
+/// `edit::infer_shapes` where the user can see its result, with a line in the verbose log.
+void declare_inferred_shapes(edit::Model& model);
 /// Throws InputError for a name that the model lacks.
 void choose_outputs(edit::Model& model, const OutputChoice& choice);
 /// The model once each `postprocess` hook has edited it, with those outputs.

@@ -6,8 +6,10 @@
 #include "base/error.hpp"
 #include "base/file_ledger.hpp"
 #include "base/targets.hpp"
+#include "formats/extensions.hpp"
 #include "formats/safetensors.hpp"
 #include "frontend/onnx/load.hpp"
+#include "tools/session/data_files.hpp"
 
 namespace tinforge {
 namespace {
@@ -33,9 +35,9 @@ std::vector<std::string> files_behind(const NamedFile& file) {
   const std::string& path = file.path;
   std::error_code missing;
   // A model that is a folder is a checkpoint, whose reader knows which files are its own.
-  if (fs::is_directory(path, missing) && file.flag != "MODEL") return files_in_folder(path);
+  if (fs::is_directory(path, missing) && file.flag != "MODEL") return data_files_in(path);
   if (!fs::is_regular_file(path, missing)) return {};
-  if (path.ends_with("index.json")) return or_nothing([&] { return safetensors_files(path); });
+  if (has_extension(path, "index.json")) return or_nothing([&] { return safetensors_files(path); });
   return or_nothing([&] { return external_data_of(path); });
 }
 
@@ -47,6 +49,8 @@ void declare_files(const std::vector<NamedFile>& files) {
   }
   for (const auto& [flag, path, role, may_replace] : files) {
     if (role == FileRole::input || path.empty()) continue;
+    // First, since the folder decides which file a path through `..` names.
+    make_folder_for(path);
     (role == FileRole::update ? declare_update : declare_output)(path, flag, may_replace);
     require_writable(path);
   }
@@ -55,6 +59,14 @@ void declare_files(const std::vector<NamedFile>& files) {
     if (file.role != FileRole::input) continue;
     for (const std::string& path : files_behind(file)) declare_input(path);
   }
+}
+
+void make_folder_for(const std::string& file) {
+  const fs::path path = file;
+  if (!path.has_filename() || !path.has_parent_path()) return;
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) fail<FileError>("cannot write '{}': {}", file, error.message());
 }
 
 std::vector<std::string> files_in_folder(const std::string& folder) {

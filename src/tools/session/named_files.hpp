@@ -20,11 +20,14 @@ struct NamedFile {
 };
 
 /// Enters a command line's files in the ledger, with those that its inputs lead to: the samples in
-/// a folder, a model's external data and an index's shards. Throws FileError if two clash, or if an
-/// output plainly cannot be written.
+/// a folder, a model's external data and an index's shards. It makes the outputs' folders. Throws
+/// FileError if two clash, or if an output plainly cannot be written.
 void declare_files(const std::vector<NamedFile>& files);
 
-/// The samples that a folder stands for, in the order of their names.
+/// Throws FileError.
+void make_folder_for(const std::string& file);
+
+/// Those that are not hidden, in the order of their names.
 std::vector<std::string> files_in_folder(const std::string& folder);
 
 }  // namespace tinforge

@@ -7,6 +7,8 @@
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
 #include "engine/open.hpp"
+#include "frontend/onnx/edit/fold.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "jit/context_core.hpp"
 #include "jit/made_up.hpp"
 #include "tools/external/hooks.hpp"
@@ -73,6 +75,7 @@ Runners::Runners(SessionOptions session, RunnerOptions options)
     if (!options_.has(RunnerKind::engine)) how.engine.device = "reference";
     session_.emplace(how);
   }
+  if (session_) ports_ = session_->engine()->declared().inputs;
   inputs_ = session_ ? session_->inputs(options_.profile) : inputs_without_engine();
 }
 
@@ -121,6 +124,8 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
     if (!how.source) how.source = load_source(how.path, {options_.model.type});
   }
   const OnnxSignature model = tensorflow_ ? tensorflow_->signature() : signature_of(*how.source);
+  ports_ = model.inputs;
+  how = forgiven(how, ports_, false);
   if (const SampleSource given = given_inputs(how, model)) return all_of(given);
   if (!tensorflow_ && !uses_random_state(how, model.inputs) && !are_fixed_floats(model.inputs)) {
     // The same inputs as the engine would get, so that saved outputs can be compared with its own.
@@ -144,7 +149,8 @@ Run Runners::start(RunnerKind kind) {
     return [this](const TensorMap& inputs) { return tensorflow_->run(inputs); };
   }
   if (kind == RunnerKind::onnx_runtime) {
-    const auto runtime = std::make_shared<OnnxRuntime>(options_.providers);
+    const auto runtime =
+        std::make_shared<OnnxRuntime>(options_.providers, session_options_.engine.threads);
     if (type_ == ModelType::onnx && !loaded_ && options_.model.outputs.is_default()) {
       runtime->load_file(session_options_.path);
     } else {
@@ -166,10 +172,42 @@ Run Runners::start(RunnerKind kind) {
 
 RunnerResults Runners::run(RunnerKind kind) {
   const Run run_once = start(kind);
-  for (int i = 0; i < options_.warm_up; ++i) run_once(inputs_[0]);
   RunnerResults results{std::string(name_of(kind))};
-  for (const TensorMap& inputs : inputs_) results.iterations.push_back(run_once(inputs));
+  explain_generated(session_options_, ports_, [&] {
+    for (int i = 0; i < options_.warm_up && !inputs_.empty(); ++i) run_once(inputs_[0]);
+    for (const TensorMap& inputs : inputs_) results.iterations.push_back(run_once(inputs));
+  });
   return results;
+}
+
+std::vector<Iteration> Runners::ordered_inputs() const {
+  std::vector<std::string> order;
+  for (const OnnxSignature::Port& port : ports_) order.push_back(port.name);
+  std::vector<Iteration> all;
+  for (const TensorMap& inputs : inputs_) all.push_back({inputs, 0, order});
+  return all;
+}
+
+void Runners::mention_random_numbers() const {
+  if (session_) return tinforge::mention_random_numbers(engine()->source());
+  if (loaded_ || scripted_ || type_ == ModelType::onnx)
+    tinforge::mention_random_numbers({SourceKind::onnx, edit::to_onnx(onnx_model({}).model)});
+}
+
+void mention_random_numbers(const Source& source) {
+  if (source.kind != SourceKind::onnx) return;
+  edit::Model model = edit::from_onnx(source.model);
+  edit::remove_unused(model.graph);
+  std::vector<const edit::Graph*> graphs{&model.graph};
+  for (const edit::Function& function : model.functions) graphs.push_back(&function.body);
+  for (const edit::Graph* graph : graphs) {
+    const auto node = std::ranges::find_if(graph->nodes, edit::draws_random_numbers);
+    if (node == graph->nodes.end()) continue;
+    return log(LogLevel::warning,
+               "the model {} random numbers in node '{}', so what follows it can differ from run "
+               "to run and between runners",
+               node->is("Dropout") ? "may draw" : "draws", node->label());
+  }
 }
 
 std::shared_ptr<EngineCore> open_reference(const Source& source) {

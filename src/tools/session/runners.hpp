@@ -51,10 +51,13 @@ class Runners {
   /// That of the engine runner, or else of the reference. Null if there is neither.
   std::shared_ptr<EngineCore> engine() const;
   const std::vector<TensorMap>& inputs() const { return inputs_; }
+  /// The same, in the order of the model's inputs.
+  std::vector<Iteration> ordered_inputs() const;
   /// The model with these outputs, as ONNX.
   LoadedModel onnx_model(const OutputChoice& outputs) const;
 
   RunnerResults run(RunnerKind kind);
+  void mention_random_numbers() const;
 
  private:
   std::optional<Source> source_with(const OutputChoice& outputs) const;
@@ -69,8 +72,12 @@ class Runners {
   std::optional<LoadedModel> loaded_;
   std::optional<Session> session_;
   std::unique_ptr<TensorFlowSession> tensorflow_;
+  Ports ports_;
   std::vector<TensorMap> inputs_;
 };
+
+/// Warns if the model draws random numbers, which may be why a comparison has failed.
+void mention_random_numbers(const Source& source);
 
 /// The model on the reference back end, in full precision and outside the cache.
 std::shared_ptr<EngineCore> open_reference(const Source& source);

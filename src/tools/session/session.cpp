@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include "accuracy/generate.hpp"
+#include "accuracy/made_up_cache.hpp"
 #include "base/bytes.hpp"
+#include "base/error.hpp"
 #include "engine/engine_file.hpp"
 #include "engine/open.hpp"
 #include "frontend/external_ops.hpp"
+#include "runtime/executor.hpp"
 #include "tools/session/feed.hpp"
 
 namespace tinforge {
@@ -14,7 +17,7 @@ namespace {
 
 bool calibrates(const SessionOptions& options) {
   return options.engine.quantization != Quantization::none && !options.engine.calibration.samples &&
-         (!options.input_files.empty() || !options.data_loader_script.empty());
+         !options.generates();
 }
 
 // Calibration data may have other sizes than those that the engine is tuned for.
@@ -39,7 +42,26 @@ void drop_values(EngineOptions& options, const Ports& inputs) {
   }
 }
 
+// A RangeError has a remedy of its own.
+bool may_be_due_to_inputs(const Error& error) {
+  return dynamic_cast<const RangeError*>(&error) == nullptr &&
+         dynamic_cast<const DeviceError*>(&error) == nullptr &&
+         dynamic_cast<const FileError*>(&error) == nullptr &&
+         dynamic_cast<const UnsupportedError*>(&error) == nullptr;
+}
+
 }  // namespace
+
+void explain_generated(const SessionOptions& options, const Ports& inputs,
+                       const std::function<void()>& run, std::string_view shapes_flag,
+                       std::string_view values_flag) {
+  try {
+    run();
+  } catch (const Error& error) {
+    if (!options.generates() || inputs.empty() || !may_be_due_to_inputs(error)) throw;
+    fail<InputError>("{}. {}", error.what(), advice_on_generated(inputs, shapes_flag, values_flag));
+  }
+}
 
 void set_weight_budget(EngineOptions& options, std::string_view text) {
   options.weight_streaming_budget = text == "-1" || text == "-2" ? "" : text;
@@ -56,20 +78,27 @@ Session::Session(const SessionOptions& options) : options_(options) {
             ? engine_options(signature_of(with_plugins(file.source, options.engine.plugins)))
             : options.engine;
     engine_ = open_core(file, how);
+    options_ = forgiven(options, engine_->declared().inputs, true);
     load_inputs_for(engine_->declared());
     return;
   }
   const Source source =
       options.source ? *options.source : Source{SourceKind::onnx, load_onnx(options.path)};
   const OnnxSignature model = signature_of(source);
+  options_ = forgiven(options, model.inputs, true);
   EngineOptions how = engine_options(model);
-  how.input_shapes = options.input_shapes;
+  how.input_shapes = options_.input_shapes;
   drop_values(how, model.inputs);
   for (const auto& [name, tensor] : load_inputs_for(model)) {
     if (!calibrates(options) || !how.input_shapes.contains(name))
       how.input_shapes[name] = tensor.shape();
   }
+  const std::string cache = how.calibration.cache;
+  const bool writes_cache = options.caches_made_up_ranges && how.calibration.samples_are_made_up &&
+                            !cache.empty() && !holds_ranges(cache);
+  if (writes_cache) how.calibration.cache.clear();
   engine_ = open_core(source, options.path, how);
+  if (writes_cache) cache_made_up_ranges(*engine_, cache);
 }
 
 EngineOptions Session::engine_options(const OnnxSignature& model) const {
@@ -80,7 +109,7 @@ EngineOptions Session::engine_options(const OnnxSignature& model) const {
     // An engine gives results only for those made-up inputs that it was calibrated on.
     how.calibration.samples_are_made_up = true;
     how.calibration.samples = [options = options_, inputs = model.inputs](const auto& take) {
-      for (int i = 0; i < options.iterations; ++i)
+      for (int i = 0; i < std::max(options.iterations, 1); ++i)
         take(random_state_inputs(options, inputs, options.engine.profiles, i));
     };
   }

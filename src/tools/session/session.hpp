@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,10 +45,15 @@ struct SessionOptions {
   InputGenerator generator = InputGenerator::by_use;
   /// Casts, transposes and reshapes given inputs to fit, even where that loses or moves values.
   bool coerces_inputs = false;
+  /// Names and shapes that suit no input are passed over or guessed at, with a warning.
+  bool forgives_inputs = false;
+  /// Writes a calibration cache from generated inputs too. It is marked, and never read as ranges.
+  bool caches_made_up_ranges = false;
   /// A model that was edited, in place of the file's.
   std::optional<Source> source;
 
   bool has_ranges() const { return !value_ranges.empty() || integer_range || float_range; }
+  bool generates() const { return input_files.empty() && data_loader_script.empty(); }
 };
 
 /// An open engine with inputs for it.
@@ -71,6 +77,12 @@ class Session {
   std::shared_ptr<EngineCore> engine_;
   std::vector<TensorMap> loaded_;
 };
+
+/// Calls `run`. If that fails on inputs that were generated, its error says which ones to give.
+void explain_generated(const SessionOptions& options, const Ports& inputs,
+                       const std::function<void()>& run,
+                       std::string_view shapes_flag = "--input-shapes",
+                       std::string_view values_flag = "--load-inputs");
 
 /// Takes the value of a flag, where -1 (automatic) and -2 (off) keep all weights on the device.
 /// Throws InputError.

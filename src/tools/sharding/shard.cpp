@@ -205,14 +205,29 @@ class Sharder {
   edit::NameSet corrected_;
 };
 
-TensorFacts facts_for(const edit::Model& model, const ShardHints& hints,
-                      const edit::Names& plugins) {
-  std::map<std::string, int> ranks;
-  for (const ShardHints::Port& input : *hints.inputs) {
-    if (input.rank) ranks[input.name] = *input.rank;
+// The split is right only for the ranks that it was made for, so the model comes to declare them.
+void declare_ranks(edit::Graph& graph, const ShardHints& hints) {
+  int least = 2;
+  std::map<std::string, int> hinted;
+  for (const ShardHints::Port& input : hints.inputs.value_or(std::vector<ShardHints::Port>())) {
+    least = std::max(least, input.axis + 2);
+    if (input.rank) hinted[input.name] = *input.rank;
   }
+  const edit::Names inputs = edit::names_of(edit::true_inputs(graph));
+  for (edit::Declaration& input : graph.inputs) {
+    if (input.type.shape || std::ranges::count(inputs, input.name) == 0) continue;
+    const auto [rank, is_guess] = hinted.try_emplace(input.name, hints.key_rank.value_or(least));
+    input.type.shape = edit::Dimensions(rank->second, -1);
+    if (!is_guess) continue;
+    log(LogLevel::warning,
+        "input '{}' declares no shape, so it is given {} axes; the hints can set its rank",
+        input.name, rank->second);
+  }
+}
+
+TensorFacts facts_for(const edit::Model& model, const edit::Names& plugins) {
   try {
-    return {model, ranks, plugins};
+    return {model, {}, plugins};
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("the sequence cannot be followed through the model: {}", error.what());
   }
@@ -248,13 +263,14 @@ ShardReport shard_model(edit::Model& model, ShardHints hints, const edit::Names&
   refuse_unfit(model);
   edit::sort_nodes(model.graph);
   edit::remove_unused(model.graph);
+  declare_ranks(model.graph, hints);
   if (!hints.inputs) {
     const ShardHints found = suggest_hints(model, {}, plugins);
     hints.inputs = found.inputs;
     hints.key_axis = found.key_axis;
     hints.value_axis = found.value_axis;
   }
-  const TensorFacts facts = facts_for(model, hints, plugins);
+  const TensorFacts facts = facts_for(model, plugins);
   if (facts.draws_random_numbers()) {
     fail<UnsupportedError>("the model draws random numbers, which would differ between ranks");
   }

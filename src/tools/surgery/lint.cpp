@@ -18,12 +18,20 @@
 namespace tinforge {
 namespace {
 
+constexpr const char* kLoader = "onnx_loader";
 constexpr const char* kChecker = "onnx_checker";
 constexpr const char* kStructure = "onnx_graphsurgeon";
 
 std::string on_one_line(std::string text) {
-  std::ranges::replace(text, '\n', ' ');
-  return text.erase(text.find_last_not_of(' ') + 1);
+  std::erase(text, '\n');
+  return text;
+}
+
+// The checker wants every output to have a shape, which runtimes do not.
+void declare_output_ranks(edit::Graph& graph) {
+  for (edit::Declaration& output : graph.outputs) {
+    if (!output.type.shape) output.type.shape.emplace(1, -1);
+  }
 }
 
 // Ones, since a zero could be divided by.
@@ -51,14 +59,18 @@ bool set_collectives_apart(edit::Model& model) {
 
 class Linter {
  public:
-  Linter(edit::Model model, const edit::Names& plugins)
-      : model_(std::move(model)), graph_(model_.graph), sampler_(plugins) {
+  Linter(edit::Model model, const edit::Names& plugins, bool guesses_results)
+      : model_(std::move(model)),
+        graph_(model_.graph),
+        sampler_(plugins),
+        guesses_results_(guesses_results) {
     set_plugin_nodes_apart(model_, plugins);
   }
 
   LintReport run(const SessionOptions& data) {
     check_names();
     edit::Model checked = model_;
+    declare_output_ranks(checked.graph);
     const bool needs_ranks = set_collectives_apart(checked);
     const std::optional<std::string> violation = edit::find_model_violation(checked);
     // The nodes' own faults are found one by one.
@@ -76,51 +88,66 @@ class Linter {
       add(!dynamic_cast<const UnsupportedError*>(&error), kStructure, error.what());
     }
     check_uses();
+    for (const std::string& name : report_.failing) std::erase(report_.passing, name);
     return report_;
   }
 
  private:
   void add(bool is_exception, std::string_view source, std::string message,
-           edit::Names nodes = {}) {
-    report_.entries.push_back(
-        {is_exception, std::string(source), on_one_line(std::move(message)), std::move(nodes)});
+           const edit::Node* node = nullptr) {
+    LintEntry& entry = report_.entries.emplace_back(is_exception, std::string(source),
+                                                    on_one_line(std::move(message)));
+    if (node == nullptr) return;
+    entry.nodes = {node->name};
+    entry.op = node->op;
+    edit::Names& list = is_exception ? report_.failing : report_.passing;
+    if (std::ranges::count(list, node->name) == 0) list.push_back(node->name);
+  }
+
+  void name_nodes() {
+    edit::NameSet taken;
+    for (const edit::Node& node : graph_.nodes) taken.insert(node.name);
+    int suffix = 0;
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      std::string& name = graph_.nodes[i].name;
+      if (!name.empty()) continue;
+      const std::string plain = name = fmt::format("polygraphy_unnamed_node_{}", i);
+      while (!taken.insert(name).second) name = fmt::format("{}_{}", plain, suffix++);
+    }
   }
 
   void check_names() {
+    name_nodes();
     std::map<std::string, std::vector<std::size_t>> positions;
-    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
-      std::string& name = graph_.nodes[i].name;
-      if (name.empty()) name = fmt::format("polygraphy_unnamed_node_{}", i);
-      positions[name].push_back(i);
-    }
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i)
+      positions[graph_.nodes[i].name].push_back(i);
     for (const auto& [name, found] : positions) {
       if (found.size() == 1) continue;
       add(true, kStructure,
-          fmt::format("Duplicate node name '{}' for nodes with topological IDs: [{}] found.", name,
+          fmt::format("Duplicate node name: '{}' for nodes with topological IDs: [{}] found.", name,
                       fmt::join(found, ", ")),
-          {name});
+          &graph_.nodes[found[0]]);
     }
   }
 
   void check_uses() {
     const std::vector<bool> is_needed = edit::find_needed(graph_);
-    edit::NameSet read;
-    edit::Names unused;
-    for (const std::string& name : edit::names_of(graph_.outputs)) read.insert(name);
+    std::set<std::string> unread;
+    std::map<std::string, const edit::Node*> unused;
+    for (const edit::Declaration& input : edit::true_inputs(graph_)) unread.insert(input.name);
+    for (const edit::Declaration& output : graph_.outputs) unread.erase(output.name);
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
-      if (!is_needed[i]) unused.push_back(graph_.nodes[i].name);
-      for (const std::string& name :
-           is_needed[i] ? edit::names_read(graph_.nodes[i]) : edit::Names()) {
-        read.insert(name);
-      }
+      const edit::Node& node = graph_.nodes[i];
+      if (!is_needed[i]) unused[node.name] = &node;
+      for (const std::string& name : is_needed[i] ? edit::names_read(node) : edit::Names())
+        unread.erase(name);
     }
-    for (const edit::Declaration& input : edit::true_inputs(graph_)) {
-      if (read.contains(input.name)) continue;
+    for (const std::string& name : unread)
       add(false, kStructure,
-          fmt::format("Input: '{}' does not affect outputs, can be removed.", input.name));
-    }
-    for (const std::string& name : unused) {
-      add(false, kStructure, "Does not affect outputs, can be removed.", {name});
+          fmt::format("Input: '{}' does not affect outputs, can be removed.", name));
+    for (const auto& [name, node] : unused) {
+      add(false, kStructure, "Does not affect outputs, can be removed.", node);
+      if (runs_whole_) std::erase(report_.passing, name);
     }
   }
 
@@ -142,9 +169,10 @@ class Linter {
     try {
       if (!failure) sampler_.run(model_, values_);
     } catch (const Error& error) {
-      failure = error.what();
+      failure = cause_in(error.what());
     }
     if (!failure) {
+      runs_whole_ = true;
       for (const edit::Node& node : graph_.nodes) report_.passing.push_back(node.name);
       return;
     }
@@ -171,7 +199,7 @@ class Linter {
       const auto missing =
           std::ranges::find_if(reads, [&](const auto& name) { return !defined.contains(name); });
       if (missing != reads.end()) {
-        fail_node(node, kChecker, fmt::format("Nothing defines its input '{}'.", *missing));
+        add(true, kChecker, fmt::format("Nothing defines its input '{}'.", *missing), &node);
       } else if (std::ranges::all_of(reads, [&](const auto& name) { return is_ready(name); })) {
         check_node(node, known);
       }
@@ -180,11 +208,6 @@ class Linter {
 
   bool is_ready(const std::string& name) const {
     return values_.contains(name) || constants_.contains(name) || deferred_.contains(name);
-  }
-
-  void fail_node(const edit::Node& node, std::string_view source, const std::string& message) {
-    add(true, source, message, {node.name});
-    report_.failing.push_back(node.name);
   }
 
   // Puts the node last, after the nodes whose results cannot be passed as arrays.
@@ -206,36 +229,43 @@ class Linter {
     edit::Model part = edit::with_graph(model_, {.name = graph_.name});
     TensorMap inputs;
     include(node, part.graph, inputs);
-    if (const auto violation = edit::find_violation(part)) {
-      // In Polygraphy, it is the run that finds unfit shapes and types.
-      const bool is_unfit = violation->find("InferenceError") != std::string::npos;
-      return fail_node(node, is_unfit ? sampler_.runner() : kChecker, *violation);
-    }
+    edit::Names deferred;
     for (const std::string& name : node.outputs) {
       if (numeric_.contains(name)) part.graph.outputs.push_back({name});
-      if (!numeric_.contains(name) && !name.empty()) deferred_[name] = &node;
+      if (!numeric_.contains(name) && !name.empty()) deferred.push_back(name);
+    }
+    // ONNX Runtime has the same checks, and scripts know its words.
+    const bool checks_itself = sampler_.has_onnx_runtime() && !part.graph.outputs.empty();
+    if (const auto violation = checks_itself ? std::nullopt : edit::find_violation(part)) {
+      const bool is_unfit = violation->find("InferenceError") != std::string::npos;
+      return add(!is_unknown_op(*violation), is_unfit ? sampler_.runner() : kChecker, *violation,
+                 &node);
     }
     try {
       if (!part.graph.outputs.empty()) values_.merge(sampler_.run(part, inputs));
+      report_.passing.push_back(node.name);
     } catch (const Error& error) {
-      if (!lacks_kernel(error)) return fail_node(node, sampler_.runner(), error.what());
-      add(false, sampler_.runner(), error.what(), {node.name});
+      const bool lacks_kernel =
+          dynamic_cast<const UnsupportedError*>(&error) != nullptr || is_unknown_op(error.what());
+      add(!lacks_kernel, sampler_.runner(), cause_in(error.what()), &node);
+      if (!lacks_kernel || !guesses_results_) return;
       for (const edit::Declaration& output : part.graph.outputs) {
         if (const auto value = stand_in(known[output.name].type)) values_[output.name] = *value;
       }
     }
-    report_.passing.push_back(node.name);
+    for (const std::string& name : deferred) deferred_[name] = &node;
   }
 
-  static bool lacks_kernel(const Error& error) {
-    return dynamic_cast<const UnsupportedError*>(&error) != nullptr ||
-           std::string_view(error.what()).find("not a registered function") !=
-               std::string_view::npos;
+  static bool is_unknown_op(std::string_view message) {
+    return message.find("not a registered function") != std::string_view::npos ||
+           message.find("No opset import for domain") != std::string_view::npos;
   }
 
   edit::Model model_;
   edit::Graph& graph_;
   Sampler sampler_;
+  bool guesses_results_;
+  bool runs_whole_ = false;
   LintReport report_;
   TensorMap values_;
   edit::NameSet numeric_;
@@ -248,21 +278,25 @@ class Linter {
 bool LintReport::passed() const { return std::ranges::none_of(entries, &LintEntry::is_exception); }
 
 LintReport lint_model(const std::string& path, const ModelRequest& request,
-                      const SessionOptions& data) {
+                      const SessionOptions& data, bool guesses_results) {
   LoadedModel loaded;
   try {
     loaded = load_model(path, request);
   } catch (const Error& error) {
-    return {.entries = {{true, "onnx_loader", error.what()}}};
+    // Such a file parses, so in Polygraphy it gets as far as the checker.
+    const bool lacks_opsets = std::string_view(error.what()).ends_with("names no operator set");
+    return {.entries = {{true, lacks_opsets ? kChecker : kLoader, error.what()}}};
   }
+  if (loaded.model.graph.nodes.empty())
+    return {.entries = {{false, kLoader, "ONNX model has no nodes"}}};
   return while_unchanged(files_of(loaded.weights_read), [&] {
-    return Linter(std::move(loaded.model), data.engine.plugins).run(data);
+    return Linter(std::move(loaded.model), data.engine.plugins, guesses_results).run(data);
   });
 }
 
 std::string to_json(const LintReport& report) {
   Json entries = Json::array();
-  for (const auto& [is_exception, source, message, nodes] : report.entries) {
+  for (const auto& [is_exception, source, message, nodes, op] : report.entries) {
     entries.push_back({{"level", is_exception ? "exception" : "warning"},
                        {"source", source},
                        {"message", message}});

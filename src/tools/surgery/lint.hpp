@@ -16,9 +16,11 @@ struct LintEntry {
   std::string source;
   std::string message;
   edit::Names nodes;
+  std::string op;
 };
 
-/// A node that depends on a failing one is in neither list.
+/// A node that depends on a failing one is in neither list, and nor is an unused one of a model
+/// that runs.
 struct LintReport {
   edit::Names passing;
   edit::Names failing;
@@ -28,8 +30,10 @@ struct LintReport {
 };
 
 /// Checks the model against the standard, and runs it. If that fails, it tries each node alone.
+/// With `guesses_results`, ones stand for the results of an unknown op, and its readers are tried
+/// too.
 LintReport lint_model(const std::string& path, const ModelRequest& request,
-                      const SessionOptions& data);
+                      const SessionOptions& data, bool guesses_results);
 
 /// In Polygraphy's format.
 std::string to_json(const LintReport& report);

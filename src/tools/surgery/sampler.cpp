@@ -1,5 +1,7 @@
 #include "tools/surgery/sampler.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "engine/open.hpp"
@@ -66,6 +68,31 @@ TensorMap Sampler::run(const edit::Model& model, const TensorMap& inputs) {
   return run_plainly(model, inputs, "cpu", plugins_);
 }
 
+std::string cause_in(std::string message) {
+  // "[ONNXRuntimeError] : NUMBER : STATUS : TEXT"
+  std::size_t start = message.find("[ONNXRuntimeError]");
+  for (int field = 0; field < 3 && start != std::string::npos; ++field)
+    start = message.find(" : ", start + 1);
+  if (start == std::string::npos) return message;
+  message.erase(0, start);
+  std::ranges::replace(message, '"', '`');
+  for (const std::string_view noise :
+       {" : ", "This is an invalid model. ", "Error: ", "Failed to load model with error: ",
+        "Exception caught: ", "Exception during loading: ", "\n"}) {
+    for (std::size_t at = 0; (at = message.find(noise, at)) != std::string::npos;)
+      message.erase(at, noise.size());
+  }
+  const auto drop_through_last = [&](bool applies, std::string_view mark) {
+    const std::size_t at = message.rfind(mark);
+    if (applies && at != std::string::npos) message.erase(0, at + mark.size());
+  };
+  drop_through_last(message.starts_with("Node ("), "[ShapeInferenceError]");
+  drop_through_last(message.find(" onnxruntime::", message.find(".cc:")) != std::string::npos, ")");
+  drop_through_last(message.starts_with("In Node, "), ", Error ");
+  drop_through_last(true, "Status Message: ");
+  return message;
+}
+
 TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device,
                       const edit::Names& plugins) {
   const EngineOptions plain{.device = device,
@@ -80,7 +107,7 @@ TensorMap sample_inputs(const edit::Model& model, const SessionOptions& data) {
   const std::vector<edit::Declaration> inputs = edit::true_inputs(model.graph);
   const OnnxSignature ports =
       signature_of(edit::to_onnx(edit::with_graph(model, {.inputs = inputs, .outputs = inputs})));
-  SessionOptions lenient = data;
+  SessionOptions lenient = forgiven(data, ports.inputs, false);
   lenient.generator = InputGenerator::random_state;
   lenient.coerces_inputs = true;
   if (const SampleSource given = given_inputs(lenient, ports)) return first_of(given);

@@ -18,6 +18,7 @@ class Sampler {
   explicit Sampler(edit::Names plugins = {});
   ~Sampler();
 
+  bool has_onnx_runtime() const { return onnx_runtime_ != nullptr; }
   /// "onnxruntime" or "tinforge".
   std::string_view runner() const { return onnx_runtime_ ? "onnxruntime" : "tinforge"; }
   TensorMap run(const edit::Model& model, const TensorMap& inputs);
@@ -28,6 +29,10 @@ class Sampler {
   edit::Names plugins_;
   std::unique_ptr<OnnxRuntime> onnx_runtime_;
 };
+
+/// An error of ONNX Runtime without its status, and without its place in the model and in the code.
+/// Any other message stays as it is.
+std::string cause_in(std::string message);
 
 /// On a back end of the host, with nothing timed or cached.
 TensorMap run_plainly(const edit::Model& model, const TensorMap& inputs, const std::string& device,

@@ -4,10 +4,12 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "frontend/onnx/edit/bounds.hpp"
 #include "frontend/onnx/edit/constants.hpp"
 #include "frontend/onnx/edit/extract.hpp"
 #include "frontend/onnx/edit/insert.hpp"
 #include "frontend/onnx/edit/standard.hpp"
+#include "tools/session/model_file.hpp"
 #include "tools/surgery/sampler.hpp"
 
 namespace tinforge {
@@ -58,12 +60,14 @@ class Boundary {
   std::optional<edit::Names> open_;
 };
 
-void learn_from_run(Boundary& ports, const edit::Model& model, const ExtractOptions& options) {
+void learn_from_run(Boundary& ports, edit::Model& model, const ExtractOptions& options) {
   log(LogLevel::notice, "running the model for the type and shape of '{}', so its sizes are fixed",
       ports.open()[0]);
   try {
     const TensorMap values =
         sample_tensors(model, ports.open(), sample_inputs(model, options.data));
+    // The outputs' fixed sizes hold only for the inputs of this run.
+    if (options.always_runs) edit::declare_like(model.graph, values);
     ports.learn([&](const std::string& name) {
       return edit::Declaration{
           name, values.contains(name) ? edit::type_of(values.at(name)) : edit::Type()};
@@ -91,15 +95,31 @@ void declare_from_run(edit::Model& model, const SessionOptions& data) {
   for (const auto& [name, value] : values) graph.values.push_back({name, edit::type_of(value)});
 }
 
+// In Polygraphy, any tensor that is given a shape becomes an input.
+void cut_at_inner_tensors(edit::Model& model,
+                          const std::map<std::string, edit::Dimensions>& shapes) {
+  std::vector<edit::Declaration> inputs = edit::true_inputs(model.graph);
+  const std::size_t count = inputs.size();
+  const auto producers = edit::producers_in(model.graph);
+  for (const auto& [name, shape] : shapes) {
+    if (!producers.contains(name)) continue;
+    log(LogLevel::warning, "'{}' is no input of the model, so it becomes one", name);
+    inputs.push_back({name});
+  }
+  if (inputs.size() == count) return;
+  edit::infer_shapes(model);
+  edit::extract(model.graph, inputs, model.graph.outputs);
+}
+
 }  // namespace
 
 void extract_model(edit::Model& model, const ExtractOptions& options) {
   Boundary ports(model.graph, options);
   if (!options.always_runs) {
     ports.learn_from(model.graph);
-    if (!ports.open().empty()) {
+    if (options.infers_shapes && !ports.open().empty()) {
       edit::Model inferred = model;
-      edit::infer_shapes(inferred);
+      declare_inferred_shapes(inferred);
       ports.learn_from(inferred.graph);
     }
   }
@@ -123,7 +143,9 @@ std::vector<std::int64_t> sanitize_model(edit::Model& model, const SanitizeOptio
   std::map<std::string, edit::Dimensions> shapes = options.open_shapes;
   for (const auto& [name, shape] : options.data.input_shapes)
     shapes[name] = {shape.begin(), shape.end()};
+  if (options.data.forgives_inputs) cut_at_inner_tensors(model, shapes);
   edit::override_input_shapes(model.graph, shapes);
+  if (!options.upper_bounds.empty()) edit::bound_sizes(model, options.upper_bounds);
   if (options.sorts) edit::for_each_graph(model.graph, edit::sort_nodes);
   if (options.cleans_up || !shapes.empty()) edit::remove_unused(model.graph);
   if (options.runs_for_shapes) declare_from_run(model, options.data);
@@ -133,7 +155,7 @@ std::vector<std::int64_t> sanitize_model(edit::Model& model, const SanitizeOptio
     folding->evaluate = [](const edit::Model& part) { return run_plainly(part, {}, "reference"); };
     counts = edit::fold_constants(model, *folding);
   }
-  if (options.infers_shapes) edit::infer_shapes(model);
+  if (options.infers_shapes && !options.runs_for_shapes) declare_inferred_shapes(model);
   edit::restore_output_ranks(model.graph, outputs);
   return counts;
 }

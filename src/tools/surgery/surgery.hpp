@@ -15,6 +15,7 @@ struct ExtractOptions {
   /// and then from a run.
   std::vector<edit::Declaration> inputs;
   std::vector<edit::Declaration> outputs;
+  bool infers_shapes = true;
   bool always_runs = false;
   SessionOptions data;
 };
@@ -31,6 +32,8 @@ struct SanitizeOptions {
   /// Its `input_shapes` become the model's, as do these, which have open sizes.
   SessionOptions data;
   std::map<std::string, edit::Dimensions> open_shapes;
+  /// By tensor, and under "" for all others whose size depends on data.
+  std::map<std::string, std::int64_t> upper_bounds;
 };
 
 /// Returns what `fold_constants` does, if it folds.

@@ -1,10 +1,14 @@
+import contextlib
 import json
+import os
+import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from harness import random_floats, save_model
+from harness import TINFORGE, random_floats, save_model
 from planted import save_chain, scaled
 from polygraphy_peer import native
 
@@ -101,3 +105,31 @@ def test_random_numbers_are_no_fault_but_hide_none_beside_them():
     assert found["culprit"] is None and found["random_layers"] > 0
     save_model(text, weights={"w": w, "v": 2 * w.T})
     assert bad_layers(locate("model.onnx", "--load-outputs", "golden.json")) == [["beside"]]
+
+
+def test_a_terminal_shows_the_progress_of_each_stage():
+    ours, theirs = os.openpty()
+    command = [TINFORGE, "debug", "locate", save_chain("good.onnx", 3)]
+    subprocess.run([*command, "--optimization-level=0"], stderr=theirs, check=True)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while more := os.read(ours, 4096):
+            shown += more
+    os.close(ours)
+    for stage in (b"running the reference", b"measuring"):
+        assert len(set(re.findall(stage + rb"[^\r]* (\d+)%", shown))) > 2
+
+
+def test_onnx_runtime_gets_the_threads_that_are_asked_for(monkeypatch):
+    Path("sitecustomize.py").write_text(
+        "import onnxruntime as o\n"
+        "real = o.InferenceSession\n"
+        "def spy(model, options, *more, **named):\n"
+        "    open('threads', 'w').write(str(options.intra_op_num_threads))\n"
+        "    return real(model, options, *more, **named)\n"
+        "o.InferenceSession = spy\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    assert locate(save_chain("good.onnx", 2), "--onnxrt", "--threads", 3)["passed"]
+    assert Path("threads").read_text() == "3"

@@ -97,7 +97,13 @@ void insert_node(Model& model, Node node) {
       take_over(graph, output, names);
     }
   }
-  graph.nodes.push_back(std::move(node));
+  // It goes right after the last node that it reads.
+  const auto producers = producers_in(graph);
+  std::size_t place = 0;
+  for (const std::string& name : names_read(node)) {
+    if (producers.contains(name)) place = std::max(place, producers.at(name) + 1);
+  }
+  graph.nodes.insert(graph.nodes.begin() + place, std::move(node));
   require_connected(graph);
   sort_nodes(graph);
   remove_unused(graph);

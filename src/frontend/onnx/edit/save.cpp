@@ -206,6 +206,9 @@ std::vector<std::string> save_onnx(const OnnxModel& model, const std::string& pa
   for (const auto& [name, data] : layout->data_by_name) {
     declare_output(data_files.emplace_back(fs::path(path).parent_path() / name),
                    owner_of_data(path));
+    // If it cannot be made, the write says so.
+    std::error_code ignored;
+    fs::create_directories(fs::path(data_files.back()).parent_path(), ignored);
     write_file(data, data_files.back(), sources);
   }
   write_file(layout->model, path, sources);

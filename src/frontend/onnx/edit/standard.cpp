@@ -97,7 +97,7 @@ std::vector<bool> accept_half(const std::vector<pb::OpSchema::FormalParameter>& 
 
 }  // namespace
 
-void infer_shapes(Model& model) {
+bool infer_shapes(Model& model) {
   std::optional<std::string> obstacle;
   for_each_graph(model.graph, [&](Graph& graph) {
     sort_nodes(graph);
@@ -107,22 +107,25 @@ void infer_shapes(Model& model) {
   });
   if (obstacle) {
     log(LogLevel::warning, "shapes are not inferred: node '{}' lacks inputs or outputs", *obstacle);
-    return;
+    return false;
   }
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
   std::vector<OnnxModel::Weight> weights;
   encode(model, proto, weights);
   blank_negative_sizes(*proto.mutable_graph());
+  bool has_finished = true;
   try {
     pb::shape_inference::InferShapes(proto, pb::OpSchemaRegistry::Instance(),
                                      pb::ShapeInferenceOptions(false, 0, true));
   } catch (const std::exception& error) {
     log(LogLevel::warning, "shape inference stopped early: {}", error.what());
+    has_finished = false;
   }
   std::vector<Declaration> inputs = std::move(model.graph.inputs);
   model.graph = decode(proto, weights).graph;
   model.graph.inputs = std::move(inputs);
+  return has_finished;
 }
 
 bool is_defined(const Model& model, const Node& node) {

@@ -11,8 +11,8 @@
 namespace tinforge::edit {
 
 /// Declares the types and shapes that follow from those that are declared, as far as it can. It
-/// also sorts the nodes.
-void infer_shapes(Model& model);
+/// also sorts the nodes. Returns false, after a warning, if it had to stop.
+bool infer_shapes(Model& model);
 
 /// Whether the node's op is in the standard, or one of the model's functions.
 bool is_defined(const Model& model, const Node& node);

@@ -1,4 +1,4 @@
-"""Answers "load" and "run" with ONNX Runtime. The arguments choose its providers."""
+"""Answers "load" and "run" with ONNX Runtime. The arguments are its threads and providers."""
 
 import os
 import sys
@@ -17,10 +17,11 @@ def _provider(wanted: str, available: list[str]) -> str:
     raise Failure(f"it has no provider '{wanted}', only {', '.join(available)}")
 
 
-def _load(path: str, providers: list[str]) -> Any:
+def _load(path: str, threads: int, providers: list[str]) -> Any:
     onnxruntime = require("onnxruntime", "this")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _LOG_ONLY_FATAL
+    options.intra_op_num_threads = threads
     # Its idle threads would take the cores from the runner that comes next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     chosen = [_provider(name, onnxruntime.get_available_providers()) for name in providers]
@@ -40,13 +41,15 @@ def _run(session: Any, arrays: dict[str, Any]) -> None:
     send(repr(seconds), dict(zip(names, outputs, strict=True)))
 
 
-def main(providers: list[str]) -> None:
+def main(threads: int, providers: list[str]) -> None:
     session = None
     for request, arrays in messages():
         with reporting("ONNX Runtime"):
             if request == "load":
                 session = None
-                session = _load(os.fsdecode(arrays["path"].tobytes()), providers or ["cpu"])
+                session = _load(
+                    os.fsdecode(arrays["path"].tobytes()), threads, providers or ["cpu"]
+                )
                 send()
             else:
                 _run(session, arrays)
@@ -54,4 +57,4 @@ def main(providers: list[str]) -> None:
 
 if __name__ == "__main__":
     with reporting("ONNX Runtime"):
-        main(sys.argv[1:])
+        main(int(sys.argv[1]), sys.argv[2:])

@@ -45,7 +45,7 @@ def _choose_outputs(nodes: list[Any], wanted: list[str]) -> list[str]:
 
 def _read_frozen(path: Path, options: Any) -> tuple[Any, list[str]]:
     graph = _tensorflow().compat.v1.GraphDef()
-    if path.suffix == ".pbtxt":
+    if path.suffix.lower() == ".pbtxt":
         text_format = require("google.protobuf.text_format", "reading this model", "protobuf")
         text_format.Parse(path.read_text(encoding="utf-8-sig"), graph)
     else:
