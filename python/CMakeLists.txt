@@ -15,6 +15,14 @@ foreach(module ${modules})
   configure_file(tinforge/${module} ${package}/${module} COPYONLY)
 endforeach()
 
+# A process has one libstdc++, and packages such as onnxruntime would load the system's, which may
+# be too old for this build. Python runs this file at its start. Wheels have a private copy instead.
+find_file(TINFORGE_LIBSTDCXX libstdc++.so.6 PATHS $ENV{CONDA_PREFIX}/lib NO_DEFAULT_PATH)
+if(TINFORGE_LIBSTDCXX)
+  file(CONFIGURE OUTPUT sitecustomize.py
+    CONTENT "import ctypes\n\nctypes.CDLL(r\"${TINFORGE_LIBSTDCXX}\")\n")
+endif()
+
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize")
   nanobind_add_stub(python_stubs MODULE _core OUTPUT ${package}/_core.pyi
     MARKER_FILE ${package}/py.typed PYTHON_PATH ${package} DEPENDS _core)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "dimension.hpp"
+#include "tinforge/tools.hpp"
 #include "tools.hpp"
 
 namespace tinforge::python {
@@ -211,6 +212,14 @@ void bind_engine(nb::module_& module) {
              return std::tuple(static_cast<int>(report.status), report.reason, report.path);
            })
       .def("info", &describe)
+      .def("metadata",
+           [](const Engine& engine) {
+             std::vector<std::tuple<nb::bytes, nb::bytes>> entries;
+             for (const auto& [key, value] : metadata_of(engine))
+               entries.emplace_back(nb::bytes(key.data(), key.size()),
+                                    nb::bytes(value.data(), value.size()));
+             return entries;
+           })
       .def("create_context", &Engine::create_context, "profile"_a.none())
       .def(
           "save",

@@ -23,15 +23,50 @@ std::string dtype_name(nb::handle type) {
   return nb::cast<std::string>(nb::module_::import_("numpy").attr("dtype")(type).attr("name"));
 }
 
+V constant_of(G graph, nb::handle array) {
+  return graph.constant(
+      host_array(nb::module_::import_("tinforge._arrays").attr("to_host")(array)));
+}
+
+// An array becomes a constant of its own type, and NumPy's scalars count as Python's numbers.
+std::optional<GraphOperand> operand_beside(const V& x, nb::handle other) {
+  GraphOperand operand;
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  if (nb::isinstance(other, numpy.attr("generic")))
+    return nb::try_cast(other.attr("item")(), operand) ? std::optional(operand) : std::nullopt;
+  if (nb::hasattr(other, "__array__") || nb::hasattr(other, "__dlpack__"))
+    return constant_of(x.graph(), other);
+  return nb::try_cast(other, operand) ? std::optional(operand) : std::nullopt;
+}
+
+V multiply_matrices(const GraphOperand& a, const GraphOperand& b) {
+  if (!std::holds_alternative<V>(a) || !std::holds_alternative<V>(b))
+    throw ModelError("both operands of @ must be tensors");
+  return std::get<V>(a).graph().matmul(std::get<V>(a), std::get<V>(b));
+}
+
+G graph_of(const GraphOperand& a, const GraphOperand& b) {
+  return std::get<V>(std::holds_alternative<V>(a) ? a : b).graph();
+}
+
 void bind_operators(nb::class_<V>& value) {
+  const auto bind = [&](const char* name, Binary apply, bool is_reflected) {
+    value.def(
+        name,
+        [apply, is_reflected](const V& x, nb::handle other) {
+          const std::optional<GraphOperand> y = operand_beside(x, other);
+          if (!y) {
+            throw nb::type_error(("a graph's value can meet another, a number or an array, not " +
+                                  nb::cast<std::string>(other.type().attr("__name__")))
+                                     .c_str());
+          }
+          return is_reflected ? apply(*y, x) : apply(x, *y);
+        },
+        nb::is_operator());
+  };
   const auto both_ways = [&](const char* name, const char* reflected, Binary apply) {
-    value.def(
-        name, [apply](const V& a, const GraphOperand& b) { return apply(a, b); },
-        nb::is_operator());
-    if (reflected == nullptr) return;
-    value.def(
-        reflected, [apply](const V& a, const GraphOperand& b) { return apply(b, a); },
-        nb::is_operator());
+    bind(name, apply, false);
+    if (reflected != nullptr) bind(reflected, apply, true);
   };
   both_ways("__add__", "__radd__", &tinforge::operator+);
   both_ways("__sub__", "__rsub__", &tinforge::operator-);
@@ -43,9 +78,16 @@ void bind_operators(nb::class_<V>& value) {
   both_ways("__le__", nullptr, &tinforge::operator<=);
   both_ways("__gt__", nullptr, &tinforge::operator>);
   both_ways("__ge__", nullptr, &tinforge::operator>=);
+  both_ways("__matmul__", "__rmatmul__", &multiply_matrices);
+  both_ways("__pow__", "__rpow__",
+            [](const GraphOperand& a, const GraphOperand& b) { return graph_of(a, b).pow(a, b); });
   // Python's own == and truth would quietly speak of the objects, not of the tensors.
-  value.def("__eq__", [](const V& a, const GraphOperand& b) { return a.graph().equal(a, b); })
-      .def("__ne__", [](const V& a, const GraphOperand& b) { return ~a.graph().equal(a, b); });
+  both_ways("__eq__", nullptr, [](const GraphOperand& a, const GraphOperand& b) {
+    return graph_of(a, b).equal(a, b);
+  });
+  both_ways("__ne__", nullptr, [](const GraphOperand& a, const GraphOperand& b) {
+    return ~graph_of(a, b).equal(a, b);
+  });
   // NumPy would apply an operator to each of an array's elements, and make an array of objects.
   value.attr("__array_ufunc__") = nb::none();
   value
@@ -53,15 +95,6 @@ void bind_operators(nb::class_<V>& value) {
            [](const V&) -> bool {
              throw ModelError("a graph's value has no truth until it runs; use where()");
            })
-      .def(
-          "__pow__", [](const V& a, const GraphOperand& b) { return a.graph().pow(a, b); },
-          nb::is_operator())
-      .def(
-          "__rpow__", [](const V& a, const GraphOperand& b) { return a.graph().pow(b, a); },
-          nb::is_operator())
-      .def(
-          "__matmul__", [](const V& a, const V& b) { return a.graph().matmul(a, b); },
-          nb::is_operator())
       .def("__neg__", [](const V& x) { return -x; })
       .def("__invert__", [](const V& x) { return ~x; });
 }
@@ -112,13 +145,7 @@ void bind_sources(nb::class_<G>& builder) {
           },
           "name"_a, "dtype"_a, "shape"_a)
       .def("output", &G::output, "name"_a, "value"_a)
-      .def(
-          "constant",
-          [](G& g, nb::handle array) {
-            return g.constant(
-                host_array(nb::module_::import_("tinforge._arrays").attr("to_host")(array)));
-          },
-          "array"_a)
+      .def("constant", &constant_of, "array"_a)
       .def(
           "weights",
           [](G& g, const std::variant<Path, std::vector<Path>>& paths) {

@@ -193,6 +193,14 @@ class Engine:
     def info(self) -> EngineInfo:
         return self._core.info()
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The ONNX model's `metadata_props`."""
+        return {
+            key.decode(errors="replace"): value.decode(errors="replace")
+            for key, value in self._core.metadata()
+        }
+
     def create_context(self, profile: int | None = None) -> Context:
         """With no `profile`, each run takes the one that fits its shapes best."""
         return Context(self, profile)

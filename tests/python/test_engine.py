@@ -3,6 +3,8 @@ import gc
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from harness import ROOT, dense_model, random_floats, save_model
+from safetensors.numpy import save_file
 
 import onnx
 import tinforge
@@ -293,3 +296,24 @@ def test_a_run_leaves_the_shapes_that_were_set_for_enqueue():
     context.set_input_shapes({"x": (2, 64)})
     assert context.run({"x": random_floats(5, 64)}, on_device=True)["y"].shape == (5, 64)
     assert context.output_shape("y") == (2, 64)
+
+
+def test_metadata_is_the_models_and_stays_in_an_engine_file():
+    dense_model()
+    assert tinforge.open_engine("model.onnx", optimization_level=0).metadata == {}
+    model = onnx.load("model.onnx")
+    onnx.helper.set_model_props(model, {"names": "{0: 'caf\u00e9'}", "stride": "32"})
+    engine = tinforge.open_engine(model.SerializeToString(), optimization_level=0)
+    for one in (engine, tinforge.open_engine(engine.to_bytes())):
+        assert one.metadata == {"names": "{0: 'caf\u00e9'}", "stride": "32"}
+
+
+def test_weights_come_from_a_file_whose_name_is_in_capitals():
+    weight = -dense_model()
+    save_file({"w": weight}, "A.SAFETENSORS")
+    engine = tinforge.open_engine("model.onnx", weights="A.SAFETENSORS", optimization_level=0)
+    assert_dense(engine, weight, random_floats(2, 64))
+
+
+def test_the_package_may_be_imported_after_onnx_runtime():
+    subprocess.run([sys.executable, "-c", "import onnxruntime, tinforge"], check=True)

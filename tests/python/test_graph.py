@@ -197,10 +197,7 @@ def test_versioned_hit_skips_the_function_but_sees_new_weights():
         calls[0].input("late", "float32", [1])
 
 
-def test_an_array_is_no_operand_but_a_numpy_number_is():
-    for formula in [lambda g, x: x + X, lambda g, x: X * x, lambda g, x: x == X]:
-        with pytest.raises(TypeError, match="GraphValue"):
-            evaluate(lambda g, x, formula=formula: (formula(g, x), x)[1], X)
+def test_a_numpy_number_is_an_operand():
     found = evaluate(lambda g, x: np.float32(3) * 2**x, X)
     np.testing.assert_allclose(found, 3 * 2**X, rtol=1e-5)
 
@@ -246,3 +243,25 @@ def test_sums_are_not_limited_by_their_type():
     assert found.ravel().tolist() == [110]
     found = evaluate(lambda g, x: g.cumsum(x, 1), np.float16([[2048, 1, 1]]))
     assert found.tolist() == [[2048, 2048, 2050]]
+
+
+def test_an_array_beside_a_value_becomes_a_constant():
+    row, matrix = random_floats(4, seed=1), random_floats(4, 4, seed=2)
+    for formula in (
+        lambda x: x + row,
+        lambda x: row - x * np.float64(2),
+        lambda x: x @ matrix,
+        lambda x: row < x,
+    ):
+        found = evaluate(lambda g, x, formula=formula: formula(x), X)
+        np.testing.assert_allclose(found, formula(X), atol=1e-5)
+    with pytest.raises(tinforge.Error, match="float64"):
+        evaluate(lambda g, x: x + np.zeros(4), X)
+    with pytest.raises(TypeError, match="not str"):
+        evaluate(lambda g, x: x + "text", X)
+
+
+def test_the_name_of_a_weights_file_may_be_in_capitals():
+    save_file({"w": np.float32([1, 2, 3, 4])}, "A.SAFETENSORS")
+    found = evaluate(lambda g, x: x + g.weights("A.SAFETENSORS")["w"], X)
+    np.testing.assert_allclose(found, X + [1, 2, 3, 4], atol=1e-6)
