@@ -36,12 +36,8 @@ CLI::App* find_verb(CLI::App& parent, const std::string& name) {
   return found.empty() ? nullptr : found[0];
 }
 
-Words chosen_verbs(const CLI::App& root) {
-  Words names;
-  for (auto verbs = root.get_subcommands(); !verbs.empty(); verbs = verbs[0]->get_subcommands()) {
-    names.push_back(verbs[0]->get_name());
-  }
-  return names;
+CLI::App& chosen_verb(CLI::App& root) {
+  return root.get_subcommands().empty() ? root : chosen_verb(*root.get_subcommands()[0]);
 }
 
 template <class Number>
@@ -68,16 +64,15 @@ struct Command::Shared {
   const Dialect& dialect;
   Words words;
   Action chosen;
+  std::vector<std::function<void()>> first_steps;
   std::map<std::pair<const CLI::App*, std::string>, std::function<void(const Words&)>> takers;
   std::map<const CLI::Option*, Words*> rests_of_line;
   std::map<const CLI::Option*, OutputMark> outputs;
 
-  std::vector<NamedFile> files_of(const CLI::App& root) const {
-    const CLI::App* verb = &root;
-    while (!verb->get_subcommands().empty()) verb = verb->get_subcommands()[0];
+  std::vector<NamedFile> files_of(const CLI::App& verb) const {
     std::vector<NamedFile> files;
     for (const CLI::Option* option :
-         verb->get_options([](const CLI::Option* one) { return names_files(*one); })) {
+         verb.get_options([](const CLI::Option* one) { return names_files(*one); })) {
       NamedFile file{option->get_name()};
       Words paths = unshielded(option->results());
       if (const auto mark = outputs.find(option); mark != outputs.end()) {
@@ -93,29 +88,36 @@ struct Command::Shared {
     return files;
   }
 
-  int run_chosen(const CLI::App& root) const {
+  int run_chosen(CLI::App& verb) {
     const FileLedger ledger;
     Action action = [this] {
-      const int code = chosen();
-      require_complete_output();
-      return code;
+      try {
+        for (const auto& step : first_steps) step();
+        const int code = chosen();
+        require_complete_output();
+        return code;
+      } catch (const UsageError& error) {
+        if (dialect.defaults.fails_after_parsing) throw Error(error.what());
+        throw;
+      }
     };
     try {
-      declare_files(files_of(root));
+      declare_files(files_of(verb));
       open_log_file();
     } catch (const Error&) {
       action = [error = std::current_exception()]() -> int { std::rethrow_exception(error); };
     }
-    return dialect.reporter->run_verb(chosen_verbs(root), action);
+    return dialect.reporter->run_verb(Command(verb, *this), action);
   }
 
   // Returns the words that are left for CLI11, in the reverse order that it wants.
   Words prepare(CLI::App& root) {
     Words kept;
     CLI::App* verb = &root;
+    words = dialect.rewrite.arrange(Command(root, *this), words);
     for (auto at = words.begin(); at != words.end(); ++at) {
       if (CLI::App* inner = find_verb(*verb, *at)) verb = inner;
-      const std::string word = dialect.rewrite.flag(Command(*verb, *this), *at);
+      const std::string& word = *at;
       const auto rest = rests_of_line.find(verb->get_option_no_throw(word));
       if (word.starts_with('-') && rest != rests_of_line.end()) {
         if (at + 1 == words.end()) fail<UsageError>("{} needs a command after it", word);
@@ -146,12 +148,13 @@ int Command::run(Words words, const Dialect& dialect, const std::function<void(C
     if (message.starts_with(kOwnPrefix)) message.erase(0, kOwnPrefix.size());
     std::erase(message, kShield);
     const std::string& failure = dialect.defaults.unknown_flags_failure;
-    if (!failure.empty() && error.get_name() == "ExtrasError" && !app.get_subcommands().empty()) {
+    if (!failure.empty() && error.get_name() == "ExtrasError" &&
+        !Command(chosen_verb(app), shared).has_verbs()) {
       fail("{}: {}", failure, message);
     }
     fail<UsageError>("{}", message);
   }
-  if (shared.chosen) return shared.run_chosen(app);
+  if (shared.chosen) return shared.run_chosen(chosen_verb(app));
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }
@@ -159,7 +162,8 @@ int Command::run(Words words, const Dialect& dialect, const std::function<void(C
 const Dialect& Command::dialect() const { return shared_->dialect; }
 
 Command Command::verb(const std::string& name, const std::string& help, Action action) {
-  CLI::App* verb = app_->add_subcommand(name, help);
+  // With one at most, a value may be the name of another.
+  CLI::App* verb = app_->add_subcommand(name, help)->require_subcommand(0, 1);
   if (action) verb->callback([shared = shared_, action] { shared->chosen = action; });
   return {*verb, *shared_};
 }
@@ -197,6 +201,37 @@ bool Command::has_flag(const std::string& name) const {
   return app_->get_option_no_throw(name) != nullptr;
 }
 
+std::optional<FlagForm> Command::form_of(const std::string& name) const {
+  const CLI::Option* option = app_->get_option_no_throw(name);
+  if (option == nullptr || option->get_positional()) return std::nullopt;
+  const bool needs_one = option->get_items_expected_min() > 0;
+  const int most = option->get_items_expected_max();
+  const Arity arity = shared_->rests_of_line.contains(option) ? Arity::rest_of_line
+                      : most == 0                             ? Arity::none
+                      : most == 1 ? (needs_one ? Arity::one : Arity::optional)
+                                  : (needs_one ? Arity::some : Arity::any);
+  return FlagForm{"--" + option->get_lnames().at(0), arity};
+}
+
+bool Command::has_verbs() const {
+  return !app_->get_subcommands([](CLI::App* /*verb*/) { return true; }).empty();
+}
+
+std::optional<Command> Command::find(const std::string& verb) const {
+  CLI::App* found = find_verb(*app_, verb);
+  return found == nullptr ? std::nullopt : std::optional(Command(*found, *shared_));
+}
+
+Words Command::given(const std::string& name) const {
+  return has_flag(name) ? unshielded(app_->get_option(name)->results()) : Words();
+}
+
+void Command::require(const std::string& name) { app_->get_option(name)->required(); }
+
+void Command::before_running(const std::function<void()>& step) const {
+  shared_->first_steps.push_back(step);
+}
+
 void Command::give(const std::string& name, const Words& values) const {
   shared_->takers.at({app_, name})(values);
 }
@@ -208,11 +243,15 @@ std::function<void(const Words&)> Command::reader(const std::string& names,
                                                   const std::function<void(const Words&)>& take) {
   const std::string name = names.substr(0, names.find(','));
   shared_->takers[{app_, name}] = take;
-  return [name, value_name, take, &rewrite = dialect().rewrite](Words values) {
+  return [name, value_name, take, &dialect = dialect()](Words values) {
     try {
-      for (std::string& value : values) value = rewrite.value(name, value_name, unshielded(value));
+      for (std::string& value : values)
+        value = dialect.rewrite.value(name, value_name, unshielded(value));
       take(values);
     } catch (const Error& error) {
+      const bool has_syntax =
+          value_name == "SHAPE" || value_name.find("NAME:") != std::string::npos;
+      if (has_syntax && dialect.defaults.fails_after_parsing) fail("{}: {}", name, error.what());
       fail<UsageError>("{}: {}", name, error.what());
     }
   };
@@ -309,16 +348,19 @@ void Command::rest_of_line(const std::string& names, const std::string& value_na
   shared_->rests_of_line[option->type_name(value_name)->group(heading_)] = &values;
 }
 
-void Command::unread(const std::string& names,
-                     const std::function<void(const std::string& name)>& take) {
+void Command::unread(const std::string& name, Arity arity, const std::function<void()>& take) {
   if (is_idle()) return;
-  for (const std::string& name : CLI::detail::split(names, ',')) {
-    const auto use = [name, take](const CLI::results_t& /*words*/) {
-      take(name);
-      return true;
-    };
-    app_->add_option(name, use)->expected(0, -1)->allow_extra_args()->trigger_on_parse()->group("");
-  }
+  if (arity == Arity::none) return group("").flag(name, take, "");
+  const auto use = [take](const CLI::results_t& /*words*/) {
+    take();
+    return true;
+  };
+  const bool is_list = arity == Arity::some || arity == Arity::any;
+  app_->add_option(name, use)
+      ->expected(arity == Arity::one || arity == Arity::some ? 1 : 0, is_list ? -1 : 1)
+      ->allow_extra_args(is_list)
+      ->trigger_on_parse()
+      ->group("");
 }
 
 int parse_integer(const std::string& text, int least, int greatest) {

@@ -25,6 +25,15 @@ struct Dialect;
 
 using Words = std::vector<std::string>;
 
+/// How many values a flag takes.
+enum class Arity : std::uint8_t { none, one, optional, some, any, rest_of_line };
+
+struct FlagForm {
+  /// The flag's first long name.
+  std::string name;
+  Arity arity;
+};
+
 /// A verb and its flags. It keeps CLI11, whose header is slow to compile, in one file.
 ///
 /// Before a verb runs, its files are entered in a FileLedger. Every positional, and every value
@@ -54,6 +63,15 @@ class Command {
   /// The long names of the flags that it has so far, hidden ones too.
   Words flag_names() const;
   bool has_flag(const std::string& name) const;
+  std::optional<FlagForm> form_of(const std::string& name) const;
+  bool has_verbs() const;
+  std::optional<Command> find(const std::string& verb) const;
+  /// What the line gives a flag, once it is read. That is one word for each use of a bare flag.
+  Words given(const std::string& name) const;
+  /// Makes it a usage error to leave out an earlier flag.
+  void require(const std::string& name);
+  /// Calls `step` just before the verb, when its log is open and as quiet as was asked.
+  void before_running(const std::function<void()>& step) const;
   /// Acts as if the line gave these values to an `option` or a `list` of this verb.
   void give(const std::string& name, const Words& values) const;
   /// Text for the end of its help.
@@ -86,8 +104,8 @@ class Command {
   /// A flag that takes all the words after it, whatever they look like.
   void rest_of_line(const std::string& names, const std::string& value_name,
                     const std::string& help, Words& values);
-  /// Another tool's flags, which are hidden and take any number of values that are not read.
-  void unread(const std::string& names, const std::function<void(const std::string& name)>& take);
+  /// Another tool's flag, which is hidden, and whose values are not read.
+  void unread(const std::string& name, Arity arity, const std::function<void()>& take);
 
  private:
   struct Shared;

@@ -21,21 +21,35 @@ struct Defaults {
   std::function<void(SessionOptions&)> complete_session;
   /// A flag that the rest of the line makes useless is a usage error. Otherwise it is a warning.
   bool refuses_useless_flags = false;
+  /// A mistake that a parser of flags could not see, such as a bad shape, is a failure and not a
+  /// usage error.
+  bool fails_after_parsing = false;
+  /// Sizes may be -1, and the session passes over what suits no input.
+  bool forgives_inputs = false;
+  /// `check lint` also tries the nodes that follow an unknown op.
+  bool lints_past_unknown_ops = false;
+  /// `inspect model` and `check lint` print the lines that Polygraphy does, and no others.
+  bool copies_lines = false;
   /// Saved results say if their outputs were all of the model's tensors.
   bool labels_all_tensors = false;
+  /// `surgeon extract` without --inputs keeps even those that nothing reads.
+  bool keeps_unused_inputs = false;
   /// `surgeon` shows the model before its edit too.
   bool shows_original_model = false;
   std::string version_flags;
   /// An unknown flag is a failure whose message starts with this. If empty, it is a usage error.
   std::string unknown_flags_failure;
+
+  /// Throws UsageError, or warns that the flag is left out.
+  void meet_useless_flag(std::string_view why) const;
 };
 
 /// Turns another tool's command line into the verbs' own. Each step leaves their own words alone.
 struct Rewrite {
   /// All the words, before a verb is looked for.
   std::function<Words(Words)> verbs;
-  /// A word that may be one of the verb's flags.
-  std::function<std::string(const Command& verb, const std::string& word)> flag;
+  /// All of them again, once the verbs have their flags.
+  std::function<Words(const Command& root, const Words& words)> arrange;
   /// A flag's value. `form` is as the help shows it, such as SHAPE.
   std::function<std::string(const std::string& flag, const std::string& form,
                             const std::string& value)>

@@ -6,6 +6,7 @@
 namespace tinforge {
 
 void EngineFlags::add_to(Command command) {
+  command.flag("--strip-weights", strips_weights, "Save the engine without its weights");
   ModelFlags::add_to(command);
   add_iterations_flag(command, session);
   Command loading = command.group("LOADING");

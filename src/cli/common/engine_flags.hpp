@@ -14,6 +14,7 @@ struct EngineFlags : ModelFlags {
   ModelRequest request;
   OutputChoice engine_outputs;
   Words network_scripts;
+  bool strips_weights = false;
 };
 
 }  // namespace tinforge

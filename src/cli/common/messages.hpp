@@ -9,10 +9,10 @@
 #include <string_view>
 
 #include "cli/common/command.hpp"
-#include "tinforge/tensor.hpp"
 
 namespace tinforge {
 
+struct Iteration;
 struct RunnerResults;
 struct RunOutcome;
 
@@ -27,13 +27,15 @@ class Reporter {
   /// The texts have their control characters escaped.
   virtual void result(std::string_view text, Severity severity) const = 0;
   virtual void message(std::string_view label, std::string_view text, Severity severity) const = 0;
-  /// Runs a verb, whose names are `verbs`, and returns its exit code.
-  virtual int run_verb(const Words& /*verbs*/, const Command::Action& action) const {
+  /// Where a question to the user goes.
+  virtual std::FILE* prompt_stream() const { return stderr; }
+  /// Returns the verb's exit code.
+  virtual int run_verb(const Command& /*verb*/, const Command::Action& action) const {
     return action();
   }
   /// One of `run`'s runners has finished, after `earlier` ones of its kind. It may be renamed.
   virtual void runner_finished(RunnerResults& /*results*/, int /*earlier*/, std::time_t /*start*/,
-                               const TensorMap& /*first_inputs*/) const {}
+                               const std::vector<Iteration>& /*inputs*/) const {}
   virtual void run_finished(const RunOutcome& outcome) const = 0;
 };
 

@@ -83,10 +83,8 @@ void ModelFlags::add_build_flags(Command command) {
 }
 
 void ModelFlags::add_input_flags(Command command) {
-  command.list("--input-shapes", "SHAPE", "Shapes to generate inputs of, and to tune a model for",
-               [&](const Words& words) {
-                 for (auto& [name, shape] : parse_shapes(words)) session.input_shapes[name] = shape;
-               });
+  add_shapes_flag(command, "--input-shapes",
+                  "Shapes to generate inputs of, and to tune a model for", session.input_shapes);
   const auto add_range_flag = [&](int index, std::string_view name, Ints ShapeRange::* member,
                                   const std::string& help) {
     command.list(fmt::format("--{}-shapes", name), "SHAPE", help,
@@ -94,7 +92,8 @@ void ModelFlags::add_input_flags(Command command) {
                    std::vector<Profile>& profiles = session.engine.profiles;
                    const std::size_t profile = uses_of_range_flag_[index]++;
                    if (profile == profiles.size()) profiles.emplace_back();
-                   for (const auto& [input, shape] : parse_shapes(words)) {
+                   for (const auto& [input, shape] :
+                        parse_shapes(words, dialect().defaults.forgives_inputs)) {
                      profiles[profile][input].*member = shape;
                    }
                  });
@@ -106,7 +105,9 @@ void ModelFlags::add_input_flags(Command command) {
 }
 
 void add_data_flags(Command command, SessionOptions& session) {
-  command.list("--load-inputs", "FILE", ".npz, .npy, .safetensors or Polygraphy's JSON",
+  session.forgives_inputs = command.dialect().defaults.forgives_inputs;
+  command.list("--load-inputs", "FILE",
+               ".npz, .npy, .safetensors, .pb, Polygraphy's JSON or a folder",
                [&](const Words& paths) {
                  session.input_files.insert(session.input_files.end(), paths.begin(), paths.end());
                });
@@ -121,8 +122,11 @@ void add_data_flags(Command command, SessionOptions& session) {
 }
 
 void add_iterations_flag(Command command, SessionOptions& session) {
+  const int least = command.dialect().defaults.checks.allows_empty_checks ? 0 : 1;
   command.option("--iterations", "N", "How many sets of inputs to generate [1]",
-                 [&](const std::string& text) { session.iterations = parse_integer(text, 1); });
+                 [&session, least](const std::string& text) {
+                   session.iterations = parse_integer(text, least);
+                 });
 }
 
 void add_plugins_flag(Command command, Words& paths) {
@@ -156,7 +160,7 @@ SessionOptions ModelFlags::options() const {
         "inputs come from one of --load-inputs, --data-loader-script and the generator "
         "(--val-range, --iterations)");
   }
-  precision_.apply(options);
+  precision_.apply(options, dialect().defaults);
   if (skips_cache_ + forces_rebuild_ + never_builds_ > 1) {
     fail<UsageError>("--no-cache, --force-rebuild and --never-build exclude each other");
   }

@@ -1,11 +1,36 @@
 #include "cli/common/onnx_flags.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "cli/common/choices.hpp"
-#include "cli/common/messages.hpp"
+#include "cli/common/dialect.hpp"
 #include "store/settings.hpp"
 
 namespace tinforge {
+
+namespace {
+
+// Loading the model would refuse them.
+void drop_tensorflow_flags(const Command& verb, ModelRequest& request) {
+  const Words flags{"--ckpt", "--tf-outputs", "--opset", "--save-pb", "--save-tensorboard"};
+  const auto given =
+      std::ranges::find_if(flags, [&](const auto& flag) { return !verb.given(flag).empty(); });
+  const Words paths = verb.given("MODEL");
+  if (given == flags.end() || paths.empty() || is_tensorflow(type_of_model(paths[0], request)))
+    return;
+  verb.dialect().defaults.meet_useless_flag(*given + " needs a TensorFlow model");
+  request.tensorflow = {};
+}
+
+}  // namespace
+
+void add_external_data_flags(Command command, OnnxLoadOptions& load) {
+  command.option("--external-data-dir", "DIR", "Where the external data is [the model's folder]",
+                 load.external_data_folder);
+  command.flag("--ignore-external-data", load.ignores_external_data,
+               "Leave external data unread, and the references to it as they are");
+}
 
 void add_loading_flags(Command command, ModelRequest& request) {
   add_choice<ModelType>(command, "--model-type", "By default the file's name tells",
@@ -17,10 +42,7 @@ void add_loading_flags(Command command, ModelRequest& request) {
                          {"ckpt", ModelType::checkpoint},
                          {"keras", ModelType::keras}},
                         request.type);
-  command.option("--external-data-dir", "DIR", "Where the external data is [the model's folder]",
-                 request.load.external_data_folder);
-  command.flag("--ignore-external-data", request.load.ignores_external_data,
-               "Leave external data unread, and the references to it as they are");
+  add_external_data_flags(command, request.load);
   command.flag("--fp-to-fp16", request.converts_to_float16,
                "Make the model's float32 tensors float16, but for its inputs and outputs");
   TensorFlowOptions& tensorflow = request.tensorflow;
@@ -34,6 +56,8 @@ void add_loading_flags(Command command, ModelRequest& request) {
   flags.output("--save-pb", "FILE", "Write the frozen graph", tensorflow.graph_path);
   flags.option("--save-tensorboard", "DIR", "Write the graph for TensorBoard",
                tensorflow.tensorboard_path);
+  if (!command.dialect().defaults.refuses_useless_flags)
+    command.before_running([command, &request] { drop_tensorflow_flags(command, request); });
 }
 
 void add_shape_inference_flags(Command command, ModelRequest& request) {
@@ -72,10 +96,6 @@ void add_saving_flags(Command command, OnnxSaveOptions& options) {
   command.optional_value("--save-external-data", "NAME",
                          "Write weights to a file beside the model [MODEL.data]",
                          options.external_data);
-  add_external_data_flags(command, options);
-}
-
-void add_external_data_flags(Command command, OnnxSaveOptions& options) {
   command.option(
       "--external-data-size-threshold", "SIZE", "Smaller tensors stay in the model [1K]",
       [&](const std::string& text) { options.external_threshold = parse_byte_count(text); });

@@ -8,8 +8,9 @@
 
 namespace tinforge {
 
-/// --model-type, --external-data-dir, --ignore-external-data, --fp-to-fp16, and the flags for
-/// reading TensorFlow's models.
+/// --external-data-dir and --ignore-external-data.
+void add_external_data_flags(Command command, OnnxLoadOptions& load);
+/// Those, --model-type, --fp-to-fp16, and the flags for reading TensorFlow's models.
 void add_loading_flags(Command command, ModelRequest& request);
 /// --shape-inference, or --no-shape-inference if the request has it on.
 void add_shape_inference_flags(Command command, ModelRequest& request);
@@ -18,8 +19,6 @@ void add_output_flags(Command command, const std::string& prefix, OutputChoice& 
 void add_network_scripts_flag(Command command, Words& scripts);
 /// --save-external-data and those that go with it.
 void add_saving_flags(Command command, OnnxSaveOptions& options);
-/// Those of them that say how external data is laid out.
-void add_external_data_flags(Command command, OnnxSaveOptions& options);
 /// The flags that only running TensorFlow takes.
 void add_tensorflow_runner_flags(Command command, TensorFlowOptions& options);
 

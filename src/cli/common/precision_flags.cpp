@@ -85,9 +85,9 @@ void PrecisionFlags::add_guard_flags(Command command, SessionOptions& session) {
   command.flag("--no-guard", has_no_guard_, "Do not compare a reduced precision with float32");
 }
 
-void PrecisionFlags::apply(SessionOptions& session) const {
+void PrecisionFlags::apply(SessionOptions& session, const Defaults& defaults) const {
   EngineOptions& engine = session.engine;
-  if (is_fp16_ && is_bf16_) fail<UsageError>("--fp16 and --bf16 exclude each other");
+  if (is_fp16_ && is_bf16_) defaults.meet_useless_flag("--fp16 excludes --bf16");
   if (is_int8_ && is_fp8_) fail<UsageError>("--int8 and --fp8 exclude each other");
   if (has_no_guard_ && (engine.guard.max_error || !session.guard_files.empty())) {
     fail<UsageError>("--no-guard excludes --max-error and --guard-inputs");
@@ -99,8 +99,7 @@ void PrecisionFlags::apply(SessionOptions& session) const {
     engine.clears.layer_precisions = true;
   }
   if (is_tf32_) engine.tf32 = true;
-  if (is_fp16_) engine.precision = Precision::fp16;
-  if (is_bf16_) engine.precision = Precision::bf16;
+  if (is_fp16_ || is_bf16_) engine.precision = is_fp16_ ? Precision::fp16 : Precision::bf16;
   if (is_int8_) engine.quantization = Quantization::int8;
   if (is_fp8_) engine.quantization = Quantization::fp8;
   if (has_no_guard_) engine.guard.enabled = false;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/common/command.hpp"
+#include "cli/common/dialect.hpp"
 #include "tools/session/session.hpp"
 
 namespace tinforge {
@@ -11,7 +11,7 @@ class PrecisionFlags {
   /// `session` gets the values, and must outlive the command.
   void add_to(Command command, SessionOptions& session);
   /// Completes a copy of that session once all flags are read.
-  void apply(SessionOptions& session) const;
+  void apply(SessionOptions& session, const Defaults& defaults) const;
 
  private:
   void add_calibration_flags(Command command, Calibration& calibration);

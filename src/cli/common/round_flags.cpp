@@ -5,19 +5,20 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "cli/common/messages.hpp"
+#include "cli/common/dialect.hpp"
 
 namespace tinforge {
 namespace {
 
-bool ask_user(const std::string& artifact) {
+bool ask_user(const std::string& artifact, std::FILE* stream) {
   for (std::string answer;;) {
-    fmt::print(stderr, "Did {} [p]ass or [f]ail? ",
+    fmt::print(stream, "Did {} [p]ass or [f]ail? ",
                artifact.empty() ? "this round" : "'" + artifact + "'");
+    std::fflush(stream);
     if (!std::getline(std::cin, answer)) fail("no answer came; give a command with --check");
     const std::string_view word = trimmed(answer);
-    if (word == "p" || word == "pass") return true;
-    if (word == "f" || word == "fail") return false;
+    if (word == "p" || word == "P" || word == "pass") return true;
+    if (word == "f" || word == "F" || word == "fail") return false;
   }
 }
 
@@ -31,6 +32,7 @@ void add_codes(Command command, const std::string& names, const std::string& hel
 }  // namespace
 
 void RoundFlags::add_to(Command command, const std::string& artifact, bool has_replay) {
+  dialect_ = &command.dialect();
   Command flags = command.group("ROUNDS");
   CheckCommand& check = options.check;
   flags.rest_of_line(
@@ -71,10 +73,12 @@ Rounds RoundFlags::start(const std::function<bool()>& judge) const {
   const CheckCommand& check = options.check;
   if (check.words.empty() &&
       check.fail_codes.size() + check.ignored_codes.size() + check.fail_patterns.size() > 0) {
-    fail<UsageError>("the flags about exit codes and output need --check");
+    dialect_->defaults.meet_useless_flag("the flags about exit codes and output need --check");
   }
   RoundOptions all = options;
-  all.ask = judge ? judge : [artifact = options.artifact] { return ask_user(artifact); };
+  all.ask = judge ? judge : [this] {
+    return ask_user(options.artifact, dialect_->reporter->prompt_stream());
+  };
   all.on_start = [](int number, const Round& round) {
     print_result(fmt::format("RUNNING | Iteration {}{}{}", number,
                              round.subject.empty() ? "" : " | ", round.subject),
@@ -86,8 +90,8 @@ Rounds RoundFlags::start(const std::function<bool()>& judge) const {
       print_result(
           fmt::format("========== CAPTURED OUTPUT ==========\n{}", trimmed(result->output)));
     }
-    print_result(fmt::format("{} | Iteration {}{}", is_good ? "PASSED" : "FAILED", number,
-                             result ? "" : " | From the debug replay"),
+    if (!result) print_result("Loading iteration information from debug replay");
+    print_result(fmt::format("{} | Iteration {}", is_good ? "PASSED" : "FAILED", number),
                  is_good ? Severity::finish : Severity::error);
   };
   return Rounds(std::move(all));

@@ -17,6 +17,7 @@ class RoundFlags {
   RoundOptions options;
 
  private:
+  const Dialect* dialect_ = nullptr;
   bool shows_good_output_ = false;
   bool hides_bad_output_ = false;
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/tensor.hpp"
+#include "cli/common/dialect.hpp"
 
 namespace tinforge {
 namespace {
@@ -24,33 +25,36 @@ std::string_view unwrapped(std::string_view text, std::initializer_list<std::str
   return text;
 }
 
-std::optional<Ints> parse_sizes(std::string_view text) {
+std::optional<Ints> parse_sizes(std::string_view text, bool allows_open) {
   const std::string_view inner = unwrapped(text, {"[]", "()"});
-  const std::string_view separators = inner.size() == trimmed(text).size() ? "xX" : ",";
+  const bool has_brackets = inner.size() != trimmed(text).size();
   Ints sizes;
   for (std::string_view rest = inner == "scalar" ? "" : inner; !rest.empty();) {
-    const auto [end, error] = std::from_chars(rest.begin(), rest.end(), sizes.emplace_back());
-    rest = trimmed({end, rest.end()});
-    if (error != std::errc() || sizes.back() < 0) return std::nullopt;
-    if (rest.empty()) break;
-    if (rest.find_first_of(separators) != 0 || (rest.size() == 1 && rest != ","))
+    const std::size_t length = std::min(rest.find_first_of(has_brackets ? "," : "xX"), rest.size());
+    const std::string_view item = trimmed(rest.substr(0, length));
+    std::int64_t& size = sizes.emplace_back(-1);
+    const auto [end, error] = std::from_chars(item.begin(), item.end(), size);
+    const bool is_name = has_brackets && !item.empty() && error == std::errc::invalid_argument;
+    if (!is_name && (error != std::errc() || end != item.end())) return std::nullopt;
+    if (size < (allows_open ? -1 : 0) || (!has_brackets && length + 1 == rest.size()))
       return std::nullopt;
-    rest = trimmed(rest.substr(1));
+    rest = trimmed(rest.substr(std::min(length + 1, rest.size())));
   }
   return sizes;
 }
 
 // A name may hold colons and commas, so an entry ends at the first comma that follows a shape.
-void parse_word(std::string_view word, ShapeMap& shapes) {
+void parse_word(std::string_view word, bool allows_open, ShapeMap& shapes) {
   for (std::size_t end = word.find(',');; end = word.find(',', end + 1)) {
     const std::string_view entry = word.substr(0, end);
     const std::size_t colon = entry.rfind(':');
-    const auto sizes =
-        colon == std::string_view::npos ? std::nullopt : parse_sizes(entry.substr(colon + 1));
+    const auto sizes = colon == std::string_view::npos
+                           ? std::nullopt
+                           : parse_sizes(entry.substr(colon + 1), allows_open);
     if (sizes) {
       const std::string name(unwrapped(entry.substr(0, colon), {"''", "\"\""}));
       if (!shapes.emplace(name, *sizes).second) fail<UsageError>("'{}' is given twice", name);
-      if (end != std::string_view::npos) parse_word(word.substr(end + 1), shapes);
+      if (end != std::string_view::npos) parse_word(word.substr(end + 1), allows_open, shapes);
       return;
     }
     if (end == std::string_view::npos) {
@@ -62,10 +66,18 @@ void parse_word(std::string_view word, ShapeMap& shapes) {
 
 }  // namespace
 
-ShapeMap parse_shapes(const Words& words) {
+ShapeMap parse_shapes(const Words& words, bool allows_open_sizes) {
   ShapeMap shapes;
-  for (const std::string& word : words) parse_word(word, shapes);
+  for (const std::string& word : words) parse_word(word, allows_open_sizes, shapes);
   return shapes;
+}
+
+void add_shapes_flag(Command command, const std::string& name, const std::string& help,
+                     ShapeMap& shapes) {
+  const bool allows_open = command.dialect().defaults.forgives_inputs;
+  command.list(name, "SHAPE", help, [&shapes, allows_open](const Words& words) {
+    for (const auto& [input, shape] : parse_shapes(words, allows_open)) shapes[input] = shape;
+  });
 }
 
 }  // namespace tinforge

@@ -1,12 +1,10 @@
-// Polygraphy's flags that are no alias. A verb gets each group if it has the flag that the group
-// goes with.
+// Polygraphy's flags that set one of Tinforge's in another form, or whose value decides. A verb
+// gets each group if it has the flag that the group goes with.
 #include <algorithm>
 #include <array>
 #include <cctype>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
-#include "base/text.hpp"
 #include "cli/common/named_values.hpp"
 #include "cli/polygraphy/parts.hpp"
 #include "store/settings.hpp"
@@ -14,32 +12,22 @@
 namespace tinforge::polygraphy {
 namespace {
 
-void say_needless(std::string_view name, const std::string& reason) {
-  log(LogLevel::notice, "{} has no effect: {}", name, reason);
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
+  return text;
 }
 
-void needless(Command verb, const std::string& names, const std::string& reason) {
-  for (const std::string_view part : split(names, ',')) {
-    const std::string name(part);
-    verb.flag(name, [name, reason] { say_needless(name, reason); }, "");
-  }
-}
-
-void needless_values(Command verb, const std::string& names, const std::string& reason) {
-  verb.unread(names, [reason](const std::string& name) { say_needless(name, reason); });
-}
-
-void refuse(Command verb, const std::string& names, const std::string& reason) {
-  verb.unread(names, [reason](const std::string& name) {
-    fail<UsageError>("{} is not supported: {}", name, reason);
+// A flag that is taken only with the value that asks for what is done anyway.
+void add_fixed(Command verb, const std::string& flag, const std::string& only,
+               const std::string& reason) {
+  verb.option(flag, "NAME", "", [only, reason](const std::string& value) {
+    if (lower_case(value) != only) fail("{} is not supported: {}", value, reason);
   });
 }
 
-Severity severity_named(std::string name) {
+Severity severity_named(const std::string& name) {
   constexpr std::array<std::string_view, 7> kNames = {"verbose", "info",  "start",   "finish",
                                                       "warning", "error", "critical"};
-  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
-  if (name.find(':') != std::string::npos) fail("Tinforge has one level for all of its parts");
   if (name.ends_with("_verbose")) return Severity::verbose;
   const auto* found = std::ranges::find(kNames, name);
   if (found == kNames.end()) fail("'{}' is not a level, such as verbose, info or warning", name);
@@ -47,13 +35,24 @@ Severity severity_named(std::string name) {
 }
 
 void add_log_flags(Command verb) {
-  verb.list("--verbosity", "LEVEL", "", [](const Words& levels) {
-    for (const std::string& level : levels) log_settings().threshold = severity_named(level);
+  verb.list("--verbosity", "LEVEL", "", [verb](const Words& words) {
+    for (const std::string& word : words) {
+      const auto [path, level] = split_named(word);
+      const Severity severity = severity_named(lower_case(level));
+      if (path.empty()) {
+        log_settings().threshold = severity;
+      } else {
+        say_needless(verb, "--verbosity " + word, "Tinforge has one level for all of its parts");
+      }
+    }
   });
-  verb.list("--log-format", "FORMAT", "", [](const Words& formats) {
+  verb.list("--log-format", "FORMAT", "", [verb](const Words& formats) {
     for (const std::string& format : formats) {
-      if (format != "timestamp" && format != "no-colors") fail("'{}' is not supported", format);
+      if (format != "timestamp" && format != "no-colors" && format != "line-info")
+        fail("'{}' is not one of timestamp, line-info, no-colors", format);
       log_settings().shows_time |= format == "timestamp";
+      if (format == "line-info")
+        say_needless(verb, "--log-format line-info", "the log names no lines of code");
     }
   });
 }
@@ -68,53 +67,42 @@ void add_memory_flags(Command verb) {
                    : size});
   };
   verb.option("--workspace", "SIZE", "", limit);
-  verb.list("--pool-limit", "POOL:SIZE", "", [limit](const Words& words) {
+  verb.list("--pool-limit", "POOL:SIZE", "", [verb, limit](const Words& words) {
     for (const std::string& word : words) {
-      auto [pool, size] = split_named(word);
-      for (char& letter : pool) letter = std::tolower(static_cast<unsigned char>(letter));
-      if (pool != "workspace") fail("the only pool is workspace:SIZE, not '{}'", word);
-      limit(size);
+      const auto [pool, size] = split_named(word);
+      const std::string name = lower_case(pool);
+      if (name == "workspace") {
+        limit(size);
+      } else if (name.starts_with("dla_") || name.starts_with("tactic_")) {
+        say_needless(verb, "--pool-limit " + word, "the only pool is workspace");
+      } else {
+        fail("'{}' is not a pool and a size, such as workspace:1G", word);
+      }
     }
   });
 }
 
 void add_build_flags(Command verb) {
   add_memory_flags(verb);
-  needless(verb, "--strongly-typed",
-           "tensors keep the model's types unless a precision is permitted");
-  needless(verb, "--refittable", "every engine can be refitted");
-  needless(verb, "--weight-streaming", "every engine can stream its weights");
-  needless(verb, "--version-compatible,--exclude-lean-runtime",
-           "every later release opens an engine");
-  needless_values(verb, "--hardware-compatibility-level",
-                  "an engine is tuned again on another device");
-  needless(verb, "--sparse-weights", "sparse weights are multiplied as dense ones");
-  needless(verb, "--plugin-instancenorm,--allow-gpu-fallback", "it is TensorRT's own");
-  needless_values(verb,
-                  "--tactic-sources,--preview-features,--max-aux-streams,--onnx-flags,"
-                  "--tiling-optimization-level,--quantization-flags,--profiling-verbosity",
-                  "it is TensorRT's own");
-  refuse(verb, "--load-runtime", "Tinforge cannot load TensorRT's libraries");
-  refuse(verb, "--use-dla,--trt-safety-restricted,--runtime-platform",
-         "Tinforge has no such target");
-  refuse(verb, "--tensor-dtypes,--tensor-datatypes,--tensor-formats,--direct-io",
-         "inputs and outputs keep the model's types and layout");
-  refuse(verb, "--mark-debug,--mark-unfused-tensors-as-debug-tensors",
-         "use --trt-outputs, or `debug locate`");
-  refuse(verb, "--quantile,--regression-cutoff", "use --calibration-percentile");
-  refuse(verb, "--disable-compilation-cache", "use --no-cache");
-  refuse(verb, "--trt-config-postprocess-script,--trt-cpps", "use --trt-config-script");
-  refuse(verb, "--trt-config-func-name,--trt-network-func-name",
-         "name the function as FILE.py:FUNCTION");
+  add_fixed(verb, "--runtime-platform", "same_as_build", "Tinforge has no such target");
+  verb.option("--quantile", "Q", "", [verb](const std::string& text) {
+    const double share = parse_amount(text);
+    if (verb.given("--calibration-method") != Words{"IInt8LegacyCalibrator"})
+      return say_needless(verb, "--quantile", "it is for IInt8LegacyCalibrator");
+    verb.give("--calibration-percentile", {fmt::to_string(100 * share)});
+  });
 }
 
-void add_input_flags(Command verb) {
-  refuse(verb, "--data-loader-backend-module", "generated inputs are always NumPy's");
-  refuse(verb, "--data-loader-func-name", "name the function as FILE.py:FUNCTION");
-  // The verbs that build no engine run the model once.
-  if (!verb.has_flag("--optimization-level")) {
-    needless_values(verb, "--iterations", "only the first set of inputs is used");
-  }
+void add_convert_flags(Command verb) {
+  add_fixed(verb, "--engine-capability", "standard", "Tinforge has no such target");
+  verb.list("--tensor-formats", "NAME:[FORMAT]", "", [](const Words& words) {
+    for (const std::string& word : words) {
+      const std::string formats = lower_case(split_named(word).second);
+      if (formats != "linear" && formats.find("[linear") == std::string::npos &&
+          formats.find(",linear") == std::string::npos)
+        fail<UsageError>("'{}' is not supported: inputs and outputs are linear", word);
+    }
+  });
 }
 
 void add_compare_flags(Command verb) {
@@ -124,15 +112,6 @@ void add_compare_flags(Command verb) {
       verb.give("--postprocess", {fmt::format("{}:top-{}", name, count)});
     }
   });
-  refuse(verb,
-         "--save-heatmaps,--show-heatmaps,--save-error-metrics-plot,--show-error-metrics-plot",
-         "use --report");
-}
-
-void add_runner_flags(Command verb) {
-  needless(verb, "--use-subprocess", "other runtimes always run in one");
-  needless_values(verb, "--allocation-strategy", "memory is planned for the shapes of each run");
-  refuse(verb, "--tftrt,--use-tftrt,--minimum-segment-size,--dynamic-op", "use --trt");
 }
 
 void add_inspect_model_flags(Command verb) {
@@ -145,22 +124,12 @@ void add_inspect_model_flags(Command verb) {
     parts.resize(found - modes.begin());
     verb.give("--show", parts);
   });
-  refuse(verb, "--list-unbounded-dds", "sizes that depend on data need no bound here");
-  needless(verb, "--strongly-typed,--plugin-instancenorm", "it is TensorRT's own");
-  needless_values(verb, "--onnx-flags", "it is TensorRT's own");
 }
 
 void add_sanitize_flags(Command verb) {
   // Each node is always folded by itself.
   verb.option("--partitioning", "KIND", "", [](const std::string& text) {
     if (text != "basic" && text != "recursive") fail("'{}' is not basic or recursive", text);
-  });
-  refuse(verb, "--set-unbounded-dds-upper-bound", "sizes that depend on data need no bound here");
-}
-
-void add_lint_flags(Command verb) {
-  verb.list("--providers", "NAME", "", [](const Words& names) {
-    if (names != Words{"cpu"}) fail("only cpu is supported");
   });
 }
 
@@ -181,19 +150,15 @@ void add_flags(Command verb) {
   verb = verb.group("");
   if (verb.has_flag("--log-file")) add_log_flags(verb);
   if (verb.has_flag("--optimization-level")) add_build_flags(verb);
-  if (verb.has_flag("--data-loader-script")) add_input_flags(verb);
+  if (verb.has_flag("--strip-weights") && verb.name() == "convert") add_convert_flags(verb);
+  if (verb.has_flag("--data-loader-script")) {
+    add_fixed(verb, "--data-loader-backend-module", "numpy", "generated inputs are NumPy's");
+  }
   if (verb.has_flag("--postprocess")) add_compare_flags(verb);
-  if (verb.has_flag("--tf")) add_runner_flags(verb);
   if (verb.has_flag("--display-as")) add_inspect_model_flags(verb);
   if (verb.has_flag("--fold-constants")) add_sanitize_flags(verb);
-  if (verb.name() == "lint") add_lint_flags(verb);
-  if (verb.has_flag("--histogram"))
-    needless_values(verb, "--line-width", "each row of values is one line");
-  // These ask for what is always done.
-  if (verb.has_flag("--tf-outputs")) verb.flag("--freeze-graph", [] {}, "");
-  if (verb.has_flag("--shape-inference") || verb.has_flag("--no-shape-inference")) {
-    verb.flag("--no-onnxruntime-shape-inference", [] {}, "");
-  }
+  // Every verb that the line names has this one.
+  if (verb.has_flag("--log-file")) add_unread_flags(verb);
 }
 
 void add_range_flags(Command verb, SessionOptions& session) {

@@ -75,16 +75,21 @@ void log_comparison(const RunOutcome& outcome, const Comparison& comparison) {
   }
   const int passed = comparison.passed_iterations();
   const auto count = std::ssize(comparison.verdicts);
-  const std::string rate = fmt::format("{}", 100.0 * passed / static_cast<double>(count));
+  const std::string rate =
+      fmt::format("{}", count == 0 ? 100 : passed / static_cast<double>(count) * 100);
   print_result(
       fmt::format("Accuracy Summary | {} | Passed: {}/{} iterations | Pass Rate: {}{}%", pair,
                   passed, count, rate, rate.find('.') == std::string::npos ? ".0" : ""),
       passed == count ? Severity::finish : Severity::error);
 }
 
-void log_results(const RunnerResults& results, const Iteration& inputs) {
-  print_result(
-      fmt::format("{}\n---- Inference Input(s) ----\n{}", results.runner, describe_arrays(inputs)));
+void log_results(const RunnerResults& results, const std::vector<Iteration>& inputs) {
+  if (inputs.empty()) {
+    return print_result(fmt::format("{:35} | Completed 0 iteration(s)", results.runner),
+                        Severity::finish);
+  }
+  print_result(fmt::format("{}\n---- Inference Input(s) ----\n{}", results.runner,
+                           describe_arrays(inputs[0])));
   print_result(fmt::format("{}\n---- Inference Output(s) ----\n{}", results.runner,
                            describe_arrays(results.iterations[0])));
   double milliseconds = 0;
@@ -114,6 +119,14 @@ void log_checks(const RunOutcome& outcome) {
   log_outcome(outcome.report.invalid.empty(), "    Output Validation");
 }
 
+// Whether the verb's lines stand between a RUNNING line and a verdict.
+bool is_framed(const Command& verb) {
+  const Words bare{"capability", "convert",  "data",       "diff-tactics", "insert", "list",
+                   "match",      "model",    "onnx-gs",    "replace",      "shard",  "shard-hints",
+                   "tactics",    "to-input", "trt-config", "trt-network"};
+  return std::ranges::count(bare, verb.name()) == 0 && verb.given("--gen-script").empty();
+}
+
 class TaggedReporter final : public Reporter {
  public:
   explicit TaggedReporter(std::string command_line) : command_line_(std::move(command_line)) {}
@@ -127,8 +140,10 @@ class TaggedReporter final : public Reporter {
     print_line(tagged(text, severity), severity == Severity::fatal ? stderr : stdout);
   }
 
-  int run_verb(const Words& verbs, const Command::Action& action) const override {
-    if (verbs.at(0) == "inspect" && verbs.back() != "sparsity") return action();
+  std::FILE* prompt_stream() const override { return stdout; }
+
+  int run_verb(const Command& verb, const Command::Action& action) const override {
+    if (!is_framed(verb)) return action();
     print_result("RUNNING | Command: " + command_line_, Severity::start);
     const Stopwatch clock;
     const auto finish = [&](int code) {
@@ -146,10 +161,10 @@ class TaggedReporter final : public Reporter {
   }
 
   void runner_finished(RunnerResults& results, int earlier, std::time_t start,
-                       const TensorMap& first_inputs) const override {
+                       const std::vector<Iteration>& inputs) const override {
     results.runner +=
         fmt::format("-runner-N{}-{:%m/%d/%y-%H:%M:%S}", earlier, *std::localtime(&start));
-    log_results(results, {first_inputs});
+    log_results(results, inputs);
   }
 
   void run_finished(const RunOutcome& outcome) const override { log_checks(outcome); }

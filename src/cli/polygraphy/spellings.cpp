@@ -61,21 +61,43 @@ constexpr auto kAliases = std::to_array<Alias>({
     {"--save-results", "--save-outputs"},
     {"--save-tactic-replay", "--save-tactics"},
     {"--strip-plan", "--strip-weights"},
+    {"--tensor-datatypes", "--tensor-dtypes"},
+    {"--trt-cpps", "--trt-config-postprocess-script"},
     {"--trt-max-shapes", "--max-shapes"},
     {"--trt-min-shapes", "--min-shapes"},
     {"--trt-npps", "--trt-network-postprocess-script"},
     {"--trt-opt-shapes", "--opt-shapes"},
+    {"--use-tftrt", "--tftrt"},
 });
 
-std::string flag_in(const std::string& word) { return word.substr(0, word.find('=')); }
+// Tinforge's own flags that Polygraphy's could be mistaken for when they are cut short.
+constexpr auto kNotPolygraphys = std::to_array<std::string_view>({"--cache-dir",
+                                                                  "--calibration-method",
+                                                                  "--calibration-percentile",
+                                                                  "--device",
+                                                                  "--force-rebuild",
+                                                                  "--fp32",
+                                                                  "--guard-inputs",
+                                                                  "--json",
+                                                                  "--knobs",
+                                                                  "--max-error",
+                                                                  "--max-shapes",
+                                                                  "--min-shapes",
+                                                                  "--never-build",
+                                                                  "--no-cache",
+                                                                  "--no-guard",
+                                                                  "--opt-shapes",
+                                                                  "--optimization-level",
+                                                                  "--reference",
+                                                                  "--refit-from",
+                                                                  "--report",
+                                                                  "--strip-weights",
+                                                                  "--threads",
+                                                                  "--top-k",
+                                                                  "--workspace",
+                                                                  "--workspace-limit"});
 
-std::string with_own_name(const Command& verb, const std::string& word) {
-  const std::string name = flag_in(word);
-  for (const Alias& alias : kAliases) {
-    if (name == alias.name && alias.holds_in(verb)) return alias.flag + word.substr(name.size());
-  }
-  return word;
-}
+std::string flag_in(const std::string& word) { return word.substr(0, word.find('=')); }
 
 // `precision SEARCH --mode DIRECTION` is `debug precision --mode SEARCH --dir DIRECTION`.
 Words with_own_verbs(Words words) {
@@ -98,7 +120,7 @@ Words with_own_verbs(Words words) {
 
 std::optional<ShapeMap> shapes_in(const std::string& word) {
   try {
-    return parse_shapes({word});
+    return parse_shapes({word}, true);
   } catch (const UsageError&) {
     return std::nullopt;
   }
@@ -153,25 +175,34 @@ std::string own_value(const std::string& flag, const std::string& form, const st
 
 }  // namespace
 
-std::string with_whole_name(const Command& verb, const std::string& word) {
-  const std::string start = flag_in(word);
-  if (start.size() <= 2 || !start.starts_with("--")) return word;
-  // By the flag that each name stands for.
-  std::map<std::string, std::string> matches;
-  for (const std::string& name : verb.flag_names()) {
-    if (name == start) return word;
-    if (name.starts_with(start)) matches.try_emplace(name, name);
-  }
+std::string own_name(const Command& verb, const std::string& name) {
   for (const Alias& alias : kAliases) {
-    if (!std::string_view(alias.name).starts_with(start) || !alias.holds_in(verb)) continue;
-    if (alias.name == start) return word;
-    matches.try_emplace(alias.flag, alias.name);
+    if (name == alias.name && alias.holds_in(verb)) return alias.flag;
   }
-  if (matches.size() > 1) {
-    fail<UsageError>("{} could be {} or {}", start, matches.begin()->second,
-                     matches.rbegin()->second);
+  return name;
+}
+
+std::string whole_name(const Command& verb, const std::string& start) {
+  Words names = verb.flag_names();
+  for (const Alias& alias : kAliases) {
+    if (alias.holds_in(verb)) names.emplace_back(alias.name);
   }
-  return matches.empty() ? word : matches.begin()->second + word.substr(start.size());
+  if (std::ranges::count(names, start) > 0) return start;
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(start); });
+  const auto is_own = [](const std::string& name) {
+    return std::ranges::count(kNotPolygraphys, name) > 0;
+  };
+  if (!std::ranges::all_of(names, is_own)) std::erase_if(names, is_own);
+  for (const std::string& name : names) {
+    if (own_name(verb, name) != own_name(verb, names[0]))
+      fail<UsageError>("{} could be {} or {}", start, names[0], name);
+  }
+  return names.empty() ? start : names[0];
+}
+
+bool adds_up(const std::string& flag) {
+  return flag == "--min-shapes" || flag == "--opt-shapes" || flag == "--max-shapes" ||
+         flag == "--guard-inputs" || flag == "--knobs" || flag == "--refit-from";
 }
 
 std::string describe_aliases(const Command& verb) {
@@ -183,7 +214,7 @@ std::string describe_aliases(const Command& verb) {
 }
 
 Rewrite spellings() {
-  return {with_own_verbs, with_own_name, own_value, add_flags, add_range_flags};
+  return {with_own_verbs, with_own_names, own_value, add_flags, add_range_flags};
 }
 
 }  // namespace tinforge::polygraphy

@@ -16,7 +16,9 @@ using Text = std::string_view;
 
 constexpr Text kNeedsDla = "It needs NVIDIA's DLA";
 constexpr Text kNeedsSafety = "It needs TensorRT's safety runtime";
-constexpr Text kNeedsLean = "It needs TensorRT's lean runtime";
+constexpr Text kForDla = "It is for NVIDIA's DLA";
+constexpr Text kForSafety = "It is for TensorRT's safety runtime";
+constexpr Text kForLean = "It is for TensorRT's lean runtime; every later release opens an engine";
 constexpr Text kIsPortable =
     "Every engine opens on other devices and releases, which tune it again";
 constexpr Text kCalibrationShapes =
@@ -40,27 +42,34 @@ void take_profile(Options& o, Text text) {
 void take_workspace(Options& o, Text text) {
   const bool is_bare = text.find_first_not_of("0123456789.") == Text::npos;
   o.engine.workspace_limit = parse_byte_count(std::string(text) + (is_bare ? "M" : ""));
+  if (o.engine.workspace_limit != 0) return;
+  o.engine.workspace_limit.reset();
+  o.notices.emplace_back("A workspace of 0 has no effect. Some layers cannot do without one");
 }
 
 void take_pools(Options& o, Text text) {
   for (const auto& [pool, size] : named_values(text)) {
-    if (pool.starts_with("dla")) fail<InputError>("{} is not supported. {}", pool, kNeedsDla);
-    if (choice(pool, {"workspace", "tacticSharedMem"}) == 0) {
+    const int kind =
+        choice(pool, {"workspace", "tacticSharedMem", "dlaSRAM", "dlaLocalDRAM", "dlaGlobalDRAM"});
+    if (kind == 0) {
       take_workspace(o, size);
     } else {
-      o.notices.emplace_back(
-          "The pool tacticSharedMem has no effect. Kernels use what the GPU has");
+      o.notices.push_back(fmt::format("The pool {} has no effect. {}", pool,
+                                      kind == 1 ? "Kernels use what the GPU has" : kForDla));
     }
   }
 }
 
 void take_layer_types(Options& o, Text text) {
-  for (const auto& [pattern, types] : named_values(text)) {
+  for (const auto& [pattern, types] : named_values(text, true)) {
     DataType widest = DataType::int8;
     for (const Text name : split(types, '+')) {
       if (size_of(data_type(name)) >= size_of(widest)) widest = data_type(name);
     }
-    if (is_float(widest) || size_of(widest) == 1) {
+    if (pattern.empty()) {
+      o.notices.push_back(fmt::format(
+          "{0}={1} names no layer, so it has no effect; *:{1} names all", o.flag, types));
+    } else if (is_float(widest) || size_of(widest) == 1) {
       o.layer_precisions.push_back({pattern, widest});
     } else {
       o.notices.push_back(
@@ -87,6 +96,17 @@ void take_device(Options& o, Text text) {
     o.engine.device = text;
   } else if (const int number = whole_number(text, 0); number > 0) {
     o.engine.device = fmt::format("cuda:{}", number);
+  }
+}
+
+void take_dla_core(Options& /*o*/, Text text) {
+  if (whole_number(text, -1) >= 0) fail<InputError>("a core is not supported. {}", kNeedsDla);
+}
+
+void take_layer_devices(Options& /*o*/, Text text) {
+  for (const auto& [layer, device] : named_values(text)) {
+    if (choice(device, {"GPU", "DLA"}) == 1)
+      fail<InputError>("{}:{} is not supported. {}", layer, device, kNeedsDla);
   }
 }
 
@@ -253,29 +273,30 @@ FlagGroup nvidia_flags() {
   return {"NVIDIA-only",
           false,
           {
-              {"useDLACore=N", kNeedsDla, nullptr, refused},
-              {"allowGPUFallback", kNeedsDla, nullptr, refused},
+              {"useDLACore=N", "-1 is no core; any other is refused", take_dla_core},
+              {"allowGPUFallback", kForDla, nullptr, hint},
               {"buildDLAStandalone", kNeedsDla, nullptr, refused},
-              {"layerDeviceTypes=LAYERS", kNeedsDla, nullptr, refused},
-              {"adjustForDLA", kNeedsDla, nullptr, refused},
-              {"reportCapabilityDLA", kNeedsDla, nullptr, refused},
-              {"uint8AsymmetricQuantizationDLA", kNeedsDla, nullptr, refused},
+              {"layerDeviceTypes=LAYERS", "Layers may name the GPU; the DLA is refused",
+               take_layer_devices},
+              {"adjustForDLA", kForDla, nullptr, hint},
+              {"reportCapabilityDLA", kForDla, nullptr, hint},
+              {"uint8AsymmetricQuantizationDLA", kForDla, nullptr, hint},
               {"safe", kNeedsSafety, nullptr, refused},
-              {"restricted", kNeedsSafety, nullptr, refused},
-              {"consistency", kNeedsSafety, nullptr, refused},
-              {"dumpKernelText", kNeedsSafety, nullptr, refused},
-              {"safetyPlugins=FILE", kNeedsSafety, nullptr, refused},
-              {"remoteAutoTuningConfig=URL", kNeedsSafety, nullptr, refused},
+              {"restricted", kForSafety, nullptr, hint},
+              {"consistency", kForSafety, nullptr, hint},
+              {"dumpKernelText", kForSafety, nullptr, hint},
+              {"safetyPlugins=FILE", kForSafety, nullptr, hint},
+              {"remoteAutoTuningConfig=URL", kForSafety, nullptr, hint},
               {"cpuOnly", "It makes a safety build. To run on the CPU, give --device=cpu", nullptr,
                refused},
-              {"useRuntime=full", "lean and dispatch are refused",
-               [](Options&, Text v) { choice(v, {"full"}); }},
+              {"useRuntime=KIND", "There is one runtime",
+               [](Options&, Text v) { choice(v, {"full", "lean", "dispatch"}); }, hint},
               {"runtimePlatform=SameAsBuild", "WindowsAMD64 is refused",
                [](Options&, Text v) { choice(v, {"SameAsBuild"}); }},
-              {"leanDLLPath=FILE", kNeedsLean, nullptr, refused},
-              {"excludeLeanRuntime", kNeedsLean, nullptr, refused},
-              {"tempdir=FOLDER", kNeedsLean, nullptr, refused},
-              {"tempfileControls=RULES", kNeedsLean, nullptr, refused},
+              {"leanDLLPath=FILE", kForLean, nullptr, hint},
+              {"excludeLeanRuntime", kForLean, nullptr, hint},
+              {"tempdir=FOLDER", kForLean, nullptr, hint},
+              {"tempfileControls=RULES", kForLean, nullptr, hint},
           }};
 }
 

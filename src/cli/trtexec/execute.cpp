@@ -15,6 +15,7 @@
 #include "frontend/refit.hpp"
 #include "jit/context_core.hpp"
 #include "jit/made_up.hpp"
+#include "tools/session/runners.hpp"
 
 namespace tinforge::trtexec {
 namespace {
@@ -124,7 +125,10 @@ void infer(const Options& options, const EnginePointer& engine) {
     require_calibrated_for(*engine, &inputs);
   }
   ContextCore context(engine, options.bench.profile);
-  const TensorMap outputs = context.run(inputs);
+  TensorMap outputs;
+  explain_generated(
+      {.input_files = data_files(options)}, engine->declared().inputs,
+      [&] { outputs = context.run(inputs); }, "--shapes", "--loadInputs");
   report_layers(options, context.executor_for(inputs).plan());
   print_bindings("Input", engine->declared().inputs, inputs);
   print_bindings("Output", engine->declared().outputs, outputs);
@@ -146,13 +150,31 @@ void infer(const Options& options, const EnginePointer& engine) {
   const bool is_accurate = std::ranges::all_of(
       losses, [&](const auto& entry) { return options.accuracy.passes(entry.second); });
   if (!options.result_file.empty()) export_result(options.result_file, result, losses, is_accurate);
-  if (!is_accurate) fail("Accuracy check failed: a loss is NaN, or not below the threshold");
+  if (is_accurate) return;
+  mention_random_numbers(engine->source());
+  fail("Accuracy check failed: a loss is NaN, or not below the threshold");
 }
 
 void report_layers_unrun(const Options& options, const EnginePointer& engine) {
   if (!options.has("dumpLayerInfo") && !options.has("exportLayerInfo")) return;
   const TensorMap inputs = load_cases(options, engine)[0].inputs;
   report_layers(options, ContextCore(engine, options.bench.profile).executor_for(inputs).plan());
+}
+
+// It cannot run, so this is all that can be done with it.
+bool lists_stripped_engine(const Options& options) {
+  const bool wants_results = std::ranges::any_of(options.given, [](const std::string& flag) {
+    return flag.starts_with("export") || flag.starts_with("save") || flag == "loadRefOutputs" ||
+           flag == "dumpOutput" || flag == "dumpRawBindingsToFile";
+  });
+  if (!options.has("dumpRefit") || options.load_engine.empty() || !options.refit_from.empty() ||
+      wants_results)
+    return false;
+  const Source source = read_engine(map_file(options.load_engine), options.load_engine).source;
+  if (std::ranges::none_of(weights_of(source), &NamedWeight::is_missing)) return false;
+  print_weights(source);
+  warn("The engine has no weights, so it is not run; give them with --refitFromOnnx");
+  return true;
 }
 
 }  // namespace
@@ -164,6 +186,7 @@ void execute(const Options& options) {
     info("Plan was created with Tinforge version {}", build.substr(0, build.find(' ')));
     return;
   }
+  if (lists_stripped_engine(options)) return;
   const EnginePointer engine = options.load_engine.empty() ? build(options) : load(options);
   print_engine(options, *engine);
   if (options.has("timeDeserialize")) time_loads(options, engine);

@@ -11,6 +11,7 @@
 #include "base/file_changes.hpp"
 #include "base/log.hpp"
 #include "engine/open.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "jit/context_core.hpp"
 #include "tools/session/feed.hpp"
 
@@ -76,6 +77,26 @@ Profile completed(const Profile& written, const ShapeMap& run_shapes, const Port
   return profile;
 }
 
+// trtexec passes over such a name, even if it is to obey.
+void drop_unknown_layers(const OnnxModel& model, std::vector<LayerPrecision>& requests) {
+  if (requests.empty()) return;
+  edit::Graph graph = edit::from_onnx(model).graph;
+  edit::Names labels;
+  edit::for_each_graph(graph, [&](const edit::Graph& one) {
+    for (const edit::Node& node : one.nodes) labels.push_back(node.label());
+  });
+  std::erase_if(requests, [&](const LayerPrecision& request) {
+    // A function's layers are named after the call, then a slash.
+    const std::string& pattern = request.pattern;
+    const auto matches = [&](const std::string& label) {
+      return matches_pattern(pattern, label) || pattern.starts_with(label + "/");
+    };
+    if (std::ranges::any_of(labels, matches)) return false;
+    log(LogLevel::warning, "No layer is named '{}', so its precision has no effect", pattern);
+    return true;
+  });
+}
+
 // trtexec also takes a file of twice the size, but that is most often one of a wider type.
 Tensor read_raw(const std::string& path, std::string_view role, const std::string& name,
                 const Tensor& like) {
@@ -139,6 +160,7 @@ std::shared_ptr<EngineCore> build_engine(const Options& options) {
       with_port_formats(load_onnx(options.onnx), options.input_formats, options.output_formats)};
   const Ports inputs = signature_of(source).inputs;
   EngineOptions how = options.engine;
+  drop_unknown_layers(source.model, how.layer_precisions);
   how.profiles.resize(std::max<std::size_t>(how.profiles.size(), 1));
   for (Profile& profile : how.profiles) {
     profile = completed(profile, resolved(options.shapes, inputs), inputs);

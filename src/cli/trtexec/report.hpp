@@ -9,6 +9,7 @@ namespace tinforge::trtexec {
 void print_options(const Options& options);
 void print_timings(const Options& options, const BenchResult& result, const DeviceInfo& device);
 void print_profile(const BenchResult& result);
+void print_weights(const Source& source);
 /// Its profiles, weights and memory.
 void print_engine(const Options& options, const EngineCore& engine);
 

@@ -194,6 +194,12 @@ void print_profile(const BenchResult& result) {
   }
 }
 
+void print_weights(const Source& source) {
+  for (const NamedWeight& weight : weights_of(source)) {
+    info("Refittable weight: {} {}{}", weight.name, weight.type, to_string(weight.shape));
+  }
+}
+
 void print_engine(const Options& options, const EngineCore& engine) {
   const EngineInfo facts = engine.info();
   info("=== Device Information ===\nSelected Device: {} ({})", facts.device_description,
@@ -202,11 +208,7 @@ void print_engine(const Options& options, const EngineCore& engine) {
     info("Optimization profiles: {}", engine.profile_count());
     print_profiles(engine.settings().profiles);
   }
-  if (options.has("dumpRefit")) {
-    for (const NamedWeight& weight : weights_of(engine.source())) {
-      info("Refittable weight: {} {}{}", weight.name, weight.type, to_string(weight.shape));
-    }
-  }
+  if (options.has("dumpRefit")) print_weights(engine.source());
   if (options.has("weightStreamingBudget")) {
     info(
         "Weight streaming: {} bytes stay on the device, and {} bytes pass through a buffer of {} "

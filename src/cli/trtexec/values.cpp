@@ -96,13 +96,14 @@ std::vector<std::string> names(std::string_view text) {
   return found;
 }
 
-std::vector<std::pair<std::string, std::string>> named_values(std::string_view text) {
+std::vector<std::pair<std::string, std::string>> named_values(std::string_view text,
+                                                              bool allows_bare) {
   std::vector<std::pair<std::string, std::string>> found;
   for (const std::string_view entry : entries(text)) {
     const std::size_t colon = entry.rfind(':');
-    if (colon == std::string_view::npos)
+    if (colon == std::string_view::npos && !allows_bare)
       fail<InputError>("'{}' is not of the form name:value", entry);
-    std::string name = unquoted(entry.substr(0, colon));
+    std::string name = colon == std::string_view::npos ? "" : unquoted(entry.substr(0, colon));
     if (std::ranges::any_of(found, [&](const auto& other) { return other.first == name; })) {
       fail<InputError>("'{}' is given twice", name);
     }

@@ -19,8 +19,9 @@ int choice(std::string_view text, std::initializer_list<std::string_view> names)
 
 /// `a,'b,c'`, less the quotes.
 std::vector<std::string> names(std::string_view text);
-/// `name:value,'x:0':value`. A name ends at the last colon.
-std::vector<std::pair<std::string, std::string>> named_values(std::string_view text);
+/// `name:value,'x:0':value`. A name ends at the last colon, and a bare value has none.
+std::vector<std::pair<std::string, std::string>> named_values(std::string_view text,
+                                                              bool allows_bare = false);
 /// `name:1x3x8,other:scalar`.
 ShapeMap shapes(std::string_view text);
 

@@ -6,11 +6,15 @@
 
 namespace tinforge {
 
-inline constexpr int kShownAtEachEnd = 3;
+struct ArrayLayout {
+  /// Of a large tensor, only so many elements at each end of each axis show. -1 is for all.
+  int at_each_end = 3;
+  /// -1 is for no limit.
+  int line_width = 75;
+};
 
-/// In nested brackets, as NumPy prints. Of a large tensor, only so many elements at each end of
-/// each axis show; -1 is for all.
-std::string array_text(const Tensor& tensor, int at_each_end = kShownAtEachEnd);
+/// In nested brackets, as NumPy prints.
+std::string array_text(const Tensor& tensor, const ArrayLayout& layout = {});
 
 /// "x [dtype=float32, shape=(1, 3)]".
 std::string describe_array(const std::string& name, const Tensor& tensor);

@@ -151,7 +151,9 @@ int run_bench(BenchFlags& flags) {
   const double open_seconds = clock.seconds();
   const std::vector<TensorMap> inputs = session.inputs();
   if (inputs.size() > 1) print_message("notice", "only the first set of inputs is timed");
-  const BenchResult result = bench(session.engine(), inputs[0], flags.bench);
+  BenchResult result;
+  explain_generated(flags.session, session.engine()->declared().inputs,
+                    [&] { result = bench(session.engine(), inputs[0], flags.bench); });
   if (!flags.trace.empty()) save_trace(flags.trace, result);
   if (!flags.report.empty()) {
     ReportPage page("tinforge bench " + flags.session.path);

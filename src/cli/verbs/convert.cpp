@@ -9,6 +9,7 @@
 #include "cli/verbs/verbs.hpp"
 #include "engine/open.hpp"
 #include "engine/options.hpp"
+#include "formats/extensions.hpp"
 #include "tools/external/python.hpp"
 
 namespace tinforge {
@@ -18,15 +19,14 @@ struct ConvertFlags : EngineFlags {
   std::string output;
   std::optional<ModelType> target;
   OnnxSaveOptions saving;
-  bool strips_weights = false;
 };
 
 ModelType target_of(const ConvertFlags& flags) {
   if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
   if (flags.target) return *flags.target;
-  if (flags.output.ends_with(".onnx")) return ModelType::onnx;
-  if (flags.output.ends_with(".safetensors")) return ModelType::safetensors;
-  if (flags.output.ends_with(".engine") || flags.output.ends_with(".plan"))
+  if (has_extension(flags.output, ".onnx")) return ModelType::onnx;
+  if (has_extension(flags.output, ".safetensors")) return ModelType::safetensors;
+  if (has_extension(flags.output, ".engine") || has_extension(flags.output, ".plan"))
     return ModelType::engine;
   fail<UsageError>(
       "name the output NAME.onnx, NAME.engine or NAME.safetensors, or give --convert-to");
@@ -49,8 +49,9 @@ void convert_to_onnx(const ConvertFlags& flags) {
 }
 
 void convert_to_engine(const ConvertFlags& flags) {
-  if (flags.saving.external_data) fail<UsageError>("an engine has no external data");
-  if (!flags.saving.is_default()) {
+  if (flags.saving.external_data) {
+    flags.dialect().defaults.meet_useless_flag("an engine has no external data");
+  } else if (!flags.saving.is_default()) {
     print_message("warning",
                   "an engine has no external data, so the flags for that have no effect");
   }
@@ -63,7 +64,11 @@ void convert_to_engine(const ConvertFlags& flags) {
 }
 
 int convert(const ConvertFlags& flags) {
-  const ModelType target = target_of(flags);
+  ModelType target = target_of(flags);
+  if (target == ModelType::network_script) {
+    print_message("notice", "Tinforge's network is the ONNX model, so that is what is saved");
+    target = ModelType::onnx;
+  }
   const std::string& path = flags.session.path;
   // Only an ONNX model may be edited in place.
   if (target != ModelType::onnx) declare_input(path);
@@ -86,8 +91,10 @@ void add_convert(Command root) {
   command.output("-o,--output", "FILE", "A .onnx, .engine or .safetensors file", flags->output,
                  "MODEL");
   add_choice<ModelType>(command, "--convert-to", "By default the output's name tells",
-                        {{"onnx", ModelType::onnx}, {"trt", ModelType::engine}}, flags->target);
-  command.flag("--strip-weights", flags->strips_weights, "Save the engine without its weights");
+                        {{"onnx", ModelType::onnx},
+                         {"trt", ModelType::engine},
+                         {"onnx-like-trt-network", ModelType::network_script}},
+                        flags->target);
   flags->add_to(command);
   add_saving_flags(command.group("SAVING"), flags->saving);
 }

@@ -9,9 +9,11 @@
 #include "base/log.hpp"
 #include "cli/common/messages.hpp"
 #include "cli/verbs/array_text.hpp"
+#include "cli/verbs/model_text.hpp"
 #include "cli/verbs/verbs.hpp"
 #include "formats/tensor_files.hpp"
 #include "tools/compare/compare.hpp"
+#include "tools/session/data_files.hpp"
 
 namespace tinforge {
 namespace {
@@ -23,7 +25,7 @@ struct InspectDataFlags {
   std::string path;
   bool shows_all_iterations = false;
   bool shows_values = false;
-  int values_at_each_end = kShownAtEachEnd;
+  ArrayLayout layout;
   bool shows_histogram = false;
 };
 
@@ -42,59 +44,69 @@ std::string describe_statistics(const Tensor& tensor, const Statistics& found) {
     return fmt::format("{} NaN(s), {} infinite value(s), {}", found.nans, found.infinities, ends);
   }
   const auto [variance, median, p90, p95, p99] = spread_of(tensor, found.mean);
-  return fmt::format(
-      "mean={:.5g}, std-dev={:.5g}, var={:.5g}, median={:.5g}, {}, avg-magnitude={:.5g}, "
-      "p90={:.5g}, p95={:.5g}, p99={:.5g}",
-      found.mean, std::sqrt(variance), variance, median, ends, found.mean_magnitude, p90, p95, p99);
+  const std::string text = fmt::format(
+      "mean={:.5g}, std-dev={:.5g}, var={:.5g}, median={:.5g}, {}, avg-magnitude={:.5g}",
+      found.mean, std::sqrt(variance), variance, median, ends, found.mean_magnitude);
+  if (tensor.type() == DataType::boolean) return text;
+  return text + fmt::format(", p90={:.5g}, p95={:.5g}, p99={:.5g}", p90, p95, p99);
 }
 
 std::string describe_histogram(const Tensor& tensor) {
+  if (tensor.type() == DataType::boolean) return "";
   const auto [low, step, counts] = value_histogram(tensor, kBins);
   const std::int64_t most = std::max<std::int64_t>(1, std::ranges::max(counts));
-  std::string text =
-      fmt::format("\n    ---- Histogram ----\n    {:22} |  Num Elems | Visualization", "Bin Range");
+  Words edges;
+  std::size_t end_width = 0;
+  for (int bin = 0; bin <= kBins; ++bin) {
+    edges.push_back(fmt::format("{:.3g}", low + bin * step));
+    if (bin > 0) end_width = std::max(end_width, edges.back().size());
+  }
+  const std::size_t start_width = std::max(end_width, edges[0].size());
+  std::string text = fmt::format("---- Histogram ----\n{:{}}|  Num Elems | Visualization",
+                                 "Bin Range", start_width + end_width + 5);
   for (int bin = 0; bin < kBins; ++bin) {
-    text += fmt::format("\n    ({:<9.3g}, {:<9.3g}) | {:10} | {}", low + bin * step,
-                        low + (bin + 1) * step, counts[bin],
-                        std::string(counts[bin] * kLongestBar / most, '#'));
+    text += fmt::format("\n({:{}}, {:{}}) | {:10} | {}", edges[bin], start_width, edges[bin + 1],
+                        end_width, counts[bin], std::string(counts[bin] * kLongestBar / most, '#'));
   }
   return text;
 }
 
-std::string describe_iteration(const Iteration& iteration, const InspectDataFlags& flags) {
+std::string describe_iteration(const Iteration& iteration, const InspectDataFlags& flags,
+                               int margin) {
   std::string text;
   for (const std::string& name : names_in_order(iteration.outputs, iteration.order)) {
     const Tensor& tensor = iteration.outputs.at(name);
-    text += "\n" + describe_array(name, tensor);
+    std::string lines = "\n" + describe_array(name, tensor);
     if (const std::optional<Statistics> found = statistics_of(tensor)) {
-      text += " | Stats: " + describe_statistics(tensor, *found);
-      if (flags.shows_histogram) text += describe_histogram(tensor);
+      lines += " | Stats: " + describe_statistics(tensor, *found);
+      if (flags.shows_histogram) lines += "\n" + indented(describe_histogram(tensor));
     }
-    if (!flags.shows_values) continue;
-    for (const char letter : "\n" + array_text(tensor, flags.values_at_each_end)) {
-      text += letter == '\n' ? "\n    " : std::string(1, letter);
-    }
+    if (flags.shows_values) lines += "\n" + indented(array_text(tensor, flags.layout));
+    text += indented(lines, margin);
   }
   return text;
 }
 
 int inspect_data(const InspectDataFlags& flags) {
-  const SavedData data = load_data(flags.path);
+  const SavedData data = load_data_or_tensor(flags.path);
   std::string text =
       data.has_runners
-          ? fmt::format("==== Run Results ({} runners) ====", data.runners.size())
-          : fmt::format("==== Data ({} iterations) ====", data.runners[0].iterations.size());
+          ? fmt::format("==== Run Results ({} runners) ====\n\n", data.runners.size())
+          : fmt::format("==== Data ({} iterations) ====\n", data.runners[0].iterations.size());
+  std::size_t width = 0;
+  for (const RunnerResults& results : data.runners) width = std::max(width, results.runner.size());
   for (const auto& [runner, iterations] : data.runners) {
     if (data.has_runners)
-      text += fmt::format("\n\n---- {} ({} iterations) ----", runner, iterations.size());
-    for (std::size_t i = 0; i < iterations.size() && (i == 0 || flags.shows_all_iterations); ++i) {
-      text += flags.shows_all_iterations && iterations.size() > 1
-                  ? fmt::format("\n\n-- Iteration: {}", i)
-                  : "\n";
-      text += describe_iteration(iterations[i], flags);
+      text += fmt::format("---- {:{}} ({} iterations) ----\n", runner, width, iterations.size());
+    const bool is_numbered = flags.shows_all_iterations && iterations.size() > 1;
+    for (std::size_t i = 0; i < iterations.size() && (i == 0 || is_numbered); ++i) {
+      text += is_numbered ? fmt::format("\n-- Iteration: {}{}\n", i,
+                                        describe_iteration(iterations[i], flags, 4))
+                          : describe_iteration(iterations[i], flags, 0);
     }
+    text += "\n";
   }
-  print_result(text);
+  print_result(text.substr(0, text.find_last_not_of(" \n") + 1));
   return 0;
 }
 
@@ -107,7 +119,7 @@ int merge_to_inputs(const MergeFlags& flags) {
   if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
   std::vector<Iteration> merged;
   for (const std::string& path : flags.paths) {
-    const SavedData data = load_data(path);
+    const SavedData data = load_data_or_tensor(path);
     if (data.runners.size() > 1)
       log(LogLevel::warning, "'{}' has several runners; the last with each output counts", path);
     for (const auto& [runner, iterations] : data.runners) {
@@ -135,14 +147,19 @@ void add_data(Command root) {
   const auto inspecting = std::make_shared<InspectDataFlags>();
   Command inspect = inspect_verbs(root).verb("data", "Show saved inputs or outputs",
                                              [inspecting] { return inspect_data(*inspecting); });
-  inspect.positional("FILE", inspecting->path, "Polygraphy's JSON, .npz, .npy or .safetensors");
+  inspect.positional("FILE", inspecting->path,
+                     "Polygraphy's JSON, .npz, .npy, .safetensors or .pb");
   inspect.flag("-a,--all", inspecting->shows_all_iterations, "Every iteration, not only the first");
   inspect.flag("-s,--show-values", inspecting->shows_values,
                "The values; of a large array, its ends");
   inspect.flag("--histogram", inspecting->shows_histogram, "How the finite values are spread");
   inspect.option("-n,--num-items", "N", "How many values at each end; -1 shows all [3]",
                  [inspecting](const std::string& text) {
-                   inspecting->values_at_each_end = text == "-1" ? -1 : parse_integer(text, 1);
+                   inspecting->layout.at_each_end = parse_integer(text, -1);
+                 });
+  inspect.option("--line-width", "N", "Where rows of values break; -1 is nowhere [75]",
+                 [inspecting](const std::string& text) {
+                   inspecting->layout.line_width = parse_integer(text, -1);
                  });
 
   const auto merging = std::make_shared<MergeFlags>();

@@ -10,6 +10,7 @@
 #include "cli/verbs/model_tools.hpp"
 #include "frontend/onnx/edit/extract.hpp"
 #include "tools/debug/precision.hpp"
+#include "tools/session/data_files.hpp"
 #include "tools/session/runners.hpp"
 
 namespace tinforge {
@@ -58,7 +59,7 @@ class Searcher {
       fail<UsageError>("the search needs an ONNX model");
     model_ = edit::from_onnx(options_.source->model);
     if (flags.golden.empty()) return;
-    golden_ = load_outputs(flags.golden);
+    golden_ = load_results(flags.golden);
     if (golden_.empty()) fail<FileError>("'{}' holds no results", flags.golden);
     follow_saved_results(golden_, options_);
   }
@@ -84,6 +85,7 @@ class Searcher {
                              is_good);
     print_tally(rounds);
     report(found);
+    if (!found && !golden_.empty()) mention_random_numbers(*options_.source);
     return 0;
   }
 
@@ -93,7 +95,7 @@ class Searcher {
     session_.emplace(with_widened(options_, nodes, flags_.type));
     const RoundOptions& rounds = flags_.rounds.options;
     if (golden_.empty() || rounds.keeps_artifact || !rounds.sorted_files.empty())
-      Engine(session_->engine()).save(path);
+      Engine(session_->engine()).save(path, {.strips_weights = flags_.engine.strips_weights});
     return {};
   }
 
@@ -117,10 +119,11 @@ class Searcher {
   edit::Names worst_first() const {
     edit::Model marked = model_;
     edit::Names tensors = computed_tensors(marked.graph);
+    const std::size_t needed = std::min<std::size_t>(tensors.size(), 2);
     std::erase_if(tensors, [&](const auto& name) {
       return !golden_[0].iterations.at(0).outputs.contains(name);
     });
-    if (tensors.size() < 2)
+    if (tensors.size() < needed)
       fail<InputError>("worst-first needs results that were saved with `--onnx-outputs mark all`");
     choose_outputs(marked, {tensors});
     SessionOptions options = with_widened(options_, {}, flags_.type);

@@ -76,8 +76,8 @@ void add_debug_reduce(Command debug) {
   flags->rounds.add_to(command, "polygraphy_debug.onnx");
   Command inputs =
       command.group("INPUTS (for the run that gives shapes and the values of cut branches)");
-  inputs.list("--model-input-shapes", "SHAPE", "Shapes to fix the inputs at",
-              [&](const Words& words) { options.data.input_shapes.merge(parse_shapes(words)); });
+  add_shapes_flag(inputs, "--model-input-shapes", "Shapes to fix the inputs at",
+                  options.data.input_shapes);
   inputs.flag("--force-fallback-shape-inference", options.always_runs,
               "Take all shapes from that run");
   add_shape_inference_flags(inputs, flags->inference);

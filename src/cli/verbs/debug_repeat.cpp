@@ -42,7 +42,7 @@ int rebuild(const RepeatFlags& repeating, const EngineFlags& building) {
     fail<UsageError>("each round builds, so --never-build cannot hold");
   if (mode != CacheMode::off) mode = CacheMode::force_rebuild;
   return repeating.repeat({.write = [&](const std::string& path) {
-    Engine(Session(options).engine()).save(path);
+    Engine(Session(options).engine()).save(path, {.strips_weights = building.strips_weights});
     return Words();
   }});
 }

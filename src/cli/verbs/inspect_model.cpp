@@ -1,8 +1,10 @@
 #include <fmt/ranges.h>
 
+#include <filesystem>
+
 #include "base/bytes.hpp"
 #include "cli/common/choices.hpp"
-#include "cli/common/messages.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/model_flags.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/verbs/array_text.hpp"
@@ -13,7 +15,9 @@
 #include "engine/open.hpp"
 #include "formats/safetensors.hpp"
 #include "frontend/external_ops.hpp"
+#include "frontend/onnx/edit/bounds.hpp"
 #include "frontend/onnx/edit/constants.hpp"
+#include "frontend/onnx/edit/graph.hpp"
 #include "jit/made_up.hpp"
 #include "jit/signature.hpp"
 #include "store/settings.hpp"
@@ -26,7 +30,9 @@ struct InspectFlags {
   ModelRequest request;
   Shown shown;
   bool shows_as_engine = false;
+  bool lists_unbounded_sizes = false;
   Words plugins;
+  Words network_scripts;
 };
 
 std::string describe_ports(const std::vector<TensorSpec>& specs, std::string_view noun) {
@@ -35,6 +41,10 @@ std::string describe_ports(const std::vector<TensorSpec>& specs, std::string_vie
     items.push_back(describe_tensor(name, {type ? edit::code_of(*type) : edit::kUnknown, shape}));
   }
   return section(items.size(), noun, in_braces(items));
+}
+
+std::string metadata_section(const Source& source) {
+  return source.kind == SourceKind::onnx ? describe_metadata(source.model.structure) : "";
 }
 
 std::string describe_profiles(const std::vector<Profile>& profiles) {
@@ -100,6 +110,7 @@ std::string describe_engine(const EngineCore& engine, const Shown& shown) {
     text += plan != nullptr ? describe_layers(*plan, shown)
                             : "\n\nIts layers depend on the inputs' values.";
   }
+  text += metadata_section(engine.source());
   if (shown.weights && engine.source().kind == SourceKind::onnx) {
     text += "\n\n==== Its ONNX Model ====\n" +
             describe_model(edit::from_onnx(engine.source().model), {.weights = true});
@@ -119,6 +130,7 @@ std::string describe_engine_file(const std::string& path, const Shown& shown,
     const Signature ports =
         tinforge::describe_ports(signature_of(file.source), file.settings.profiles, {nullptr});
     return describe_engine(file.settings, file.findings, ports, file.target.device) +
+           metadata_section(file.source) +
            "\n\nIt does not open here as it is, so its layers are not counted.";
   }
 }
@@ -137,22 +149,46 @@ std::string describe_safetensors(const std::string& path, const Shown& shown) {
   return text + section(items.size(), "Tensor", fmt::to_string(fmt::join(items, "\n")));
 }
 
-std::string describe(const InspectFlags& flags) {
-  const ModelType type = type_of_model(flags.path, flags.request);
-  if (type == ModelType::engine || type == ModelType::safetensors) {
-    if (changes_model(flags.path, flags.request))
-      fail<UsageError>("the flags that edit a model need an ONNX model");
-    return type == ModelType::engine ? describe_engine_file(flags.path, flags.shown, flags.plugins)
-                                     : describe_safetensors(flags.path, flags.shown);
-  }
-  if (!flags.shows_as_engine && type != ModelType::network_script) {
-    return "==== ONNX Model ====\n" +
-           describe_model(load_model(flags.path, flags.request).model, flags.shown);
-  }
+void print_onnx(const InspectFlags& flags) {
+  edit::Model model = load_model(flags.path, flags.request).model;
+  print_result("==== ONNX Model ====\n" + describe_model(model, flags.shown) +
+               (flags.shown.is_polygraphys ? "" : describe_metadata(model.rest)));
+  if (!flags.network_scripts.empty())
+    print_message("warning", "without --display-as, no postprocess script is run");
+  if (!flags.lists_unbounded_sizes) return;
+  edit::sort_nodes(model.graph);
+  print_result(fmt::format("Found tensors with unbounded DDS: [{}]",
+                           fmt::join(edit::unbounded_sizes(model.graph), ", ")));
+}
+
+std::string describe_as_engine(const InspectFlags& flags) {
   const EngineOptions untimed{
       .optimization_level = 0, .cache = {.mode = CacheMode::off}, .plugins = flags.plugins};
-  return describe_engine(*open_core(load_source(flags.path, flags.request), flags.path, untimed),
-                         flags.shown);
+  const Source source = flags.network_scripts.empty()
+                            ? load_source(flags.path, flags.request)
+                            : source_after_scripts(load_model(flags.path, flags.request).model,
+                                                   flags.network_scripts, {});
+  return describe_engine(*open_core(source, flags.path, untimed), flags.shown);
+}
+
+void print_model(const InspectFlags& flags) {
+  const ModelType type = type_of_model(flags.path, flags.request);
+  const bool is_built = type == ModelType::engine || type == ModelType::safetensors;
+  if (is_built && (changes_model(flags.path, flags.request) || !flags.network_scripts.empty()))
+    fail<UsageError>("the flags that edit a model need an ONNX model");
+  const bool is_onnx = !is_built && !flags.shows_as_engine && type != ModelType::network_script;
+  // Scripts pass over this line.
+  if (flags.shown.is_polygraphys) {
+    print_result((is_built ? "Loading bytes from " : "Loading model: ") +
+                 std::filesystem::absolute(flags.path).lexically_normal().string());
+  }
+  if (is_onnx) return print_onnx(flags);
+  if (flags.lists_unbounded_sizes)
+    print_message("warning", "--list-unbounded-dds is for a model that is shown as ONNX");
+  print_result(type == ModelType::engine
+                   ? describe_engine_file(flags.path, flags.shown, flags.plugins)
+               : is_built ? describe_safetensors(flags.path, flags.shown)
+                          : describe_as_engine(flags));
 }
 
 void show(const std::string& part, Shown& shown) {
@@ -166,10 +202,11 @@ void show(const std::string& part, Shown& shown) {
 void add_inspect_model(Command inspect) {
   const auto flags = std::make_shared<InspectFlags>();
   Command command = inspect.verb("model", "Show an ONNX model, an engine or safetensors", [flags] {
-    flags->shown.layers |= flags->shown.attributes;
-    print_result(describe(*flags));
+    flags->shown.layers |= flags->shown.attributes && !flags->shown.is_polygraphys;
+    print_model(*flags);
     return 0;
   });
+  flags->shown.is_polygraphys = inspect.dialect().defaults.copies_lines;
   command.positional("MODEL", flags->path, "The file to show");
   command.list("--show", "layers|attrs|weights", "What to show beside the summary",
                [flags](const Words& parts) {
@@ -177,6 +214,9 @@ void add_inspect_model(Command inspect) {
                });
   add_choice<bool>(command, "--display-as", "Show the layers that a model compiles to",
                    {{"trt", true}}, flags->shows_as_engine);
+  command.flag("--list-unbounded-dds", flags->lists_unbounded_sizes,
+               "List the tensors that give sizes which depend on data");
+  add_network_scripts_flag(command, flags->network_scripts);
   add_plugins_flag(command, flags->plugins);
   add_loading_flags(command, flags->request);
   add_shape_inference_flags(command, flags->request);

@@ -62,10 +62,15 @@ int inspect_capability(const SupportFlags& flags) {
   write_file(output_named("results.txt"), printable(summary) + "\n");
   if (!flags.partitions) return 0;
   edit::infer_shapes(loaded.model);
+  OnnxSaveOptions saving = flags.saving;
+  if (!saving.external_data.value_or("").empty()) {
+    print_message("notice", "each model's external data is named after it");
+    saving.external_data = "";
+  }
   for (auto& [first, last, is_supported, model] : partition_model(loaded.model, refusals)) {
     const std::string name =
         fmt::format("{}supported_subgraph-nodes-{}-{}.onnx", is_supported ? "" : "un", first, last);
-    save_model({std::move(model), loaded.weights_read}, output_named(name), flags.saving);
+    save_model({std::move(model), loaded.weights_read}, output_named(name), saving);
   }
   return 0;
 }
@@ -101,10 +106,7 @@ void add_inspect_support(Command inspect) {
                   "Also save each run of supported or unsupported nodes as a model");
   capability.option("-o,--output", "DIR", "For the results [polygraphy_capability_dumps]",
                     flags->folder);
-  capability.flag(
-      "--save-external-data", [flags] { flags->saving.external_data = ""; },
-      "Write each model's weights to a file beside it");
-  add_external_data_flags(capability, flags->saving);
+  add_saving_flags(capability, flags->saving);
 }
 
 }  // namespace tinforge

@@ -12,6 +12,7 @@
 #include "formats/json.hpp"
 #include "frontend/onnx/edit/save.hpp"
 #include "tools/report/page.hpp"
+#include "tools/session/data_files.hpp"
 #include "tools/session/runners.hpp"
 
 namespace tinforge {
@@ -198,9 +199,12 @@ void save_report(const LocateFlags& flags, const Located& found) {
 }
 
 // Stops at the first set of inputs for which something is wrong.
-Located examine(const LocateFlags& flags, const Session& session,
+Located examine(const LocateFlags& flags, const Session& session, int threads,
                 const std::vector<Iteration>& golden) {
-  Located found{{session.engine(), model_of(*session.engine())}};
+  Located found{{.engine = session.engine(),
+                 .model = model_of(*session.engine()),
+                 .threads = threads,
+                 .progress = show_progress}};
   const std::vector<TensorMap> inputs = session.inputs();
   if (!flags.golden.empty() && golden.size() < inputs.size()) {
     fail<InputError>("'{}' has {} iterations, and the inputs {}", flags.golden, golden.size(),
@@ -209,17 +213,14 @@ Located examine(const LocateFlags& flags, const Session& session,
   for (std::size_t i = 0; i < inputs.size() && !found.diagnosis.culprit; ++i) {
     found.iteration = i;
     found.subject.inputs = inputs[i];
-    show_progress("running the reference", 0, 1);
     found.subject.reference =
         !golden.empty() ? golden[i].outputs
                         : reference_values(found.subject, flags.uses_onnx_runtime
                                                               ? std::optional(flags.providers)
                                                               : std::nullopt);
-    show_progress("measuring layers", 0, 1);
     found.diagnosis = diagnose(found.subject, flags.limit);
   }
   if (found.diagnosis.culprit) {
-    show_progress("trying flags", 0, 1);
     found.reproducer = make_reproducer(found.subject, found.diagnosis);
     found.remedy = find_remedy(found.subject, found.diagnosis, found.reproducer);
   }
@@ -236,11 +237,14 @@ int locate(LocateFlags& flags) {
   declare_output(flags.paths_written()[2], "the reproducer's outputs");
   SessionOptions options = flags.options();
   std::vector<RunnerResults> golden(1);
-  if (!flags.golden.empty()) golden = load_outputs(flags.golden);
+  if (!flags.golden.empty()) golden = load_results(flags.golden);
   follow_saved_results(golden, options);
   const Session session(options);
   if (golden.empty()) fail<FileError>("'{}' holds no results", flags.golden);
-  const Located found = examine(flags, session, golden.back().iterations);
+  Located found;
+  explain_generated(options, session.engine()->declared().inputs, [&] {
+    found = examine(flags, session, options.engine.threads, golden.back().iterations);
+  });
   if (found.reproducer) {
     save_onnx(found.reproducer->model, flags.output);
     save_inputs(flags.paths_written()[1], {found.reproducer->inputs});

@@ -7,6 +7,7 @@
 #include "cli/verbs/array_text.hpp"
 #include "frontend/onnx/edit/constants.hpp"
 #include "frontend/onnx/edit/graph.hpp"
+#include "frontend/onnx/edit/messages.hpp"
 
 namespace tinforge {
 namespace {
@@ -17,9 +18,15 @@ std::string lines(const Names& parts, std::string_view separator = "\n") {
   return fmt::to_string(fmt::join(parts, separator));
 }
 
-std::string describe_values(const edit::Constant& constant) {
+std::string type_text(int code, const Shown& shown) {
+  std::string name = edit::type_name(code);
+  if (shown.is_polygraphys) std::erase(name, '_');
+  return name;
+}
+
+std::string describe_values(const edit::Constant& constant, const Shown& shown) {
   const std::string head = fmt::format("[dtype={}, shape={}] | Values:\n",
-                                       edit::type_name(constant.code), constant.shape);
+                                       type_text(constant.code, shown), constant.shape);
   try {
     const Tensor value = edit::value_of(constant);
     const std::string text = array_text(value);
@@ -32,26 +39,37 @@ std::string describe_values(const edit::Constant& constant) {
 
 class GraphText {
  public:
-  GraphText(const edit::Graph& graph, const Shown& shown)
-      : graph_(graph), shown_(shown), known_(graph) {
+  GraphText(const edit::Graph& graph, const Shown& shown, const GraphText* outer = nullptr)
+      : graph_(graph), shown_(shown), known_(graph), outer_(outer) {
     for (const edit::Constant& constant : graph.initializers) initialized_.insert(constant.name);
   }
 
   std::string text(const std::string& kind) const {
     const Names inputs = edit::names_of(edit::true_inputs(graph_));
     const Names outputs = edit::names_of(graph_.outputs);
-    return section(inputs.size(), kind + " Input", tensors(inputs)) +
+    const std::string doc = shown_.attributes ? edit::doc_string_in(graph_.rest) : "";
+    return (doc.empty() ? "" : "\n\n---- Docstring ----\n" + doc) +
+           section(inputs.size(), kind + " Input", tensors(inputs)) +
            section(outputs.size(), kind + " Output", tensors(outputs)) +
            section(graph_.initializers.size(), "Initializer", initializers()) +
            section(graph_.nodes.size(), "Node", shown_.layers ? nodes() : "");
   }
 
  private:
+  edit::Type type_of(const std::string& name) const {
+    edit::Type type = known_[name].type;
+    if (type == edit::Type() && outer_ != nullptr) return outer_->type_of(name);
+    if (shown_.is_polygraphys && type.code != edit::kUnknown && !type.shape) type.shape.emplace();
+    return type;
+  }
+
+  int depth() const { return outer_ == nullptr ? 0 : outer_->depth() + 1; }
+
   std::string tensors(const Names& names) const {
     Names items;
     for (const std::string& name : names) {
       items.push_back((initialized_.contains(name) ? "Initializer | " : "") +
-                      describe_tensor(name, known_[name].type));
+                      describe_tensor(name, type_of(name), shown_));
     }
     return in_braces(items);
   }
@@ -60,9 +78,10 @@ class GraphText {
     Names items;
     if (!shown_.weights && !shown_.layers) return "";
     for (const edit::Constant& constant : graph_.initializers) {
-      items.push_back(shown_.weights ? fmt::format("Initializer | {} {}", constant.name,
-                                                   describe_values(constant))
-                                     : describe_tensor(constant.name, edit::type_of(constant)));
+      items.push_back(
+          shown_.weights
+              ? fmt::format("Initializer | {} {}", constant.name, describe_values(constant, shown_))
+              : describe_tensor(constant.name, edit::type_of(constant), shown_));
     }
     return shown_.weights && !items.empty() ? lines(items, "\n\n") : in_braces(items);
   }
@@ -70,8 +89,9 @@ class GraphText {
   std::string nodes() const {
     Names items;
     for (const edit::Node& node : graph_.nodes) {
-      std::string text =
-          tensors(node.inputs) + (node.inputs.empty() ? "" : "\n") + " -> " + tensors(node.outputs);
+      const bool has_both = !node.inputs.empty() && !node.outputs.empty();
+      std::string text = tensors(node.inputs) + (has_both ? "\n -> " : " -> ") +
+                         indented(tensors(node.outputs), has_both ? 4 : 0).substr(has_both ? 4 : 0);
       if (shown_.attributes && !node.attributes.empty()) text += "\n---- Attributes ----";
       for (const edit::Attribute& attribute : node.attributes) {
         if (!shown_.attributes) break;
@@ -96,26 +116,30 @@ class GraphText {
     for (const edit::Constant& value : attribute.tensors) {
       const std::string text =
           shown_.weights
-              ? describe_values(value)
-              : fmt::format("[dtype={}, shape={}]", edit::type_name(value.code), value.shape);
+              ? describe_values(value, shown_)
+              : fmt::format("[dtype={}, shape={}]", type_text(value.code, shown_), value.shape);
       items.push_back("Tensor: " + text);
     }
     for (const edit::Graph& graph : attribute.graphs) {
-      items.push_back("\n" + indented(GraphText(graph, shown_).text("Subgraph").substr(2), 8));
+      items.push_back("\n" + indented(GraphText(graph, shown_, this).text("Subgraph").substr(2) +
+                                          (graph.nodes.empty() ? "" : "\n"),
+                                      8 * (depth() + 1)));
     }
-    return attribute.is_list ? "[" + lines(items, ", ") + "]" : items.at(0);
+    if (attribute.is_list) return "[" + lines(items, ", ") + "]";
+    return items.empty() ? "<not shown>" : items[0];
   }
 
   const edit::Graph& graph_;
   const Shown& shown_;
   edit::Declarations known_;
+  const GraphText* outer_;
   edit::NameSet initialized_;
 };
 
 }  // namespace
 
 std::string describe_model(const edit::Model& model, const Shown& shown) {
-  std::string standard = "None";
+  std::string standard = "Unknown";
   Names others;
   for (const auto& [domain, version] : model.opsets) {
     if (domain.empty() || domain == "ai.onnx") {
@@ -127,19 +151,28 @@ std::string describe_model(const edit::Model& model, const Shown& shown) {
   std::string text = fmt::format("Name: {} | ONNX Opset: {}", model.graph.name, standard);
   if (!others.empty()) text += " | Other Opsets: {" + lines(others, ", ") + "}";
   text += GraphText(model.graph, shown).text("Graph");
+  text.erase(text.find_last_not_of(" \n") + 1);
+  if (shown.is_polygraphys) return text;
   Names functions;
   for (const edit::Function& function : model.functions) {
     functions.push_back(fmt::format("{}.{} [{} node(s)]", function.domain, function.name,
                                     function.body.nodes.size()));
   }
-  return functions.empty() ? text
-                           : text + section(functions.size(), "Function",
-                                            shown.layers ? in_braces(functions) : "");
+  if (!functions.empty())
+    text += section(functions.size(), "Function", shown.layers ? in_braces(functions) : "");
+  return text;
 }
 
-std::string describe_tensor(const std::string& name, const edit::Type& type) {
+std::string describe_metadata(std::string_view model) {
+  Names items;
+  for (const auto& [key, value] : edit::metadata_in(model))
+    items.push_back(fmt::format("{} = {}", key, indented(value).substr(4)));
+  return items.empty() ? "" : "\n\n---- Metadata ----\n" + lines(items);
+}
+
+std::string describe_tensor(const std::string& name, const edit::Type& type, const Shown& shown) {
   Names facts;
-  if (type.code != edit::kUnknown) facts.push_back("dtype=" + edit::type_name(type.code));
+  if (type.code != edit::kUnknown) facts.push_back("dtype=" + type_text(type.code, shown));
   if (type.shape) {
     Names sizes;
     for (const Dimension& size : *type.shape) {

@@ -24,6 +24,7 @@ Dialect own_dialect(Rewrite rewrite) {
                           .checks = {.compare = {.rule = CompareRule::relative_l2}},
                           .complete_session = [](SessionOptions& /*session*/) {},
                           .refuses_useless_flags = true,
+                          .lints_past_unknown_ops = true,
                           .labels_all_tensors = true,
                           .version_flags = "--version"};
   return {defaults, std::make_shared<TableReporter>(), std::move(rewrite)};

@@ -175,6 +175,7 @@ void add_pattern_verbs(Command plugin) {
                    flags->folder);
     add_loading_flags(command.group("LOADING"), flags->request);
     add_shape_inference_flags(command.group("LOADING"), flags->request);
+    add_output_flags(command.group("LOADING"), "onnx-", flags->request.outputs);
   }
   for (Command command : {listing, matching}) {
     command.list("--include", "NAME", "Only these plugins", append_to(flags->included));

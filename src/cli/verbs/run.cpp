@@ -14,6 +14,7 @@
 #include "engine/options.hpp"
 #include "tools/locate/locate.hpp"
 #include "tools/report/page.hpp"
+#include "tools/session/data_files.hpp"
 
 namespace tinforge {
 namespace {
@@ -25,9 +26,7 @@ constexpr std::string_view kAllTensors = " (all tensors)";
 void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
   const RunnerOptions& runners = flags.runners;
   const auto need = [&](bool is_given, bool is_met, std::string_view what) {
-    if (!is_given || is_met) return;
-    if (flags.dialect().defaults.refuses_useless_flags) fail<UsageError>("{}", what);
-    log(LogLevel::warning, "{}; leaving that out", what);
+    if (is_given && !is_met) flags.dialect().defaults.meet_useless_flag(what);
   };
   const bool has_engine = runners.has(RunnerKind::engine);
   const bool has_reference = runners.has(RunnerKind::reference);
@@ -65,7 +64,8 @@ void refuse_unused(const RunFlags& flags, const SessionOptions& session) {
 void settle_runners(RunFlags& flags) {
   std::vector<RunnerKind>& kinds = flags.runners.kinds;
   const bool has_model = !flags.session.path.empty();
-  if (!has_model && (!kinds.empty() || flags.result_files.empty())) {
+  const bool runs_by_default = !flags.dialect().defaults.runners.empty();
+  if (!has_model && (!kinds.empty() || (runs_by_default && flags.result_files.empty()))) {
     fail<UsageError>("MODEL is required, unless --load-outputs gives all results");
   }
   if (kinds.empty() && has_model) kinds = flags.dialect().defaults.runners;
@@ -85,7 +85,8 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   if (!flags.onnx_path.empty()) {
     save_model(runners.onnx_model(flags.runners.model.outputs), flags.onnx_path, flags.onnx_saving);
   }
-  if (!flags.inputs_path.empty()) save_inputs(flags.inputs_path, runners.inputs());
+  const std::vector<Iteration> inputs = runners.ordered_inputs();
+  if (!flags.inputs_path.empty()) save_data(flags.inputs_path, {false, {{"", inputs}}});
   if (!flags.engine_path.empty() && flags.runners.has(RunnerKind::engine)) {
     Engine(runners.engine()).save(flags.engine_path, {.strips_weights = flags.strips_engine});
   }
@@ -94,17 +95,19 @@ std::vector<RunnerResults> run_all(const RunFlags& flags, Runners& runners) {
   const std::time_t now = std::time(nullptr);
   for (const RunnerKind kind : flags.runners.kinds) {
     RunnerResults& results = all.emplace_back(runners.run(kind));
-    flags.dialect().reporter->runner_finished(results, uses[kind]++, now, runners.inputs()[0]);
+    flags.dialect().reporter->runner_finished(results, uses[kind]++, now, inputs);
   }
   if (!flags.outputs_path.empty()) save_outputs(flags.outputs_path, labelled(all, flags));
   return all;
 }
 
-void add_layer_errors(ReportPage& page, const RunnerOptions& options, const Runners& runners) {
+void add_layer_errors(ReportPage& page, const RunFlags& flags, const Runners& runners) {
+  const RunnerOptions& options = flags.runners;
   const bool has_onnx_runtime = options.has(RunnerKind::onnx_runtime);
   if (!has_onnx_runtime && !options.has(RunnerKind::reference)) return;
   try {
     Case subject{runners.engine(), model_of(*runners.engine()), runners.inputs()[0]};
+    subject.threads = flags.session.engine.threads;
     subject.reference = reference_values(
         subject, has_onnx_runtime ? std::optional(options.providers) : std::nullopt);
     Diagnosis diagnosis = diagnose(subject);
@@ -121,10 +124,10 @@ void save_report(const RunFlags& flags, const RunOutcome& outcome, const Runners
   page.add_fact("Result", !has_checked              ? "nothing was compared"
                           : outcome.report.passed() ? "PASSED"
                                                     : "FAILED");
-  if (runners != nullptr && flags.runners.has(RunnerKind::engine)) {
+  if (runners != nullptr && flags.runners.has(RunnerKind::engine) && !runners->inputs().empty()) {
     page.add_engine(*runners->engine());
     page.measure_timing(runners->engine(), runners->inputs()[0], flags.runners.profile);
-    add_layer_errors(page, flags.runners, *runners);
+    add_layer_errors(page, flags, *runners);
   }
   for (const Comparison& comparison : outcome.report.comparisons) {
     const RunnerResults& a = outcome.results[comparison.first];
@@ -158,7 +161,7 @@ int run(RunFlags& flags) {
   for (const std::string& path : flags.result_files) {
     // A script may be written before the results that it will read.
     if (!flags.script_path.empty() && !std::filesystem::exists(path)) continue;
-    std::ranges::move(load_outputs(path), std::back_inserter(loaded));
+    std::ranges::move(load_results(path), std::back_inserter(loaded));
   }
   follow_saved_results(loaded, session);
   flags.allows_other_outputs =
@@ -185,6 +188,10 @@ int run(RunFlags& flags) {
   } else {
     flags.dialect().reporter->run_finished(outcome);
   }
+  const bool has_mismatch = std::ranges::any_of(outcome.report.comparisons, [](const auto& one) {
+    return one.passed_iterations() != std::ssize(one.verdicts);
+  });
+  if (has_mismatch && runners) runners->mention_random_numbers();
   if (!flags.report_path.empty()) save_report(flags, outcome, runners ? &*runners : nullptr);
   return outcome.report.passed() ? 0 : 1;
 }

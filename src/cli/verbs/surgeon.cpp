@@ -3,6 +3,7 @@
 #include "cli/common/choices.hpp"
 #include "cli/common/dialect.hpp"
 #include "cli/common/model_flags.hpp"
+#include "cli/common/named_values.hpp"
 #include "cli/common/onnx_flags.hpp"
 #include "cli/common/shapes.hpp"
 #include "cli/verbs/model_text.hpp"
@@ -29,11 +30,12 @@ using Edit = std::function<void(edit::Model& model)>;
 int operate(const SurgeryFlags& flags, const Edit& edit, const Defaults& defaults) {
   if (flags.output.empty()) fail<UsageError>("give the file to write with -o");
   LoadedModel loaded = load_model(flags.path, flags.request);
+  const Shown shown{.is_polygraphys = defaults.copies_lines};
   if (defaults.shows_original_model)
-    print_result("Original Model:\n" + describe_model(loaded.model));
+    print_result("Original Model:\n" + describe_model(loaded.model, shown));
   edit(loaded.model);
   save_model(loaded, flags.output, flags.saving);
-  print_result("New Model:\n" + describe_model(loaded.model));
+  print_result("New Model:\n" + describe_model(loaded.model, shown));
   return 0;
 }
 
@@ -63,7 +65,13 @@ void add_run_flags(Command command, SessionOptions& data, bool& always_runs) {
 void add_extract(Command surgeon) {
   const auto options = std::make_shared<ExtractOptions>();
   Surgery surgery(surgeon, "extract", "Cut out the part between some tensors",
-                  [options](edit::Model& model) { extract_model(model, *options); });
+                  [options, surgeon](edit::Model& model) {
+                    if (options->inputs.empty() && surgeon.dialect().defaults.keeps_unused_inputs) {
+                      for (const edit::Declaration& input : edit::true_inputs(model.graph))
+                        options->inputs.push_back({input.name});
+                    }
+                    extract_model(model, *options);
+                  });
   surgery.command.list("--inputs", "NAME:SHAPE:TYPE",
                        "The new inputs; `auto` finds a shape or type",
                        [options](const Words& words) {
@@ -75,9 +83,11 @@ void add_extract(Command surgeon) {
       options->outputs.push_back(parse_declaration(word, false));
   });
   add_shape_inference_flags(surgery.command, surgery.flags->request);
-  surgery.command.list(
-      "--model-input-shapes", "SHAPE", "Input shapes, if the model must run",
-      [options](const Words& words) { options->data.input_shapes.merge(parse_shapes(words)); });
+  surgery.command.flag(
+      "--no-shape-inference", [options] { options->infers_shapes = false; },
+      "Find `auto` only in what the model declares, and in a run");
+  add_shapes_flag(surgery.command, "--model-input-shapes", "Input shapes, if the model must run",
+                  options->data.input_shapes);
   add_run_flags(surgery.command, options->data, options->always_runs);
 }
 
@@ -121,16 +131,24 @@ struct SanitizeFlags : SanitizeOptions {
     for (const std::string& word : words) {
       if (const auto open = parse_open_shape(word)) {
         open_shapes.insert(*open);
-      } else {
-        data.input_shapes.merge(parse_shapes({word}));
+        continue;
+      }
+      for (const auto& [name, shape] : parse_shapes({word}, true)) {
+        if (std::ranges::count(shape, -1) == 0) {
+          data.input_shapes[name] = shape;
+        } else {
+          open_shapes[name] = {shape.begin(), shape.end()};
+        }
       }
     }
   }
 };
 
-void sanitize(edit::Model& model, SanitizeFlags& flags) {
-  if (flags.folding && !flags.folds)
-    fail<UsageError>("the flags for folding need --fold-constants");
+void sanitize(edit::Model& model, SanitizeFlags& flags, const Defaults& defaults) {
+  if (flags.folding && !flags.folds) {
+    defaults.meet_useless_flag("the flags for folding need --fold-constants");
+    flags.folding.reset();
+  }
   if (flags.folds) flags.fold_options();
   flags.infers_shapes = flags.inference.infers_shapes;
   const std::vector<std::int64_t> counts = sanitize_model(model, flags);
@@ -161,7 +179,9 @@ void add_folding_flags(Command command, SanitizeFlags& flags) {
 void add_sanitize(Command surgeon) {
   const auto flags = std::make_shared<SanitizeFlags>();
   Surgery surgery(surgeon, "sanitize", "Fix shapes, fold constants and clean up",
-                  [flags](edit::Model& model) { sanitize(model, *flags); });
+                  [flags, surgeon](edit::Model& model) {
+                    sanitize(model, *flags, surgeon.dialect().defaults);
+                  });
   Command& command = surgery.command;
   command.flag("--cleanup", flags->cleans_up, "Remove what the outputs do not need");
   command.flag("--toposort", flags->sorts, "Put each node after those that it reads");
@@ -170,6 +190,9 @@ void add_sanitize(Command surgeon) {
   command.list("--override-input-shapes", "SHAPE",
                "New shapes for inputs, such as x:[1,3] or x:[batch,3]",
                [flags](const Words& words) { flags->override_shapes(words); });
+  add_named_values(command, "--set-unbounded-dds-upper-bound", "N",
+                   "Cap the tensors that give sizes which depend on data", flags->upper_bounds,
+                   [](const std::string& text) { return parse_integer(text, 0); });
   add_run_flags(command, flags->data, flags->runs_for_shapes);
   add_folding_flags(command.group("FOLDING"), *flags);
 }

@@ -5,10 +5,11 @@
 
 #include "base/error.hpp"
 #include "cli/common/control_flags.hpp"
+#include "cli/common/dialect.hpp"
 #include "cli/common/model_flags.hpp"
+#include "cli/common/onnx_flags.hpp"
 #include "cli/common/python_text.hpp"
 #include "cli/verbs/model_tools.hpp"
-#include "frontend/onnx/import.hpp"
 
 namespace tinforge {
 namespace {
@@ -38,8 +39,7 @@ import onnx
 
 
 def load_network():
-    model = onnx.load({})
-    # Edit model.graph here.
+{}    # Edit model.graph here.
     return model
 )";
 
@@ -72,11 +72,17 @@ def edit(graph):
 
 
 if __name__ == "__main__":
-    target = sys.argv[1] if len(sys.argv) > 1 else "new_model.onnx"
-    model = onnx.load({})
-    edit(model.graph)
+    target = sys.argv[1] if len(sys.argv) > 1 else {}
+{}    edit(model.graph)
     onnx.save(model, target)
     print(tinforge.open_engine(target).signature)
+)";
+
+constexpr std::string_view kOutputs =
+    R"(    known = {{value.name: value for value in [*model.graph.value_info, *model.graph.output]}}
+    outputs = [known.get(name, onnx.ValueInfoProto(name=name)) for name in [{}]]
+    model.graph.ClearField("output")
+    model.graph.output.extend(outputs)
 )";
 
 // Those that a script of --trt-config-script can set.
@@ -86,17 +92,39 @@ constexpr auto kConfigOptions = std::to_array<std::string_view>(
 
 struct TemplateFlags : ModelFlags {
   std::string output;
+  ModelRequest request;
+  OutputChoice engine_outputs;
 };
 
-std::string model_literal(const std::string& path) {
-  load_onnx(path);
+std::string path_literal(const std::filesystem::path& path) {
   return python_literal(std::filesystem::absolute(path).lexically_normal().string());
+}
+
+// The lines that give `model` as the flags ask.
+std::string loading_lines(const TemplateFlags& flags) {
+  ModelRequest request = flags.request;
+  request.type = ModelType::onnx;
+  if (!flags.engine_outputs.is_default()) request.outputs = flags.engine_outputs;
+  const edit::Model model = load_model(flags.session.path, request).model;
+  const std::string& folder = request.load.external_data_folder;
+  const bool reads_beside = folder.empty() && !request.load.ignores_external_data;
+  std::string lines = fmt::format("    model = onnx.load({}{})\n", path_literal(flags.session.path),
+                                  reads_beside ? "" : ", load_external_data=False");
+  if (!folder.empty() && !request.load.ignores_external_data)
+    lines +=
+        fmt::format("    onnx.load_external_data_for_model(model, {})\n", path_literal(folder));
+  if (request.infers_shapes) lines += "    model = onnx.shape_inference.infer_shapes(model)\n";
+  if (request.outputs.is_default()) return lines;
+  Words names;
+  for (const edit::Declaration& output : model.graph.outputs)
+    names.push_back(python_literal(output.name));
+  return lines + fmt::format(kOutputs, fmt::join(names, ", "));
 }
 
 std::string network_script(const TemplateFlags& flags) {
   const std::string& path = flags.session.path;
   if (path.empty()) return std::string(kNetworkInCode) + fmt::format(kOpenNetwork, "load_network");
-  return fmt::format(kNetworkFromFile, model_literal(path)) +
+  return fmt::format(kNetworkFromFile, loading_lines(flags)) +
          fmt::format(kOpenNetwork, "load_network().SerializeToString()");
 }
 
@@ -115,7 +143,8 @@ std::string config_script(const TemplateFlags& flags) {
   SessionOptions options = flags.options();
   if (flags.prints_json || !options.input_files.empty() || !options.data_loader_script.empty() ||
       options.has_ranges()) {
-    fail<UsageError>("a configuration holds no inputs; give them to the command that uses it");
+    flags.dialect().defaults.meet_useless_flag(
+        "a configuration holds no inputs; give them to the command that uses it");
   }
   if (const std::string flag = flag_that_needs_an_engine(options); !flag.empty()) {
     fail<UsageError>("a configuration cannot set {}; give it to the command that uses it", flag);
@@ -134,7 +163,9 @@ std::string config_script(const TemplateFlags& flags) {
 }
 
 std::string editor_script(const TemplateFlags& flags) {
-  return fmt::format(kEditor, model_literal(flags.session.path));
+  std::filesystem::path target = flags.session.path;
+  target.replace_filename(target.stem().string() + "_updated" + target.extension().string());
+  return fmt::format(kEditor, path_literal(target), loading_lines(flags));
 }
 
 }  // namespace
@@ -153,13 +184,20 @@ void add_template(Command root) {
     return command;
   };
   std::string& model = flags->session.path;
-  add("trt-network", "A model in code, or an ONNX model to edit as it is loaded", network_script)
-      .optional_positional("MODEL", model, "An ONNX model");
+  Command network = add("trt-network", "A model in code, or an ONNX model to edit as it is loaded",
+                        network_script);
+  network.optional_positional("MODEL", model, "An ONNX model");
   Command config = add("trt-config", "Build options, filled in from the flags", config_script);
   config.optional_positional("MODEL", model, "Not needed");
   flags->add_all_but_model(config);
-  add("onnx-gs", "A script that edits an ONNX model", editor_script)
-      .positional("MODEL", model, "An ONNX model");
+  Command editor = add("onnx-gs", "A script that edits an ONNX model", editor_script);
+  editor.positional("MODEL", model, "An ONNX model");
+  for (const Command& command : {network, editor}) {
+    add_external_data_flags(command, flags->request.load);
+    add_output_flags(command, "onnx-", flags->request.outputs);
+  }
+  add_output_flags(network, "trt-", flags->engine_outputs);
+  add_shape_inference_flags(editor, flags->request);
 }
 
 }  // namespace tinforge

@@ -132,7 +132,7 @@ def test_full_disk():
     assert "cannot write" in failed_build("model.onnx", "--no-cache", preexec_fn=limit_files)
 
 
-@pytest.mark.parametrize("output", ["model.onnx", "./weights.bin", "absent/x", "."])
+@pytest.mark.parametrize("output", ["model.onnx", "./weights.bin", "model.onnx/x", "."])
 def test_output_that_would_destroy_an_input_or_cannot_exist(output):
     dense_model(external="weights.bin")
     assert "cannot write" in failure("build", "model.onnx", "-o", output)

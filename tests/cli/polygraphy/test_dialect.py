@@ -56,8 +56,9 @@ def test_both_dialects_take_the_old_spellings(command: Callable[..., Any]) -> No
     again = ["run", model, "--pluginref", "--inputs", "x:2x3", "--load-results", "o.json"]
     command(*again, "--abs-tol", "y,1e-3", code=1)
     command(*again, "--abs-tol", "y,10")
-    assert "--top-k: '0' is not" in command(*again, "--top-k", "y,0", code=2).stderr
-    assert "not a name and a shape" in command("run", model, "--inputs", "x:2,3", code=2).stderr
+    code = 2 if command is native else 1
+    assert "--top-k: '0' is not" in command(*again, "--top-k", "y,0", code=code).stderr
+    assert "not a name and a shape" in command("run", model, "--inputs", "x:2,3", code=code).stderr
 
 
 def test_an_alias_yields_to_a_verbs_own_flag() -> None:

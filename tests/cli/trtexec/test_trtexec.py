@@ -216,7 +216,7 @@ def test_equal_rows_get_equal_results_on_request():
         ("--fp16 --fp16", "more than once"),
         ("--iterations 5", "needs a value"),
         ("--duration=soon", "'soon' is not a number"),
-        ("--useDLACore=0", "--useDLACore is not supported"),
+        ("--useDLACore=0", "--useDLACore: a core is not supported"),
         ("--inputIOFormats=int8:chw32", "vectorised"),
         ("--int8 --fp8", "exclude each other"),
         ("--profile=1 --optShapes=x:1x64", "--profile=0 is missing"),
@@ -233,7 +233,7 @@ def test_wrong_arguments_print_the_help_and_the_cause(flags, message):
 def test_no_file_that_is_read_is_written_over():
     before = Path("model.onnx").read_bytes()
     assert "reads that file" in failure(*MODEL, "--saveEngine=./model.onnx")
-    assert "cannot write" in failure(*MODEL, "--exportTimes=absent/times.json")
+    assert "cannot write" in failure(*MODEL, "--exportTimes=model.onnx/times.json")
     assert Path("model.onnx").read_bytes() == before
 
 
@@ -242,6 +242,7 @@ def test_each_hint_gives_a_notice_and_each_refusal_its_name():
         r"^  (--\w+)(?:, \S+?)?(=\S+)? +(No effect|Refused)\.", trtexec().stdout, re.M
     )
     values = {"--hardwareCompatibilityLevel": "=ampere+", "--allocationStrategy": "=runtime"}
+    values["--useRuntime"] = "=lean"
     hints = {f: values.get(f, "=1" if v else "") for f, v, kind in flags if kind == "No effect"}
     assert len(hints) > 20
     plugin = "--plugins=/usr/lib/libnvinfer_plugin.so.10"

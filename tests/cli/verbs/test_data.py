@@ -58,5 +58,7 @@ def test_python_benchmarks_an_engine():
 
 def test_inspect_data_shows_as_many_values_as_asked():
     np.savez("o.npz", y=np.arange(2000))
-    assert "[0 1 ... 1998 1999]" in ours("inspect", "data", "o.npz", "-s", "-n", 2).stdout
-    assert " 999 1000 " in ours("inspect", "data", "o.npz", "-s", "-n", -1).stdout
+    assert "[   0    1 ... 1998 1999]" in ours("inspect", "data", "o.npz", "-s", "-n", 2).stdout
+    assert (
+        " 999 1000 " in ours("inspect", "data", "o.npz", "-s", "-n", -1, "--line-width", -1).stdout
+    )

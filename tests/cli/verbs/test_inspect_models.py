@@ -43,7 +43,7 @@ def test_an_onnx_model_shows_as_in_polygraphy():
     shown = tinforge(
         "polygraphy", "inspect", "model", "model.onnx", "--show", "layers", "attrs", "weights"
     )
-    assert [line.rstrip() for line in shown.stdout.splitlines()] == SHOWN.splitlines()
+    assert [line.rstrip() for line in shown.stdout.splitlines()[1:]] == SHOWN.splitlines()
 
 
 def test_a_name_cannot_steer_the_terminal():
@@ -192,7 +192,7 @@ def test_lint_passes_a_good_model_and_checks_it_at_the_given_shapes():
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("[same] a = Relu(x) [same] y = Neg(a)", "Duplicate node name 'same'"),
+        ("[same] a = Relu(x) [same] y = Neg(a)", "Duplicate node name: 'same'"),
         ("y = Add(x, ghost)", "ghost"),
         ("y = Relu<alpha=1.0>(x)", "alpha"),
         ("y = Conv(x)", "input size 1"),
@@ -241,3 +241,22 @@ def test_saved_tactics_have_polygraphy_s_format():
                 "polygraphy_class": "TensorInfo",
             }
         )
+
+
+def test_metadata_is_shown_for_a_model_and_for_its_engine():
+    model = onnx.load(save_model("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
+    onnx.helper.set_model_props(model, {"stride": "32", "names": "cat\ndog\x1b"})
+    onnx.save(model, "MODEL.ONNX")
+    tinforge("convert", "MODEL.ONNX", "-o", "MODEL.ENGINE")
+    for path in ("MODEL.ONNX", "MODEL.ENGINE"):
+        text = tinforge("inspect", "model", path).stdout
+        assert "---- Metadata ----\nstride = 32\nnames = cat\n    dog" in text
+        assert "\x1b" not in text
+
+
+def test_extensions_match_in_any_letter_case():
+    save_file({"x": np.float32([1, 2])}, "IN.SAFETENSORS")
+    assert "==== Safetensors" in tinforge("inspect", "model", "IN.SAFETENSORS").stdout
+    model = save_model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    tinforge("run", model, "--load-inputs", "IN.SAFETENSORS", "--save-outputs", "OUT.Npz")
+    assert np.load("OUT.Npz")["y"].tolist() == [-1, -2]

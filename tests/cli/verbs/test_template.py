@@ -1,11 +1,12 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 from harness import ROOT, assert_dense, dense_model, failure, outputs, report, tinforge
-from onnx_tools import PYTHON
+from onnx_tools import PYTHON, layers_model, shape
 
 WITH_MODULE = PYTHON | {"PYTHONPATH": str(ROOT / "build/python")}
 ODD_NAME = "a\"'\\{}\n.onnx"
@@ -49,4 +50,14 @@ def test_an_editing_script_saves_the_model():
     dense_model()
     tinforge("template", "onnx-gs", "model.onnx", "-o", "edit.py")
     assert "MatMul" in printed_by("edit.py")
-    assert onnx.load("new_model.onnx") == onnx.load("model.onnx")
+    assert onnx.load("model_updated.onnx") == onnx.load("model.onnx")
+
+
+def test_the_editor_loads_the_model_as_the_flags_say():
+    layers_model("parts/model.onnx", external="weights.data")
+    Path("parts/model.onnx").rename("model.onnx")
+    flags = ["--external-data-dir", "parts", "--shape-inference", "--onnx-outputs", "r"]
+    tinforge("template", "onnx-gs", "model.onnx", *flags, "-o", "edit.py")
+    subprocess.run([sys.executable, "edit.py", "new.onnx"], check=True, capture_output=True)
+    [output] = onnx.load("new.onnx").graph.output
+    assert (output.name, shape(output)) == ("r", ["batch", 32])
