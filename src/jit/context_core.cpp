@@ -42,8 +42,7 @@ ContextCore::ContextCore(std::shared_ptr<EngineCore> engine, std::optional<int> 
   }
 }
 
-ContextCore::Selection ContextCore::select(std::vector<Ints> shapes) {
-  const Ports& ports = engine_->declared().inputs;
+ContextCore::Selection ContextCore::select(const Ports& ports, std::vector<Ints> shapes) {
   Selection selection{.shapes = std::move(shapes)};
   for (std::size_t i = 0; i < ports.size(); ++i) {
     check_shape(ports[i], selection.shapes[i]);
@@ -55,12 +54,22 @@ ContextCore::Selection ContextCore::select(std::vector<Ints> shapes) {
   return selection;
 }
 
-ContextCore::Selection& ContextCore::selection_for(const std::vector<Tensor>& inputs) {
-  if (!for_run_ || !std::ranges::equal(inputs, for_run_->shapes, {}, &Tensor::shape)) {
+ContextCore::Selection& ContextCore::selection_for(const TensorMap& inputs,
+                                                   std::vector<Tensor>& ordered) {
+  const Ports* ports = &engine_->declared().inputs;
+  Ports with_initializers;
+  ShapeMap given;
+  if (inputs.size() > ports->size()) {
+    for (const auto& [name, tensor] : inputs) given[name] = tensor.shape();
+    ports = &(with_initializers = engine_->inputs_for(given));
+  }
+  ordered = order_inputs(*ports, inputs);
+  if (!for_run_ || !std::ranges::equal(ordered, for_run_->shapes, {}, &Tensor::shape) ||
+      (!given.empty() && given != for_run_->request.shapes)) {
     std::vector<Ints> shapes;
-    shapes.reserve(inputs.size());
-    for (const Tensor& input : inputs) shapes.push_back(input.shape());
-    for_run_ = select(std::move(shapes));
+    shapes.reserve(ordered.size());
+    for (const Tensor& input : ordered) shapes.push_back(input.shape());
+    for_run_ = select(*ports, std::move(shapes));
   }
   return *for_run_;
 }
@@ -104,11 +113,11 @@ auto ContextCore::with_executor(Selection& selection, const std::function<Tensor
 }
 
 TensorMap ContextCore::run(const TensorMap& inputs) {
-  const std::vector<Tensor> tensors = order_inputs(engine_->declared().inputs, inputs);
+  std::vector<Tensor> tensors;
   order_.wait();
   if (!unchecked_.empty()) check();
   return with_executor(
-      selection_for(tensors), [&](int input) { return tensors[input]; },
+      selection_for(inputs, tensors), [&](int input) { return tensors[input]; },
       [&](const auto& executor) {
         std::vector<Tensor> results = executor->run(tensors);
         TensorMap outputs;
@@ -120,9 +129,9 @@ TensorMap ContextCore::run(const TensorMap& inputs) {
 }
 
 Executor& ContextCore::executor_for(const TensorMap& inputs) {
-  const std::vector<Tensor> tensors = order_inputs(engine_->declared().inputs, inputs);
+  std::vector<Tensor> tensors;
   order_.wait();
-  Selection& selection = selection_for(tensors);
+  Selection& selection = selection_for(inputs, tensors);
   return *with_executor(
       selection, [&](int input) { return tensors[input]; },
       [&](const auto& executor) {
@@ -146,7 +155,7 @@ void ContextCore::set_input_shapes(const ShapeMap& shapes) {
       fixed.push_back(dimension.size);
     }
   }
-  Selection selection = select(std::move(all));
+  Selection selection = select(engine_->declared().inputs, std::move(all));
   selection.output_shapes.resize(engine_->declared().outputs.size());
   with_executor(selection, {}, [&](const auto& executor) {
     if (!executor) return;

@@ -52,8 +52,9 @@ class ContextCore {
     const std::string* name;  ///< Null for the scratch memory.
   };
 
-  Selection select(std::vector<Ints> shapes);
-  Selection& selection_for(const std::vector<Tensor>& inputs);
+  Selection select(const std::vector<OnnxSignature::Port>& ports, std::vector<Ints> shapes);
+  /// Also gives the tensors in the order of its plan.
+  Selection& selection_for(const TensorMap& inputs, std::vector<Tensor>& ordered);
   Selection& enqueue_selection();
   std::shared_ptr<Executor> executor_of(const std::shared_ptr<const Plan>& plan);
   template <class Action>

@@ -10,6 +10,7 @@
 #include "base/float_mode.hpp"
 #include "base/forks.hpp"
 #include "base/hash.hpp"
+#include "frontend/onnx/optional_inputs.hpp"
 #include "ir/printer.hpp"
 #include "jit/precision_report.hpp"
 #include "jit/signature.hpp"
@@ -184,9 +185,28 @@ void EngineCore::report(std::string_view stage, int done, int total) const {
   context_.progress(stage, done, total);
 }
 
+Ports EngineCore::inputs_for(const ShapeMap& given) const {
+  Ports inputs = declared_.inputs;
+  if (given.size() <= inputs.size() || source_.kind != SourceKind::onnx) return inputs;
+  const ForkBarrier barrier;
+  std::call_once(finds_optional_inputs_,
+                 [&] { optional_inputs_ = optional_inputs_of(source_.model); });
+  for (const OnnxSignature::Port& input : optional_inputs_) {
+    if (!given.contains(input.name)) continue;
+    if (is_reduced(settings_)) {
+      fail<InputError>(
+          "'{}' replaces an initializer, which this engine's lower precision was checked with; "
+          "refit the engine, or open it in fp32",
+          input.name);
+    }
+    inputs.push_back(input);
+  }
+  return inputs;
+}
+
 std::shared_ptr<const Plan> EngineCore::plan_for(const PlanRequest& request) {
   const std::shared_ptr<const Plan>& usual = plans_[request.profile];
-  if (usual && !request.exact_broadcasts &&
+  if (usual && !request.exact_broadcasts && request.shapes.size() <= declared_.inputs.size() &&
       !(parts_namesakes(declared_, request.shapes) && parts_namesakes(*usual, request.shapes))) {
     return usual;
   }
@@ -235,13 +255,16 @@ std::optional<ImportOptions> EngineCore::import_options(const PlanRequest& reque
   }
   if (parts_namesakes(declared_, request.shapes))
     name_axes_apart(declared_.inputs, options.input_shapes);
-  for (const std::string& name : deciding_shapes_) {
-    if (!request.shapes.contains(name)) return std::nullopt;
-    options.input_shapes[name] = to_shape(request.shapes.at(name));
-  }
-  for (const std::string& name : deciding_values_) {
+  const Ports inputs = inputs_for(request.shapes);
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const std::string& name = inputs[i].name;
+    if (deciding_shapes_.contains(name) || i >= std::ssize(declared_.inputs)) {
+      if (!request.shapes.contains(name)) return std::nullopt;
+      options.input_shapes[name] = to_shape(request.shapes.at(name));
+    }
+    if (!deciding_values_.contains(name)) continue;
     if (!request.value_of) return std::nullopt;
-    options.input_values[name] = request.value_of(index_of(declared_.inputs, name));
+    options.input_values[name] = request.value_of(i);
   }
   return options;
 }

@@ -65,6 +65,10 @@ class EngineCore {
   const OnnxSignature& declared() const { return declared_; }
   const Signature& signature() const { return signature_; }
 
+  /// The declared inputs, and then the named ones that replace an initializer, as a plan takes
+  /// them.
+  std::vector<OnnxSignature::Port> inputs_for(const ShapeMap& given) const;
+
   /// Null if the plan depends on values that the request cannot give.
   std::shared_ptr<const Plan> plan_for(const PlanRequest& request);
   /// Null if the model has no plan until its inputs are seen.
@@ -119,6 +123,10 @@ class EngineCore {
   std::string compiled_;
   bool was_loaded_ = false;
   int timed_layers_ = 0;
+
+  /// Found when one is first given.
+  mutable std::once_flag finds_optional_inputs_;
+  mutable std::vector<OnnxSignature::Port> optional_inputs_;
 
   mutable std::mutex variants_mutex_;
   std::list<Variant> variants_;  ///< The most recently used first.

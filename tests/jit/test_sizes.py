@@ -1,4 +1,4 @@
-"""Sizes that exporters name carelessly, or whose expressions grow."""
+"""Inputs and sizes that exporters declare loosely, or whose expressions grow."""
 
 import numpy as np
 import pytest
@@ -49,3 +49,27 @@ def test_many_inputs_of_their_own_lengths_are_joined_in_order():
     feed = {name: random_floats(2, i % 4, seed=i) for i, name in enumerate(names)}
     found = tinforge.open_engine("model.onnx").run(feed)["y"]
     np.testing.assert_array_equal(found, np.concatenate(list(feed.values()), 1))
+
+
+def test_an_initializer_that_is_also_an_input_can_be_given():
+    save_model(
+        """g (float[n] x, float[k] a, float[1] b, int64[1] axes) => (y) {
+          s = Mul(x, a) t = Add(s, b) y = Unsqueeze(t, axes) }""",
+        weights={"a": np.array([2], "f"), "b": np.array([3], "f"), "axes": np.array([0])},
+    )
+    engine = tinforge.open_engine("model.onnx")
+    x, one = random_floats(4), np.array([7], "f")
+    for given, wanted in [
+        ({}, x[None] * 2 + 3),
+        ({"a": one}, x[None] * 7 + 3),
+        ({"b": one}, x[None] * 2 + 7),
+        ({"b": one, "a": x}, x[None] * x + 7),
+        ({"axes": np.array([1])}, x[:, None] * 2 + 3),
+        ({"a": one}, x[None] * 7 + 3),
+        ({}, x[None] * 2 + 3),
+    ]:
+        np.testing.assert_allclose(engine.run({"x": x} | given)["y"], wanted, 1e-6, strict=True)
+    with pytest.raises(tinforge.InputError, match="no input 'c'"):
+        engine.run({"x": x, "c": one})
+    with pytest.raises(tinforge.InputError, match="replaces an initializer"):
+        tinforge.open_engine("model.onnx", precision="fp16").run({"x": x, "a": one})
