@@ -19,9 +19,9 @@ Feed = dict[str, np.ndarray]
 Step = Callable[[], Sequence[Any]]
 
 ROUNDS = 5
-SECONDS_PER_TURN = 0.04
+SECONDS_PER_TURN = 0.02
 # A case that takes longer gets fewer rounds.
-SECONDS_PER_CASE = 3
+SECONDS_PER_CASE = 1.5
 
 
 def in_onnxruntime(model: Path | bytes, feed: Feed) -> Step:

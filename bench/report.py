@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import chart
+import report_deployed
 import report_opening
 import report_precision
 import report_serving
@@ -167,6 +168,23 @@ def others_section() -> str:
     return "\n".join([*parts, speed_table("gpu", cases), cost_table("gpu", cases)])
 
 
+def deployed_section() -> str:
+    models, cliffs = (
+        json.loads((RESULTS / f"{name}_cpu.json").read_text()) for name in ("deployed", "cliffs")
+    )
+    parts = [
+        "## More architectures on the CPU\n",
+        f"{models['setup']}.\n",
+        report_deployed.METHOD,
+        table(*report_deployed.model_table(models)),
+        "## Cliffs on the CPU\n",
+        f"{cliffs['setup']}.\n",
+        report_deployed.CLIFFS.format(count=len(cliffs["cases"])),
+        table(*report_deployed.cliff_table(cliffs)).replace("--:", "---"),
+    ]
+    return "\n".join(parts)
+
+
 def precision_section() -> str:
     result = json.loads((RESULTS / "precision.json").read_text())
     gpu = json.loads((RESULTS / "gpu_precision.json").read_text())
@@ -215,7 +233,7 @@ def render() -> dict[Path, str]:
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
     sections.insert(1, others_section())
-    sections += [opening_section(), serving_section(), precision_section()]
+    sections += [deployed_section(), opening_section(), serving_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"

@@ -142,6 +142,13 @@ std::map<std::string, std::string> listed_refusals() {
   return reasons;
 }
 
+// ONNX 1.24 corrected these cases' expected values, to those of ONNX Runtime and PyTorch.
+bool is_outdated(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return setting("TINFORGE_ONNX_DATA").empty() &&
+         name.starts_with("test_resize_downsample_scales_") && name.ends_with("_align_corners");
+}
+
 class Conformance : public DeviceTest {
  protected:
   void run_sets(Form form) {
@@ -149,7 +156,7 @@ class Conformance : public DeviceTest {
     for (const fs::path& set : entries(data_folder(), "")) {
       if (!fs::is_directory(set)) continue;
       for (const fs::path& folder : entries(set, setting("TINFORGE_ONNX_CASES"))) {
-        if (fs::exists(folder / "model.onnx")) cases.push_back(folder);
+        if (fs::exists(folder / "model.onnx") && !is_outdated(folder)) cases.push_back(folder);
       }
     }
     ASSERT_FALSE(cases.empty()) << "there are no cases in " << data_folder();

@@ -79,6 +79,9 @@ def resizes(w):
         **style,
     )
     w.op("Resize", x, Fixed(scales, np.float32), mode=w.pick("nearest", "linear"), opset=10)
+    for mode in ("linear", "cubic"):
+        uneven = Fixed([1, 1, 0.8, 1.3], np.float32)
+        w.op("Resize", x, None, uneven, mode=mode, coordinate_transformation_mode="align_corners")
     w.op("Upsample", x, scales=[1.0, 1.0, 2.0, 1.5], mode=w.pick("nearest", "linear"), opset=7)
 
 

@@ -31,7 +31,6 @@ struct Stretch {
   int axis;
   Dim size;
   Fraction scale;
-  Fraction length;  // The size before it was made whole.
   Expr crop_start;
   Expr crop_end;
 };
@@ -71,7 +70,7 @@ Fraction simplest_fraction(Expr scale) {
 Positions cropped_positions(const Stretch& stretch, const Dim& input) {
   constexpr std::int64_t kUnit = 1 << 24;
   Region& region = stretch.crop_start.region();
-  const Expr length = region.size(stretch.length.top).cast(float64) / stretch.length.bottom;
+  const Expr length = region.size(stretch.size).cast(float64);
   const Expr share = region.positions(stretch.size).cast(float64) / (length - 1);
   const Expr unit =
       select(length > 1, share, 0.5) * (stretch.crop_end - stretch.crop_start) + stretch.crop_start;
@@ -90,10 +89,7 @@ Positions source_positions(Region& region, const Style& style, const Stretch& st
   const auto& [top, bottom] = stretch.scale;
   if (style.transform == "asymmetric") return line(bottom, 0, top);
   if (style.transform == "tf_half_pixel_for_nn") return line(bottom * 2, bottom, top * 2);
-  if (style.transform == "align_corners") {
-    const Fraction& length = stretch.length;
-    return line((input - 1) * length.bottom, 0, length.top - length.bottom);
-  }
+  if (style.transform == "align_corners") return line(input - 1, 0, stretch.size - 1);
   if (style.transform == "half_pixel_symmetric") {
     return line(bottom * 2, (input - 1) * top - (stretch.size - 1) * bottom, top * 2);
   }
@@ -196,8 +192,7 @@ std::vector<Stretch> by_scales(Expr x, const Axes& axes, Expr scales) {
   std::vector<Stretch> stretches;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Fraction scale = simplest_fraction(factors[i]);
-    const Fraction length{x.dim(axes[i]) * scale.top, scale.bottom};
-    stretches.push_back({axes[i], floor_div(length.top, length.bottom), scale, length});
+    stretches.push_back({axes[i], floor_div(x.dim(axes[i]) * scale.top, scale.bottom), scale});
   }
   return stretches;
 }
@@ -226,14 +221,14 @@ std::vector<Stretch> by_sizes(const Call& n, const Axes& axes) {
     const Dim& input = n[0].dim(axes[i]);
     const std::optional<Dim> factor = exact_div(sizes[i], input);
     const Fraction scale = factor ? Fraction{*factor, 1} : Fraction{sizes[i], input};
-    stretches.push_back({axes[i], sizes[i], scale, {sizes[i], 1}});
+    stretches.push_back({axes[i], sizes[i], scale});
   }
   if (policy == "stretch" || axes.empty()) return stretches;
   const Fraction common = common_scale(n.region(), stretches, policy == "not_larger");
   for (Stretch& stretch : stretches) {
     const Fraction length{n[0].dim(stretch.axis) * common.top, common.bottom};
     const Dim rounded = floor_div(length.top * 2 + length.bottom, length.bottom * 2);
-    stretch = {stretch.axis, rounded, common, length};
+    stretch = {stretch.axis, rounded, common};
   }
   return stretches;
 }
@@ -280,9 +275,7 @@ Operators resize_operators() {
   return {
       {"Resize", 4, resize,
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
-       "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-       "With `align_corners` and `scales`, the output's length is not rounded, as in ONNX's "
-       "tests."},
+       "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
       {"Upsample", 2, upsample, "height_scale mode scales width_scale"},
   };
 }
