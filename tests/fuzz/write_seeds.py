@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
-
 import onnx
+import safetensors.numpy
 
 ONNX_CASES = Path(onnx.__file__).parent / "backend/test/data"
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"

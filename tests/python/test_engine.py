@@ -11,11 +11,11 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from harness import ROOT, dense_model, random_floats, save_model
 from safetensors.numpy import save_file
 
-import onnx
 import tinforge
 import tinforge.backend
 from tinforge import ShapeRange, Signature, TensorSpec

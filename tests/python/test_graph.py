@@ -264,4 +264,4 @@ def test_an_array_beside_a_value_becomes_a_constant():
 def test_the_name_of_a_weights_file_may_be_in_capitals():
     save_file({"w": np.float32([1, 2, 3, 4])}, "A.SAFETENSORS")
     found = evaluate(lambda g, x: x + g.weights("A.SAFETENSORS")["w"], X)
-    np.testing.assert_allclose(found, X + [1, 2, 3, 4], atol=1e-6)
+    np.testing.assert_allclose(found, X + np.arange(1, 5), atol=1e-6)

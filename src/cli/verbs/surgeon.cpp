@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 #include "cli/common/choices.hpp"
