@@ -21,6 +21,7 @@
 #include "engine/tactic_files.hpp"
 #include "engine/tuned_knobs.hpp"
 #include "engine/versioned_graph.hpp"
+#include "formats/extensions.hpp"
 #include "frontend/external_ops.hpp"
 #include "frontend/refit.hpp"
 #include "jit/signature.hpp"
@@ -257,7 +258,7 @@ std::string device_of(const EngineOptions& options) {
 }
 
 bool is_engine_file(const std::string& path) {
-  return is_section_file(bytes_of(map_file(path))) || path.ends_with(".engine");
+  return is_section_file(bytes_of(map_file(path))) || has_extension(path, ".engine");
 }
 
 EngineFile file_of(const EngineCore& engine) {

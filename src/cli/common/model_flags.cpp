@@ -74,8 +74,9 @@ void ModelFlags::add_build_flags(Command command) {
   command.option("--workspace-limit", "SIZE",
                  "The most scratch memory for one layer, such as 64MiB",
                  [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });
-  command.flag("--skip-padding", "Give zeros for the tokens that attention's masks hide",
-               [&] { engine.skip_padding = true; });
+  command.flag(
+      "--skip-padding", [&] { engine.skip_padding = true; },
+      "Give zeros for the tokens that attention's masks hide");
   add_plugins_flag(command, engine.plugins);
   command.option("--trt-config-script", "FILE.py[:FUNCTION]",
                  "A function, load_config, that edits a dictionary of build options",
