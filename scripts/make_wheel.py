@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import tomllib
 from relocate import copy_binary, make_private, needed_libraries, output_of, third_party_notice
@@ -48,6 +49,14 @@ def lay_out_package(build: Path, package: Path) -> str:
     return third_party_notice(libraries, prefix)
 
 
+def entry_points(project: dict[str, Any]) -> str:
+    groups = {"console_scripts": project["scripts"], **project["entry-points"]}
+    return "\n".join(
+        f"[{group}]\n" + "".join(f"{name} = {entry}\n" for name, entry in entries.items())
+        for group, entries in groups.items()
+    )
+
+
 def write_metadata(folder: Path, version: str, tag: str, notice: str) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     fields = [
@@ -62,11 +71,10 @@ def write_metadata(folder: Path, version: str, tag: str, notice: str) -> None:
     for extra, needs in project["optional-dependencies"].items():
         fields.append(("Provides-Extra", extra))
         fields += [("Requires-Dist", f'{need}; extra == "{extra}"') for need in needs]
-    scripts = "".join(f"{name} = {entry}\n" for name, entry in project["scripts"].items())
     (folder / "licenses").mkdir(parents=True)
     (folder / "METADATA").write_text("".join(f"{key}: {value}\n" for key, value in fields))
     (folder / "WHEEL").write_text(f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
-    (folder / "entry_points.txt").write_text(f"[console_scripts]\n{scripts}")
+    (folder / "entry_points.txt").write_text(entry_points(project))
     (folder / "licenses/NOTICE").write_text(notice)
     shutil.copy(ROOT / "LICENSE", folder / "licenses")
 

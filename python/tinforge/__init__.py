@@ -10,6 +10,7 @@ from tinforge._arrays import DeviceArray, to_host, to_numpy
 from tinforge._core import GraphBuilder, GraphValue, GraphWeights
 from tinforge._engine import Context, Engine
 from tinforge._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
+from tinforge._frameworks import is_framework_model, open_framework_model
 from tinforge._options import plain_options
 from tinforge._types import (
     CacheReport,
@@ -75,7 +76,8 @@ def _on_arrays(metric: _Metric) -> _Metric:
 
 
 def open_engine(
-    model: _Path | bytes | Callable[[GraphBuilder], object],
+    model: _Path | bytes | Callable[[GraphBuilder], object] | Any,
+    example_inputs: Any = None,
     *,
     device: str | None = None,
     precision: _Precision | None = None,
@@ -122,6 +124,8 @@ def open_engine(
     that a function builds. The options are those of docs/api.md. One that is None has its default
     value, or for an engine file the value that it was built with.
     """
+    if is_framework_model(model, example_inputs):  # See docs/pytorch.md.
+        return open_framework_model(**locals())
     plain = plain_options(locals())
     if isinstance(model, os.PathLike):
         model = os.fspath(model)
