@@ -144,3 +144,21 @@ def test_a_large_result_that_is_held_is_never_written_again():
         y = engine.run({"x": np.full((1, 1, 300, 300), i, "f")})["y"]
         held += [(i, y[0, 0, -1])] * (i % 4 == 1)
     assert [(i, set(row)) for i, row in held] == [(1, {-1}), (5, {-5}), (9, {-9})]
+
+
+@pytest.mark.parametrize("before", ["h = Neg(x)", "h = MatMul(x, m)", "h = ReduceSum(x, last)"])
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "y = HardSwish(h)",
+        "a = Add(h, three) c = Clip(a, zero, six) p = Mul(c, h) y = Div(p, six)",
+        "a = Add(h, three) c = Clip(a, zero, six) p = Mul(c, h) y = Add(p, c)",
+        "a = Add(h, three) c = Clip(a, six, zero) y = Mul(c, h)",
+    ],
+)
+def test_hard_gates(before, gate):
+    weights = {"three": np.float32(3), "zero": np.float32(0), "six": np.float32(6)}
+    weights |= {"m": random_floats(19, 19), "last": [-1]}
+    x = random_floats(1, 3, 7, 19)
+    x[0, :, 0, 0] = np.nan, np.inf, -np.inf
+    assert_as_reference(model_of(f"{before} {gate}", weights, "float[n,c,r,19] x"), x)

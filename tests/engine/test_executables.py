@@ -186,7 +186,11 @@ def test_options_take_the_forms_that_python_has():
 
 def test_stripping_streaming_timing_caches_and_replay_are_options():
     merged_and_scaled()
-    built = tinforge.open_engine("model.onnx", save_timing_cache="timings", save_tactics="t.json")
+    # At this level, every processor has several tactics to time.
+    level = {"optimization_level": 4}
+    built = tinforge.open_engine(
+        "model.onnx", save_timing_cache="timings", save_tactics="t.json", **level
+    )
     bare = built.to_bytes(strip_weights=True)
     assert len(built.to_bytes()) - len(bare) > 2 * matrix(1).nbytes
     assert_alike(tinforge.open_engine(bare, weights="model.onnx"), built)
@@ -196,7 +200,7 @@ def test_stripping_streaming_timing_caches_and_replay_are_options():
     assert streaming.info.streamed_bytes >= streaming.info.staging_bytes >= matrix(1).nbytes
     assert_alike(streaming, built)
 
-    strict = {"error_on_timing_cache_miss": True}
+    strict = {"error_on_timing_cache_miss": True} | level
     with pytest.raises(tinforge.InputError, match="no entry"):
         tinforge.open_engine("model.onnx", **strict)
     for options in ({"load_timing_cache": Path("timings")} | strict, {"load_tactics": "t.json"}):

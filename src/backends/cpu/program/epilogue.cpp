@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/program/hard_gates.hpp"
 #include "backends/cpu/team.hpp"
 
 namespace tinforge::cpu {
@@ -87,7 +88,15 @@ Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most, Stagin
     return;
   }
   program_ = with_explicit_casts(layer);
-  chain_ = ChainProgram::match(program_, sizes);
+  // Around a gate, a chain is quicker only where it also converts from and to integers.
+  Program gated = with_hard_gates(program_);
+  if (layer.anchor_type.dtype != DataType::int32 &&
+      std::ranges::any_of(gated.steps,
+                          [](const Instruction& step) { return hard_gate_of(step).has_value(); })) {
+    program_ = std::move(gated);
+  } else {
+    chain_ = ChainProgram::match(program_, sizes);
+  }
   tile_size_.columns = std::min(most.columns, kEpilogueTileElements);
   tile_size_.rows = std::min(most.rows, kEpilogueTileElements / tile_size_.columns);
   tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});

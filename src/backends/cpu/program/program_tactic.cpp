@@ -6,6 +6,7 @@
 #include <list>
 #include <ranges>
 
+#include "backends/cpu/program/hard_gates.hpp"
 #include "backends/cpu/program/split_at_guards.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/tactics.hpp"
@@ -219,7 +220,7 @@ class PiecewiseLauncher final : public Launcher {
 class ProgramTactic final : public Tactic {
  public:
   ProgramTactic(const Layer& layer, Team team)
-      : program_(with_explicit_casts(layer)),
+      : program_(with_hard_gates(with_explicit_casts(layer))),
         for_empty_loops_(make_reference_tactic(layer)),
         team_(team) {}
 

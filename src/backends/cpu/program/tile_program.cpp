@@ -93,6 +93,11 @@ void TileProgram::run(int pass, const Cursor& cursor) const {
 Tile TileProgram::evaluate_step(const Step& step, Tile slot, TileSize size,
                                 const Cursor& cursor) const {
   const Instruction& instruction = *step.instruction;
+  if (step.gate) {
+    // A step has its operand's shape, so a splat has one column.
+    apply_hard_gate(*step.gate, values(cursor)[instruction.operands[0]], slot, size);
+    return slot;
+  }
   if (step.operation) {
     TileOperation::Operands operands;
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {

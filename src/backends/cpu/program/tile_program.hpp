@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/program/tile_operation.hpp"
+#include "backends/cpu/simd/hard_gate.hpp"
 #include "backends/tactic.hpp"
 
 namespace tinforge::cpu {
@@ -65,6 +66,7 @@ class TileProgram {
     bool varies_by_row = false;
     bool varies_by_column = false;
     std::optional<TileOperation> operation;
+    std::optional<HardGate> gate;
     std::optional<TileFold> fold;
     /// For a reduction, where it is kept from pass to pass, and its float64 running sums.
     std::int64_t result_offset = 0;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/program/hard_gates.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/team.hpp"
 
@@ -99,7 +100,8 @@ TileProgram::Step TileProgram::step_of(const Instruction& instruction, const Siz
     step.varies_by_row |= steps_[other].varies_by_row;
     step.varies_by_column |= steps_[other].varies_by_column;
   }
-  if (instruction.kind == compute) {
+  step.gate = hard_gate_of(instruction);
+  if (instruction.kind == compute && !step.gate) {
     const DataType type = program_.steps[instruction.operands.back()].type;
     step.operation.emplace(instruction.opcode, type, instruction.type);
   } else if (instruction.kind == Instruction::Kind::reduce) {

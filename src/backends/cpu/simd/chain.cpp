@@ -1,10 +1,12 @@
 // A two-register vector interpreter for epilogues. Each step runs on six or eight rows of one
-// vector, which amortises its dispatch while the values stay in registers.
+// vector, which amortises its dispatch while the values stay in registers. HardSwish, the usual
+// such chain in mobile networks, has a loop of its own.
 
 #include "backends/cpu/simd/chain.hpp"
 
 #include <cstring>
 
+#include "backends/cpu/simd/hard_gate.hpp"
 #include "backends/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -139,6 +141,21 @@ bool run_chain(std::span<const Link> links, TileSize size) {
   return run_rows<1>(links, size.rows / kRows * kRows, size) && has_passed;
 }
 
+void run_hard_gate(HardGate gate, Tile x, Tile result, TileSize size) {
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const float* source = x.row<float>(row);
+    auto* target = result.row<float>(row);
+    const auto pass = [&](auto lanes, std::int64_t column) HWY_ATTR {
+      const Floats value = lanes.load(source + column);
+      const Floats line = hn::Add(hn::Mul(value, splat(gate.slope)), splat(gate.offset));
+      lanes.store(hn::Mul(value, clamp(line, gate.low, gate.high)), target + column);
+    };
+    std::int64_t column = 0;
+    for (; column + kLanes <= size.columns; column += kLanes) pass(Whole{}, column);
+    if (column < size.columns) pass(Part{size.columns - column}, column);
+  }
+}
+
 const ChainKernel* chain_table() {
   static const ChainKernel table{kLanes, run_chain};
   return &table;
@@ -152,6 +169,11 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(chain_table);
+HWY_EXPORT(run_hard_gate);
+
+void apply_hard_gate(HardGate gate, Tile x, Tile result, TileSize size) {
+  HWY_DYNAMIC_DISPATCH(run_hard_gate)(gate, x, result, size);
+}
 
 const ChainKernel& chain_kernel() { return *HWY_DYNAMIC_DISPATCH(chain_table)(); }
 

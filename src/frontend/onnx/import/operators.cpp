@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include <array>
 #include "frontend/onnx/edit/model.hpp"
 
 namespace tinforge::importer {
@@ -64,6 +65,22 @@ std::string value_of(const Call& call, std::string_view attribute) {
   return kind == Kind::integers ? std::to_string(call.integer(attribute))
                                 : fmt::format("{}", static_cast<float>(call.real(attribute, 0)));
 }
+
+// In an older model, a node of such a name is someone's own operator, which may mean something
+// else.
+struct Recent {
+  std::string_view name;
+  std::int64_t opset;
+};
+constexpr auto kRecent = std::to_array<Recent>({{"SwiGLU", 28},
+                                                {"DequantizePacked", 29},
+                                                {"Expm1", 29},
+                                                {"GeGLU", 29},
+                                                {"GroupedMatMul", 29},
+                                                {"Log1p", 29},
+                                                {"LogCumSumExp", 29},
+                                                {"Pack", 29},
+                                                {"Unpack", 29}});
 
 // Hints that change no result.
 bool is_hint(std::string_view attribute) {
@@ -140,6 +157,12 @@ const Operator& operator_for(const edit::Node& node) {
 }
 
 Items import_operator(const Operator& known, Call& call) {
+  if (const auto recent = std::ranges::find(kRecent, known.name, &Recent::name);
+      recent != kRecent.end() && call.opset() < recent->opset) {
+    fail<UnsupportedError>(
+        "ONNX has it only from opset {}, and the model's is {}; does it need a plugin?",
+        recent->opset, call.opset());
+  }
   for (const auto& [name, value] : find_entry(known.name)->defaults) {
     if (!call.has(name) || value_of(call, name) == value) continue;
     fail<UnsupportedError>("attribute '{}' is supported only as {}, not {}", name, value,
