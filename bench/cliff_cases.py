@@ -265,7 +265,8 @@ MOVEMENT = {
         lambda t, x, i: x[i],
     ),
     "gather elements": indexed(
-        "(float[2560,256] x, int64[n,256] i) => (float[] y) { y = GatherElements <axis = 1> (x, i) }",
+        "(float[2560,256] x, int64[n,256] i) => (float[] y) "
+        "{ y = GatherElements <axis = 1> (x, i) }",
         (2560, 256),
         (256, 256),
         256,

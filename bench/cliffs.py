@@ -13,9 +13,9 @@ from typing import Any
 import common
 import duel
 import numpy as np
+import onnx
 from cliff_cases import CASES, Case
 
-import onnx
 import tinforge
 from tinforge import tools
 

@@ -18,9 +18,8 @@ from pathlib import Path
 
 import common
 import numpy as np
-import onnx.parser
-
 import onnx
+import onnx.parser
 
 ROUNDS = 5
 BUSY_PROCESSES = 4

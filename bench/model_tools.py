@@ -14,10 +14,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from common import HERE, BenchError, output_of
-
-import onnx
 
 # On the path, build/bin comes first, and its link of that name is Tinforge.
 POLYGRAPHY = Path(sys.executable).with_name("polygraphy")

@@ -7,15 +7,16 @@ from common import Record
 Table = tuple[list[str], list[list[str]]]
 
 METHOD = """\
-`python bench/deployed.py` times whole calls from Python in fp32, in processor time. The runners take
-turns, and a time is the least of the rounds' medians. The models (`bench/deployed_models.py`) have
-seeded weights, but for RapidOCR's, and those named *small* are cut to a few layers. The padded
+`python bench/deployed.py` times whole calls from Python in fp32, in processor time. The runners
+take turns, and a time is the least of the rounds' medians. The models (`bench/deployed_models.py`)
+have seeded weights, but for RapidOCR's, and those named *small* are cut to a few layers. The padded
 sentences are a batch of 64, of which about a quarter of the tokens are real.
 """
 CLIFFS = """\
-`python bench/cliffs.py` times {count} cases from every family of operators in the same way, each at an
-ordinary size and at ten times that, with fixed and with symbolic sizes. A speed-up here is the least
-of those four. Convolutions and pools that stand alone pay for two transposes that a network does not.
+`python bench/cliffs.py` times {count} cases from every family of operators in the same way, each at
+an ordinary size and at ten times that, with fixed and with symbolic sizes. A speed-up here is the
+least of those four. Convolutions and pools that stand alone pay for two transposes that a network
+does not.
 """
 
 

@@ -10,10 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import onnx
 from common import output_of
 from model_tools import measure, parser_for, programs
-
-import onnx
 
 OPS = {"Gemm", "LayerNormalization", "MatMul", "Softmax"}
 

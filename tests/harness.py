@@ -6,9 +6,8 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-
 import onnx
+import onnx.parser
 
 ROOT = Path(__file__).resolve().parent.parent
 TINFORGE = Path(os.environ.get("TINFORGE_BINARY", ROOT / "build/bin/tinforge"))

@@ -8,11 +8,10 @@ the UCI Machine Learning Repository under CC BY 4.0, as scikit-learn ships them.
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
-
-import onnx
 
 HERE = Path(__file__).parent
 HELD_OUT = 300

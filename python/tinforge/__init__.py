@@ -121,8 +121,8 @@ def open_engine(
     skip_padding: bool | None = None,
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
-    that a function builds, or a model of docs/pytorch.md. The options are those of docs/api.md. One that is None has its default
-    value, or for an engine file the value that it was built with.
+    that a function builds, or a model of docs/pytorch.md. The options are those of docs/api.md. One
+    that is None has its default value, or for an engine file the value that it was built with.
     """
     if is_framework_model(model, example_inputs):  # See docs/pytorch.md.
         return open_framework_model(**locals())

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx.backend.base import Backend, BackendRep
 
-import onnx
 import tinforge
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -68,8 +68,8 @@ def test_non_zero(shape):
 @pytest.mark.parametrize("threshold", [0, 0.4, 1])
 def test_nms_with_ties_and_strange_boxes(threshold):
     pair = engines(
-        """(float[b,n,4] boxes, float[b,c,n] scores, int64 most, float overlap, float least) => (y) {
-          y = NonMaxSuppression(boxes, scores, most, overlap, least) }"""
+        """(float[b,n,4] boxes, float[b,c,n] scores, int64 most, float overlap, float least)
+          => (y) { y = NonMaxSuppression(boxes, scores, most, overlap, least) }"""
     )
     random = np.random.default_rng(0)
     for count, most in [(0, 5), (1, 0), (40, -1), (40, 3), (150, 2**62)]:

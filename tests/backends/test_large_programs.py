@@ -42,7 +42,8 @@ def random_step(random, i, weights):
             f"{y} = Pad({x}, pads{i})",
             f"{y} = Pad({x}, pads{i}, two)",
             f"a{i} = Neg({x}) {y} = Concat<axis={axis}>({x}, a{i})",
-            f"a{i} = Slice({x}, cut{i}, far, axis{i}) b{i} = Slice({x}, front, cut{i}, axis{i}) {y} = Concat<axis={axis}>(a{i}, b{i})",
+            f"a{i} = Slice({x}, cut{i}, far, axis{i}) b{i} = Slice({x}, front, cut{i}, axis{i})"
+            f" {y} = Concat<axis={axis}>(a{i}, b{i})",
             f"{y} = Slice({x}, cut{i}, end{i}, axis{i}, step{i})",
             f"{y} = Transpose<perm={random.permutation(4).tolist()}>({x})",
             f"{y} = Add({x}, two)",

@@ -3,12 +3,12 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from harness import outputs, random_floats, report, save_model
 from harness import tinforge as command
 from plugin_tools import OPS, output_of
 
-import onnx
 import tinforge
 
 W = random_floats(16, seed=1)

@@ -3,11 +3,10 @@
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 import yaml
 from harness import failure, random_floats, save_model, tinforge
-
-import onnx
 
 PYTHON = {"TINFORGE_PYTHON": sys.executable}
 PATTERN = """

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from harness import save_model
 
-import onnx
 import tinforge
 
 READ_ONLY, IS_COPY, IS_PADDED = 1, 2, 4

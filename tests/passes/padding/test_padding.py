@@ -53,8 +53,9 @@ HEADS = {
         True,
     ),
     "rotated": (
-        """a, b = Split<axis=2, num_outputs=2>(h) r = Concat<axis=2>(b, a) angle = Cast<to=1>(column)
-        turn = Sin(angle) t = Mul(r, turn) u = MatMul(t, wv) w = Mul(u, weight) y = ReduceSum(w, v1)""",
+        """a, b = Split<axis=2, num_outputs=2>(h) r = Concat<axis=2>(b, a)
+        angle = Cast<to=1>(column) turn = Sin(angle) t = Mul(r, turn) u = MatMul(t, wv)
+        w = Mul(u, weight) y = ReduceSum(w, v1)""",
         True,
     ),
     "every_token": ("y = Identity(h)", False),
@@ -84,8 +85,9 @@ def block(x, y, selects):
     )
     masked = f"Where(shown, {y}s, hidden)" if selects else f"Add({y}s, bias)"
     return f"""{parts} {y}s = MatMul({y}q, {y}k) {y}m = {masked} {y}p = Softmax({y}m)
-        {y}c = MatMul({y}p, {y}v) {y}t = Transpose<perm=[0,2,1,3]>({y}c) {y}r = Reshape({y}t, merged)
-        {y}o = MatMul({y}r, wo) {y}e = Add({y}o, {x}) {y} = LayerNormalization({y}e, gain)"""
+        {y}c = MatMul({y}p, {y}v) {y}t = Transpose<perm=[0,2,1,3]>({y}c)
+        {y}r = Reshape({y}t, merged) {y}o = MatMul({y}r, wo) {y}e = Add({y}o, {x})
+        {y} = LayerNormalization({y}e, gain)"""
 
 
 def model_of(mask, head, sizes="batch,tokens"):
