@@ -22,6 +22,16 @@ bool is_channels_first_of_last(const Axes& order) {
   return order == wanted;
 }
 
+// A bias that is gathered as [queries, keys, heads] looks channels-last, but attention's scores
+// must keep their order to be recovered.
+bool may_be_scores(Value x, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (x.as<op::MatMul>() != nullptr) return !x.input(1).node().is_foldable;
+  return depth < kDeepest && x.as<op::Pointwise>() != nullptr &&
+         std::ranges::any_of(
+             x.node().inputs, [&](Value input) { return may_be_scores(input, depth + 1); });
+}
+
 // The order of the transposed operands, if undoing it leaves no more operands strided than before.
 std::optional<Axes> leading_order(const Values& operands, bool ignores_smaller) {
   const auto spread = [](Value x) { return x.rank() - std::ranges::count(x.shape(), Dim(1)); };
@@ -37,9 +47,11 @@ std::optional<Axes> leading_order(const Values& operands, bool ignores_smaller) 
     if (leader == nullptr) leader = transpose;
     margin += transpose != nullptr && transpose->order == leader->order ? 1 : -1;
   }
-  if (leader == nullptr || margin < (is_channels_first_of_last(leader->order) ? 0 : 1)) {
+  if (leader == nullptr || margin < 0) return std::nullopt;
+  const auto is_scores = [](Value x) { return may_be_scores(x); };
+  if (margin == 0 &&
+      (!is_channels_first_of_last(leader->order) || std::ranges::any_of(operands, is_scores)))
     return std::nullopt;
-  }
   return leader->order;
 }
 

@@ -7,6 +7,7 @@
 #include "passes/padding/pack_tokens.hpp"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 #include <tuple>
@@ -71,10 +72,10 @@ class TokenPacker final : public CanonicalBuilder {
  private:
   bool is_packed(const Node& node) const { return packs_ && flow_.can_pack(node); }
 
-  // Calls `visit` on each early value that a packed node packs, with its axes.
+  // Calls `visit` on each early operand that has tokens.
   void each_early_entry(const auto& visit) const {
     for (const auto& node : old_.nodes) {
-      for (int i = 0; is_packed(*node) && i < std::ssize(node->inputs); ++i) {
+      for (int i = 0; flow_.of(*node).axes && i < std::ssize(node->inputs); ++i) {
         if (flow_.takes_tokens(*node, i) && flow_.of(node->inputs[i].node()).is_early)
           visit(*node, i);
       }
@@ -94,8 +95,7 @@ class TokenPacker final : public CanonicalBuilder {
       const TokenFlow::Facts& own = flow_.of(*node);
       has_begun |= !own.is_early;
       if (own.is_early && (!has_begun || is_host_step(node->op))) is_first[node->id] = true;
-      if (own.axes && (is_packed(*node) || is_any<op::Attention>(node->op)))
-        take_early_operands(*node);
+      if (own.axes) take_early_operands(*node);
     }
     for (const TokenFlow::PartialRead& read : flow_.partial_reads())
       take_early_operands(*read.reader);
@@ -107,6 +107,10 @@ class TokenPacker final : public CanonicalBuilder {
 
   // Flags are float32 here, whose reductions are the quickest.
   Value flag(Value condition) { return cast(condition, DataType::float32); }
+  Value no_flags() {
+    return broadcast_to(reshape(scalar(DataType::float32, 0), {1, 1}),
+                        {grid_.sequences, grid_.length});
+  }
   Value either(Value a, Value b) { return binary(Opcode::max, a, b); }
   Value is_set(Value flags) { return binary(Opcode::less, scalar(flags.dtype(), 0), flags); }
   Value is_within(Value positions, Value first, Value end) {
@@ -178,16 +182,16 @@ class TokenPacker final : public CanonicalBuilder {
     };
     const Value sees = binary(Opcode::less, scalar(DataType::float32, gap), peak);
     const Value is_hidden = binary(Opcode::less_equal, sub(values, peak), gap);
-    note(is_shown_, select(is_hidden, scalar(DataType::float32, 0), flag(sees)), {1, 2}, 3);
+    Value& shown = shown_by_mask_[attention.inputs[operand::kMask].node().id];
+    if (!shown) shown = no_flags();
+    note(shown, select(is_hidden, scalar(DataType::float32, 0), flag(sees)), {1, 2}, 3);
     note(queries.sees_nothing, flag(unary(Opcode::bit_not, sees)), {1}, 2);
     if (zeroes_padding_ || std::get<op::Attention>(attention.op).zeroes_nan_rows) return;
     note(queries.gives_nan, flag(unary(Opcode::is_nan, sub(peak, peak))), {1}, 2);
   }
 
   void find_tokens() {
-    is_shown_ = broadcast_to(reshape(scalar(DataType::float32, 0), {1, 1}),
-                             {grid_.sequences, grid_.length});
-    Queries queries{is_shown_, is_shown_};
+    Queries queries{no_flags(), no_flags()};
     std::set<std::tuple<int, int, bool>> seen;
     for (const auto& node : old_.nodes) {
       const auto* attention = std::get_if<op::Attention>(&node->op);
@@ -199,7 +203,9 @@ class TokenPacker final : public CanonicalBuilder {
       }
     }
     if (!packs_) return;
-    Value is_needed = either(is_shown_, queries.gives_nan);
+    Value is_needed = queries.gives_nan;
+    for (const Value& shown : std::views::values(shown_by_mask_))
+      is_needed = either(is_needed, shown);
     for (const TokenFlow::PartialRead& read : flow_.partial_reads()) {
       const Value x = read.reader->inputs[read.operand];
       is_needed = either(is_needed, by_token(flags_of(read), *flow_.of(x.node()).axes, x.shape()));
@@ -302,9 +308,15 @@ class TokenPacker final : public CanonicalBuilder {
 
   Value output_for(Value old) {
     const TokenFlow::Facts& own = flow_.of(old.node());
-    if (!zeroes_padding_ || !own.follows_attention) return whole(old);
+    if (!zeroes_padding_ || own.attention == nullptr) return whole(old);
+    std::set<int> masks;
+    for (const Node* layer = own.attention; layer != nullptr;
+         layer = flow_.of(layer->inputs[0].node()).attention)
+      masks.insert(layer->inputs[operand::kMask].node().id);
+    Value is_shown = no_flags();
+    for (const int mask : masks) is_shown = either(is_shown, shown_by_mask_.at(mask));
     const Value rows = tokens_first(*this, grid_, *own.axes, whole(old));
-    const Value is_kept = reshape(is_set(is_shown_), {rows.dim(0), 1, 1, 1});
+    const Value is_kept = reshape(is_set(is_shown), {rows.dim(0), 1, 1, 1});
     return from_tokens_first(*this, grid_, *own.axes, select(is_kept, rows, scalar(old.dtype(), 0)),
                              old.shape());
   }
@@ -319,8 +331,8 @@ class TokenPacker final : public CanonicalBuilder {
   bool zeroes_padding_;
   bool packs_;
   Dim tokens_ = Dim::symbol("#tokens");
-  /// Whether any query that sees a key sees this one, as [sequences, length].
-  Value is_shown_;
+  /// By each mask's node, whether any query that sees a key sees this one, as [sequences, length].
+  std::map<int, Value> shown_by_mask_;
   Value spans_;
   Value row_of_token_;
   Value token_of_row_;

@@ -13,6 +13,8 @@
 namespace tinforge {
 namespace {
 
+constexpr std::int64_t kMostElementsSliced = 1024;
+
 bool is_masked_self_attention(const Node& node) {
   const auto* attention = std::get_if<op::Attention>(&node.op);
   if (attention == nullptr || !attention->has_mask) return false;
@@ -57,7 +59,9 @@ std::optional<TokenGrid> TokenFlow::grid_of(const Graph& graph) {
 }
 
 TokenFlow::TokenFlow(const Graph& graph, TokenGrid grid, bool ignores_padded_outputs)
-    : grid_(std::move(grid)), facts_(graph.nodes.size()) {
+    : grid_(std::move(grid)),
+      ignores_padded_outputs_(ignores_padded_outputs),
+      facts_(graph.nodes.size()) {
   const std::vector<int> uses = count_uses(graph);
   const auto first = std::ranges::find_if(graph.nodes, [&](const auto& node) {
     return uses[node->id] > 0 && is_on_grid(*node, grid_);
@@ -77,7 +81,7 @@ TokenFlow::TokenFlow(const Graph& graph, TokenGrid grid, bool ignores_padded_out
 
   for (const Port& output : graph.outputs) {
     Facts& own = facts_[output.value.node().id];
-    own.is_needed_whole |= !ignores_padded_outputs || !own.follows_attention;
+    own.is_needed_whole |= !ignores_padded_outputs || own.attention == nullptr;
   }
   for (const auto& node : std::views::reverse(graph.nodes)) {
     for (int i = 0; uses[node->id] > 0 && i < std::ssize(node->inputs); ++i) {
@@ -105,20 +109,26 @@ void TokenFlow::trace(const Node& node) {
         !std::ranges::all_of(node.inputs | std::views::drop(operand::kMask), is_early)) {
       return;
     }
+    // Where the keys are another sequence's, a hidden one says nothing of the query at its
+    // position.
+    const Node* origin = origin_of(node.inputs[0]);
+    if (ignores_padded_outputs_ && origin != origin_of(node.inputs[1]) &&
+        origin != origin_of(node.inputs[2]))
+      return;
     own.axes = TokenAxes{.token = {1, 1}};
     if (grid_.sequences != 1) own.axes->sequence = {0, 1};
     own.operand_axes = own.axes;
-    own.follows_attention = true;
+    own.attention = own.origin = &node;
     return;
   }
   const bool joins = is_any<op::Pointwise, op::Concat>(node.op);
   std::optional<TokenAxes> axes;
-  bool follows_attention = false;
+  const Facts* leader = nullptr;
   for (const Value& input : node.inputs | std::views::take(joins ? node.inputs.size() : 1)) {
     const Facts& source = of(input.node());
-    if (!source.axes || follows_attention) continue;
+    if (!source.axes || (leader != nullptr && leader->attention != nullptr)) continue;
     axes = source.axes;
-    follows_attention = source.follows_attention;
+    leader = &source;
   }
   if (!axes && has_one_weight_matrix(node)) {
     const Shape& shape = node.inputs[0].shape();
@@ -130,7 +140,19 @@ void TokenFlow::trace(const Node& node) {
   if (!axes || node.outputs.size() != 1 || product(node.outputs[0].shape) == 0) return;
   own.axes = result_axes(node, *axes);
   own.operand_axes = axes;
-  own.follows_attention = own.axes && follows_attention;
+  if (!own.axes) return;
+  own.attention = leader != nullptr ? leader->attention : nullptr;
+  own.origin = leader != nullptr ? leader->origin : origin_of(node.inputs[0]);
+}
+
+// It looks through views, and through arithmetic with constants, as quantising is.
+const Node* TokenFlow::origin_of(Value x) const {
+  const auto varies = [](Value input) { return !input.node().is_foldable; };
+  while (!of(x.node()).axes && (is_view(x.node().op) || x.as<op::Pointwise>() != nullptr) &&
+         std::ranges::count_if(x.node().inputs, varies) == 1) {
+    x = *std::ranges::find_if(x.node().inputs, varies);
+  }
+  return of(x.node()).axes ? of(x.node()).origin : &x.node();
 }
 
 std::optional<TokenAxes> TokenFlow::result_axes(const Node& node, const TokenAxes& axes) const {
@@ -188,8 +210,8 @@ bool TokenFlow::reads_in_part(const Node& node, int operand) const {
            is_choice(node.inputs[0], axis + 1);
   }
   if (const auto* slice = std::get_if<op::Slice>(&node.op)) {
-    return slice->shape[axis].is_constant() && slice->shape[axis] != x.dim(axis) &&
-           slice->steps[axis] > 0;
+    return slice->shape[axis].upper_bound() <= kMostElementsSliced &&
+           slice->shape[axis] != x.dim(axis) && slice->steps[axis] > 0;
   }
   const auto* gather = std::get_if<op::Gather>(&node.op);
   return gather != nullptr && operand == 0 && gather->axis == axis &&

@@ -20,8 +20,11 @@ class TokenFlow {
     std::optional<TokenAxes> axes;
     /// Those of the operands that `takes_tokens`.
     std::optional<TokenAxes> operand_axes;
-    /// Whether the axes are known from an Attention before it, and not guessed from sizes.
-    bool follows_attention = false;
+    /// The nearest Attention that its axes are known from. Without one, they are guessed from
+    /// sizes.
+    const Node* attention = nullptr;
+    /// What its tokens were last made from: that Attention, or the operand of a first matmul.
+    const Node* origin = nullptr;
     /// Whether it depends on no node that has `axes`.
     bool is_early = true;
     bool is_needed_whole = false;
@@ -42,10 +45,12 @@ class TokenFlow {
 
  private:
   void trace(const Node& node);
+  const Node* origin_of(Value x) const;
   std::optional<TokenAxes> result_axes(const Node& node, const TokenAxes& axes) const;
   bool reads_in_part(const Node& node, int operand) const;
 
   TokenGrid grid_;
+  bool ignores_padded_outputs_;
   bool is_token_major_ = false;
   std::vector<Facts> facts_;
   std::vector<PartialRead> partial_reads_;

@@ -37,6 +37,9 @@ MASKS = {
     "infinite_and_causal": "both = And(keep, seen) bias = Where(both, zero, never)",
     "causal": "shown = And(keep, seen)",
     "both_sides": "other = Transpose<perm=[0,1,3,2]>(keep) shown = And(keep, other)",
+    "gathered": """gap = Sub(column, places) bucket = Mod(gap, v8) got = Gather(table, bucket)
+        both = Slice(got, v0, v2, v2) turned = Transpose<perm=[2,0,1]>(both)
+        lifted = Unsqueeze(turned, v0) bias = Where(keep, lifted, lowest)""",
     "relative": """gap = Sub(column, places) far_off = Cast<to=1>(gap) slope = Tanh(far_off)
         bias = Where(keep, slope, lowest)""",
 }
@@ -48,6 +51,10 @@ HEADS = {
     "pooled_by_others": ("w = Sub(one, weight) u = Mul(h, w) y = ReduceSum(u, v1)", True),
     "first_token": ("first = Gather<axis=1>(h, i0) y = MatMul(first, wq)", True),
     "last_position": ("y = Gather<axis=1>(h, back)", True),
+    "last_two": (
+        f"start = Neg(v2) end = Constant<value_ints=[{2**63 - 1}]>() y = Slice(h, start, end, v1)",
+        True,
+    ),
     "chosen_token": (
         "count = ReduceSum(mask, v1) at = Sub(count, i1) y = GatherND<batch_dims=1>(h, at)",
         True,
@@ -77,9 +84,9 @@ on_the_cpu = pytest.mark.skipif(
 )
 
 
-def block(x, y, selects):
+def block(x, y, selects, memory=None):
     parts = " ".join(
-        f"""{y}{n}a = MatMul({x}, w{n}) {y}{n}b = Reshape({y}{n}a, heads)
+        f"""{y}{n}a = MatMul({x if n == "q" else memory or x}, w{n}) {y}{n}b = Reshape({y}{n}a, heads)
         {y}{n} = Transpose<perm=[0,2,{order}]>({y}{n}b)"""
         for n, order in (("q", "1,3"), ("k", "3,1"), ("v", "1,3"))
     )
@@ -92,10 +99,14 @@ def block(x, y, selects):
 
 def model_of(mask, head, sizes="batch,tokens"):
     selects = "shown =" in mask
-    nodes = f"{PREPARED} {mask} {block('x', 'g', selects)} {block('g', 'h', selects)} {head}"
+    return model_with(f"{mask} {block('x', 'g', selects)} {block('g', 'h', selects)} {head}", sizes)
+
+
+def model_with(nodes, sizes="batch,tokens", outputs="float[] y"):
     model = onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["": 20]>
-        m (float[{sizes},{WIDTH}] x, int64[{sizes}] mask) => (float[] y) {{ {nodes} }}"""
+        m (float[{sizes},{WIDTH}] x, int64[{sizes}] mask) => ({outputs})
+        {{ {PREPARED} {nodes} }}"""
     )
     read = {name for node in model.graph.node for name in node.input}
     for key in sorted(read & CONSTANTS.keys()):
@@ -213,3 +224,28 @@ def test_scratch_memory_of_the_stated_size_serves_any_mask():
     context.set_scratch(scratch.ctypes.data + -scratch.ctypes.data % 256, size)
     for feed in feeds():
         np.testing.assert_allclose(context.run(feed)["y"], whole.run(feed)["y"], atol=3e-4)
+
+
+def test_skip_padding_takes_no_query_for_padding_because_another_sequence_is_masked():
+    target = "first = Slice(x, v0, v1, v1) grown = Mul(first, weight) target = Cos(grown)"
+    model = model_with(f"{MASKS['selected']} {target} {block('target', 'y', True, memory='x')}")
+    assert_same(model, tinforge.open_engine(model, skip_padding=True), next(feeds()))
+
+
+def test_skip_padding_zeroes_each_tower_by_its_own_mask():
+    other = "n = Neg(x) " + block("n", "z", True).replace("shown", "opposite")
+    nodes = f"{MASKS['selected']} opposite = Not(keep) {block('x', 'y', True)} {other}"
+    feed = next(feeds())
+    found = tinforge.open_engine(model_with(nodes, outputs="y, z"), skip_padding=True).run(feed)
+    np.testing.assert_array_equal(found["y"].any(2), feed["mask"] == 1)
+    np.testing.assert_array_equal(found["z"].any(2), feed["mask"] == 0)
+
+
+def test_a_nan_in_padding_is_seen_also_before_a_layer_that_stays_whole():
+    encoder = f"e = MatMul(x, wv) {block('e', 'h', False)} {HEADS['first_token'][0]}"
+    feed = next(feeds())
+    feed["x"][2, 90, 1] = np.nan
+    found = tinforge.open_engine(model_with(f"{MASKS['added']} {encoder}", outputs="y, e")).run(
+        feed
+    )
+    assert np.isnan(found["y"]).all(1).tolist() == [False, False, True, False, False]
