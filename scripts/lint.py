@@ -48,27 +48,28 @@ def check_layering(files: list[Path]) -> bool:
     return not faults
 
 
-def commands_by_file() -> dict[Path, dict[str, str]]:
-    """Each file alone, also if it is built with its folder, so that a missing include shows."""
+def commands_by_file(splits_units: bool) -> dict[Path, dict[str, str]]:
+    """A folder's unit takes a fraction of its files' time, but alone a missing include shows."""
     commands = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         unit = entry["file"]
-        members = INCLUDE.findall(Path(unit).read_text()) if "/Unity/" in unit else [unit]
-        for member in members:
+        is_split = splits_units and "/Unity/" in unit
+        for member in INCLUDE.findall(Path(unit).read_text()) if is_split else [unit]:
             command = PRECOMPILED.sub("", entry["command"]).replace(unit, member)
             commands[Path(member).resolve()] = entry | {"file": member, "command": command}
     return commands
 
 
-def check_tidy(files: list[Path]) -> bool:
-    compiled = commands_by_file()
+def check_tidy(files: list[Path], is_everything: bool) -> bool:
+    compiled = commands_by_file(splits_units=not is_everything)
     database = ROOT / "build/lint"
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(list(compiled.values())))
     # Clang reads the build's GCC command lines.
     tidy = ["clang-tidy", "--quiet", "-p", str(database), "--extra-arg=-Wno-everything"]
     with ThreadPoolExecutor(int(os.environ.get("LINT_JOBS", len(os.sched_getaffinity(0))))) as pool:
-        sources = [file for file in files if ROOT / file in compiled]
+        sources = [unit for unit in compiled if unit.parent.name == "Unity"]
+        sources += [file for file in files if ROOT / file in compiled]
         return all(list(pool.map(lambda file: passes(*tidy, file), sources)))
 
 
@@ -93,7 +94,7 @@ def main() -> int:
     if cpp:
         results["clang-format"] = passes("clang-format", "--dry-run", "--Werror", *cpp)
         results["layering"] = check_layering(cpp)
-        results["clang-tidy"] = check_tidy(cpp)
+        results["clang-tidy"] = check_tidy(cpp, is_everything=len(sys.argv) == 1)
     for name, is_clean in results.items():
         print(f"lint: {name}: {'clean' if is_clean else 'FAILED'}")
     return 0 if all(results.values()) else 1

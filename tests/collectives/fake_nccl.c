@@ -17,12 +17,15 @@ static MPI_Op reduction_of(int code) {
 }
 
 static int refuses(int type, int wanted, void* communicator, const char* stream) {
-  if (type != wanted || communicator != &the_communicator || strcmp(stream, "stream") != 0) return 1;
+  if (type != wanted || communicator != &the_communicator || strcmp(stream, "stream") != 0)
+    return 1;
   puts("fake NCCL ran");
   return 0;
 }
 
-const char* ncclGetErrorString(int code) { return code == kInvalidUsage ? "invalid usage" : "other"; }
+const char* ncclGetErrorString(int code) {
+  return code == kInvalidUsage ? "invalid usage" : "other";
+}
 
 int ncclGetUniqueId(UniqueId* id) {
   memset(id, 42, sizeof *id);

@@ -9,11 +9,12 @@ static int32_t shape_rule(const TinforgeShapeCall* call) {
 static int32_t run(const TinforgeCall* call) {
   const int64_t* given = call->attributes[0].integers;
   const TinforgeTensor* output = call->outputs;
-  const TinforgeArgument arguments[] = {
-      {.kind = TINFORGE_POINTER, .element = output->element, .pointer = (char*)output->data + given[0]},
-      {.kind = TINFORGE_INTEGER, .integer = given[1]},
-      {.kind = TINFORGE_REAL, .real = 0.1},
-      {.kind = TINFORGE_REAL, .real = 0.1}};
+  const TinforgeArgument arguments[] = {{.kind = TINFORGE_POINTER,
+                                         .element = output->element,
+                                         .pointer = (char*)output->data + given[0]},
+                                        {.kind = TINFORGE_INTEGER, .integer = given[1]},
+                                        {.kind = TINFORGE_REAL, .real = 0.1},
+                                        {.kind = TINFORGE_REAL, .real = 0.1}};
   const TinforgeLaunch launch = {"probe", {given[2], given[3], given[4]}, 4, arguments};
   call->launch(call->host, &launch);
   return 0;
