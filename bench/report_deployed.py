@@ -10,7 +10,8 @@ METHOD = """\
 `python bench/deployed.py` times whole calls from Python in fp32, in processor time. The runners
 take turns, and a time is the least of the rounds' medians. The models (`bench/deployed_models.py`)
 have seeded weights, but for RapidOCR's, and those named *small* are cut to a few layers. The padded
-sentences are a batch of 64, of which about a quarter of the tokens are real.
+sentences are a batch of 64, of which about a quarter of the tokens are real. The machine is shared:
+between two runs, most ratios moved by under a sixth, but one by over half.
 """
 CLIFFS = """\
 `python bench/cliffs.py` times {count} cases from every family of operators in the same way, each at

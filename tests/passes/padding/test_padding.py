@@ -85,8 +85,9 @@ on_the_cpu = pytest.mark.skipif(
 
 
 def block(x, y, selects, memory=None):
+    sources = {"q": x, "k": memory or x, "v": memory or x}
     parts = " ".join(
-        f"""{y}{n}a = MatMul({x if n == "q" else memory or x}, w{n}) {y}{n}b = Reshape({y}{n}a, heads)
+        f"""{y}{n}a = MatMul({sources[n]}, w{n}) {y}{n}b = Reshape({y}{n}a, heads)
         {y}{n} = Transpose<perm=[0,2,{order}]>({y}{n}b)"""
         for n, order in (("q", "1,3"), ("k", "3,1"), ("v", "1,3"))
     )
