@@ -40,6 +40,9 @@ class Context {
   void set_input_shapes(const ShapeMap& shapes);
   /// An output's shape at those input shapes; nothing if it depends on the inputs' values.
   std::optional<std::vector<std::int64_t>> output_shape(const std::string& name);
+  /// Whether `enqueue` may, at those shapes, be given one buffer for this input and this output.
+  /// The output then replaces the input in place, and a TensorScatter of it copies nothing.
+  bool can_update_in_place(const std::string& input, const std::string& output);
 
   /// Starts a run on the caller's buffers and CUDA stream; on the CPU it also finishes it. Outputs
   /// that `buffers` lacks come from `allocate`, as those without an `output_shape` must. It copies

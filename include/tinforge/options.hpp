@@ -136,6 +136,10 @@ struct EngineOptions {
   /// Lets an output hold zeros for the tokens that attention's masks hide, so that they need not be
   /// computed. Where they reach no output, they are skipped anyway.
   Defaulted<bool> skip_padding = Defaulted<bool>::unset(false);
+  /// 4 or 8: quantises the weights of a float model's matmuls. 0 leaves them as they are.
+  Defaulted<int> weight_bits = Defaulted<int>::unset(0);
+  /// GPUs to build for that need not be present, such as "sm_86" or "l4".
+  std::vector<std::string> targets;
 };
 
 /// The options that are plain data, as Python names them.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "backends/tactic.hpp"
 #include "ir/capabilities.hpp"
 
@@ -23,6 +24,8 @@ struct DeviceInfo {
   /// The fingerprint less what only affects speed, such as the threads or the driver. An Executable
   /// runs wherever this is the same. If it is empty, the fingerprint must be.
   std::string compatibility;
+  /// Unset for a GPU that is only described: its tactics compile, but nothing runs or is timed.
+  bool is_present = true;
 };
 
 /// Launches that were captured, to run again at the same addresses.
@@ -45,6 +48,9 @@ class Queue {
   virtual double time(const std::function<void()>& work) = 0;
   /// Captures `work` without running it. Returns null if the device has no such thing.
   virtual std::unique_ptr<CudaGraph> record(const std::function<void()>& /*work*/) { return {}; }
+  /// While `record` captures: what follows is the next step, and waits only for these earlier ones,
+  /// counted from 0. Without it, all work runs in order.
+  virtual void start_step(std::span<const int> /*after*/) {}
   /// Sends later work to the caller's own stream; with no value, to the queue's again. A null
   /// stream is CUDA's default one.
   virtual void use_stream(std::optional<void*> /*stream*/) {}

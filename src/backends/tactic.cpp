@@ -13,10 +13,11 @@ namespace {
 class SplitLauncher final : public Launcher {
  public:
   SplitLauncher(std::unique_ptr<Launcher> anchor, std::unique_ptr<Launcher> epilogue,
-                int anchor_inputs, std::int64_t result_bytes)
+                int anchor_inputs, bool has_device_size, std::int64_t result_bytes)
       : anchor_(std::move(anchor)),
         epilogue_(std::move(epilogue)),
         anchor_inputs_(anchor_inputs),
+        has_device_size_(has_device_size),
         result_bytes_(round_up(result_bytes, 256)) {}
 
   std::size_t scratch_bytes() const override {
@@ -30,7 +31,7 @@ class SplitLauncher final : public Launcher {
     part.scratch = static_cast<std::byte*>(args.scratch) + result_bytes_;
     anchor_->launch(part);
     epilogue_inputs_.assign(args.inputs.begin() + anchor_inputs_, args.inputs.end());
-    epilogue_inputs_.push_back(args.scratch);
+    epilogue_inputs_.insert(epilogue_inputs_.end() - has_device_size_, args.scratch);
     part.inputs = epilogue_inputs_;
     part.output = args.output;
     epilogue_->launch(part);
@@ -40,6 +41,7 @@ class SplitLauncher final : public Launcher {
   std::unique_ptr<Launcher> anchor_;
   std::unique_ptr<Launcher> epilogue_;
   int anchor_inputs_;
+  bool has_device_size_;
   std::size_t result_bytes_;
   std::vector<const void*> epilogue_inputs_;
 };
@@ -50,6 +52,7 @@ class SplitTactic final : public Tactic {
       : anchor_(std::move(anchor)),
         epilogue_(std::move(epilogue)),
         anchor_inputs_(layer.anchor_inputs),
+        has_device_size_(!layer.device_symbol.empty()),
         result_bytes_(product(layer.anchor_type.shape) *
                       static_cast<std::int64_t>(size_of(layer.anchor_type.dtype))) {}
 
@@ -62,7 +65,8 @@ class SplitTactic final : public Tactic {
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<SplitLauncher>(anchor_->prepare(sizes), epilogue_->prepare(sizes),
-                                           anchor_inputs_, result_bytes_.evaluate(sizes));
+                                           anchor_inputs_, has_device_size_,
+                                           result_bytes_.evaluate(sizes));
   }
 
   bool runs_on_host() const override { return anchor_->runs_on_host(); }
@@ -71,6 +75,7 @@ class SplitTactic final : public Tactic {
   std::unique_ptr<Tactic> anchor_;
   std::unique_ptr<Tactic> epilogue_;
   int anchor_inputs_;
+  bool has_device_size_;
   Dim result_bytes_;
 };
 

@@ -76,13 +76,16 @@ class Compiler {
   void add_problems(Executable::Routine& routine) {
     const LayerGraph& graph = routine.graph;
     for (const Buffer& buffer : graph.buffers) constant_bytes_ += buffer.value.bytes();
+    const auto bind = [&](const std::string& symbol, const Dim& most) {
+      SymbolSet symbols;
+      most.collect_symbols(symbols);
+      typical_[symbol] = most.evaluate(typical_of(symbols));
+    };
+    if (graph.device_size) bind(graph.device_size->symbol, graph.device_size->most);
     for (const Layer& layer : graph.layers) {
       const auto* read = layer.as<op::ReadSizes>();
-      for (std::size_t i = 0; read != nullptr && i < read->most.size(); ++i) {
-        SymbolSet symbols;
-        read->most[i].collect_symbols(symbols);
-        typical_[read->symbols[i]] = read->most[i].evaluate(typical_of(symbols));
-      }
+      for (std::size_t i = 0; read != nullptr && i < read->most.size(); ++i)
+        bind(read->symbols[i], read->most[i]);
     }
     const SymbolSet refused = refused_symbols(graph);
     for (std::size_t i = 0; i < graph.layers.size(); ++i) {
@@ -167,7 +170,8 @@ Compilation compile(Graph graph, Backend& backend, const CompileOptions& options
   Sizes typical = guess_input_sizes(graph, options.typical);
   PassOptions pass_options{.capabilities = backend.capabilities(),
                            .precision = options.precision,
-                           .zeroes_padding = options.zeroes_padding};
+                           .zeroes_padding = options.zeroes_padding,
+                           .typical = typical};
   apply_to_passes(options.knobs, pass_options);
   LayerGraph layers = to_layers(std::exchange(graph, {}), pass_options);
   return Compiler(options, std::move(typical)).run(std::move(layers), backend, tuning_cache);

@@ -96,7 +96,7 @@ void apply_to_passes(const Knobs& knobs, PassOptions& options) {
   Capabilities& wishes = options.capabilities;
   for (const auto& [name, value] : knobs) {
     if (value != "off") continue;
-    if (name == "fuse_attention") wishes.max_head_size = 0;
+    if (name == "fuse_attention") wishes.max_head_size = wishes.max_half_head_size = 0;
     if (name == "skip_masked_tiles") wishes.mask_tile = 0;
     if (name == "pack_tokens") wishes.packs_tokens = false;
     options.skipped.insert(name);

@@ -57,6 +57,10 @@ TensorMap Context::run(const TensorMap& inputs) {
   return core_->run(inputs);
 }
 void Context::set_input_shapes(const ShapeMap& shapes) { core_->set_input_shapes(shapes); }
+bool Context::can_update_in_place(const std::string& input, const std::string& output) {
+  return core_->can_update_in_place(input, output);
+}
+
 std::optional<Ints> Context::output_shape(const std::string& name) {
   return core_->output_shape(name);
 }

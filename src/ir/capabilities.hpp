@@ -14,6 +14,8 @@ struct Capabilities {
   bool optimizes = true;
   /// The largest head size at which Attention on float32 or 16-bit floats is kept whole.
   std::int64_t max_head_size = 0;
+  /// The same for 16-bit floats alone, if it is more.
+  std::int64_t max_half_head_size = 0;
   /// The side of the square tiles in which attention wants its mask summarised; 0 for no summary.
   std::int64_t mask_tile = 0;
   /// Whether a constant right operand of a matmul should be stored as [n,k].
@@ -36,8 +38,18 @@ struct Capabilities {
   bool interprets_programs = false;
   /// Whether windows run directly, with vectors along the channels.
   bool folds_windows_directly = false;
-  /// Whether Attention takes packed tokens, and reading their number costs next to nothing.
+  /// Whether Attention takes packed tokens.
   bool packs_tokens = false;
+  /// Whether waiting for a size is costly, so that kernels read it instead (see DeviceSize).
+  bool reads_sizes_on_device = false;
+  /// Whether Attention evaluates a MaskProgram.
+  bool computes_masks = false;
+  /// Whether a matmul's epilogue may walk its columns with several axes, and read them in pairs.
+  bool pairs_columns = false;
+  /// Whether a Recurrence may take 16-bit inputs and weights, and give 16-bit outputs at each step.
+  bool recurs_in_half = false;
+  /// Whether bfloat16 is as fast as float16.
+  bool multiplies_bfloat16 = true;
   /// Whether it has a good kernel for an op that `needs_claim`, on inputs of these shapes. With
   /// none, it claims none.
   std::function<bool(const Op& composite, const std::vector<Ints>& shapes)> claims;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/dim_terms.hpp"
 #include "ir/printer.hpp"
 
 namespace tinforge {
@@ -22,6 +23,15 @@ std::vector<int> buffers_of(const std::vector<Operand>& operands) {
   buffers.reserve(operands.size());
   for (const Operand& operand : operands) buffers.push_back(operand.buffer);
   return buffers;
+}
+
+void collect_program_symbols(const Program& program, SymbolSet& symbols) {
+  collect_symbols(program.extents, symbols);
+  for (const Instruction& step : program.steps) step.limit.collect_symbols(symbols);
+  each_affine(program, [&](const Affine& affine) {
+    affine.offset.collect_symbols(symbols);
+    collect_symbols(affine.strides, symbols);
+  });
 }
 
 }  // namespace
@@ -52,6 +62,38 @@ std::vector<int> count_readers(const LayerGraph& graph) {
   return readers;
 }
 
+void bind_device_size(const LayerGraph& graph, Sizes& sizes) {
+  if (graph.device_size) sizes[graph.device_size->symbol] = graph.device_size->most.evaluate(sizes);
+}
+
+std::optional<std::pair<Dim, Dim>> linear_in(const Dim& size, std::string_view symbol) {
+  std::vector<DimTerm> others = take_apart(size);
+  std::erase_if(others, [&](const DimTerm& term) {
+    return std::ranges::count(term.factors, symbol, &DimFactor::name) > 0;
+  });
+  const Dim intercept = put_together(others);
+  const std::optional<Dim> slope = exact_div(size - intercept, Dim::symbol(std::string(symbol)));
+  SymbolSet symbols;
+  collect_symbols({intercept, slope.value_or(0)}, symbols);
+  if (!slope || symbols.contains(symbol)) return std::nullopt;
+  return std::pair(intercept, *slope);
+}
+
+bool can_share_memory(const LayerGraph& graph, int input, int output) {
+  const int before = graph.inputs.at(input).buffer;
+  const int after = graph.outputs.at(output).buffer;
+  bool is_written = false;
+  for (const Layer& layer : graph.layers) {
+    const auto reads = std::ranges::count(layer.inputs, before, &Operand::buffer);
+    const bool writes = std::ranges::count(layer.outputs, after, &Operand::buffer) > 0;
+    const bool updates = reads == 1 && layer.as<op::Scatter>() && layer.inputs[0].buffer == before;
+    // The result of control flow may be its operand's memory.
+    if (reads > 0 && (is_written || (writes && !updates) || !layer.subgraphs.empty())) return false;
+    is_written |= writes;
+  }
+  return graph.inputs[input].type.dtype == graph.outputs[output].type.dtype;
+}
+
 bool is_8_bit_matmul(const Layer& layer) {
   return layer.anchor && is_any<op::MatMul, op::Conv>(*layer.anchor) &&
          is_8_bit_quantized(layer.inputs[0].dtype);
@@ -63,20 +105,57 @@ std::pair<Layer, Layer> split_epilogue(const Layer& layer) {
   anchor.program.reset();
   anchor.inputs.resize(layer.anchor_inputs);
   anchor.outputs = {between};
+  anchor.device_symbol.clear();
 
   Layer rest{.program = layer.program, .outputs = layer.outputs, .sources = layer.sources};
   rest.inputs.assign(layer.inputs.begin() + layer.anchor_inputs, layer.inputs.end());
-  rest.inputs.push_back(between);
+  rest.device_symbol = layer.device_symbol;
+  const auto place = rest.inputs.insert(rest.inputs.end() - !rest.device_symbol.empty(), between);
   Program& program = *rest.program;
+  const Shape dense = dense_strides(program.extents);
   for (Instruction& step : program.steps) {
     if (step.kind == Instruction::Kind::load) step.input -= layer.anchor_inputs;
     if (step.kind != Instruction::Kind::anchor) continue;
+    if (!step.is_partner()) step.affine = {0, dense};
     step.kind = Instruction::Kind::load;
-    step.input = static_cast<int>(rest.inputs.size()) - 1;
-    step.affine = {0, dense_strides(program.extents)};
+    step.input = static_cast<int>(place - rest.inputs.begin());
   }
+  for (int axis = 0; program.stores_per_pair && axis < program.rank(); ++axis) {
+    if (dense[axis] == program.pair_distance && program.extents[axis] == 2)
+      program.extents[axis] = 1;
+  }
+  program.column_axes = 1;
+  program.pair_distance = 0;
+  program.stores_per_pair = false;
   merge_axes(program, 0);
   return {std::move(anchor), std::move(rest)};
+}
+
+std::pair<Layer, Layer> split_mask(const Layer& layer) {
+  const int first = layer.as<op::Attention>()->operands();
+  const int count = layer.anchor_inputs - first;
+  const Operand between = dense_operand(-1, layer.mask.value().type);
+  Layer mask{.program = layer.mask->program, .outputs = {between}, .sources = layer.sources};
+  mask.inputs.assign(layer.inputs.begin() + first, layer.inputs.begin() + layer.anchor_inputs);
+  Layer rest = layer;
+  rest.mask.reset();
+  std::get<op::Attention>(*rest.anchor).has_mask = true;
+  rest.inputs.erase(rest.inputs.begin() + first, rest.inputs.begin() + layer.anchor_inputs);
+  rest.inputs.insert(rest.inputs.begin() + operand::kMask, between);
+  rest.anchor_inputs = first + 1;
+  const auto renumber = [](Program& program, int shift) {
+    for (Instruction& step : program.steps)
+      step.input += step.kind == Instruction::Kind::load ? shift : 0;
+  };
+  renumber(*mask.program, -first);
+  if (rest.program) renumber(*rest.program, 1 - count);
+  return {std::move(mask), std::move(rest)};
+}
+
+std::optional<TensorType> mask_type(const Layer& layer) {
+  if (layer.mask) return layer.mask->type;
+  if (!layer.as<op::Attention>()->has_mask) return std::nullopt;
+  return TensorType{layer.inputs[operand::kMask].dtype, layer.inputs[operand::kMask].shape};
 }
 
 std::string summary_of(const Layer& layer) {
@@ -112,6 +191,11 @@ std::string to_string(const Layer& layer) {
   }
   for (const Operand& output : layer.outputs)
     text += fmt::format("  out {}\n", operand_text(output));
+  if (!layer.device_symbol.empty()) text += fmt::format("  reads {}\n", layer.device_symbol);
+  if (layer.mask) {
+    text += fmt::format("  mask {} along {}\n{}", to_string(layer.mask->type),
+                        layer.mask->axis_of_loop, to_string(layer.mask->program));
+  }
   return layer.program ? text + to_string(*layer.program) : text;
 }
 
@@ -138,13 +222,8 @@ void collect_symbols(const Layer& layer, SymbolSet& symbols) {
   if (const auto* slice = layer.as<op::Slice>()) collect_symbols(slice->starts, symbols);
   if (const auto* pad = layer.as<op::Pad>()) collect_symbols(pad->before, symbols);
   if (const auto* sizes = layer.as<op::SizeValues>()) collect_symbols(sizes->values, symbols);
-  if (!layer.program) return;
-  collect_symbols(layer.program->extents, symbols);
-  for (const Instruction& step : layer.program->steps) step.limit.collect_symbols(symbols);
-  each_affine(*layer.program, [&](const Affine& affine) {
-    affine.offset.collect_symbols(symbols);
-    collect_symbols(affine.strides, symbols);
-  });
+  if (layer.program) collect_program_symbols(*layer.program, symbols);
+  if (layer.mask) collect_program_symbols(layer.mask->program, symbols);
 }
 
 bool has_work(const Layer& layer, const Sizes& sizes) {
@@ -174,7 +253,7 @@ double multiply_adds(const Layer& layer, const Sizes& sizes) {
   const Shape& right = layer.inputs[1].shape;
   const Shape& result = layer.anchor_type.shape;
   if (const auto* attention = layer.as<op::Attention>()) {
-    const Dim& keys = attention->is_packed ? layer.inputs[operand::kMask].shape[3] : right[1];
+    const Dim keys = attention->is_packed ? mask_type(layer).value().shape[3] : right[1];
     return amount(result[0] * result[1] * result[2]) * amount(keys) * amount(right[3] + result[3]);
   }
   const Dim k_size =

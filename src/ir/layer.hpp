@@ -46,6 +46,22 @@ Operand dense_operand(int buffer, const TensorType& type);
 
 struct LayerGraph;
 
+/// An Attention's mask as a program, which the kernel evaluates for each score. It has no
+/// reductions, and its store is dense.
+struct MaskProgram {
+  Program program;
+  /// As the operand's would be.
+  TensorType type;
+  /// Which of the mask's four axes each loop walks. They ascend.
+  Axes axis_of_loop;
+};
+
+/// A size that only the device knows. The host gives the symbol its bound, for buffers and grids.
+struct DeviceSize {
+  std::string symbol;
+  Dim most;
+};
+
 /// What one tactic runs: an anchor, a program, or a MatMul or Conv with a program as its epilogue.
 /// See also Capabilities::fuses_quantize.
 ///
@@ -53,12 +69,12 @@ struct LayerGraph;
 /// one of the last two axes. Those of an Attention have any strides, with 1 on the last axis of q,
 /// k and v. Without an epilogue, the output is dense and of the anchor's type.
 ///
-/// An epilogue has no reductions. It walks the anchor's result in row-major order: its last axis is
-/// the result's, and its other axes (perhaps none) together count the result's rows.
+/// An epilogue has no reductions. It walks the anchor's result in row-major order: its last
+/// `column_axes` count the result's last axis, and its others (perhaps none) the result's rows.
 struct Layer {
   std::optional<Op> anchor;
   TensorType anchor_type;
-  /// How many of `inputs`, from the first, are the anchor's.
+  /// How many of `inputs`, from the first, are the anchor's, or are loaded by its `mask`.
   int anchor_inputs = 0;
   std::optional<Program> program;
   std::vector<Operand> inputs;
@@ -73,6 +89,12 @@ struct Layer {
   bool may_overflow = false;
   /// Whether the first output is the first input's memory, which no later layer reads.
   bool is_in_place = false;
+  /// In place of an Attention's mask operand.
+  std::optional<MaskProgram> mask;
+  /// Unless it is empty, the last input is an int64 that holds this symbol's true value. All sizes
+  /// are linear in it, and no operand's offset or strides hold it. A matmul's rows alone do, so one
+  /// with no epilogue may ignore it.
+  std::string device_symbol;
 
   template <class Kind>
   const Kind* as() const {
@@ -99,7 +121,18 @@ struct LayerGraph {
   std::vector<BufferPort> outputs;
   std::vector<Check> checks;
   bool assumes_equal_sizes = false;
+  std::optional<DeviceSize> device_size;
 };
+
+/// Gives the graph's device size, if it has one, its bound.
+void bind_device_size(const LayerGraph& graph, Sizes& sizes);
+/// (intercept, slope), if the size is linear in the symbol.
+std::optional<std::pair<Dim, Dim>> linear_in(const Dim& size, std::string_view symbol);
+
+/// Whether a run may be given one memory for this input and this output, positions among the ports,
+/// if they are of one size. That holds if the input's last reader comes before the output's first
+/// writer, or is a scatter into the output, which then copies nothing.
+bool can_share_memory(const LayerGraph& graph, int input, int output);
 
 /// For each buffer, how many inputs of layers it is.
 std::vector<int> count_readers(const LayerGraph& graph);
@@ -109,6 +142,11 @@ bool is_8_bit_matmul(const Layer& layer);
 
 /// A layer with an epilogue as two: the anchor alone, and a program whose last input is its result.
 std::pair<Layer, Layer> split_epilogue(const Layer& layer);
+/// A layer with a mask program as two: that program, whose inputs are those from `operands()` up to
+/// `anchor_inputs`, and the rest with the mask as an operand.
+std::pair<Layer, Layer> split_mask(const Layer& layer);
+/// That of an Attention's mask, stored or not.
+std::optional<TensorType> mask_type(const Layer& layer);
 
 /// A few words on what the layer does, such as "matmul+add+gelu".
 std::string summary_of(const Layer& layer);

@@ -46,7 +46,7 @@ inline constexpr float kTameMagnitude = 0x1p16F;
 /// scores stay below 2^32 times the head size and the scale.
 inline constexpr double kHiddenMaskGap = -1e20;
 
-/// The positions of the operands of matmuls and convolutions, and of attention's optional ones.
+/// The positions of the operands of matmuls and convolutions, and of attention's mask.
 namespace operand {
 
 inline constexpr int kWeights = 1;
@@ -55,7 +55,6 @@ inline constexpr int kScales = 3;
 inline constexpr int kZeros = 4;
 
 inline constexpr int kMask = 3;
-inline constexpr int kMaskTiles = 4;
 
 }  // namespace operand
 
@@ -187,8 +186,11 @@ struct Gather {
 struct Scatter {
   static constexpr std::string_view kName = "scatter";
   std::optional<ReduceKind> combine;
+  /// Whether no row has two updates.
+  bool is_unique = false;
   void fields(auto&& field) const {
     if (combine) field("combine", *combine);
+    if (is_unique) field("is_unique", is_unique);
   }
 };
 
@@ -282,8 +284,9 @@ struct Normalize {
   }
 };
 
-/// (q [b,queries,heads,d], k [b,keys,kv_heads,d], v [b,keys,kv_heads,e], optional mask) gives
-/// softmax(scale * q k' + mask) v as [b,queries,heads,e]. Neighbouring heads share a kv head.
+/// (q [b,queries,heads,d], k [b,keys,kv_heads,d], v [b,keys,kv_heads,e], the operands that its
+/// flags name) gives softmax(scale * q k' + mask) v as [b,queries,heads,e]. Neighbouring heads
+/// share a kv head.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale;
@@ -291,17 +294,27 @@ struct Attention {
   bool zeroes_nan_rows;
   /// At operand::kMask: a float or a kSelectingMask that broadcasts to [b,heads,queries,keys].
   bool has_mask = false;
-  /// At operand::kMaskTiles: a uint8 MaskTile for each square of the mask
-  /// (Capabilities::mask_tile).
+  /// At `tiles_at`: a uint8 MaskTile for each square of the mask (Capabilities::mask_tile).
   bool has_mask_tiles = false;
   /// Self-attention over packed tokens: q, k and v are [1,tokens,...], and the mask keeps its
-  /// padding. The last operand, int64 [sequences,3], holds each sequence's first row among the
+  /// padding. At `extents_at`, int64 [sequences,3] holds each sequence's first row among the
   /// tokens, that row's position in the mask, and its length. Only `pack_tokens` sets it.
   bool is_packed = false;
+  /// At `extents_at`: int64 [b], known to be in range. Keys and values past them are never read, so
+  /// a cache may hold anything there. It needs `zeroes_nan_rows`.
+  bool has_lengths = false;
+  /// Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap) before the mask.
+  double softcap = 0;
+
+  int tiles_at() const { return operand::kMask + has_mask; }
+  int extents_at() const { return tiles_at() + has_mask_tiles; }
+  int operands() const { return extents_at() + (is_packed || has_lengths); }
   void fields(auto&& field) const {
     field("scale", scale);
     field("zeroes_nan_rows", zeroes_nan_rows);
     if (is_packed) field("is_packed", is_packed);
+    if (has_lengths) field("has_lengths", has_lengths);
+    if (softcap != 0) field("softcap", softcap);
   }
 };
 

@@ -26,7 +26,7 @@ std::string step_text(const Instruction& step) {
     case constant: return constant_text(step.value);
     case index: return fmt::format("index {}", affine_text(step.affine));
     case in_range: return fmt::format("in_range {} < {}", affine_text(step.affine), step.limit);
-    case anchor: return "anchor";
+    case anchor: return step.is_partner() ? "partner " + affine_text(step.affine) : "anchor";
     case compute: return fmt::format("{}(${})", step.opcode, fmt::join(step.operands, ", $"));
     case reduce: return fmt::format("reduce_{}(${})", step.reduction, step.operands[0]);
     case load: break;
@@ -110,6 +110,27 @@ void permute_axes(Program& program, const Axes& order) {
   each_affine(program, [&](Affine& affine) { permute(affine.strides); });
 }
 
+bool split_axis(Program& program, int axis, const Dim& inner) {
+  const std::optional<Dim> outer = exact_div(program.extents[axis], inner);
+  if (!outer) return false;
+  program.extents[axis] = inner;
+  program.extents.insert(program.extents.begin() + axis, *outer);
+  each_affine(program, [&](Affine& affine) {
+    affine.strides.insert(affine.strides.begin() + axis, affine.strides[axis] * inner);
+  });
+  return true;
+}
+
+std::optional<int> split_off_last(Program& program, const Dim& count) {
+  Dim left = count;
+  for (int axis = program.rank(); axis-- > 0 && left != 0;) {
+    const int taken = program.rank() - axis;
+    if (program.extents[axis] == left || split_axis(program, axis, left)) return taken;
+    left = program.extents[axis] == 0 ? 0 : exact_div(left, program.extents[axis]).value_or(0);
+  }
+  return std::nullopt;
+}
+
 int merge_axes(Program& program, int kept_apart) {
   const int boundary = program.rank() - kept_apart;
   const int inner = merge_range(program, boundary, program.rank(), 1);
@@ -132,6 +153,8 @@ std::string to_string(const Program& program) {
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
     text += fmt::format("\n  ${} = {} : {}", i, step_text(program.steps[i]), program.steps[i].type);
   }
+  if (program.column_axes > 1) text += fmt::format("\n  columns of {} axes", program.column_axes);
+  if (program.stores_per_pair) text += "\n  one result for each pair";
   if (program.may_approximate) text += "\n  roughly";
   for (const int step : program.extra_stores) text += fmt::format("\n  store ${} too", step);
   return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",

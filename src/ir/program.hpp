@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,10 @@ struct Instruction {
     constant,  ///< `value`.
     index,     ///< `affine`, as int64.
     in_range,  ///< Whether 0 <= `affine` < `limit`.
-    load,     ///< The element of `input` at `affine` + `offset`; zero, unread, if `guard` is false.
-    anchor,   ///< The element of the layer's anchor at this point of the loop.
+    load,  ///< The element of `input` at `affine` + `offset`; zero, unread, if `guard` is false.
+    /// The element of the layer's anchor at this point of the loop, or if it has an `affine`, that
+    /// element's partner (see Program::pair_distance), which it locates as a load would.
+    anchor,
     compute,  ///< `opcode` on `operands`.
     reduce,   ///< `reduction` of its one operand over the row; the same all along the row.
   };
@@ -46,6 +49,7 @@ struct Instruction {
 
   /// The operands, the offset and the guard.
   std::vector<int> dependencies() const;
+  bool is_partner() const { return kind == Kind::anchor && !affine.strides.empty(); }
 };
 
 /// A fused layer: scalar steps for each point of a loop nest, which has one axis or more. The last
@@ -62,6 +66,14 @@ struct Program {
   std::vector<int> extra_stores;
   /// Whether it ends in a quantisation to 8 bits that the user permitted, which hides small errors.
   bool may_approximate = false;
+
+  // For an epilogue. Only Capabilities::pairs_columns gives these other values.
+  /// How many of the last axes together count the anchor's columns.
+  int column_axes = 1;
+  /// Unless it is 0, columns form blocks of twice this, in which partners lie this far apart.
+  std::int64_t pair_distance = 0;
+  /// Whether only the first of two partners is stored, as in a gated MLP.
+  bool stores_per_pair = false;
 
   int rank() const { return static_cast<int>(extents.size()); }
   bool has(Instruction::Kind kind) const;
@@ -80,13 +92,18 @@ template <class ProgramType, class Visitor>
 void each_affine(ProgramType& program, const Visitor& visit) {
   using enum Instruction::Kind;
   for (auto& step : program.steps) {
-    if (step.kind == index || step.kind == in_range || step.kind == load) visit(step.affine);
+    if (step.kind == index || step.kind == in_range || step.kind == load || step.is_partner())
+      visit(step.affine);
   }
   visit(program.store);
 }
 
 /// Axis i becomes what axis `order[i]` was.
 void permute_axes(Program& program, const Axes& order);
+/// Makes two axes of one, of which the second has the extent `inner`, if that divides it.
+bool split_axis(Program& program, int axis, const Dim& inner);
+/// Splits at most one axis, so that the last few have `count` points. Returns how many those are.
+std::optional<int> split_off_last(Program& program, const Dim& count);
 /// Drops axes of size 1 and joins neighbours that every affine walks as one. It never joins the
 /// last `kept_apart` axes with the others, and leaves one axis at least on their side. Returns how
 /// many are left there.

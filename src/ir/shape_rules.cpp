@@ -163,8 +163,7 @@ class ShapeRules {
     const auto is_suitable = [](const TensorType& input) {
       return input.shape.size() == 4 && is_float(input.dtype);
     };
-    expect(std::ssize(in_) ==
-                   3 + attention.has_mask + attention.has_mask_tiles + attention.is_packed &&
+    expect(std::ssize(in_) == attention.operands() &&
                (attention.has_mask || !(attention.has_mask_tiles || attention.is_packed)),
            "its operands are not those that it names");
     expect(std::ranges::all_of(in_ | std::views::take(3), is_suitable),
@@ -178,6 +177,9 @@ class ShapeRules {
     expect(in_[1] == TensorType{in_[0].dtype, {q[0], v[1], v[2], q[3]}} && v[0] == q[0] &&
                in_[2].dtype == in_[0].dtype && exact_div(q[2], v[2]).has_value(),
            "queries, keys and values do not match");
+    expect(!attention.has_lengths || (attention.zeroes_nan_rows && !attention.is_packed &&
+                                      in_.back() == TensorType{DataType::int64, {q[0]}}),
+           "it needs one length for each sequence");
     Shape scores{q[0], q[2], q[1], v[1]};
     if (attention.is_packed) {
       const Dim& length = in_[operand::kMask].shape[3];

@@ -180,15 +180,30 @@ std::optional<Ints> ContextCore::output_shape(const std::string& name) {
   return enqueue_selection().output_shapes[output];
 }
 
+bool ContextCore::can_update_in_place(const std::string& input, const std::string& output) {
+  const int before = index_of(engine_->declared().inputs, input);
+  const int after = index_of(engine_->declared().outputs, output, "output");
+  const Selection& selection = enqueue_selection();
+  return selection.executor && selection.output_shapes[after] == selection.shapes[before] &&
+         selection.executor->can_share_memory(before, after);
+}
+
 void ContextCore::claim(const void* address, std::size_t bytes, const std::string* name,
-                        bool is_written) {
+                        bool is_written, int output) {
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   const auto describe = [](const std::string* port) {
     return port != nullptr ? fmt::format("the buffer of '{}'", *port) : "the scratch memory";
   };
-  for (const Claim& other : std::span(claims_).first(is_written ? claims_.size() : 0)) {
-    if (std::max(begin, other.begin) < std::min(begin + bytes, other.end))
-      fail<InputError>("{} overlaps {}", describe(name), describe(other.name));
+  // The inputs' claims come first, in their order.
+  for (int i = 0; is_written && i < std::ssize(claims_); ++i) {
+    const Claim& other = claims_[i];
+    if (std::max(begin, other.begin) >= std::min(begin + bytes, other.end)) continue;
+    const bool replaces = output >= 0 && i < std::ssize(arguments_) && begin == other.begin &&
+                          begin + bytes == other.end;
+    if (replaces && for_enqueue_->executor && for_enqueue_->executor->can_share_memory(i, output))
+      continue;
+    fail<InputError>("{} overlaps {}{}", describe(name), describe(other.name),
+                     replaces ? ", which this model cannot update in place" : "");
   }
   claims_.push_back({begin, begin + bytes, name});
 }
@@ -200,7 +215,7 @@ void* ContextCore::output_address(const Context::Buffers& buffers,
   const auto given = buffers.find(port.name);
   void* address =
       given != buffers.end() ? given->second : allocate(port.name, port.type.dtype, shape);
-  claim(address, element_count(shape) * size_of(port.type.dtype), &port.name, true);
+  claim(address, element_count(shape) * size_of(port.type.dtype), &port.name, true, output);
   return checked_address(address, port.name, shape);
 }
 

@@ -25,6 +25,7 @@ class ContextCore {
 
   void set_input_shapes(const ShapeMap& shapes);
   std::optional<Ints> output_shape(const std::string& name);
+  bool can_update_in_place(const std::string& input, const std::string& output);
   void enqueue(const Context::Buffers& buffers, void* stream, const Context::Allocator& allocate,
                const std::shared_ptr<const void>& owner = {});
   TensorMap enqueue_allocating(const Context::Buffers& buffers, void* stream,
@@ -63,7 +64,8 @@ class ContextCore {
   void* output_address(const Context::Buffers& buffers, const Context::Allocator& allocate,
                        const Plan& plan, int output, const Ints& shape);
   /// Notes a buffer of the run that is starting. One that is written may overlap no other.
-  void claim(const void* address, std::size_t bytes, const std::string* name, bool is_written);
+  void claim(const void* address, std::size_t bytes, const std::string* name, bool is_written,
+             int output = -1);
   Queue& copy_queue();
   Tensor read_input(int input, void* stream);
 

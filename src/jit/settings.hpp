@@ -21,6 +21,7 @@ struct BuildSettings {
   bool obeys_layer_precisions = false;
   std::map<std::string, std::string> knobs;
   bool skip_padding = false;
+  int weight_bits = 0;
 
   bool operator==(const BuildSettings&) const = default;
 };

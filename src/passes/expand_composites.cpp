@@ -1,57 +1,32 @@
-// Decomposition of the composites that the back end does not claim, and the block-sparse summary of
-// the masks of the Attentions that it does. A tile is marked hidden on the assumption that queries,
-// keys and values are tame (see MaskTile), which kernels check at run time.
+// Decomposition of the composites that the back end does not claim. The Attentions that it does
+// claim get their masks in the kernels' form. It assumes nothing of values.
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "ir/composites.hpp"
+#include "passes/mask_tiles.hpp"
 #include "passes/patterns.hpp"
 #include "passes/view.hpp"
 
 namespace tinforge {
 namespace {
 
-Value summarise_tiles(Builder& b, Value mask, std::int64_t side) {
-  const auto [values, replaces] = unpack_mask(b, mask);
-  Value adds_nothing = b.binary(Opcode::equal, values, 0);
-  if (replaces)
-    adds_nothing = b.binary(Opcode::bit_and, adds_nothing, b.unary(Opcode::bit_not, replaces));
-  const auto tile_kind = [&](MaskTile tile) {
-    return b.scalar(DataType::float32, static_cast<int>(tile));
-  };
-  const Value gap = b.sub(values, b.reduce(ReduceKind::max, values, {3}));
-  const Value tile_kinds =
-      b.select(b.binary(Opcode::less_equal, gap, kHiddenMaskGap), tile_kind(MaskTile::hidden),
-               b.select(adds_nothing, tile_kind(MaskTile::zeros), tile_kind(MaskTile::mixed)));
-  const Dim down = ceil_div(mask.dim(2), side);
-  const Dim across = ceil_div(mask.dim(3), side);
-  const auto extreme = [&](ReduceKind kind, MaskTile neutral) {
-    const Shape padded{mask.dim(0), mask.dim(1), down * side, across * side};
-    const Value whole = b.emit(op::Pad{Shape(4, 0), padded}, {tile_kinds, tile_kind(neutral)});
-    return b.reduce(kind, b.reshape(whole, {mask.dim(0), mask.dim(1), down, side, across, side}),
-                    {3, 5});
-  };
-  const Value least = extreme(ReduceKind::min, MaskTile::hidden);
-  const Value most = extreme(ReduceKind::max, MaskTile::zeros);
-  const Value tiles =
-      b.select(b.binary(Opcode::equal, least, most), least, tile_kind(MaskTile::mixed));
-  return b.reshape(b.cast(tiles, DataType::uint8), {mask.dim(0), mask.dim(1), down, across});
-}
-
 Value with_ready_mask(Rewriter& r, op::Attention attention, Values operands, bool is_shared) {
+  const Value lengths = attention.has_lengths ? operands.back() : Value();
   operands.resize(operand::kMask + 1);
   Value& mask = operands[operand::kMask];
   mask = without_broadcast(is_float(mask.dtype()) ? pack_mask(r, {mask}) : mask);
   const std::int64_t side = r.capabilities().mask_tile;
-  // To summarise a bias of one layer's own heads takes an interpreter longer than the attention.
-  const bool pays = is_shared || mask.dim(1) == 1 || !r.capabilities().interprets_programs;
-  if (side > 0 && pays && mask.dim(2).upper_bound() > side &&
-      mask.dim(3).upper_bound() > 2 * side && std::abs(attention.scale) <= kLargestAttentionScale) {
-    operands.push_back(summarise_tiles(r, mask, side));
+  const bool may_skip =
+      side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side &&
+      std::max(std::abs(attention.scale), attention.softcap) <= kLargestAttentionScale;
+  const Value tiles = may_skip ? summarise_tiles(r, mask, lengths, side, is_shared) : Value();
+  attention.has_mask_tiles = static_cast<bool>(tiles);
+  for (const Value& optional : {tiles, lengths}) {
+    if (optional) operands.push_back(optional);
   }
-  attention.has_mask_tiles = operands.size() > operand::kMaskTiles;
   return r.emit(attention, operands);
 }
 

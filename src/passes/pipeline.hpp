@@ -18,6 +18,8 @@ struct PassOptions {
   std::set<std::string> skipped;
   /// Whether outputs hold zeros for padded tokens.
   bool zeroes_padding = false;
+  /// The sizes that layers will be tuned for, as far as they are known.
+  Sizes typical;
 };
 
 /// Runs the passes that come before quantisation. Calibration measures the operands of this graph's

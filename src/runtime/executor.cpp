@@ -1,8 +1,9 @@
 #include "runtime/executor.hpp"
 
 #include <algorithm>
-
 #include <array>
+#include <map>
+
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
 #include "runtime/frame.hpp"
@@ -55,6 +56,7 @@ struct Executor::State {
   std::vector<OutputBlocks> output_blocks;
   std::vector<Ints> last_shapes;
   std::optional<Sizes> last_sizes;
+  std::map<std::pair<int, int>, bool> can_share;
 };
 
 Executor::Executor(std::shared_ptr<const Plan> plan)
@@ -93,6 +95,12 @@ void Executor::enqueue(std::span<const DeviceTensor> inputs,
   if (!state.has_host_steps) return state.frame.run(inputs, *state.last_sizes, allocate_output);
   Sizes sizes = *state.last_sizes;
   state.frame.run(inputs, sizes, allocate_output);
+}
+
+bool Executor::can_share_memory(int input, int output) {
+  const auto [entry, is_new] = state_->can_share.try_emplace({input, output});
+  if (is_new) entry->second = tinforge::can_share_memory(plan().graph, input, output);
+  return entry->second;
 }
 
 void Executor::finish() { state_->run.finish(); }

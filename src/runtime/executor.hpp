@@ -44,9 +44,12 @@ class Executor {
   Queue& queue();
 
   /// Starts a run on device memory, with inputs in the order of `graph.inputs`. Addresses are
-  /// multiples of kBufferAlignment, and outputs overlap nothing. It waits only at host steps. Once
-  /// sizes repeat it allocates nothing, and once addresses repeat too it replays a CUDA graph.
+  /// multiples of kBufferAlignment, and outputs overlap only what `can_share_memory`. It waits only
+  /// at host steps. Once sizes repeat it allocates nothing, and once addresses repeat too it
+  /// replays a CUDA graph.
   void enqueue(std::span<const DeviceTensor> inputs, const OutputAllocator& allocate_output);
+  /// As for the plan's LayerGraph.
+  bool can_share_memory(int input, int output);
   /// Waits for the device. Throws InputError, or RangeError, for the first Fault of any kernel.
   void finish();
   /// Runs on host tensors, whose types it checks, and waits.

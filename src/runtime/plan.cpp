@@ -60,10 +60,12 @@ Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes) {
           complaint() + (dim.is_constant() ? "" : fmt::format(" with {} = {}", dim, wanted)));
     }
   }
+  bind_device_size(plan.graph, sizes);
   return sizes;
 }
 
 std::size_t activation_bytes(const Plan& plan, Sizes sizes) {
+  bind_device_size(plan.graph, sizes);
   std::vector<Lifetime> blocks;
   const auto add = [&](int buffer, int first_layer, int last_layer) {
     blocks.push_back({byte_count(plan.graph.buffers[buffer].type, sizes), first_layer, last_layer});

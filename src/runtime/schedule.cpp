@@ -13,6 +13,7 @@ class Scheduler {
 
   std::vector<Segment> run() {
     for (const BufferPort& input : graph_.inputs) collect_symbols(input.type.shape, known_);
+    if (graph_.device_size) known_.insert(graph_.device_size->symbol);
     split();
     symbols_.resize(segments_.size());
     place_buffers();

@@ -52,7 +52,7 @@ class AttentionLauncher final : public Launcher {
         q_(layer.inputs[0], sizes),
         k_(layer.inputs[1], sizes),
         v_(layer.inputs[2], sizes),
-        batch_(attention_.is_packed ? layer.inputs[layer.anchor_inputs - 1].shape[0].evaluate(sizes)
+        batch_(attention_.is_packed ? layer.inputs[attention_.extents_at()].shape[0].evaluate(sizes)
                                     : q_.shape[0]),
         heads_(q_.shape[2]),
         keys_(attention_.is_packed ? layer.inputs[operand::kMask].shape[3].evaluate(sizes)
@@ -71,7 +71,7 @@ class AttentionLauncher final : public Launcher {
       mask_ = View(layer.inputs[operand::kMask], sizes);
       mask_selects_ = layer.inputs[operand::kMask].dtype == kSelectingMask;
     }
-    if (attention.has_mask_tiles) summary_ = View(layer.inputs[operand::kMaskTiles], sizes);
+    if (attention.has_mask_tiles) summary_ = View(layer.inputs[attention.tiles_at()], sizes);
     const std::int64_t parts = ceil_div(team_.size(), batch_ * heads_);
     task_queries_ = round_up(ceil_div(queries_, parts), kBlockQueries);
     keys_offset_ = workspace_.add<float>(packs_keys_ ? Panels(head_size_, keys_).size() : 0);
@@ -117,9 +117,12 @@ class AttentionLauncher final : public Launcher {
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
     const std::int64_t parts = ceil_div(queries_, task_queries_);
     Work work{args, workspace, task / parts / heads_, task / parts % heads_, {0, 0, keys_}};
-    if (attention_.is_packed)
-      work.span = static_cast<const Span*>(
-          args.inputs[operand::kMaskTiles + attention_.has_mask_tiles])[work.batch];
+    if (attention_.is_packed || attention_.has_lengths) {
+      const void* extents = args.inputs[attention_.extents_at()];
+      if (attention_.is_packed) work.span = static_cast<const Span*>(extents)[work.batch];
+      if (attention_.has_lengths)
+        work.span.length = static_cast<const std::int64_t*>(extents)[work.batch];
+    }
     work.query = task % parts * task_queries_;
     const std::int64_t end =
         std::min(attention_.is_packed ? work.span.length : queries_, work.query + task_queries_);
@@ -165,7 +168,7 @@ class AttentionLauncher final : public Launcher {
     work.first_key = 0;
     work.key_count = work.span.length;
     if (!work.may_skip) return;
-    const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[operand::kMaskTiles]);
+    const auto* tiles = static_cast<const MaskTile*>(work.args.inputs[attention_.tiles_at()]);
     const std::int64_t shift = work.span.first_in_mask;
     const auto is_hidden = [&](std::int64_t column) {
       const auto hides = [&](std::int64_t query) {
@@ -219,15 +222,26 @@ class AttentionLauncher final : public Launcher {
     return copy;
   }
 
+  // The soft cap, but for its last factor.
+  void squash(float* scores, std::int64_t count) const {
+    auto factor = static_cast<float>(attention_.scale / attention_.softcap);
+    const std::array operands{Tile{part_of<std::byte>(scores, 0)},
+                              Tile{part_of<std::byte>(&factor, 0), 0, true}};
+    multiply_rows_(operands.data(), operands[0], {1, count});
+    tanh_rows_(operands.data(), operands[0], {1, count});
+  }
+
   void mix_values(const Work& work) const {
     auto* scores = part_of<float>(work.workspace, scores_offset_);
     std::array<float, kBlockQueries> factors;
     for (std::int64_t row = 0; row < work.rows; ++row) {
       float* weights = scores + row * scores_stride_;
+      const bool is_capped = attention_.softcap != 0;
+      if (is_capped) squash(weights, work.key_count);
+      const auto scale = static_cast<float>(is_capped ? attention_.softcap : attention_.scale);
       const float sum =
-          kernels_.exponentiate(weights, work.key_count, static_cast<float>(attention_.scale),
-                                mask_row(work, row), mask_selects_);
-      const bool is_zero = keys_ == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
+          kernels_.exponentiate(weights, work.key_count, scale, mask_row(work, row), mask_selects_);
+      const bool is_zero = work.span.length == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
       if (is_zero) std::fill_n(weights, work.key_count, 0.0F);
       factors[row] = is_zero ? 1 : 1 / sum;
     }
@@ -256,6 +270,7 @@ class AttentionLauncher final : public Launcher {
 
   const GemmKernels& kernels_;
   TileKernel multiply_rows_ = float_kernel(Opcode::mul);
+  TileKernel tanh_rows_ = float_kernel(Opcode::tanh);
   op::Attention attention_;
   View q_;
   View k_;

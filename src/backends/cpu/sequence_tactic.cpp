@@ -101,7 +101,7 @@ class ScatterLauncher final : public Launcher {
   void run_rows(std::int64_t first, std::int64_t last, const LaunchArgs& args) const {
     const Tile output{static_cast<std::byte*>(args.output), row_bytes_};
     const Tile updates{const_cast<std::byte*>(bytes_of(args, 2)), row_bytes_};
-    if (!is_in_place_) {
+    if (!is_in_place_ && args.output != args.inputs[0]) {
       std::memcpy(output.row(first), bytes_of(args, 0) + first * row_bytes_,
                   (last - first) * row_bytes_);
     }

@@ -17,7 +17,7 @@ constexpr std::int64_t kMostElementsSliced = 1024;
 
 bool is_masked_self_attention(const Node& node) {
   const auto* attention = std::get_if<op::Attention>(&node.op);
-  if (attention == nullptr || !attention->has_mask) return false;
+  if (attention == nullptr || !attention->has_mask || attention->has_lengths) return false;
   const Dim& length = node.inputs[0].dim(1);
   return length != 1 && product(node.outputs[0].shape) != 0 && node.inputs[1].dim(1) == length &&
          node.inputs[operand::kMask].dim(3) == length;

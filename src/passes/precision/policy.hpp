@@ -47,6 +47,8 @@ struct PrecisionPolicy {
   /// The user's wishes: patterns of node names, of which the last that matches counts.
   std::vector<std::pair<std::string, DataType>> requests;
   bool obeys_requests = false;
+  /// 4 or 8, for matmuls' float weights; 0 to leave them.
+  int weight_bits = 0;
 
   bool operator==(const PrecisionPolicy&) const = default;
   /// The type that the user wants for a layer of these nodes: the widest, if they differ.

@@ -65,7 +65,8 @@ Exprs Attend::scores() const {
       grouped_product(swap_heads(queries).widened(), a.keys.transpose({0, 2, 3, 1}).widened()) *
       scale_of(a);
   const Expr capped = softcap > 0 ? tanh(scaled / softcap) * softcap : scaled;
-  const Expr masked = mask ? capped + a.mask.widened() : capped;
+  Expr masked = mask ? capped + a.mask.widened() : capped;
+  if (lengths) masked = select(key_positions() < lengths.along(0, 4), masked, -kInfinity);
   Expr weights;
   if (sink) {
     const Expr largest = maximum(masked.max({3}), sink.widened());
@@ -80,14 +81,23 @@ Exprs Attend::scores() const {
 
 Expr Attend::result() const {
   const Attend a = aligned(*this);
-  if (softcap > 0 || sink || values.dtype() != queries.dtype()) {
+  if (sink || values.dtype() != queries.dtype()) {
     const Expr weights = scores().back();
-    return swap_heads(grouped_product(weights, swap_heads(a.values).cast(weights.dtype())))
+    // A weight of 0 does not stop a NaN.
+    const Expr positions = values.region().positions(a.values.dim(1), 1, 4);
+    const Expr valid = lengths ? select(positions < lengths.along(0, 4), a.values, 0) : a.values;
+    return swap_heads(grouped_product(weights, swap_heads(valid).cast(weights.dtype())))
         .cast(queries.dtype());
   }
   Exprs inputs{queries, a.keys, a.values};
   if (mask) inputs.push_back(a.mask);
-  return emit(op::Attention{scale_of(a), zeroes_hidden_rows, static_cast<bool>(mask)}, inputs);
+  if (lengths) inputs.push_back(lengths.of_shape({queries.dim(0)}));
+  return emit(op::Attention{.scale = scale_of(a),
+                            .zeroes_nan_rows = zeroes_hidden_rows,
+                            .has_mask = static_cast<bool>(mask),
+                            .has_lengths = static_cast<bool>(lengths),
+                            .softcap = std::max(softcap, 0.0)},
+              inputs);
 }
 
 Expr rotate(Expr x, Expr cosines, Expr sines, bool is_interleaved) {

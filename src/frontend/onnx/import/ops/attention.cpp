@@ -31,14 +31,6 @@ void add_user_mask(const Call& n, Attend& attend) {
   if (!is_boolean) attend.add(mask);
 }
 
-// A cache may hold anything past its length, and a weight of 0 does not stop a NaN.
-void hide_past(Attend& attend, Expr lengths) {
-  attend.hide_unless(attend.key_positions() < lengths);
-  const Expr is_valid = lengths.region().positions(attend.keys.dim(1), 1, 4) < lengths;
-  attend.keys = select(is_valid, attend.keys, 0);
-  attend.values = select(is_valid, attend.values, 0);
-}
-
 Items attention(Call& n) {
   const auto with_past = [&](int input, int past) {
     const Expr x = swap_heads(heads_of(n, input, "kv_num_heads"));
@@ -60,21 +52,18 @@ Items attention(Call& n) {
                 .zeroes_hidden_rows = n.has(3) || n.has(6) || left >= 0};
   if (n.has("scale") && attend.scale == 0) attend.queries = attend.queries * 0;
   if (n.has(3)) add_user_mask(n, attend);
-  const Expr lengths =
-      n.has(6) ? checked_lengths(n[6].of_shape({keys.dim(0)}), keys.dim(2)).along(0, 4) : Expr();
+  if (n.has(6)) attend.lengths = checked_lengths(n[6].of_shape({keys.dim(0)}), keys.dim(2));
   // The queries follow the past, or are the last valid tokens of an external cache.
-  const Expr past = lengths && !n.has(4) ? lengths - attend.queries.dim(1)
-                                         : n.region().size(n.has(4) ? n[4].dim(2) : 0);
+  const Expr past = n.has(6) && !n.has(4) ? attend.lengths.along(0, 4) - attend.queries.dim(1)
+                                          : n.region().size(n.has(4) ? n[4].dim(2) : 0);
   const Expr position = attend.query_positions() + past;
   if (n.flag("is_causal")) attend.hide_unless(attend.key_positions() <= position);
   if (left >= 0) attend.hide_unless(position - attend.key_positions() <= left);
   if (right >= 0) attend.hide_unless(attend.key_positions() - position <= right);
-  const Attend with_padding = attend;
-  if (lengths) hide_past(attend, lengths);
   Items results{in_layout_of(n[0], attend.result()).cast(n[0].dtype()), keys, values};
   if (n.wants(3)) {
     const int stage = normal_axis(n.integer("qk_matmul_output_mode", 0), 4);
-    results.emplace_back((stage < 2 ? with_padding : attend).scores()[stage].cast(n[0].dtype()));
+    results.emplace_back(attend.scores()[stage].cast(n[0].dtype()));
   }
   return results;
 }

@@ -130,8 +130,14 @@ Items tensor_scatter(Call& n) {
   shape.resize(axis + 1);
   places = places.checked(capacity).broadcast_to(shape);
   shape[axis] = capacity;
-  return {scatter_rows(cache.merge_axes(0, axis + 1), flat_positions(shape, axis, places), update)
-              .reshape(cache.shape())};
+  const Expr rows = flat_positions(shape, axis, places).flat();
+  const Dim width = cache.count(axis + 1, cache.rank());
+  // Only a circular update that is longer than the cache meets itself.
+  const bool is_unique = !is_circular || provably_at_most(n[1].dim(axis), capacity);
+  return {
+      emit(op::Scatter{.is_unique = is_unique}, {cache.reshape({cache.count(0, axis + 1), width}),
+                                                 rows, update.reshape({rows.count(), width})})
+          .reshape(cache.shape())};
 }
 
 Items reverse_sequence(Call& n) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/builder.hpp"
+
+namespace tinforge {
+
+/// A MaskTile for each square of `side` in an Attention's mask; `lengths` may be empty. It gives
+/// none for a computed bias of one layer's own heads, which would cost more than it could save.
+Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, bool is_shared);
+
+}  // namespace tinforge
