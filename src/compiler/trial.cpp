@@ -20,7 +20,7 @@ constexpr double kLongestColdLaunch = 2e-3;
 constexpr std::int64_t kFewestColdBytes = 16 << 10;
 constexpr std::size_t kMostFillerBytes = 128 << 20;
 
-// Integers are 0, 1 and 2. As mask tiles, they are about as often mixed as a causal mask's are.
+// Integers are 0, 1 and 2.
 Tensor pattern(DataType type, int seed) {
   std::minstd_rand random(seed + 1);
   if (!is_float(type) && type != DataType::boolean) {
@@ -39,6 +39,58 @@ void repeat(const Tensor& source, void* target, std::size_t bytes, const auto& c
   for (std::size_t done = source.bytes(); done < bytes; done *= 2) {
     copy(static_cast<std::byte*>(target) + done, target, std::min(done, bytes - done));
   }
+}
+
+// Batches that are worth packing are mostly padding.
+constexpr std::int64_t kTokensPerLiveOne = 3;
+
+// A causal mask's, with the last query on the last key.
+Tensor causal_tiles(const Ints& shape) {
+  Tensor tiles(DataType::uint8, shape);
+  const std::int64_t down = shape.end()[-2];
+  const std::int64_t across = shape.back();
+  for (std::int64_t i = 0; i < tiles.size(); ++i) {
+    const std::int64_t diagonal = std::max<std::int64_t>(i / across % down + across - down, 0);
+    const MaskTile kind = i % across < diagonal    ? MaskTile::zeros
+                          : i % across == diagonal ? MaskTile::mixed
+                                                   : MaskTile::hidden;
+    tiles.values<std::uint8_t>()[i] = static_cast<std::uint8_t>(kind);
+  }
+  return tiles;
+}
+
+// For an input that decides how much work there is, or where loads go.
+std::optional<Tensor> telling_input(const LayerGraph& graph, const Layer& layer, int input,
+                                    const Sizes& sizes) {
+  if (!layer.device_symbol.empty() && input + 1 == std::ssize(layer.inputs))
+    return integer_tensor(DataType::int64, {1},
+                          {ceil_div(sizes.at(layer.device_symbol), kTokensPerLiveOne)});
+  const auto* attention = layer.as<op::Attention>();
+  if (attention == nullptr) return std::nullopt;
+  const Operand& operand = layer.inputs[input];
+  if (input >= attention->operands())
+    return operand.is_constant ? std::optional(graph.buffers[operand.buffer].value) : std::nullopt;
+  const Ints shape = evaluate(operand.shape, sizes);
+  if (attention->has_mask_tiles && input == attention->tiles_at()) return causal_tiles(shape);
+  if (input != attention->extents_at()) return std::nullopt;
+  const std::int64_t keys = layer.inputs[1].shape[1].evaluate(sizes);
+  if (attention->has_lengths) return integer_tensor(DataType::int64, shape, Ints(shape[0], keys));
+  const std::int64_t length = ceil_div(keys / shape[0], kTokensPerLiveOne);
+  Ints spans;
+  for (std::int64_t i = 0; i < shape[0]; ++i) spans.insert(spans.end(), {i * length, 0, length});
+  return integer_tensor(DataType::int64, shape, spans);
+}
+
+// Whether a load's place depends on data that no check has seen.
+bool follows_data(const Layer& layer, const Program& program) {
+  std::vector<bool> is_data;
+  for (const Instruction& step : program.steps) {
+    if (step.offset != Instruction::kNone && is_data[step.offset]) return true;
+    bool own = step.kind == Instruction::Kind::load && !layer.inputs[step.input].is_constant;
+    for (const int other : step.dependencies()) own |= is_data[other];
+    is_data.push_back(own && step.opcode != Opcode::checked_index);
+  }
+  return false;
 }
 
 std::size_t count_differences(const std::vector<double>& a, const std::vector<double>& b,
@@ -65,6 +117,7 @@ bool can_try(const Layer& layer) {
       return is_integer(input.dtype) && size_of(input.dtype) >= 4;
     });
   }
+  if (layer.mask && follows_data(layer, layer.mask->program)) return false;
   return !layer.program || std::ranges::none_of(layer.program->steps, [](const Instruction& step) {
     return step.offset != Instruction::kNone;
   });
@@ -89,6 +142,10 @@ Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes si
   for (int i = 0; i < std::ssize(layer.inputs); ++i) {
     const TensorType& type = graph.buffers[layer.inputs[i].buffer].type;
     const Ints shape = evaluate(type.shape, sizes_);
+    if (const auto telling = telling_input(graph, layer, i, sizes_)) {
+      inputs_.push_back({bed.backend.upload(*telling)});
+      continue;
+    }
     inputs_.push_back({made_up(type.dtype, element_count(shape), i)});
     if (!layer.inputs[i].is_constant) continue;
     weights_[i] = uninitialised_tensor(type.dtype, shape);
@@ -188,6 +245,11 @@ double Trial::sample(Entry& entry) {
 Trial::Outputs Trial::outputs_of(Entry& entry) {
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     bed_.queue->fill(outputs_[i].get(), 0xFF, output_bytes(i));
+  }
+  // A library computes all rows.
+  if (!layer_.device_symbol.empty()) {
+    bed_.queue->copy(const_cast<void*>(inputs_.back()[0].get()), &sizes_.at(layer_.device_symbol),
+                     sizeof(std::int64_t));
   }
   launch(entry, 0);
   Outputs outputs;

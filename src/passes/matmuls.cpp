@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "base/convert.hpp"
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
@@ -89,6 +90,30 @@ bool feeds_pointwise(const Rewriter& r, Value value) {
   });
 }
 
+// The pointwise ops that a value reaches through others alone.
+void follow_pointwise(const Rewriter& r, Value value, std::set<int>& reached) {
+  constexpr std::size_t kMostFollowed = 32;
+  for (const Node* user : r.users(value)) {
+    if (is_any<op::Pointwise, op::Reshape>(user->op) && reached.size() < kMostFollowed &&
+        reached.insert(user->id).second) {
+      follow_pointwise(r, user->output(), reached);
+    }
+  }
+}
+
+// Whether one epilogue could read both, as that of a gated feed-forward block does.
+bool are_gate_and_value(const Rewriter& r, const std::vector<const Node*>& siblings) {
+  if (!r.capabilities().pairs_columns || siblings.size() != 2 ||
+      siblings[0]->outputs != siblings[1]->outputs) {
+    return false;
+  }
+  std::set<int> first;
+  std::set<int> second;
+  follow_pointwise(r, siblings[0]->output(), first);
+  follow_pointwise(r, siblings[1]->output(), second);
+  return std::ranges::find_first_of(first, second) != first.end();
+}
+
 }  // namespace
 
 std::optional<Value> flatten_matmul(Rewriter& r, const Node& node) {
@@ -160,9 +185,11 @@ std::optional<Value> merge_matmuls(Rewriter& r, const Node& node) {
   for (const Node* user : r.users(node.inputs[0])) {
     if (can_merge(*user)) siblings.push_back(user);
   }
-  // A pair that pointwise ops follow, as in a gated feed-forward block, gains more from epilogues.
+  // Any other pair that pointwise ops follow gains more from an epilogue each.
   const auto has_epilogue = [&](const Node* one) { return feeds_pointwise(r, one->output()); };
-  if (siblings.size() < (std::ranges::any_of(siblings, has_epilogue) ? 3 : 2)) return std::nullopt;
+  if (siblings.size() < (std::ranges::any_of(siblings, has_epilogue) ? 3 : 2) &&
+      !are_gate_and_value(r, siblings))
+    return std::nullopt;
 
   Values weights;
   Values biases;

@@ -15,7 +15,7 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node);
 inline constexpr double kLargestAttentionScale = 0x1p20;
 /// Whether the back end has a kernel for such an Attention.
 bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head_size,
-                const Dim& value_head_size);
+                const Dim& value_head_size, const Dim& scores);
 /// Decomposes the composites that the back end does not claim, and readies the masks of the others.
 std::optional<Value> expand_composites(Rewriter& r, const Node& node);
 

@@ -8,6 +8,8 @@
 #include "passes/fusion/fusion.hpp"
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
+#include "passes/merge_rotations.hpp"
+#include "passes/padding/device_size.hpp"
 #include "passes/padding/pack_tokens.hpp"
 #include "passes/patterns.hpp"
 #include "passes/precision/integer_matmul.hpp"
@@ -67,7 +69,11 @@ void run(const std::vector<Pass>& passes, Graph& graph, const PassOptions& optio
 
 }  // namespace
 
-Graph canonicalize(const Graph& source, const PassOptions& options) {
+Graph canonicalize(const Graph& source, const PassOptions& given) {
+  PassOptions options = given;
+  // Attention on float32 will be stored in 16 bits.
+  if (Capabilities& able = options.capabilities; options.precision.storage_type)
+    able.max_head_size = std::max(able.max_head_size, able.max_half_head_size);
   Graph graph = Rewriter::apply(source, options.capabilities);
   run({{recover_gelu, is_s_curve, "recover_gelu"},
        {recover_attention, is_kind<op::MatMul>},
@@ -90,6 +96,8 @@ Graph simplify(const Graph& source, const PassOptions& options) {
       run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
   graph = pack_tokens(std::move(graph), options);
+  if (!options.skipped.contains("fuse_epilogues"))
+    graph = merge_rotations(std::move(graph), options.capabilities);
   const auto widen = [&](Rewriter& r, const Node& node) {
     return widen_channels(r, node, options.precision);
   };
@@ -109,14 +117,19 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   LayerGraph layers = fuse(simplify(graph, options), options);
   if (options.precision.quantized_type && capabilities.fuses_quantize) permit_approximation(layers);
   const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");
-  if (fuses_epilogues) attach_epilogues(layers);
+  if (fuses_epilogues) attach_epilogues(layers, capabilities);
   if (options.precision.storage_type) store_in_half(layers, capabilities, options.precision);
   if (fuses_epilogues) attach_extra_stores(layers);
+  if (fuses_epilogues && !capabilities.interprets_programs) merge_into_reductions(layers);
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }
   write_in_place(layers);
-  return layers;
+  if (!capabilities.reads_sizes_on_device || keep_size_on_device(layers, kTokenCount))
+    return layers;
+  PassOptions padded = options;
+  padded.capabilities.packs_tokens = false;
+  return to_layers(graph, padded);
 }
 
 }  // namespace tinforge

@@ -1,6 +1,7 @@
-// Attention fusion: finds softmax(q k') v, with any scales, casts, added masks and selections on
-// the scores. Those steps become one mask: what they make of zero scores, and where they replace a
-// score. It assumes that moving a positive scale changes only rounding, so the scale is bounded.
+// Attention fusion: finds softmax(q k') v, with any scales, casts, soft cap, added masks and
+// selections on the scores. Those steps become one mask: what they make of zero scores, and where
+// they replace a score. It assumes that moving a positive scale changes only rounding, so the scale
+// is bounded.
 
 #include <algorithm>
 #include <cmath>
@@ -51,6 +52,7 @@ struct ScoreStep {
 struct Scores {
   Value matmul;
   double scale = 1;
+  double softcap = 0;
   std::vector<ScoreStep> steps;  ///< The last first.
 };
 
@@ -72,6 +74,11 @@ std::optional<Scores> match_scores(const Rewriter& r, Value value, Scores so_far
     so_far.scale *= scaled->second;
     so_far.steps.push_back({value, value.input(0) == scaled->first ? 0 : 1});
     return match_scores(r, scaled->first, so_far, depth + 1);
+  }
+  if (so_far.softcap != 0) return std::nullopt;
+  if (is_pointwise(value, Opcode::tanh)) {
+    so_far.softcap = so_far.scale;
+    return match_scores(r, value.input(0), so_far, depth + 1);
   }
   if (!is_masking({value})) return std::nullopt;
   const int first = is_pointwise(value, Opcode::select) ? 1 : 0;
@@ -123,11 +130,22 @@ Value regrouped(Rewriter& r, Value x, Shape leading, Shape outer) {
 
 Shape leading_axes(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
+constexpr double kSmallestAbsorbing = 64;
+
+// It is false for a choice among numbers that are small or infinite, as most causal masks are.
+bool may_absorb(Value mask, int depth = 0) {
+  if (const auto number = scalar_of(mask))
+    return std::isfinite(*number) && std::abs(*number) >= kSmallestAbsorbing;
+  const auto is_below = [&](int input) { return may_absorb(mask.input(input), depth + 1); };
+  if (depth == kLongestChain) return true;
+  if (is_view(mask.node().op) || is_float_cast(mask)) return is_below(0);
+  return !is_pointwise(mask, Opcode::select) || is_below(1) || is_below(2);
+}
+
 // Added in 16 bits, a mask that is large all along a row rounds the scores away, and kernels that
 // add in float32 must do the same. Softmax ignores a shift of a row, so such a row is shifted to a
 // magnitude at which float32 is as coarse.
 Value absorbing_as(Builder& b, DataType half, Value mask) {
-  constexpr double kSmallestAbsorbing = 64;
   constexpr double kAbsorbsInFloat32 = 1e20;
   const double further_bits = half == DataType::float16 ? 13 : 16;
   mask = b.cast(mask, DataType::float32);
@@ -158,7 +176,8 @@ Value mask_of(Rewriter& r, const Scores& scores, const Shape& outer) {
     const Value replaces = side == 2 ? operands[0] : r.unary(Opcode::bit_not, operands[0]);
     mask.replaces = mask.replaces ? r.binary(Opcode::bit_or, mask.replaces, replaces) : replaces;
   }
-  if (added_half) mask.values = absorbing_as(r, *added_half, without_broadcast(mask.values));
+  if (added_half && may_absorb(mask.values))
+    mask.values = absorbing_as(r, *added_half, without_broadcast(mask.values));
   return without_broadcast(pack_mask(r, mask));
 }
 
@@ -207,12 +226,13 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
   const Value result = node.output();
   if (scores_matmul.dtype() != result.dtype() || product(leading_axes(result)) != product(outer) ||
       product(leading_axes(scores_matmul)) != product(outer) ||
-      !is_claimed(r.capabilities(), result.dtype(), scores_matmul.input(0).dim(-1),
-                  result.dim(-1))) {
+      !is_claimed(r.capabilities(), result.dtype(), scores_matmul.input(0).dim(-1), result.dim(-1),
+                  product(scores_matmul.shape()))) {
     return std::nullopt;
   }
 
   attention.scale = scores->scale;
+  attention.softcap = scores->softcap;
   const auto operand = [&](Value x, Value user, const Axes& order) {
     x = regrouped(r, x, leading_axes(user), outer);
     return r.transpose(r.broadcast_to(x, {outer[0], outer[1], x.dim(2), x.dim(3)}), order);
@@ -221,7 +241,8 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
       operand(unscaled(r, scores_matmul.input(0), attention.scale), scores_matmul, {0, 2, 1, 3}),
       operand(unscaled(r, scores_matmul.input(1), attention.scale), scores_matmul, {0, 3, 1, 2}),
       operand(r.mapped(node.inputs[1]), result, {0, 2, 1, 3})};
-  if (std::max(attention.scale, 1 / attention.scale) > kLargestAttentionScale) return std::nullopt;
+  if (std::max({attention.scale, 1 / attention.scale, attention.softcap}) > kLargestAttentionScale)
+    return std::nullopt;
   share_heads(r, operands[1], operands[2]);
   attention.has_mask = std::ranges::any_of(scores->steps, is_masking);
   if (attention.has_mask) operands.push_back(mask_of(r, *scores, outer));

@@ -93,13 +93,10 @@ Frame::Prepared Frame::prepare(const Segment& segment, const Sizes& sizes) {
     prepared.kept_bytes.push_back(byte_count(graph.buffers[buffer].type, sizes));
   }
 
-  std::vector<Lifetime> blocks;
+  std::vector<Lifetime> blocks = lifetimes_of(plan_, segment, sizes);
   std::unordered_map<int, std::size_t> block_of_buffer;
-  for (const Segment::Local& local : segment.locals) {
-    block_of_buffer[local.buffer] = blocks.size();
-    blocks.push_back(
-        {byte_count(graph.buffers[local.buffer].type, sizes), local.first_layer, local.last_layer});
-  }
+  for (std::size_t block = 0; block < blocks.size(); ++block)
+    block_of_buffer[segment.locals[block].buffer] = block;
   std::unordered_map<const Tactic*, Launcher*> launcher_of_tactic;
   for (int layer = segment.first_layer; layer < segment.end_layer; ++layer) {
     if (!has_work(graph.layers[layer], sizes)) continue;
@@ -161,14 +158,14 @@ void Frame::run_segment(std::size_t index, const Sizes& sizes, const OutputAlloc
       state_.observer(plan_, one.layer, {one.output.get(), evaluate(output.shape, sizes)},
                       [&] { launch(one); });
     }
-  } else if (CudaGraph* cuda_graph = cuda_graph_for(segment, prepared)) {
+  } else if (CudaGraph* cuda_graph = cuda_graph_for(segment, prepared, sizes)) {
     cuda_graph->replay(state_.queue());
   } else {
     for (const Launch& one : prepared.launches) launch(one);
   }
 }
 
-CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared) {
+CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared, const Sizes& sizes) {
   if (!state_.allows_replays || prepared.launches.size() < kFewestLaunchesRecorded ||
       plan_.offloaded || state_.queue().is_capturing()) {
     return nullptr;
@@ -186,11 +183,36 @@ CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared) {
       std::ranges::none_of(prepared.launches, [&](const Launch& one) {
         return plan_.steps[one.layer].tactic->runs_on_host();
       })) {
+    std::vector<std::vector<Access>> accesses;
+    for (const Launch& one : prepared.launches) accesses.push_back(accesses_of(one, sizes));
+    const std::vector<std::vector<int>> waits = find_dependencies(accesses);
     replay.cuda_graph = state_.queue().record([&] {
-      for (const Launch& one : prepared.launches) launch(one);
+      for (std::size_t i = 0; i < waits.size(); ++i) {
+        if (!std::getenv("TINFORGE_NO_LANES")) state_.queue().start_step(waits[i]);
+        launch(prepared.launches[i]);
+      }
     });
   }
   return replay.cuda_graph.get();
+}
+
+std::vector<Access> Frame::accesses_of(const Launch& launch, const Sizes& sizes) const {
+  const Layer& layer = plan_.graph.layers[launch.layer];
+  // Code from outside may keep state, or talk to other processes.
+  if (layer.as<op::External>() != nullptr) return {{0, UINTPTR_MAX, true, -1}};
+  const auto scratch = reinterpret_cast<std::uintptr_t>(launch.scratch.get());
+  std::vector<Access> accesses{{scratch, scratch + launch.launcher->scratch_bytes(), true, -1}};
+  const auto add = [&](const Operand& operand, const Place& place, bool is_write) {
+    if (operand.is_constant) return;
+    const auto begin = reinterpret_cast<std::uintptr_t>(place.get()) - byte_offset(operand, sizes);
+    accesses.push_back({begin, begin + byte_count(plan_.graph.buffers[operand.buffer].type, sizes),
+                        is_write, operand.buffer});
+  };
+  for (std::size_t i = 0; i < layer.inputs.size(); ++i)
+    add(layer.inputs[i], launch.inputs[i], false);
+  for (std::size_t i = 0; i < layer.outputs.size(); ++i)
+    add(layer.outputs[i], i == 0 ? launch.output : launch.more_outputs[i - 1], true);
+  return accesses;
 }
 
 // The queue runs in order, so the last layer has done with the buffer when these copies start.

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/dependencies.hpp"
 #include "runtime/run_state.hpp"
 #include "runtime/schedule.hpp"
 
@@ -55,7 +56,8 @@ class Frame {
   Prepared& prepared_for(std::size_t segment, const Sizes& sizes);
   Prepared prepare(const Segment& segment, const Sizes& sizes);
   void run_segment(std::size_t index, const Sizes& sizes, const OutputAllocator& allocate);
-  CudaGraph* cuda_graph_for(const Segment& segment, Prepared& prepared);
+  CudaGraph* cuda_graph_for(const Segment& segment, Prepared& prepared, const Sizes& sizes);
+  std::vector<Access> accesses_of(const Launch& launch, const Sizes& sizes) const;
   void fetch_weights(int layer);
   void launch(const Launch& launch);
 

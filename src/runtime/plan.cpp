@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "runtime/dependencies.hpp"
 #include "runtime/memory_plan.hpp"
 #include "runtime/schedule.hpp"
 
@@ -67,16 +68,15 @@ Sizes bind_input_sizes(const Plan& plan, std::span<const Ints> shapes) {
 std::size_t activation_bytes(const Plan& plan, Sizes sizes) {
   bind_device_size(plan.graph, sizes);
   std::vector<Lifetime> blocks;
-  const auto add = [&](int buffer, int first_layer, int last_layer) {
-    blocks.push_back({byte_count(plan.graph.buffers[buffer].type, sizes), first_layer, last_layer});
-  };
   for (const Segment& segment : schedule(plan.graph, {})) {
     if (segment.first_layer > 0 &&
         !bind_to_bounds(plan.graph.layers[segment.first_layer - 1], sizes))
       break;
-    for (const Segment::Local& local : segment.locals)
-      add(local.buffer, local.first_layer, local.last_layer);
-    for (const int buffer : segment.kept) add(buffer, 0, static_cast<int>(plan.steps.size()));
+    std::ranges::copy(lifetimes_of(plan, segment, sizes), std::back_inserter(blocks));
+    for (const int buffer : segment.kept) {
+      blocks.push_back({byte_count(plan.graph.buffers[buffer].type, sizes), 0,
+                        static_cast<int>(plan.steps.size())});
+    }
   }
   return plan_memory(blocks).bytes;
 }

@@ -81,8 +81,10 @@ class SimulatedTactic final : public Tactic {
 bool is_for_gpus_alone(const Layer& layer) {
   const bool is_quantized = layer.as<op::WeightOnlyMatMul>() || is_8_bit_matmul(layer);
   const auto* conv = layer.as<op::Conv>();
-  return is_quantized || (conv != nullptr && conv->unread_channels > 0) ||
-         (layer.program && layer.program->may_approximate);
+  return is_quantized || (conv != nullptr && conv->unread_channels > 0) || layer.mask ||
+         (layer.program &&
+          (layer.program->may_approximate || layer.program->column_axes > 1 ||
+           layer.program->pair_distance > 0 || !layer.program->extra_stores.empty()));
 }
 
 class SimulatedBackend final : public Backend {
@@ -91,6 +93,7 @@ class SimulatedBackend final : public Backend {
   Capabilities capabilities() const override {
     Capabilities capabilities = cuda::capabilities_of({90, 132});
     capabilities.mask_tile = host_->capabilities().mask_tile;
+    capabilities.packs_tokens = capabilities.recurs_in_half = false;
     return capabilities;
   }
 

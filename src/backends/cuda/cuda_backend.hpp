@@ -21,6 +21,7 @@ inline bool suits_recurrence_kernel(const GpuTarget& target, const Op& composite
 
 inline Capabilities capabilities_of(const GpuTarget& target) {
   return {.max_head_size = 160,
+          .max_half_head_size = target.has_wgmma() ? 512 : 256,
           .mask_tile = kMaskTile,
           .wants_transposed_weights = true,
           .channel_multiple = 8,
@@ -29,6 +30,11 @@ inline Capabilities capabilities_of(const GpuTarget& target) {
           .multiplies_bytes = true,
           .multiplies_float8 = target.multiplies_float8(),
           .fuses_quantize = true,
+          .packs_tokens = true,
+          .reads_sizes_on_device = true,
+          .computes_masks = true,
+          .pairs_columns = true,
+          .recurs_in_half = true,
           .claims = std::bind_front(suits_recurrence_kernel, target)};
 }
 

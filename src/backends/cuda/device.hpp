@@ -37,6 +37,8 @@ struct Driver {
   TINFORGE_IMPORT(cuStreamGetId);
   TINFORGE_IMPORT(cuStreamIsCapturing);
   TINFORGE_IMPORT(cuStreamBeginCapture);
+  TINFORGE_IMPORT(cuStreamGetCaptureInfo);
+  TINFORGE_IMPORT(cuStreamUpdateCaptureDependencies);
   TINFORGE_IMPORT(cuStreamEndCapture);
   TINFORGE_IMPORT(cuThreadExchangeStreamCaptureMode);
   TINFORGE_IMPORT(cuGraphInstantiateWithFlags);

@@ -13,12 +13,13 @@
 namespace tinforge::cuda {
 namespace {
 
-// In `Args`, after the inputs and outputs: the scratch memory, the fault word, the fault code, and
-// three for the weights to prefetch.
-constexpr std::size_t kFixedArguments = 6;
+// In `Args`, after the inputs and outputs: the scratch memory, the fault word, the fault code,
+// three for the weights to prefetch, and the launch's number.
+constexpr std::size_t kFixedArguments = 7;
 // More would push other data out of the cache before it is used.
 constexpr std::int64_t kMostPrefetchBytes = 12 << 20;
 constexpr std::int64_t kMostPrefetchBytesPerBlock = 128 << 10;
+constexpr std::int64_t kLargestPortableCluster = 8;
 
 class GeneratedLauncher final : public Launcher {
  public:
@@ -37,7 +38,8 @@ class GeneratedLauncher final : public Launcher {
         fail<InputError>("a layer needs {} thread blocks; the limit is 2^31", blocks_.back());
       }
     }
-    if (spec.tiles) tensor_map_.emplace(device, layer, *spec.tiles, sizes);
+    for (const TileSource& tiles : spec.tiles)
+      tensor_maps_.emplace_back(device, layer, tiles, sizes);
   }
 
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
@@ -61,10 +63,12 @@ class GeneratedLauncher final : public Launcher {
                                128 * 128;
     *next++ = device_address(upcoming.data());
     *next++ = bytes;
-    *next = bytes > 0 ? blocks : 0;
-    std::array<void*, 2> parameters{arguments_.data(),
-                                    tensor_map_ ? tensor_map_->at(args.inputs[0]) : nullptr};
+    *next++ = bytes > 0 ? blocks : 0;
+    std::array<void*, 4> parameters{arguments_.data()};
+    for (std::size_t i = 0; i < tensor_maps_.size(); ++i)
+      parameters.at(i + 1) = tensor_maps_[i].at(args.inputs[spec_.tiles[i].input]);
     for (std::size_t i = 0; i < functions_.size(); ++i) {
+      *next = i;
       if (blocks_[i] > 0) start(i, stream_of(args.queue), parameters.data());
     }
   }
@@ -105,7 +109,7 @@ class GeneratedLauncher final : public Launcher {
   std::vector<std::uint64_t> arguments_;
   Ints blocks_;
   std::size_t scratch_bytes_;
-  std::optional<TensorMap> tensor_map_;
+  std::vector<TensorMap> tensor_maps_;
 };
 
 class GeneratedTactic final : public Tactic {
@@ -128,6 +132,11 @@ class GeneratedTactic final : public Tactic {
       check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                         static_cast<int>(launch.shared_bytes)),
             "reserving shared memory");
+      if (launch.cluster > kLargestPortableCluster) {
+        check(driver().cuFuncSetAttribute(function,
+                                          CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+              "allowing a large cluster");
+      }
       // Kernels overlap best when they all divide a multiprocessor's memory alike.
       if (spec_.wants_cache) continue;
       check(

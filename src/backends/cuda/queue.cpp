@@ -101,6 +101,18 @@ class CudaQueue final : public Queue, public TimelineSource {
     return std::make_unique<InstantiatedGraph>(device_, runnable);
   }
 
+  void start_step(std::span<const int> after) override {
+    if (!launches_) return;
+    if (!steps_.empty()) steps_.back().last_nodes = captured_last();
+    std::vector<CUgraphNode> nodes;
+    for (const int earlier : after) {
+      steps_[earlier].is_awaited = true;
+      std::ranges::copy(steps_[earlier].last_nodes, std::back_inserter(nodes));
+    }
+    steps_.emplace_back();
+    continue_after(std::move(nodes));
+  }
+
   std::span<const std::byte> exchange_weights(std::span<const std::byte> weights) {
     if (!launches_) return {};
     const std::size_t launch = (*launches_)++;
@@ -132,11 +144,43 @@ class CudaQueue final : public Queue, public TimelineSource {
   std::int32_t* fault() override { return fault_; }
 
  private:
+  struct Step {
+    std::vector<CUgraphNode> last_nodes;
+    bool is_awaited = false;
+  };
+
+  std::vector<CUgraphNode> captured_last() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode* nodes = nullptr;
+    std::size_t count = 0;
+    check(api_.cuStreamGetCaptureInfo(own_, &status, nullptr, nullptr, &nodes, nullptr, &count),
+          "capturing a graph");
+    return {nodes, nodes + count};
+  }
+
+  void continue_after(std::vector<CUgraphNode> nodes) {
+    // A step that launched nothing ends in the nodes of others.
+    std::ranges::sort(nodes);
+    nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+    check(api_.cuStreamUpdateCaptureDependencies(own_, nodes.data(), nullptr, nodes.size(),
+                                                 CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+          "capturing a graph");
+  }
+
+  void join_steps() {
+    std::vector<int> open;
+    for (int step = 0; step < std::ssize(steps_); ++step) {
+      if (!steps_[step].is_awaited) open.push_back(step);
+    }
+    if (!open.empty()) start_step(open);
+  }
+
   // It uses its own stream: the caller's may be the default one, which cannot be captured.
   CUgraph capture(const std::function<void()>& work) {
     check(api_.cuStreamBeginCapture(own_, CU_STREAM_CAPTURE_MODE_RELAXED), "capturing a graph");
     CUstream before = std::exchange(stream_, own_);
     launches_ = 0;
+    steps_.clear();
     CUgraph graph = nullptr;
     const auto end = [&] {
       stream_ = before;
@@ -145,6 +189,7 @@ class CudaQueue final : public Queue, public TimelineSource {
     };
     try {
       work();
+      join_steps();
     } catch (...) {
       if (end() == CUDA_SUCCESS) api_.cuGraphDestroy(graph);
       throw;
@@ -163,6 +208,7 @@ class CudaQueue final : public Queue, public TimelineSource {
   /// While it captures: the launches so far, and the weights of each.
   std::optional<std::size_t> launches_;
   std::vector<std::span<const std::byte>> weights_;
+  std::vector<Step> steps_;
 };
 
 class CudaEvent final : public Event {

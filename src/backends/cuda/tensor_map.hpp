@@ -5,7 +5,7 @@
 
 namespace tinforge::cuda {
 
-/// Describes a layer's first input, at concrete sizes, to Hopper's TMA.
+/// Describes one of a layer's inputs, at concrete sizes, to Hopper's TMA.
 class TensorMap {
  public:
   TensorMap(const Device& device, const Layer& layer, const TileSource& tiles, const Sizes& sizes);
@@ -14,6 +14,8 @@ class TensorMap {
   CUtensorMap* at(const void* address);
 
  private:
+  void describe_heads(Ints& shape, Ints& strides);
+
   CUtensorMap map_{};
   const void* address_ = nullptr;
   cuuint32_t rows_;

@@ -73,6 +73,54 @@ class ReferenceTactic final : public Tactic {
   Layer layer_;
 };
 
+// Runs the two layers of `split_mask`, with the mask in scratch memory.
+class MaskedLauncher final : public Launcher {
+ public:
+  MaskedLauncher(const std::pair<Layer, Layer>& parts, const Tactic& rest, const Sizes& sizes)
+      : mask_(parts.first, sizes),
+        rest_(rest.prepare(sizes)),
+        first_(parts.second.anchor_inputs - 1),
+        count_(std::ssize(parts.first.inputs)),
+        mask_bytes_(round_up(byte_count(mask_type(parts.second).value(), sizes), 256)) {}
+
+  std::size_t scratch_bytes() const override { return mask_bytes_ + rest_->scratch_bytes(); }
+
+  void launch(const LaunchArgs& args) override {
+    LaunchArgs part = args;
+    part.inputs = args.inputs.subspan(first_, count_);
+    part.output = args.scratch;
+    if (mask_bytes_ > 0) mask_.launch(part);
+    std::vector inputs(args.inputs.begin(), args.inputs.end());
+    inputs.erase(inputs.begin() + first_, inputs.begin() + first_ + count_);
+    inputs.insert(inputs.begin() + operand::kMask, args.scratch);
+    part.inputs = inputs;
+    part.output = args.output;
+    part.scratch = static_cast<std::byte*>(args.scratch) + mask_bytes_;
+    rest_->launch(part);
+  }
+
+ private:
+  ReferenceLauncher mask_;
+  std::unique_ptr<Launcher> rest_;
+  std::ptrdiff_t first_;
+  std::ptrdiff_t count_;
+  std::size_t mask_bytes_;
+};
+
+class MaskedTactic final : public Tactic {
+ public:
+  explicit MaskedTactic(const Layer& layer)
+      : parts_(split_mask(layer)), rest_(make_reference_tactic(parts_.second)) {}
+
+  std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
+    return std::make_unique<MaskedLauncher>(parts_, *rest_, sizes);
+  }
+
+ private:
+  std::pair<Layer, Layer> parts_;
+  std::unique_ptr<Tactic> rest_;
+};
+
 class ReferenceBackend final : public HostBackend {
  public:
   const DeviceInfo& info() const override { return info_; }
@@ -97,6 +145,7 @@ class ReferenceBackend final : public HostBackend {
 std::shared_ptr<Backend> make_reference_backend() { return std::make_shared<ReferenceBackend>(); }
 
 std::unique_ptr<Tactic> make_reference_tactic(const Layer& layer) {
+  if (layer.mask) return std::make_unique<MaskedTactic>(layer);
   if (!layer.anchor || !layer.program) return std::make_unique<ReferenceTactic>(layer);
   const auto [anchor, epilogue] = split_epilogue(layer);
   return make_split_tactic(layer, make_reference_tactic(anchor), make_reference_tactic(epilogue));

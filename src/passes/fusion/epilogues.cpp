@@ -7,6 +7,7 @@
 
 #include "passes/fusion/epilogues.hpp"
 #include "passes/fusion/fusion.hpp"
+#include "passes/fusion/paired_epilogue.hpp"
 #include "passes/precision/quantize_steps.hpp"
 #include "passes/view.hpp"
 
@@ -81,7 +82,7 @@ void erase_layers(LayerGraph& graph, const std::vector<bool>& is_absorbed) {
   graph.layers = std::move(kept);
 }
 
-void attach_epilogues(LayerGraph& graph) {
+void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities) {
   const std::vector<int> readers = count_readers(graph);
   std::vector<int> bare_producer(graph.buffers.size(), -1);
   std::vector<bool> is_absorbed(graph.layers.size());
@@ -103,7 +104,13 @@ void attach_epilogues(LayerGraph& graph) {
       const int producer = producer_of(input);
       if (producer < 0) break;
       if (!graph.layers[producer].is_matmul_or_conv() && !only_quantizes(layer)) continue;
-      auto epilogue = as_epilogue(*layer.program, input, graph.layers[producer].anchor_type.shape);
+      const Layer& anchor = graph.layers[producer];
+      const Shape& result = anchor.anchor_type.shape;
+      auto epilogue = as_epilogue(*layer.program, input, result);
+      if (!epilogue && capabilities.pairs_columns && anchor.as<op::MatMul>() &&
+          anchor.has_weights() && result.size() == 2) {
+        epilogue = as_paired_epilogue(*layer.program, input, result);
+      }
       if (!epilogue) continue;
       is_absorbed[producer] = true;
       join(std::move(graph.layers[producer]), std::move(*epilogue), input, layer);

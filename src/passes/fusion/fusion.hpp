@@ -12,10 +12,14 @@ LayerGraph fuse(const Graph& graph, const PassOptions& options);
 
 /// Makes a program the epilogue of the matmul or convolution whose result only it reads. A program
 /// that only quantises may also be that of a pool or attention.
-void attach_epilogues(LayerGraph& graph);
+void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities);
 
 /// Where a program's result is also read quantised or in 16 bits, the program stores each form.
 void attach_extra_stores(LayerGraph& graph);
+
+/// Where a reducing program is the first to read another's result, over the same loops, it computes
+/// and stores that result too: a residual beside its norm, or a mean beside its variance.
+void merge_into_reductions(LayerGraph& graph);
 
 /// Lets a scatter that is the last to read its data update that memory, and not a copy. It comes
 /// last, as other passes take each element of a buffer to be written once.

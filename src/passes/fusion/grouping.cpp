@@ -9,7 +9,9 @@
 
 #include "base/error.hpp"
 #include "ir/printer.hpp"
+#include "passes/canonical.hpp"
 #include "passes/fusion/fusion.hpp"
+#include "passes/fusion/mask_program.hpp"
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/view.hpp"
@@ -54,7 +56,8 @@ bool may_repeat(const Dim& stride) {
 }
 
 // Whether an anchor can read its input with these strides.
-bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides) {
+bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
+                   const Capabilities& capabilities) {
   const Value x = anchor.inputs[input];
   const auto is_unit = [&](int axis) { return x.dim(axis) == 1 || strides[x.rank() + axis] == 1; };
   const auto is_repeated = [&](int axis) {
@@ -65,8 +68,11 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides) 
   if (is_matmul(anchor.op)) {
     return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
   }
-  return is_any<op::Attention>(anchor.op) &&
-         (input == operand::kMask || (input < 3 && is_unit(-1)));
+  if (is_any<op::Recurrence>(anchor.op))
+    return capabilities.recurs_in_half && input == 0 && is_unit(-1);
+  const auto* attention = std::get_if<op::Attention>(&anchor.op);
+  return attention != nullptr &&
+         (input < 3 ? is_unit(-1) : input == operand::kMask && attention->has_mask);
 }
 
 class Grouper {
@@ -78,6 +84,8 @@ class Grouper {
         users_(graph.nodes.size()),
         is_stored_(graph.nodes.size()),
         is_wanted_(graph.nodes.size()),
+        is_recomputed_(graph.nodes.size()),
+        capabilities_(options.capabilities),
         stores_scaled_accumulators_(options.capabilities.gains_from_half),
         is_interpreted_(options.capabilities.interprets_programs) {}
 
@@ -128,6 +136,7 @@ class Grouper {
       // Only a host step can be needed for its sizes alone.
       is_wanted_[node->id] = is_host_step(node->op);
       for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+        if (i == operand::kMask && may_compute_mask(*node)) continue;
         is_stored_[operand_view(*node, i).base.node().id] = true;
       }
     }
@@ -135,11 +144,34 @@ class Grouper {
     for (const auto& node : graph_.nodes) {
       if (is_interpreted_ && is_any<op::Pointwise>(node->op) && is_gathered_from(*node))
         is_stored_[node->id] = true;
+      // Readers widen a 16-bit value as they load it.
+      is_recomputed_[node->id] = !is_interpreted_ && is_any<op::Pointwise>(node->op) &&
+                                 is_pointwise(node->output(), Opcode::cast) &&
+                                 is_half(node->inputs[0].dtype()) &&
+                                 node->outputs[0].dtype == DataType::float32;
+      if (!is_interpreted_ && spreads_a_parameter(*node)) is_stored_[node->id] = true;
       if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
           is_8_bit_quantized(node->inputs[0].dtype())) {
         matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
+  }
+
+  bool may_compute_mask(const Node& node) const {
+    const auto* attention = std::get_if<op::Attention>(&node.op);
+    return capabilities_.computes_masks && attention != nullptr && attention->has_mask &&
+           node.inputs[operand::kMask].dim(2) != 1 && node.inputs[operand::kMask].dim(3) != 1;
+  }
+
+  // Whether it repeats each group's value for the group's channels, and many pixels then read it.
+  // As a view it would cut their vectors to a group's width.
+  bool spreads_a_parameter(const Node& node) const {
+    const auto is_larger = [&](const Node* user) {
+      return is_any<op::Pointwise>(user->op) && user->outputs[0].shape != node.outputs[0].shape;
+    };
+    return is_any<op::Reshape>(node.op) && node.inputs[0].as<op::Broadcast>() &&
+           !users_[node.id].empty() && !view_of(node.output()).strides() &&
+           std::ranges::all_of(users_[node.id], is_larger);
   }
 
   // Whether several gathers read more elements than it has, each of which would be computed anew.
@@ -190,13 +222,17 @@ class Grouper {
                               : !is_stored_[node.id];
     });
     const std::optional<Shape> strides = view.strides();
-    if (strides && takes_strides(anchor, input, *strides)) return view;
+    if (strides && takes_strides(anchor, input, *strides, capabilities_)) return view;
     return {.base = without_reshapes(x)};
   }
 
   Layer anchor_for(const Node& node) {
+    std::optional<WrittenMask> mask;
+    if (may_compute_mask(node))
+      mask = write_mask(node, [&](const Node& part) { return !is_stored_[part.id]; });
     std::vector<Operand> inputs;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (mask && i == operand::kMask) continue;
       const View view = operand_view(node, i);
       store(view.base);
       Operand& operand = inputs.emplace_back(table_.operand_of(view.base));
@@ -208,7 +244,23 @@ class Grouper {
       }
       if (is_matmul(node.op) && i < 2) settle_unit_axes(operand);
     }
-    return table_.layer_of(node, std::move(inputs));
+    Layer layer = table_.layer_of(node, std::move(inputs));
+    if (mask) attach_mask(layer, std::move(*mask));
+    return layer;
+  }
+
+  void attach_mask(Layer& layer, WrittenMask written) {
+    std::get<op::Attention>(*layer.anchor).has_mask = false;
+    for (Instruction& step : written.mask.program.steps) {
+      if (step.kind == Instruction::Kind::load) step.input += static_cast<int>(layer.inputs.size());
+    }
+    for (const Value& input : written.inputs) {
+      store(input);
+      layer.inputs.push_back(table_.operand_of(input));
+    }
+    for (const Node* node : written.nodes) is_recomputed_[node->id] = true;
+    layer.anchor_inputs = static_cast<int>(layer.inputs.size());
+    layer.mask = std::move(written.mask);
   }
 
   // Libraries read the stride of an axis of size 1 too, so it gets one that a matrix could have.
@@ -223,7 +275,8 @@ class Grouper {
   }
 
   bool is_free(const Node& node) const {
-    return !is_stored_[node.id] && (is_view(node.op) || node.inputs.empty());
+    return !is_stored_[node.id] &&
+           (is_view(node.op) || node.inputs.empty() || is_recomputed_[node.id]);
   }
 
   bool is_used_only_by(const Node& node, const std::set<int>& group) const {
@@ -248,6 +301,21 @@ class Grouper {
     return group;
   }
 
+  // Where a group would be cut off at its limit, many values would have to be stored. So this first
+  // stores single values that large parts of it lead to.
+  void divide_large_group(const Node& root) {
+    for (std::set<int> group = group_of(root); group.size() >= kMostNodesInGroup;
+         group = group_of(root)) {
+      std::pair<std::size_t, int> largest{kMostNodesInGroup / 4, -1};
+      for (const int id : group) {
+        const std::size_t size = id == root.id ? 0 : group_of(*graph_.nodes[id]).size();
+        if (size >= largest.first && size < kMostNodesInGroup) largest = {size, id};
+      }
+      if (largest.second < 0) return;
+      is_stored_[largest.second] = true;
+    }
+  }
+
   // A concatenation is written part by part if it has many, or if a part may become an epilogue.
   static std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) {
     const Shape strides = dense_strides(root.outputs[0].shape);
@@ -266,6 +334,7 @@ class Grouper {
   }
 
   std::vector<Layer> programs_for(const Node& root) {
+    divide_large_group(root);
     store_scaled_accumulators(root);
     std::set<int> group = group_of(root);
     const std::function<bool(const Node&)> is_inside = [&](const Node& node) {
@@ -293,20 +362,38 @@ class Grouper {
   }
 
   // The node to store when `refused` cannot be inlined. No reduction can run under a pad, a
-  // concatenation or a gather. Storing the end of its arithmetic, and not the reduction itself,
-  // keeps a norm in one layer.
+  // concatenation, a gather or another reduction. Storing the end of its arithmetic, and not the
+  // reduction itself, keeps a norm in one layer.
   int cut_for(const Node& refused, const std::set<int>& group) const {
-    if (!is_any<op::Reduce>(refused.op)) return refused.id;
+    const auto* reduce = std::get_if<op::Reduce>(&refused.op);
+    if (reduce == nullptr) return refused.id;
     std::set<int> reached{refused.id};
+    int reductions = 0;
     for (const int id : reached) {
+      reductions += is_any<op::Reduce>(graph_.nodes[id]->op) ? 1 : 0;
       for (const Node* user : users_[id]) {
-        if (group.contains(user->id) && is_any<op::Pointwise, op::Reduce>(user->op))
+        if (!group.contains(user->id)) continue;
+        const auto* later = std::get_if<op::Reduce>(&user->op);
+        if (later != nullptr ? later->axes == reduce->axes : is_any<op::Pointwise>(user->op))
           reached.insert(user->id);
       }
     }
     const Node& last = *graph_.nodes[*reached.rbegin()];
     const bool is_inner = !is_stored_[last.id] && last.id != *group.rbegin();
-    return is_inner && is_read_in_parts(last) ? last.id : refused.id;
+    const bool has_rival = std::ranges::any_of(
+        group, [&](int id) { return is_any<op::Reduce>(graph_.nodes[id]->op) && id > last.id; });
+    if (is_inner && (is_read_in_parts(last) || (has_rival && reductions > 1))) return last.id;
+    // Otherwise only each row's own arithmetic, such as the division of a mean, goes with it.
+    const Node* end = &refused;
+    while (users_[end->id].size() == 1) {
+      const Node* next = users_[end->id][0];
+      if (!is_any<op::Pointwise>(next->op) || next->outputs[0].shape != refused.outputs[0].shape ||
+          is_stored_[next->id] || !group.contains(next->id)) {
+        break;
+      }
+      end = next;
+    }
+    return end->id;
   }
 
   // The root is stored already. It is refused only if an inlined input has fixed the loops in a way
@@ -339,6 +426,9 @@ class Grouper {
   /// Whether programs load the node's value, and whether any layer so far does.
   std::vector<bool> is_stored_;
   std::vector<bool> is_wanted_;
+  /// Whether each reader computes it for itself: a widening, or part of a mask that is not stored.
+  std::vector<bool> is_recomputed_;
+  const Capabilities& capabilities_;
   bool stores_scaled_accumulators_;
   bool is_interpreted_;
   /// Each 8-bit matmul, by the last node that scales its accumulators.

@@ -25,6 +25,21 @@ constexpr double kPermittedGap = -5000;
 // With fewer tokens, reading the weights takes the time.
 constexpr std::int64_t kFewestTokensToPack = 32;
 
+// Finding the spans takes a GPU some twenty launches.
+constexpr std::int64_t kFewestTokensToPackOnDevice = 4096;
+
+bool pays(const Dim& tokens, DataType type, const PassOptions& options) {
+  if (!options.capabilities.reads_sizes_on_device)
+    return tokens.upper_bound() >= kFewestTokensToPack;
+  SymbolSet symbols;
+  tokens.collect_symbols(symbols);
+  Sizes sizes = options.typical;
+  for (const std::string& name : symbols) sizes.try_emplace(name, 1);
+  // The libraries that run float32 matmuls cannot read a size.
+  return (is_half(type) || options.precision.storage_type) &&
+         tokens.evaluate(sizes) >= kFewestTokensToPackOnDevice;
+}
+
 class TokenPacker final : public CanonicalBuilder {
  public:
   TokenPacker(const Graph& old, const TokenGrid& grid, const PassOptions& options)
@@ -38,9 +53,9 @@ class TokenPacker final : public CanonicalBuilder {
     const auto is_packable_attention = [&](const auto& node) {
       return is_any<op::Attention>(node->op) && flow_.can_pack(*node);
     };
-    packs_ = options.capabilities.packs_tokens &&
-             (grid.sequences * grid.length).upper_bound() >= kFewestTokensToPack &&
-             std::ranges::any_of(old.nodes, is_packable_attention);
+    const auto first = std::ranges::find_if(old.nodes, is_packable_attention);
+    packs_ = options.capabilities.packs_tokens && first != old.nodes.end() &&
+             pays(grid.sequences * grid.length, (*first)->outputs[0].dtype, options);
   }
 
   bool has_effect() const { return packs_ || zeroes_padding_; }
@@ -247,11 +262,11 @@ class TokenPacker final : public CanonicalBuilder {
     const Dim all = grid_.sequences * grid_.length;
     emit_all(op::ReadSizes{{to_string(tokens_)}, {all}},
              {reshape(reduce(ReduceKind::sum, counts, {0}), {1})});
-    // Padded tokens share a spare row at the end.
+    // Padded tokens share a spare row, past any that packing could need.
     row_of_token_ = reshape(select(is_within(positions, first, end),
-                                   add(sub(positions, first), starts), size_value(tokens_)),
+                                   add(sub(positions, first), starts), size_value(all)),
                             {all});
-    const Value tokens = emit(op::Scatter{}, {broadcast_to(reshape(zero, {1, 1}), {tokens_ + 1, 1}),
+    const Value tokens = emit(op::Scatter{}, {broadcast_to(reshape(zero, {1, 1}), {all + 1, 1}),
                                               row_of_token_, reshape(iota(all), {all, 1})});
     token_of_row_ = reshape(slice(tokens, 0, 0, tokens_), {tokens_});
   }
@@ -267,7 +282,8 @@ class TokenPacker final : public CanonicalBuilder {
     const TokenAxes& axes = *flow_.of(old.node()).axes;
     const Value rows =
         packed_rows(*this, grid_, axes, packed_[old.node().id], old.shape(), tokens_);
-    const Value padded = pad(rows, Shape(4, 0), {1, 0, 0, 0}, scalar(old.dtype(), 0));
+    const Dim missing = grid_.sequences * grid_.length + 1 - tokens_;
+    const Value padded = pad(rows, Shape(4, 0), {missing, 0, 0, 0}, scalar(old.dtype(), 0));
     return results.emplace_back(
         from_tokens_first(*this, grid_, axes, gather(padded, row_of_token_, 0), old.shape()));
   }
@@ -330,7 +346,7 @@ class TokenPacker final : public CanonicalBuilder {
   Values packed_;
   bool zeroes_padding_;
   bool packs_;
-  Dim tokens_ = Dim::symbol("#tokens");
+  Dim tokens_ = Dim::symbol(kTokenCount);
   /// By each mask's node, whether any query that sees a key sees this one, as [sequences, length].
   std::map<int, Value> shown_by_mask_;
   Value spans_;

@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include <ranges>
 #include "base/convert.hpp"
 #include "ir/recipe.hpp"
 #include "passes/layer_table.hpp"
@@ -29,18 +30,34 @@ constexpr std::int64_t kSmallestHalfK = 8;
 // How many of the layer's inputs, from the first, must have the anchor's type.
 int operands_of_anchor_type(const Layer& layer) {
   if (layer.as<op::WeightOnlyMatMul>()) return 1;
-  if (layer.as<op::MatMul>() || layer.as<op::Conv>()) return 2;
+  if (layer.as<op::MatMul>() || layer.as<op::Conv>() || layer.as<op::Recurrence>()) return 2;
   return layer.as<op::Attention>() ? 3 : layer.as<op::Pool>() ? 1 : 0;
 }
 
-// A layer that makes integers needs float32 inputs: a coordinate rounded to 16 bits gives another
-// index, perhaps past the bound that it was clamped to.
-bool makes_integers(const Layer& layer) {
-  return layer.program && !layer.program->may_approximate &&
-         std::ranges::any_of(layer.program->steps, [&](const Instruction& step) {
-           return step.kind == Instruction::Kind::compute && is_integer(step.type) &&
-                  is_float(layer.program->steps[step.operands.back()].type);
-         });
+// The inputs that a program makes integers of need float32: a coordinate rounded to 16 bits gives
+// another index, perhaps past the bound that it was clamped to. A mask's own bits are no such
+// thing.
+void mark_exact_inputs(const Program& program, bool is_mask, std::vector<bool>& is_exact) {
+  std::vector<bool> decides(program.steps.size());
+  for (std::size_t i = program.steps.size(); i-- > 0 && !program.may_approximate;) {
+    const Instruction& step = program.steps[i];
+    const bool makes_integer = step.kind == Instruction::Kind::compute && is_integer(step.type) &&
+                               is_float(program.steps[step.operands.back()].type) &&
+                               !(is_mask && step.opcode == Opcode::bitcast);
+    if (!makes_integer && !decides[i]) continue;
+    for (const int other : step.dependencies()) decides[other] = true;
+    if (step.kind == Instruction::Kind::load) is_exact[step.input] = true;
+  }
+}
+
+// Whether each result is an element of an input, or a constant.
+bool only_moves(const Layer& layer) {
+  return !layer.anchor && std::ranges::all_of(layer.program->steps, [&](const Instruction& step) {
+    const auto is_number = [&](int operand) {
+      return is_float(layer.program->steps[operand].type);
+    };
+    return step.opcode == Opcode::select || std::ranges::none_of(step.operands, is_number);
+  });
 }
 
 class HalfStorage {
@@ -48,6 +65,7 @@ class HalfStorage {
   HalfStorage(LayerGraph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
       : graph_(graph),
         gains_from_half_(capabilities.gains_from_half),
+        recurs_in_half_(capabilities.recurs_in_half),
         policy_(policy),
         half_(policy.storage_type.value()),
         ranges_(estimate_ranges(
@@ -65,6 +83,7 @@ class HalfStorage {
       note_needs(layer, uses_half.back());
       note_widening(layer, widening);
     }
+    if (gains_from_half_) round_before_moving();
     for (std::size_t id = 0; id < is_wanted_.size(); ++id) {
       Buffer& buffer = graph_.buffers[id];
       if (buffer.kind == Buffer::Kind::activation && buffer.type.dtype == DataType::float32 &&
@@ -79,6 +98,21 @@ class HalfStorage {
   }
 
  private:
+  // What is only moved into a 16-bit buffer loses nothing by being rounded earlier.
+  void round_before_moving() {
+    for (const Layer& layer : std::views::reverse(graph_.layers)) {
+      if (layer.outputs.empty()) continue;
+      const int output = layer.outputs[0].buffer;
+      if (!is_wanted_[output] || is_barred_[output] || ranges_[output] >= Range::whole ||
+          graph_.buffers[output].kind != Buffer::Kind::activation || !only_moves(layer)) {
+        continue;
+      }
+      for (const Operand& input : layer.inputs) {
+        if (readers_[input.buffer] == 1) is_wanted_[input.buffer] = true;
+      }
+    }
+  }
+
   // A copy of a 16-bit buffer loses nothing in 16 bits.
   void store_copies_in_half() {
     std::vector<int> writers(graph_.buffers.size());
@@ -101,6 +135,10 @@ class HalfStorage {
     const int count = operands_of_anchor_type(layer);
     if (count == 0 || layer.inputs[0].dtype != DataType::float32) return false;
     if (layer.as<op::WeightOnlyMatMul>() && !(gains_from_half_ && weights_fit_half(layer)))
+      return false;
+    if (layer.as<op::Recurrence>() &&
+        (!recurs_in_half_ ||
+         ranges_[layer.inputs[op::Recurrence::kFirstState].buffer] >= Range::whole))
       return false;
     const std::optional<DataType> request = policy_.request_for(layer.sources);
     if (policy_.obeys_requests && request == half_) return true;
@@ -136,18 +174,22 @@ class HalfStorage {
 
   void note_needs(const Layer& layer, bool uses_half) {
     const int half_operands = uses_half ? operands_of_anchor_type(layer) : 0;
-    const bool needs_exact_inputs = makes_integers(layer);
+    std::vector<bool> is_exact(layer.inputs.size());
+    std::fill_n(is_exact.begin(),
+                layer.mask ? layer.as<op::Attention>()->operands() : layer.anchor_inputs, true);
+    if (layer.program) mark_exact_inputs(*layer.program, false, is_exact);
+    if (layer.mask) mark_exact_inputs(layer.mask->program, true, is_exact);
     for (int i = 0; i < std::ssize(layer.inputs); ++i) {
       const int buffer = layer.inputs[i].buffer;
       if (i < half_operands || only_quantizes(layer)) is_wanted_[buffer] = true;
-      if (i >= half_operands && (i < layer.anchor_inputs || needs_exact_inputs))
-        is_barred_[buffer] = true;
+      if (i >= half_operands && is_exact[i]) is_barred_[buffer] = true;
     }
     const bool has_few_bits = uses_half || (gains_from_half_ && is_8_bit_matmul(layer));
     for (const Operand& output : layer.outputs) {
       if (has_few_bits && ranges_[output.buffer] <= Range::ordinary)
         is_wanted_[output.buffer] = true;
-      if (!uses_half && !layer.program) is_barred_[output.buffer] = true;
+      const bool is_state = layer.as<op::Recurrence>() && &output != &layer.outputs.back();
+      if ((!uses_half && !layer.program) || is_state) is_barred_[output.buffer] = true;
     }
   }
 
@@ -194,7 +236,8 @@ class HalfStorage {
     std::optional<Layer> widening;
     const bool stored_float32 =
         !layer.outputs.empty() && layer.outputs[0].dtype == DataType::float32;
-    if (uses_half) {
+    // A recurrence keeps its states in float32.
+    if (uses_half && !layer.as<op::Recurrence>()) {
       layer.may_overflow = !fits(interval.anchor, half_);
       layer.anchor_type.dtype = half_;
       const int output = layer.outputs[0].buffer;
@@ -218,6 +261,7 @@ class HalfStorage {
 
   LayerGraph& graph_;
   bool gains_from_half_;
+  bool recurs_in_half_;
   const PrecisionPolicy& policy_;
   DataType half_;
   std::vector<Range> ranges_;

@@ -26,16 +26,19 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
   for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved",
-                              "shares_screening", "decodes"})
+                              "shares_screening", "decodes", "few_queries"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
   if (const auto shape = tensor_core_shape(layer))
     kind += fmt::format(" {} {}", shape->groups > 1, shape->piece_bytes);
   if (const auto* conv = layer.as<op::Conv>()) kind += conv->unread_channels > 0 ? " joined" : "";
-  if (layer.as<op::Attention>())
-    kind += fmt::format(" {} {}", layer.anchor_inputs,
-                        layer.inputs.size() > 3 && layer.inputs[3].dtype == kSelectingMask);
+  if (const auto* attention = layer.as<op::Attention>()) {
+    const auto mask = mask_type(layer);
+    kind += fmt::format(" {} {} {}", attention->has_mask_tiles, attention->has_lengths,
+                        mask ? mask->dtype : DataType::boolean);
+  }
+  if (layer.program && layer.program->pair_distance > 0) kind += " pairs";
   if (layer.is_in_place) kind += " in place";
   if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);

@@ -41,6 +41,16 @@ TEST_F(LargeTiles, ConvolutionsOnCuda) {
       {{{"n", 23}}, {{"n", 1}}});
 }
 
+TEST_F(LargeTiles, TapsInPaddingOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        const Value x = b.in({n, 40, 50, 32});
+        b.out(b.emit(op::Conv{WindowSpec{{3, 2}, {}, {14, 1}}.over(x), 1},
+                     {x, b.weights({128, 3, 2, 32}, 192)}));
+      },
+      {{{"n", 23}}, {{"n", 1}}});
+}
+
 // Steps of a power of two keep all exact.
 TEST_F(LargeTiles, BytesOnCuda) {
   check(

@@ -90,6 +90,32 @@ TEST_P(Recurrences, MatchTheirFormula) {
   set_log_handler({});
 }
 
+TEST_P(Recurrences, MatchTheirFormulaIn16Bits) {
+  set_log_handler(
+      [](LogLevel level, std::string_view text) { EXPECT_NE(level, LogLevel::warning) << text; });
+  std::mt19937 random(0);
+  for (const Network& network : {Network{"LSTM", 4, "", 21, true},
+                                 {"GRU", 3, ", linear_before_reset = 1", 70, true},
+                                 {"RNN", 1, "", 33, false},
+                                 {"LSTM", 4, "", 300, false}}) {
+    OnnxRunner device =
+        runner(network.text(), {.precision = {DataType::float16}, .typical = {{"t", 8}, {"n", 9}}});
+    OnnxRunner formula(text_model(network.text()), find_device("reference").backend);
+    for (const auto& [steps, batch] : {std::pair(1, 1), {5, 11}, {0, 2}}) {
+      const std::vector inputs{
+          random_tensor(DataType::float32, {steps, batch, 3}, {-1, 1}, random),
+          random_tensor(DataType::int32, {batch}, {0, static_cast<double>(steps)}, random),
+          random_tensor(DataType::float32, {2, batch, network.hidden}, {-1, 1}, random)};
+      const std::vector<Tensor> expected = formula.run(inputs);
+      const std::vector<Tensor> found = device.run(inputs);
+      for (std::size_t i = 0; i < expected.size(); ++i)
+        EXPECT_EQ(difference(found[i], expected[i], {5e-3, 5e-3}), "")
+            << network.op << " of " << network.hidden;
+    }
+  }
+  set_log_handler({});
+}
+
 TINFORGE_TEST_ON_DEVICES(Recurrences);
 
 }  // namespace

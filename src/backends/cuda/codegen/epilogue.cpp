@@ -1,5 +1,7 @@
 #include "backends/cuda/codegen/epilogue.hpp"
 
+#include <numeric>
+
 #include "backends/cuda/codegen/step_printer.hpp"
 #include "ir/builder.hpp"
 
@@ -12,32 +14,49 @@ class EpiloguePrinter {
       : source_(source),
         layer_(layer),
         program_(layer.program.value_or(identity_epilogue(layer.anchor_type))),
-        last_axis_(program_.rank() - 1),
-        width_(width),
-        printer_(source, layer, program_, last_axis_, width),
-        differs_by_row_(varies_along(program_, 0, last_axis_)) {}
+        row_axes_(program_.rank() - program_.column_axes),
+        has_pairs_(program_.pair_distance > 0),
+        width_(has_pairs_ ? width / 2 : width),
+        printer_(source, layer, program_, program_.rank() - 1, width_),
+        differs_by_row_(varies_along(program_, 0, row_axes_)) {}
 
   EpilogueRegisters print() {
-    source_.constant("kEpilogueWidth", width_);
-    const EpilogueRegisters registers{print_loads("Fetched", "fetch", "fetched", true),
-                                      print_loads("Columns", "fetch_columns", "columns", false)};
-    const std::string parameters = fmt::format(
-        "const Args& a, i64 row, i64 column, const {} (&anchor)[{}], const Fetched& fetched",
-        register_type(compute_type(layer_.anchor_type.dtype)), width_);
-    source_.line("INLINE void finish({}, const Columns& columns) {{", parameters);
+    const std::int64_t members = has_pairs_ ? 2 : 1;
+    const std::int64_t stored = program_.stores_per_pair ? 1 : members;
+    source_.constant("kEpilogueWidth", members * width_);
+    source_.line("using Sum = {};", register_type(compute_type(layer_.anchor_type.dtype)));
+    if (has_pairs_) source_.line("namespace member {{");
+    const EpilogueRegisters registers{
+        stored * print_loads("Fetched", "fetch", "fetched", true),
+        stored * print_loads("Columns", "fetch_columns", "columns", false)};
+    source_.line(
+        "INLINE void finish(const Args& a, i64 row, i64 column, const Sum (&anchor)[{}], {}"
+        "const Fetched& fetched, const Columns& columns) {{",
+        width_, has_pairs_ ? fmt::format("const Sum (&partner)[{}], ", width_) : "");
     print_positions();
     printer_.print_store("true");
+    source_.line("}}");
+    if (has_pairs_) {
+      source_.line("}}");
+      source_.constant("kPairDistance", program_.pair_distance);
+      source_.constant("kStoredMembers", stored);
+      source_.include("paired_epilogue");
+    }
     source_.line(
-        "}}\nINLINE void finish({}) {{\n"
-        "finish(a, row, column, anchor, fetched, fetch_columns(a, row, column));\n}}",
-        parameters);
+        "INLINE void finish(const Args& a, i64 row, i64 column, const Sum "
+        "(&anchor)[kEpilogueWidth], "
+        "const Fetched& fetched) {{\n"
+        "finish(a, row, column, anchor, fetched, fetch_columns(a, row, column));\n}}");
     return registers;
   }
 
  private:
   void print_positions() {
-    printer_.print_positions("row", identity_order(last_axis_));
-    source_.line("const i64 p{} = column;", last_axis_);
+    printer_.print_positions("row", identity_order(row_axes_));
+    if (program_.column_axes == 1) return source_.line("const i64 p{} = column;", row_axes_);
+    Axes columns(program_.column_axes);
+    std::iota(columns.begin(), columns.end(), row_axes_);
+    printer_.print_positions(fmt::format("u32(column) / {}", width_), columns);
   }
 
   std::vector<int> loads(bool by_row) const {
@@ -74,7 +93,8 @@ class EpiloguePrinter {
   KernelSource& source_;
   const Layer& layer_;
   Program program_;
-  int last_axis_;
+  int row_axes_;
+  bool has_pairs_;
   std::int64_t width_;
   StepPrinter printer_;
   std::vector<bool> differs_by_row_;
@@ -84,6 +104,21 @@ class EpiloguePrinter {
 
 EpilogueRegisters print_epilogue(KernelSource& source, const Layer& layer, std::int64_t width) {
   return EpiloguePrinter(source, layer, width).print();
+}
+
+std::int64_t epilogue_width(const Layer& layer, std::int64_t most) {
+  if (!layer.program) return widest_vector(layer.anchor_type.shape.back(), most);
+  const Dim& last = layer.program->extents.back();
+  const std::int64_t distance = layer.program->pair_distance;
+  return distance > 0 ? 2 * widest_vector(distance, widest_vector(last, most / 2))
+                      : widest_vector(last, most);
+}
+
+std::int64_t paired_column(std::int64_t place, std::int64_t distance, std::int64_t width) {
+  if (distance == 0) return place;
+  const std::int64_t half = width / 2;
+  const std::int64_t pair = place / width * half + place % half;
+  return (pair / distance * 2 + place % width / half) * distance + pair % distance;
 }
 
 }  // namespace tinforge::cuda

@@ -16,4 +16,10 @@ struct EpilogueRegisters {
 /// - `finish(a, row, column, accumulators, fetched[, columns])` computes and stores.
 EpilogueRegisters print_epilogue(KernelSource& source, const Layer& layer, std::int64_t width);
 
+/// The largest `width`, up to `most`, that the layer's epilogue allows.
+std::int64_t epilogue_width(const Layer& layer, std::int64_t most);
+/// With Program::pair_distance, `width` accumulators are those of `width / 2` neighbouring columns
+/// and then of their partners. This gives the column that the kernel must compute at `place`.
+std::int64_t paired_column(std::int64_t place, std::int64_t distance, std::int64_t width);
+
 }  // namespace tinforge::cuda

@@ -31,6 +31,10 @@ std::string KernelSource::size(const Dim& value) {
     return value.value() == INT64_MIN ? "(-9223372036854775807LL - 1)"
                                       : fmt::format("{}LL", value.value());
   }
+  if (!layer_.device_symbol.empty()) {
+    const auto [intercept, slope] = linear_in(value, layer_.device_symbol).value();
+    if (slope != 0) return fmt::format("({} + {} * device_size(a))", size(intercept), size(slope));
+  }
   if (std::ranges::count(sizes_, value) == 0) sizes_.push_back(value);
   return fmt::format("a.size[{}]", std::ranges::find(sizes_, value) - sizes_.begin());
 }
@@ -49,9 +53,17 @@ KernelSpec KernelSource::finish(std::vector<KernelLaunch> launches) {
   }
   text += fmt::format(
       "  char* scratch;\n  int* fault;\n  long long fault_code;\n"
-      "  const char* upcoming;\n  long long prefetch_bytes, prefetching_blocks;\n"
+      "  const char* upcoming;\n  long long prefetch_bytes, prefetching_blocks, launch;\n"
       "  long long size[{}];\n}};\n",
       sizes_.size() + 1);
+  if (!layer_.device_symbol.empty()) {
+    // Not volatile, so that one read serves all uses.
+    text += fmt::format(
+        "INLINE i64 device_size(const Args& a) {{\nint size;\n"
+        "asm(\"ld.global.cg.s32 %0, [%1];\" : \"=r\"(size) : \"l\"(a.in{}));\nreturn size;\n}}\n",
+        layer_.inputs.size() - 1);
+  }
+  text.insert(0, fmt::format("#define HAS_DEVICE_SIZE {:d}\n", !layer_.device_symbol.empty()));
   return {text + body_, sizes_, std::move(launches)};
 }
 

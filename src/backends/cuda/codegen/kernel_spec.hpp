@@ -19,23 +19,24 @@ struct KernelLaunch {
   bool is_cooperative = false;
 };
 
-/// How TMA reads tiles of `rows` rows from the layer's first input: a
-/// matrix, or the patches of a convolution.
+/// How TMA reads tiles of `rows` rows from one of the layer's inputs: a matrix, the patches of a
+/// convolution, or one head of attention.
 struct TileSource {
+  int input;
   std::int64_t rows;
   /// 128 or 64.
-  std::int64_t row_bytes;
+  std::int64_t row_bytes = 128;
 };
 
-/// Generated kernels that run one layer, one after the other. Each takes the same `Args`, then the
-/// tensor map of `tiles` if there is one.
+/// Generated kernels that run one layer, one after the other. Each takes the same `Args`, whose
+/// `launch` counts them from 0, then a tensor map for each of `tiles`.
 struct KernelSpec {
   std::string source;
   /// What `Args::size` holds.
   Shape sizes;
   std::vector<KernelLaunch> launches;
   Dim scratch_bytes;
-  std::optional<TileSource> tiles;
+  std::vector<TileSource> tiles;
   /// Whether it needs a large first-level cache, which takes the place of shared memory.
   bool wants_cache = false;
   /// The size of the second input, if it is weights that all get read.

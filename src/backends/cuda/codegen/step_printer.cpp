@@ -142,19 +142,19 @@ std::string StepPrinter::address(const Instruction& load, bool at_lane) {
 
 std::string StepPrinter::packet(int step) {
   const Instruction& load = program_.steps[step];
-  return fmt::format("load_if<{}, {}>({})", packet_length(step),
+  return fmt::format("{}<{}, {}>({})", load_function_, packet_length(step),
                      layer_.inputs[load.input].is_constant, address(load, false));
 }
 
 std::string StepPrinter::expression(const Instruction& step) {
   switch (step.kind) {
     case Kind::constant: return literal(step.value);
-    case Kind::anchor: return "anchor[v]";
+    case Kind::anchor: return step.is_partner() ? "partner[v]" : "anchor[v]";
     case Kind::index: return affine(step.affine, true);
     case Kind::in_range:
       return fmt::format("u64{} < u64({})", affine(step.affine, true), source_.size(step.limit));
     case Kind::load:
-      return fmt::format("load_if<1, {}>({})[0]", layer_.inputs[step.input].is_constant,
+      return fmt::format("{}<1, {}>({})[0]", load_function_, layer_.inputs[step.input].is_constant,
                          address(step, true));
     default: break;
   }

@@ -166,8 +166,16 @@ struct Accumulators {
 #endif
 };
 
-// Tiles go through the smaller operand first, so that the larger one is read from memory once.
+// Tiles go through the smaller operand first, so that the larger one is read from memory once. If
+// L2 cannot hold even that, they go through it in bands.
 INLINE void locate_tile(u32 tile, u32 row_tiles, u32& row_tile, u32& column_tile) {
-  row_tile = kRowsFirst ? tile % row_tiles : tile / kColumnTiles;
-  column_tile = kRowsFirst ? tile / row_tiles : tile % kColumnTiles;
+  u32 inner = kRowsFirst ? row_tiles : kColumnTiles, first = 0;
+  if constexpr (kBand > 0) {
+    const u32 in_band = kBand * (kRowsFirst ? kColumnTiles : row_tiles);
+    first = tile / in_band * kBand;
+    inner = smaller<u32>(kBand, inner - first);
+    tile %= in_band;
+  }
+  row_tile = kRowsFirst ? first + tile % inner : tile / inner;
+  column_tile = kRowsFirst ? tile / inner : first + tile % inner;
 }

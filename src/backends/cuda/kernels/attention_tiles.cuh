@@ -5,7 +5,6 @@ constexpr int kThreads = 32 * kQueryWarps * kKeyWarps;
 constexpr int kQueries = kQueryWarps * kSlabs * 16;
 constexpr int kKeys = kKeyWarps * kWarpKeys;
 constexpr int kKeySteps = ceil_div(kHeadSize, 16), kValueSteps = ceil_div(kValueHeadSize, 16);
-constexpr float kLog2E = 1.44269504f;
 
 // Sixteen spare bytes a row keep the matrix loads free of bank conflicts. wgmma wants panels of
 // 64 swizzled columns.
@@ -21,14 +20,14 @@ struct SharedTile {
                               : row * kPitch + chunk * 16);
   }
 
-  template <int Columns = HeadSize>
-  INLINE void fill(const Element* source, i64 stride, int first, int count) const {
+  template <int Columns = HeadSize, class RowAt>
+  INLINE void fill(RowAt row_at, int first, int count) const {
     constexpr int kChunks = ceil_div(Columns, 16) * 2;
     EACH(i, ceil_div(Rows * kChunks, kThreads)) {
       const u32 index = threadIdx.x + i * kThreads;
       const int row = index / kChunks, chunk = index % kChunks;
       if (Rows * kChunks % kThreads != 0 && row >= Rows) break;
-      copy_async(at(row, chunk), source + (first + row) * stride + chunk * 8,
+      copy_async(at(row, chunk), row_at(first + row) + chunk * 8,
                  first + row < count && chunk * 8 < Columns);
     }
   }
@@ -42,18 +41,6 @@ using QueryTile =
 using Scores = float[kSlabs][kWarpKeys / 2];
 using Results = float[kSlabs][kValueSteps * 8];
 using QueryParts = u32[kSlabs][kKeySteps][4];
-
-// A row that gives zeros still multiplies them by the values, which may not be finite. So its NaNs
-// stay in its total, and leave its weights.
-INLINE void pack_weights(u32 (&packed)[4], const float* eight) {
-  EACH(i, 4) {
-    packed[i] = pack_pair<Element>(eight[2 * i], eight[2 * i + 1]);
-    if constexpr (kZeroesNanRows && is_same<Element, Half>)
-      asm("max.f16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
-    else if constexpr (kZeroesNanRows)
-      asm("max.bf16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
-  }
-}
 
 #if USES_WARPGROUPS
 INLINE void show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

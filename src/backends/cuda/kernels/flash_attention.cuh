@@ -1,6 +1,7 @@
 // Flash attention: tiled, with an online softmax and double-buffered keys and values, so that no
 // scores are stored. kQueryWarps warps divide the queries and kKeyWarps the keys; their partial
-// results are merged in shared memory.
+// results are merged in shared memory. With few queries, blocks divide the keys too
+// (flash-decoding).
 
 constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 constexpr int kMaskRows = ceil_div(kQueries, kMaskSide);
@@ -8,12 +9,11 @@ constexpr int kMaskRows = ceil_div(kQueries, kMaskSide);
 constexpr int kMaskHalves = kHasKeyMask ? 1 : 2 * kSlabs;
 
 KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
-  const int queries = query_count(a), keys = key_count(a);
-  const u32 query_tiles = ceil_div(queries, kQueries);
+  const u32 splits = key_splits(a), split = blockIdx.x % splits, block = blockIdx.x / splits;
+  const u32 row_tiles = ceil_div<int>(query_count(a) * kFoldedHeads, kQueries);
   // Under a causal mask the last queries have the most work, so they start first.
-  const int first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * kQueries;
-  const u32 head = blockIdx.x / query_tiles % u32(head_count(a));
-  const i64 batch = blockIdx.x / query_tiles / u32(head_count(a));
+  const int first_row = (row_tiles - 1 - block % row_tiles) * kQueries;
+  const u32 heads = head_count(a) / kFoldedHeads, head = block / row_tiles % heads * kFoldedHeads;
   const u32 key_head = head / u32(heads_per_key(a));
   const int lane = threadIdx.x % 32, warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const int warp_query = warp % kQueryWarps * kSlabs * 16,
@@ -25,31 +25,25 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   const auto values_of = [&](int stage) {
     return ValueTile{keys_of(stage).base + KeyTile::kBytes};
   };
-  const auto load_stage = [&](int stage, int first) {
-    keys_of(stage).fill(a.in1 + batch * k_stride0(a) + key_head * k_stride2(a), k_stride1(a), first,
-                        keys);
-    values_of(stage).fill(a.in2 + batch * v_stride0(a) + key_head * v_stride2(a), v_stride1(a),
-                          first, keys);
-    commit_copies();
-  };
-  const auto mask_pair = [&](int query, int key) {
-    float2 pair{};
-#if HAS_MASK
-    const float* row = reinterpret_cast<const float*>(a.in3) + batch * mask_stride0(a) +
-                       head * mask_stride1(a) + smaller(query, queries - 1) * mask_stride2(a);
-    if constexpr (kHasPairedMask)
-      pair = *reinterpret_cast<const float2*>(row + smaller(key, keys - 2));
-    else
-      pair = {row[smaller(key, keys - 1) * mask_stride3(a)],
-              row[smaller(key + 1, keys - 1) * mask_stride3(a)]};
-#endif
-    return pair;
-  };
 
   wait_for_inputs(a);
-  query_tile.fill<kHeadSize>(a.in0 + batch * q_stride0(a) + head * q_stride2(a), q_stride1(a),
-                             first_query, queries);
-  load_stage(0, 0);
+  const Sequence sequence(a, block / row_tiles / heads);
+  const Rows rows{sequence, head, first_row};
+  if (kIsPacked && rows.count() <= 0) return;
+  const int share = SPLITS_KEYS ? ceil_div<u32>(sequence.keys, splits * kKeys) * kKeys : 0;
+  const int begin = split * share;
+  const int keys = SPLITS_KEYS ? smaller(begin + share, sequence.keys) : sequence.keys;
+  const auto load_stage = [&](int stage, int first) {
+    keys_of(stage).fill([&](int key) { return sequence.k(key_head) + key * k_stride1(a); }, first,
+                        keys);
+    values_of(stage).fill([&](int key) { return sequence.v(key_head) + key * v_stride1(a); }, first,
+                          keys);
+    commit_copies();
+  };
+  query_tile.fill<kHeadSize>(
+      [&](int row) { return sequence.q(rows.head(row)) + rows.query(row) * q_stride1(a); }, 0,
+      rows.count());
+  load_stage(0, begin);
 #if HAS_MASK_TILES
   // Keys beyond the table are treated as if their tiles were mixed.
   u8(&mask_tiles)[kMaskRows][kMaskTableLength] =
@@ -57,13 +51,11 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   const int known = smaller(ceil_div(keys, kMaskSide), kMaskTableLength);
   EACH(row, kMaskRows)
     for (int i = threadIdx.x; i < known; i += kThreads) {
-      const int tile_row = first_query / kMaskSide + row;
-      mask_tiles[row][i] = tile_row * kMaskSide < queries
-                               ? a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
-                                       tile_row * tiles_stride2(a) + i]
-                               : kHidden;
+      const int query = first_row + row * kMaskSide;
+      mask_tiles[row][i] =
+          query < sequence.queries ? sequence.tile(head, query, i * kMaskSide) : kHidden;
     }
-  if (!may_skip_tiles<kThreads, kQueries>(a, batch, head, first_query, known)) {
+  if (!may_skip_tiles<kThreads, kQueries>(sequence, head, first_row, known)) {
     EACH(row, kMaskRows)
       for (int i = threadIdx.x; i < known; i += kThreads) {
         if (mask_tiles[row][i] == kHidden) mask_tiles[row][i] = kMixed;
@@ -90,18 +82,22 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     return first;
   };
 
-  RunningSoftmax softmax;
+  RunningSoftmax softmax[kSlabs];
+  Results results = {};
   QueryParts query_parts;
 #pragma unroll 1
-  for (int first = 0, next, stage = 0; first < keys; first = next, stage ^= 1) {
+  for (int first = begin, next, stage = 0; first < keys; first = next, stage ^= 1) {
     const int own_key = first + warp_key + lane % 4 * 2;
     float2 mask[kMaskHalves][kWarpKeys / 8] = {};
     const auto load_mask = [&] {
       EACH(h, kMaskHalves)
-        EACH(j, kWarpKeys / 8)
-          mask[h][j] = mask_pair(first_query + warp_query + 8 * h + lane / 4, own_key + 8 * j);
+        EACH(j, kWarpKeys / 8) {
+          const int row = warp_query + 8 * h + lane / 4;
+          mask[h][j] = sequence.mask_pair(rows.head(row), rows.query(row),
+                                          Key{u32(first + warp_key), 8u * j, lane % 4 * 2u});
+        }
     };
-    if constexpr (kHasKeyMask) load_mask();
+    if (kHasKeyMask && first + warp_key < keys) load_mask();
     wait_for_copies<0>();
     show_copies();
     __syncthreads();
@@ -109,7 +105,7 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     if (next < keys) load_stage(stage ^ 1, next);
     // The queries are loaded again for wgmma: ptxas 13.0 may overwrite a register operand that must
     // last to the next iteration of a loop.
-    if (USES_WARPGROUPS || first == 0)
+    if (USES_WARPGROUPS || first == begin)
       EACH(s, kSlabs)
         EACH(step, kKeySteps) {
           load_matrices(query_parts[s][step],
@@ -117,7 +113,7 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
         }
     const int mask_tile = mask_tile_at(warp_query / kMaskSide, first + warp_key);
     if (mask_tile == kHidden ||
-        first_query + (USES_WARPGROUPS ? warp_query / 64 * 64 : warp_query) >= queries)
+        (USES_WARPGROUPS ? warp_query / 64 * 64 : warp_query) >= rows.count())
       continue;
 
     // A mask of keys alone is often zeros but for its end.
@@ -132,31 +128,29 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     Scores scores;
     start_scores(scores, query_parts, keys_of(stage), warp_key);
     await_scores(scores);
-    is_raw &= kScale > 0 && (kHasWholeTiles || first + warp_key + kWarpKeys <= keys);
-    if (!is_raw || !softmax.weigh<true>(scores)) {
-      EACH(s, kSlabs)
+    is_raw &= kHasWholeTiles || first + warp_key + kWarpKeys <= keys;
+    EACH(s, kSlabs) {
+      softmax[s].weigh(scores[s], is_raw, [&] {
         EACH(j, kWarpKeys / 8)
           EACH(h, 2) {
             const float2 pair = mask[(2 * s + h) % kMaskHalves][j];
             float* two = &scores[s][4 * j + 2 * h];
-            two[0] =
-                kHasWholeTiles || own_key + 8 * j < keys ? masked(two[0], pair.x) : MINUS_INFINITY;
-            two[1] = kHasWholeTiles || own_key + 8 * j + 1 < keys ? masked(two[1], pair.y)
-                                                                  : MINUS_INFINITY;
+            two[0] = sequence.masked_at(own_key + 8 * j, two[0], pair.x);
+            two[1] = sequence.masked_at(own_key + 8 * j + 1, two[1], pair.y);
           }
-      softmax.weigh<false>(scores);
+      });
+      if constexpr (kStages > 1) softmax[s].fade_results(results[s]);
     }
-    add_values(softmax.results, scores, values_of(stage), warp_key);
+    add_values(results, scores, values_of(stage), warp_key);
   }
 
   // With no keys, the copies are still under way.
-  if (keys == 0) {
+  if (begin >= keys) {
     wait_for_copies<0>();
     __syncthreads();
   }
-  const Output output{a, (batch * queries + first_query) * head_count(a) + head};
   if constexpr (kKeyWarps == 1)
-    softmax.store_alone(output, queries - first_query, keys, query_tile, warp_query);
+    store_alone(rows, softmax, results, query_tile, warp_query);
   else
-    softmax.store_merged(output, queries - first_query, keys, warp / kQueryWarps, warp_query);
+    store_merged(rows, softmax, results, warp / kQueryWarps, warp_query, split);
 }

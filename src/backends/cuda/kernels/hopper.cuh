@@ -74,6 +74,23 @@ INLINE void copy_tile(u32 target, const TensorMap& map, int column, int row, u32
       "l"(&map), "r"(barrier), "r"(column), "r"(row)
       : "memory");
 }
+INLINE void copy_head_tile(u32 target, const TensorMap& map, int column, int row, int head,
+                           int batch, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
+      "{%3,%4,%5,%6}], [%2];" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(column), "r"(row), "r"(head), "r"(batch)
+      : "memory");
+}
+INLINE void copy_volumes(u32 target, const TensorMap& map, int channel, int x, int y, int z,
+                         int image, u16 right, u16 down, u16 back, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
+      "[%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(right),
+      "h"(down), "h"(back)
+      : "memory");
+}
 INLINE void copy_patches(u32 target, const TensorMap& map, int channel, int x, int y, int image,
                          u16 right, u16 down, u32 barrier) {
   asm volatile(

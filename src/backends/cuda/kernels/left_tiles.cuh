@@ -14,9 +14,26 @@ INLINE void load_left(const Args& a, u32 target, const TensorMap& map, const Pix
                       int column, int block, u32 barrier) {
   constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockK);
   const int tap = block / kBlocksPerTap;
-  copy_patches(target, map, first_channel(column) + block % kBlocksPerTap * kBlockK, origin.x,
-               origin.y, int(origin.image), tap % kKernelX * kDilationX,
-               tap / kKernelX * kDilationY, barrier);
+  const int channel = first_channel(column) + block % kBlocksPerTap * kBlockK;
+  const int right = tap % kKernelX * kDilationX, down = tap / kKernelX % kKernelY * kDilationY;
+  if constexpr (kHasZ)
+    copy_volumes(target, map, channel, origin.x, origin.y, origin.z, int(origin.image), right, down,
+                 tap / (kKernelX * kKernelY) * kDilationZ, barrier);
+  else
+    copy_patches(target, map, channel, origin.x, origin.y, int(origin.image), right, down, barrier);
+}
+
+// Leaves out the taps along the outermost axis that lie in the padding for all of these rows.
+INLINE void find_live_blocks(const Args& a, int row, int row_count, int& first, int& count) {
+  constexpr int kTaps = kHasZ ? kKernelZ : kKernelY, kDilation = kHasZ ? kDilationZ : kDilationY;
+  const Pixel top = tile_origin(a, row), bottom = tile_origin(a, row + row_count - 1);
+  if (top.image != bottom.image) return;
+  const int to_start = -(kHasZ ? bottom.z : bottom.y);
+  const int to_end = kHasZ ? input_z(a) - top.z : input_y(a) - top.y;
+  int begin = 0, end = 1;
+  EACH(tap, kTaps - 1) begin += tap * kDilation < to_start, end += (tap + 1) * kDilation < to_end;
+  first = begin * (kBlocksInK / kTaps);
+  count = (end > begin ? end - begin : 1) * (kBlocksInK / kTaps);
 }
 #else
 using TileOrigin = int;

@@ -16,6 +16,8 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
   const int k_slice = threadIdx.x / kLoaders;
   const int warp_row = loader / 32 / kColumnWarps * kSlabs * 16;
   const int warp_column = loader / 32 % kColumnWarps * kWarpColumns;
+  if (HAS_DEVICE_SIZE && blockIdx.x >= ceil_div<i64>(rows(a), kTileRows) * kColumnTiles)
+    return wait_for_inputs(a);
   u32 row_tile, column_tile;
   locate_tile(blockIdx.x, ceil_div<i64>(rows(a), kTileRows), row_tile, column_tile);
   const i64 first_row = i64(row_tile) * kTileRows;

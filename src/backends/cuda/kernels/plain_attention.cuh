@@ -1,105 +1,129 @@
-// Attention with an online softmax in float32 arithmetic, for any strides and head sizes. A warp
-// takes four queries; its lanes are keys for Q K', and columns for P V.
+// Attention with an online softmax in float32 arithmetic, for any strides and head sizes. A block
+// takes 64 queries by 64 keys, and 64 columns of a head at a time; a thread has 4 by 4 of those.
 
-constexpr int kWarpQueries = 4, kQueries = 8 * kWarpQueries, kKeys = 32;
-constexpr int kColumnsPerLane = ceil_div(kValueHeadSize, 32);
+constexpr int kSide = 64, kPitch = kSide + 4;
+constexpr int kKeyChunks = ceil_div(kHeadSize, kSide);
+constexpr int kValueChunks = ceil_div(kValueHeadSize, kSide);
+using Tile = float[kSide][kPitch];
 
-extern __shared__ float tiles[];
+extern __shared__ __align__(16) float tiles[];
 
-KERNEL(256, 1) attention(const __grid_constant__ Args a) {
-  auto& query_tile = *reinterpret_cast<float (*)[kHeadSize][kQueries]>(tiles);
-  auto& key_tile = *reinterpret_cast<float (*)[kHeadSize][kKeys + 1]>(&query_tile + 1);
-  auto& value_tile = *reinterpret_cast<float (*)[kKeys][kColumnsPerLane * 32]>(&key_tile + 1);
-  const float kMinusInfinity = __uint_as_float(0xFF800000);
-  const i64 queries = query_count(a), keys = key_count(a),
-            query_tiles = ceil_div<i64>(queries, kQueries);
-  const i64 first_query = blockIdx.x % query_tiles * kQueries;
-  const i64 head = blockIdx.x / query_tiles % head_count(a),
-            batch = blockIdx.x / query_tiles / head_count(a);
-  const i64 key_head = head / heads_per_key(a);
-  const int lane = threadIdx.x % 32, warp_query = threadIdx.x / 32 * kWarpQueries;
-  float result[kWarpQueries][kColumnsPerLane] = {}, total[kWarpQueries] = {}, peak[kWarpQueries];
-  EACH(q, kWarpQueries) peak[q] = kMinusInfinity;
+// Zeros lie past the `rows` and the `columns`.
+INLINE void fill(Tile& tile, const Element* source, i64 stride, int rows, int columns) {
+  constexpr int kPieces = kSide / kScreeningWidth;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < kSide * kPieces; i += 256) {
+    const int row = i / kPieces, column = i % kPieces * kScreeningWidth;
+    const auto piece =
+        load_if<kScreeningWidth>(row < rows && column < columns, source + row * stride + column);
+    float wide[kScreeningWidth];
+    EACH(v, kScreeningWidth) wide[v] = piece[v];
+    store(&tile[row][column], wide);
+  }
+}
+
+KERNEL(256, kValueChunks <= 2 ? 2 : 1) attention(const __grid_constant__ Args a) {
+  auto& [query_tile, key_tile, weight_tile] = *reinterpret_cast<Tile(*)[3]>(tiles);
+  const u32 query_tiles = ceil_div<int>(query_count(a), kSide), heads = head_count(a);
+  const int first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * kSide;
+  const u32 head = blockIdx.x / query_tiles % heads, key_head = head / u32(heads_per_key(a));
+  const int across = threadIdx.x % 16, down = threadIdx.x / 16 * 4;
+  float results[4][kValueChunks][4] = {}, total[4] = {}, peak[4];
+  EACH(q, 4) peak[q] = MINUS_INFINITY;
 
   wait_for_inputs(a);
-  for (int i = threadIdx.x; i < kQueries * kHeadSize; i += 256) {
-    const i64 query = smaller(first_query + i / kHeadSize, queries - 1);
-    query_tile[i % kHeadSize][i / kHeadSize] = widen(
-        a.in0[batch * q_stride0(a) + query * q_stride1(a) + head * q_stride2(a) + i % kHeadSize]);
-  }
+  const Sequence s(a, blockIdx.x / query_tiles / heads);
+  const int queries = s.queries - first_query;
+  if (queries <= 0) return;
+  const bool is_busy = int(threadIdx.x / 32 * 8) < queries;
+  const auto fill_queries = [&](int chunk) {
+    fill(query_tile, s.q(head) + first_query * q_stride1(a) + chunk * kSide, q_stride1(a), queries,
+         kHeadSize - chunk * kSide);
+  };
+  if constexpr (kKeyChunks == 1) fill_queries(0);
 #if HAS_MASK_TILES
-  const bool may_skip =
-      may_skip_tiles<256, kQueries>(a, batch, head, first_query, ceil_div<i64>(keys, kMaskSide));
+  const bool may_skip = may_skip_tiles<256, kSide>(s, head, first_query, ceil_div(s.keys, kSide));
 #endif
-  for (i64 first = 0; first < keys; first += kKeys) {
+  for (int first = 0; first < s.keys; first += kSide) {
 #if HAS_MASK_TILES
-    const int mask_tile = a.in4[batch * tiles_stride0(a) + head * tiles_stride1(a) +
-                                first_query / kMaskSide * tiles_stride2(a) + first / kMaskSide];
+    const int mask_tile = s.tile(head, first_query, first);
     if (mask_tile == kHidden && may_skip) continue;
 #else
-    const int mask_tile = kMixed;
+    const int mask_tile = HAS_MASK ? kMixed : kZeros;
 #endif
-    __syncthreads();
-    for (int i = threadIdx.x; i < kKeys * kHeadSize; i += 256) {
-      const i64 key = smaller(first + i / kHeadSize, keys - 1);
-      key_tile[i % kHeadSize][i / kHeadSize] =
-          widen(a.in1[batch * k_stride0(a) + key * k_stride1(a) + key_head * k_stride2(a) +
-                      i % kHeadSize]);
-    }
-    for (int i = threadIdx.x; i < kKeys * kValueHeadSize; i += 256) {
-      const i64 key = first + i / kValueHeadSize;
-      value_tile[i / kValueHeadSize][i % kValueHeadSize] =
-          key < keys ? widen(a.in2[batch * v_stride0(a) + key * v_stride1(a) +
-                                   key_head * v_stride2(a) + i % kValueHeadSize])
-                     : 0.f;
-    }
-    __syncthreads();
-
-    float scores[kWarpQueries] = {};
-#pragma unroll 8
-    for (int d = 0; d < kHeadSize; ++d) {
-      const auto four = load<kWarpQueries>(&query_tile[d][warp_query]);
-      EACH(q, kWarpQueries) scores[q] += four[q] * key_tile[d][lane];
-    }
-    EACH(q, kWarpQueries) {
-      float score = first + lane < keys ? __fmul_rn(scores[q], kScale) : kMinusInfinity;
-#if HAS_MASK
-      const i64 query = smaller(first_query + warp_query + q, queries - 1);
-      if (mask_tile != kZeros && first + lane < keys) {
-        score = masked(scores[q],
-                       reinterpret_cast<const float*>(
-                           a.in3)[batch * mask_stride0(a) + head * mask_stride1(a) +
-                                  query * mask_stride2(a) + (first + lane) * mask_stride3(a)]);
+    float scores[4][4] = {};
+#pragma unroll 1
+    for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
+      __syncthreads();
+      if constexpr (kKeyChunks > 1) fill_queries(chunk);
+      fill(key_tile, s.k(key_head) + first * k_stride1(a) + chunk * kSide, k_stride1(a),
+           s.keys - first, kHeadSize - chunk * kSide);
+      __syncthreads();
+      const int columns = is_busy ? smaller(kSide, kHeadSize - chunk * kSide) : 0;
+#pragma unroll 4
+      for (int d = 0; d < columns; d += 4) {
+        Packet<float, 4> keys[4];
+        EACH(j, 4) keys[j] = load<4>(&key_tile[across + 16 * j][d]);
+        EACH(q, 4) {
+          const auto query = load<4>(&query_tile[down + q][d]);
+          EACH(v, 4)
+            EACH(j, 4) scores[q][j] += query[v] * keys[j][v];
+        }
       }
-#endif
-      const float most = fmaxf(
-          peak[q], reduce_neighbours<32>(score, [](float x, float y) { return fmaxf(x, y); }));
-      const float shift = most == kMinusInfinity ? 0.f : most;
-      const float fade = unless_nan(expf(peak[q] - shift));
-      peak[q] = most;
-      scores[q] = expf(score - shift);
-      total[q] = total[q] * fade + scores[q];
-      scores[q] = unless_nan(scores[q]);
-      EACH(c, kColumnsPerLane) result[q][c] *= fade;
     }
-#pragma unroll 8
-    for (int key = 0; key < kKeys; ++key) {
-      EACH(q, kWarpQueries) {
-        const float weight = __shfl_sync(~0u, scores[q], key);
-        EACH(c, kColumnsPerLane) result[q][c] += weight * value_tile[key][32 * c + lane];
+    if (is_busy)
+      EACH(q, 4) {
+        float most = peak[q];
+        EACH(j, 4) {
+          const int key = first + across + 16 * j;
+          const float mask = mask_tile == kZeros ? 0.f : s.mask(head, first_query + down + q, key);
+          scores[q][j] = s.masked_at(key, scores[q][j], mask);
+          most = fmaxf(most, scores[q][j]);
+        }
+        most = reduce_neighbours<16>(most, [](float x, float y) { return fmaxf(x, y); });
+        const float fade = unless_nan(expf(peak[q] - finite_or_zero(most)));
+        peak[q] = most;
+        total[q] *= fade;
+        EACH(j, 4) {
+          const float weight = expf(scores[q][j] - finite_or_zero(most));
+          total[q] += weight;
+          weight_tile[down + q][across + 16 * j] = unless_nan(weight);
+        }
+        EACH(chunk, kValueChunks)
+          EACH(v, 4) results[q][chunk][v] *= fade;
+      }
+    EACH(chunk, kValueChunks) {
+      __syncthreads();
+      fill(key_tile, s.v(key_head) + first * v_stride1(a) + chunk * kSide, v_stride1(a),
+           s.keys - first, kValueHeadSize - chunk * kSide);
+      __syncthreads();
+#pragma unroll 4
+      for (int key = 0; key < (is_busy ? kSide : 0); key += 4) {
+        Packet<float, 4> values[4];
+        EACH(j, 4) values[j] = load<4>(&key_tile[key + j][4 * across]);
+        EACH(q, 4) {
+          const auto weights = load<4>(&weight_tile[down + q][key]);
+          EACH(j, 4)
+            EACH(v, 4) results[q][chunk][v] += weights[j] * values[j][v];
+        }
       }
     }
   }
 
-  EACH(q, kWarpQueries) {
-    const i64 query = first_query + warp_query + q;
-    const float sum = reduce_neighbours<32>(total[q], [](float x, float y) { return x + y; });
-    const bool is_zero = keys == 0 || (kZeroesNanRows && !(sum > 0));
-    EACH(c, kColumnsPerLane) {
-      if (query >= queries || 32 * c + lane >= kValueHeadSize) continue;
-      const i64 row = (batch * queries + query) * head_count(a) + head;
-      const float value[1] = {is_zero ? result[q][c] * 0.f : result[q][c] / sum};
-      finish(a, row, 32 * c + lane, value, fetch(a, row, 32 * c + lane));
-    }
+  EACH(q, 4) {
+    const float sum = reduce_neighbours<16>(total[q], [](float x, float y) { return x + y; });
+    const bool is_zero = s.keys == 0 || (kZeroesNanRows && !(sum > 0));
+    const i64 row = s.result_row(head, first_query + down + q);
+    EACH(chunk, kValueChunks)
+      EACH(part, 4 / kEpilogueWidth) {
+        const int column = chunk * kSide + 4 * across + part * kEpilogueWidth;
+        if (down + q >= queries || column >= kValueHeadSize) continue;
+        float values[kEpilogueWidth];
+        EACH(v, kEpilogueWidth) {
+          const float result = results[q][chunk][part * kEpilogueWidth + v];
+          values[v] = is_zero ? result * 0.f : result / sum;
+        }
+        finish(a, row, column, values, fetch(a, row, column));
+      }
   }
 }

@@ -17,7 +17,7 @@ KERNEL(256, 1) start(const __grid_constant__ Args a) {
   const i64 item = i64(blockIdx.x) * 256 + threadIdx.x;
   if (item == 0) *arrivals(a) = 0;
   if (item >= batch(a) * kHidden) return;
-  state_before(a, steps(a))[item] = a.in3[item];
+  state_before(a, steps(a))[item] = first_state(a, item);
 #if GATES == 4
   a.out1[item] = a.in4[item];
 #endif
@@ -47,7 +47,7 @@ INLINE Slice slice_of(const float* row, int slice) {
 }
 
 INLINE const float* weights_of(const Args& a, int gate, int unit) {
-  return a.in1 + (i64(gate) * kHidden + unit) * kHidden;
+  return reinterpret_cast<const float*>(a.in1) + (i64(gate) * kHidden + unit) * kHidden;
 }
 
 // Each halving leaves a lane half of its rows, until each 32 / kRows lanes have one row's totals.
@@ -62,20 +62,6 @@ INLINE void add_up_lanes(float (&totals)[kRows][GATES]) {
             (is_upper ? upper : lower) + __shfl_xor_sync(~0U, is_upper ? lower : upper, distance);
       }
   }
-}
-
-INLINE float next_state(const float (&own)[GATES], const float (&input)[GATES], float before,
-                        float& memory) {
-  const auto gate = [&](int which) { return op::sigmoid(own[which] + input[which]); };
-#if GATES == 4
-  memory = gate(2) * memory + gate(0) * op::tanh(own[3] + input[3]);
-  return gate(1) * op::tanh(memory);
-#elif GATES == 3
-  const float update = gate(0);
-  return (1 - update) * op::tanh(input[2] + gate(1) * own[2]) + update * before;
-#else
-  return op::tanh(own[0] + input[0]);
-#endif
 }
 
 KERNEL(kThreads, 1) recur(const __grid_constant__ Args a) {
@@ -97,7 +83,7 @@ KERNEL(kThreads, 1) recur(const __grid_constant__ Args a) {
         const i64 row = smaller(own_row, batch(a) - 1), place = row * kHidden + unit;
         float input[GATES], own[GATES], memory = 0;
         EACH(gate, GATES) {
-          input[gate] = a.in0[((now * batch(a) + row) * GATES + gate) * kHidden + unit];
+          input[gate] = widen(gate_input(a, now, row, gate, unit));
           own[gate] = a.in2[gate * kHidden + unit];
         }
         const float before = state[place];
@@ -122,9 +108,9 @@ KERNEL(kThreads, 1) recur(const __grid_constant__ Args a) {
         if (own_row != row || threadIdx.x % (32 / kRows) != 0) continue;
         EACH(gate, GATES) own[gate] += totals[0][gate];
         const float hidden = next_state(own, input, before, memory);
-        const bool is_on = is_active(a, now, row);
+        const bool is_on = now < length_of(a, row);
         next[place] = is_on ? hidden : before;
-        outputs(a)[now * batch(a) * kHidden + place] = is_on ? hidden : 0;
+        put_output(a, now * batch(a) * kHidden + place, is_on ? hidden : 0);
 #if GATES == 4
         if (is_on) a.out1[place] = memory;
 #endif

@@ -11,14 +11,16 @@ constexpr int kPair = kMulticast ? 2 : 1;
 constexpr int kCluster = kPair * kSplits;
 constexpr int kTileWarps = kPingPong ? 4 : 4 * kGroups;
 
+struct BlocksInK {
+  int first, count;
+};
+
 struct Schedule {
   u32 base = shared_address(shared_memory);
   u32 rank = blockIdx.x % kCluster;
   u32 first_unit = blockIdx.x / kCluster;
   u32 unit_step = gridDim.x / kCluster;
   u32 row_units;
-  int first_block = kSplits > 1 ? rank* kBlocksInK / kSplits : 0;
-  int blocks = kSplits > 1 ? (rank + 1) * kBlocksInK / kSplits - first_block : kBlocksInK;
 
   INLINE explicit Schedule(const Args& a) : row_units(ceil_div<i64>(rows(a), kTileRows * kPair)) {}
   INLINE u32 units() const { return row_units * kColumnTiles; }
@@ -32,6 +34,17 @@ struct Schedule {
     locate_tile(unit, row_units, row_unit, column_tile);
     row = (row_unit * kPair + rank % kPair) * kTileRows;
     column = column_tile * kTileColumns;
+  }
+  INLINE BlocksInK blocks(const Args& a, u32 unit) const {
+    BlocksInK all{0, kBlocksInK};
+#if SKIPS_TAPS
+    int row, column;
+    locate(unit, row, column);
+    find_live_blocks(a, row - rank % kPair * kTileRows, kPair * kTileRows, all.first, all.count);
+#endif
+    if constexpr (kSplits == 1) return all;
+    const int before = rank * all.count / kSplits;
+    return {all.first + before, int((rank + 1) * all.count / kSplits) - before};
   }
 };
 
@@ -62,19 +75,21 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
   int row, column;
   s.locate(s.first_unit, row, column);
   prefetch_map(map);
-  int early = smaller(kStages, s.blocks);
-  for (int i = 0; i < early; ++i) load_weights(i, s.first_block + i, column);
+  BlocksInK blocks = s.blocks(a, s.first_unit);
+  int early = smaller(kStages, blocks.count);
+  for (int i = 0; i < early; ++i) load_weights(i, blocks.first + i, column);
   wait_for_inputs(a);
   Ring ring;
   for (u32 unit = s.first_unit; unit < s.units(); unit += s.unit_step, early = 0) {
     s.locate(unit, row, column);
     const TileOrigin origin = tile_origin(a, row);
-    for (int i = 0; i < s.blocks; ++i, ring.next()) {
+    blocks = s.blocks(a, unit);
+    for (int i = 0; i < blocks.count; ++i, ring.next()) {
       if (i >= early) {
         wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
-        load_weights(ring.index, s.first_block + i, column);
+        load_weights(ring.index, blocks.first + i, column);
       }
-      load_left(a, s.stage(ring.index), map, origin, column, s.first_block + i, s.full(ring.index));
+      load_left(a, s.stage(ring.index), map, origin, column, blocks.first + i, s.full(ring.index));
     }
   }
   // Under multicast, a block must not exit while the other may still arrive on its barriers, so it
@@ -126,7 +141,7 @@ INLINE void consume(const Args& a, const Schedule& s) {
     }
   };
   Ring ring;
-  if (kPingPong) ring.skip(group * s.blocks);
+  if (kPingPong) ring.skip(group * s.blocks(a, s.first_unit).count);
   const u32 own_first = s.first_unit + (kPingPong ? group * s.unit_step : 0);
   for (u32 unit = own_first; unit < s.units(); unit += (kPingPong ? 2 : 1) * s.unit_step) {
     int row, column;
@@ -138,10 +153,11 @@ INLINE void consume(const Args& a, const Schedule& s) {
     if (kPingPong && unit != s.first_unit)
       asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
 
+    const int blocks = s.blocks(a, unit).count;
     int previous = 0;
     EACH(slab, kSlabs) pin(tile.fragments[slab]);
 #pragma unroll 1
-    for (int i = 0; i < s.blocks; ++i) {
+    for (int i = 0; i < blocks; ++i) {
       wait_for_phase(s.full(ring.index), ring.phase);
       const u64 left = describe_matrix<kRowBytes>(s.stage(ring.index) + group_row * kRowBytes);
       const u64 right = describe_matrix<kRowBytes>(s.stage(ring.index) + kLeftBytes);
@@ -161,7 +177,7 @@ INLINE void consume(const Args& a, const Schedule& s) {
     wait_for_wgmma<0>();
     EACH(slab, kSlabs) pin(tile.fragments[slab]);
     release(previous);
-    if (kPingPong) ring.skip(s.blocks);
+    if (kPingPong) ring.skip(s.blocks(a, smaller(unit + s.unit_step, s.units() - 1)).count);
 
     if constexpr (kSplits > 1) reduce_split_k(s, tile);
     tile.finish_all(a, owns);
@@ -172,6 +188,7 @@ INLINE void consume(const Args& a, const Schedule& s) {
 KERNEL(kThreads, kBlocksAtOnce)
 gemm(const __grid_constant__ Args a, const __grid_constant__ TensorMap map) {
   const Schedule s(a);
+  if (HAS_DEVICE_SIZE && s.first_unit >= s.units()) return wait_for_inputs(a);
   if (threadIdx.x == 0) {
     EACH(index, kStages) {
       init_barrier(s.full(index), 1);

@@ -11,10 +11,18 @@
 namespace tinforge::cuda {
 namespace {
 
-constexpr std::array kFamilies{
-    &kProgramFamily,        &kWindowFamily,    &kWgmmaGemmFamily,      &kMmaGemmFamily,
-    &kFlashAttentionFamily, &kPlainGemmFamily, &kPlainAttentionFamily, &kSequenceFamily,
-    &kWeightOnlyGemmFamily, &kRecurrenceFamily};
+constexpr std::array kFamilies{&kProgramFamily,
+                               &kWindowFamily,
+                               &kWgmmaGemmFamily,
+                               &kMmaGemmFamily,
+                               &kPipelinedAttentionFamily,
+                               &kFlashAttentionFamily,
+                               &kPlainGemmFamily,
+                               &kPlainAttentionFamily,
+                               &kSequenceFamily,
+                               &kWeightOnlyGemmFamily,
+                               &kClusterRecurrenceFamily,
+                               &kRecurrenceFamily};
 
 }  // namespace
 

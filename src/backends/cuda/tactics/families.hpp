@@ -29,9 +29,11 @@ extern const KernelFamily kPlainGemmFamily;
 /// With `decodes=1`, it only writes the weights to scratch memory, as [columns, K].
 extern const KernelFamily kWeightOnlyGemmFamily;
 extern const KernelFamily kWindowFamily;
+extern const KernelFamily kPipelinedAttentionFamily;
 extern const KernelFamily kFlashAttentionFamily;
 extern const KernelFamily kPlainAttentionFamily;
 extern const KernelFamily kSequenceFamily;
+extern const KernelFamily kClusterRecurrenceFamily;
 extern const KernelFamily kRecurrenceFamily;
 
 /// Every generated tactic for the layer, the likeliest first.

@@ -28,6 +28,13 @@ struct WeightLayout {
   std::int64_t offset;
   std::int64_t column_stride;
   std::int64_t k_stride;
+  /// For paired_column.
+  std::int64_t pair_distance;
+  std::int64_t epilogue_width;
+
+  std::int64_t column(std::int64_t place) const {
+    return paired_column(place, pair_distance, epilogue_width);
+  }
 };
 
 template <class Bits>
@@ -42,7 +49,7 @@ Tensor packed(const Tensor& weights, const WeightLayout& layout, const GemmShape
   const Bits* source = static_cast<const Bits*>(weights.data()) + layout.offset;
   auto* target = static_cast<Bits*>(result.data());
   parallel_for(rows, blocks * block, [&](std::int64_t row) {
-    const std::int64_t column = column_at(row, tiling.run);
+    const std::int64_t column = layout.column(column_at(row, tiling.run));
     // The swizzle that the matrix units expect, which goes by lines of 128 bytes.
     const std::int64_t swizzle = row * tiling.row_bytes / 128 % chunks;
     const std::int64_t first_own = column / (shape.columns / shape.groups) * shape.group_channels -
@@ -142,9 +149,9 @@ std::int64_t GemmShape::first_channel(std::int64_t column) const {
 
 void print_accumulators(KernelSource& source, const Layer& layer, const GemmShape& shape,
                         const GemmTiling& tiling) {
-  const bool has_whole_runs = shape.columns % tiling.run == 0;
-  const EpilogueRegisters registers =
-      print_epilogue(source, layer, widest_vector(shape.columns, tiling.run));
+  const std::int64_t width = epilogue_width(layer, tiling.run);
+  const bool has_whole_runs = width == tiling.run;
+  const EpilogueRegisters registers = print_epilogue(source, layer, width);
   const std::int64_t runs = tiling.slabs * tiling.warp_columns / (2 * tiling.run);
   const std::int64_t k_size = shape.taps * tiling.tap_pitch;
   const std::int64_t fetched = std::max<std::int64_t>(registers.fetched, 1);
@@ -170,6 +177,7 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
   source.constant("kSlabPitch", tiling.slab_pitch);
   source.constant("kWarpColumns", tiling.warp_columns);
   source.constant("kRowsFirst", tiling.rows_first ? 1 : 0);
+  source.constant("kBand", tiling.band);
   source.constant("kHasBias", layer.has_bias() ? 1 : 0);
   source.size_function("rows", shape.rows);
   // Integers have no NaN.
@@ -190,24 +198,27 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
 void pack_weights(KernelSpec& spec, const Layer& layer, const GemmShape& shape,
                   const GemmTiling& tiling) {
   const Operand& weights = layer.inputs[1];
-  const WeightLayout layout =
-      layer.as<op::Conv>()
-          ? WeightLayout{weights.offset.value(), shape.taps * shape.group_channels, 1}
-          : WeightLayout{weights.offset.value(), weights.strides[1].value(),
-                         weights.strides[0].value()};
+  const bool is_conv = layer.as<op::Conv>() != nullptr;
+  const std::int64_t distance = layer.program ? layer.program->pair_distance : 0;
+  const WeightLayout layout{
+      weights.offset.value(),
+      is_conv ? shape.taps * shape.group_channels : weights.strides[1].value(),
+      is_conv ? 1 : weights.strides[0].value(), distance, epilogue_width(layer, tiling.run)};
   spec.weight_bytes =
       round_up(shape.columns, tiling.tile_columns) *
       round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes);
   spec.packing = fmt::format("tiles {} {} {} {} {}", round_up(shape.columns, tiling.tile_columns),
                              tiling.tap_pitch, tiling.row_bytes, tiling.run,
                              shape.groups > 1 ? tiling.tile_columns : 0);
+  if (distance > 0) spec.packing += fmt::format(" pairs {} {}", distance, layout.epilogue_width);
   spec.derive_weight = [=, has_bias = layer.has_bias()](
                            int input, const Tensor& buffer) -> std::optional<Tensor> {
     const auto pack = shape.element_bytes == 1 ? packed<std::uint8_t> : packed<std::uint16_t>;
     if (input == 1) return pack(buffer, layout, shape, tiling);
     if (input != 2 || !has_bias) return std::nullopt;
     Tensor bias(DataType::float32, {round_up(shape.columns, tiling.tile_columns)});
-    std::memcpy(bias.data(), buffer.data(), buffer.bytes());
+    for (std::int64_t place = 0; place < shape.columns; ++place)
+      bias.values<float>()[place] = buffer.values<float>()[layout.column(place)];
     return bias;
   };
 }
@@ -259,7 +270,9 @@ bool has_quantized_epilogue(const Layer& layer) {
 
 std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_t warp_columns) {
   const bool fits = shape.columns % 16 == 0 && warp_columns % 64 == 0;
-  return fits && is_8_bit_quantized(layer.outputs[0].dtype) ? 16 : 8;
+  // Each store should have 16 bytes.
+  const bool has_pairs = layer.program && layer.program->pair_distance > 0;
+  return fits && (has_pairs || is_8_bit_quantized(layer.outputs[0].dtype)) ? 16 : 8;
 }
 
 double epilogue_cycles(const Layer& layer) {
@@ -275,6 +288,7 @@ double epilogue_cycles(const Layer& layer) {
     if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
       instructions += is_expensive(step.opcode) ? kExpensiveInstructions : 1;
   }
+  if (layer.program && layer.program->stores_per_pair) instructions /= 2;
   return instructions / kLanesPerMultiprocessor;
 }
 

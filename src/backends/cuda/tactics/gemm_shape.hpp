@@ -47,6 +47,8 @@ struct GemmTiling {
   std::int64_t row_bytes = 128;
   /// How many neighbouring columns a thread has: 8 or 16.
   std::int64_t run = 8;
+  /// Unless it is 0, tiles go through the first operand in bands of so many.
+  std::int64_t band = 0;
 };
 
 /// Prints what kernels/accumulators.cuh needs, then that file.

@@ -63,6 +63,11 @@ class ProgramKernel {
       source_.line("const u32 in_block = threadIdx.x % {0}, slot = threadIdx.x / {0};", group_);
     }
     source_.line("const u32 member = blockIdx.x % {} * {} + in_block;", cluster_, group_);
+    const bool has_device_size = !layer_.device_symbol.empty();
+    if (has_device_size) {
+      source_.line("wait_for_inputs(a);\nif (i64(blockIdx.x / {}) * {} >= {}) return;", cluster_,
+                   rows_per_block, source_.size(rows));
+    }
     // Spare threads repeat the last row and store nothing, so that all of them reach each barrier.
     source_.line("const {0} rows = {1}, row = {0}(blockIdx.x / {2}) * {3} + slot;",
                  counter_type(rows), source_.size(rows), cluster_, rows_per_block);
@@ -74,7 +79,7 @@ class ProgramKernel {
     }
     if (loads_early_ && held_parts_ * width_ <= kMostEarlyElements) print_plain_loads(true);
     if (cluster_ > 1) source_.line("meet_cluster();");
-    source_.line("wait_for_inputs(a);");
+    if (!has_device_size) source_.line("wait_for_inputs(a);");
     print_plain_loads(false);
 
     for (int step = 0; step < std::ssize(program_.steps); ++step) {

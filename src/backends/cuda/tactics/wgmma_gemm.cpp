@@ -74,15 +74,29 @@ std::int64_t k_blocks(const GemmShape& shape) {
 
 // The limits of TMA's im2col mode.
 bool can_copy_patches(const Window& window) {
-  if (window.kernel.empty() || window.kernel.size() > 2 || !is_static(window.pads_before))
-    return false;
+  if (window.kernel.empty() || !is_static(window.pads_before)) return false;
+  const bool is_volume = window.kernel.size() == 3;
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     const std::int64_t reach = (window.kernel[axis] - 1) * window.dilations[axis];
-    if (window.strides[axis] > 8 || reach > 100 || window.pads_before[axis].value() > reach)
+    const std::int64_t longest = is_volume ? 16 - window.strides[axis] : 100;
+    if (window.strides[axis] > 8 || reach > longest || window.pads_before[axis].value() > reach)
       return false;
   }
   return true;
 }
+
+// Each block of a split must keep some work.
+bool skips_taps(const Layer& layer, const GemmShape& shape, std::int64_t splits) {
+  const auto* conv = layer.as<op::Conv>();
+  if (conv == nullptr || conv->window.kernel.size() < 2) return false;
+  const std::int64_t least_padding = conv->window.kernel.size() == 3 ? 1 : 3;
+  return conv->window.pads_before[0].value() >= least_padding &&
+         k_blocks(shape) / conv->window.kernel[0] >= splits;
+}
+
+// The rows or columns in a band, which then stays in L2 while the other operand passes.
+constexpr std::int64_t kBandSide = 2048;
+constexpr std::int64_t kMostBytesWithoutBands = 16 << 20;
 
 // The throughput of one multiprocessor. Each result takes a block of 128 bytes of K.
 constexpr double kResultsPerCycle = 32;
@@ -173,6 +187,10 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
     return {};
   }
   const bool rows_first = shape->rows.evaluate(context.typical) < shape->columns;
+  const std::int64_t first_side = std::min(shape->rows.evaluate(context.typical), shape->columns);
+  const bool has_bands =
+      conv == nullptr && first_side > kBandSide &&
+      first_side * shape->channels * shape->element_bytes > kMostBytesWithoutBands;
   std::vector<std::pair<double, TacticConfig>> costed;
   const auto consider = [&](WgmmaVariant variant) {
     const GemmShape tiled = shape->in_tiles(variant.columns);
@@ -192,6 +210,7 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
                                       {"blocks", variant.blocks_at_once},
                                       {"stages", variant.stages},
                                       {"rows_first", rows_first}}});
+    if (has_bands) costed.back().second.parameters["bands"] = 1;
     if (longest_run(layer, *shape, variant.columns) == 16 && spare >= kLongRunRegisters &&
         variant.splits == 1) {
       costed.push_back(costed.back());
@@ -223,6 +242,9 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
       config.get("groups"),     config.get("slabs"),       config.get("columns"),
       config.get("turns") != 0, config.get("paired") != 0, config.get("splits"),
       config.get("blocks"),     config.get("stages"),      row_bytes(shape)};
+  const bool rows_first = config.get("rows_first") != 0;
+  const std::int64_t first_side =
+      rows_first ? variant.rows() * (1 + variant.is_multicast) : variant.columns;
   const GemmTiling tiling{
       .tile_rows = variant.rows(),
       .tile_columns = variant.columns,
@@ -231,9 +253,10 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
       .warp_columns = variant.columns,
       .tap_pitch = tap_pitch(shape),
       .spare_registers = variant.registers() - variant.accumulators() - kMainLoopRegisters,
-      .rows_first = config.get("rows_first") != 0,
+      .rows_first = rows_first,
       .row_bytes = variant.row_bytes,
-      .run = config.get("run", 8)};
+      .run = config.get("run", 8),
+      .band = config.get("bands") * kBandSide / first_side};
   KernelSource source(layer);
   print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
@@ -246,6 +269,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
                                        ceil_div(k_blocks(shape), variant.splits) > variant.stages);
   source.constant("kBlocksAtOnce", variant.blocks_at_once);
   source.constant("kMovesRegisters", variant.moves_registers());
+  source.line("#define SKIPS_TAPS {:d}", skips_taps(layer, shape, variant.splits));
   source.include("hopper");
   source.include("left_tiles");
   print_wgmma(source, "wgmma_tile", layer.inputs[0].dtype, variant.columns, WgmmaForm::shared);
@@ -257,7 +281,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
   KernelSpec spec = source.finish(
       {{"gemm", clusters * variant.cluster(), variant.threads(),
         variant.stages * variant.stage_bytes() + variant.other_bytes(), variant.cluster()}});
-  spec.tiles = TileSource{variant.rows(), variant.row_bytes};
+  spec.tiles = {{0, variant.rows(), variant.row_bytes}};
   pack_weights(spec, layer, shape, tiling);
   return spec;
 }

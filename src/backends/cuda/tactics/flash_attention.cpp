@@ -1,92 +1,21 @@
-// Attention tactics: flash attention on tensor cores for 16-bit floats, with a cost model that
-// picks its tiles, and an online softmax in plain arithmetic for all else.
+// Flash attention on tensor cores for 16-bit floats, with a cost model that picks its tiles.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/codegen/wgmma.hpp"
 #include "backends/cuda/cuda_backend.hpp"
+#include "backends/cuda/tactics/attention_problem.hpp"
 #include "backends/cuda/tactics/families.hpp"
 
 namespace tinforge::cuda {
 namespace {
 
 constexpr std::int64_t kMaskTableLength = 256;
-
-struct AttentionSizes {
-  explicit AttentionSizes(const Layer& layer)
-      : batch(layer.inputs[0].shape[0]),
-        queries(layer.inputs[0].shape[1]),
-        heads(layer.inputs[0].shape[2]),
-        keys(layer.inputs[1].shape[1]),
-        head_size(layer.inputs[0].shape[3].value()),
-        value_head_size(layer.inputs[2].shape[3].value()),
-        has_mask(layer.as<op::Attention>()->has_mask),
-        has_query_mask(has_mask && layer.inputs[operand::kMask].shape[2] != 1) {}
-
-  Dim blocks(std::int64_t queries_per_block) const {
-    return batch * heads * ceil_div(queries, queries_per_block);
-  }
-
-  Dim batch;
-  Dim queries;
-  Dim heads;
-  Dim keys;
-  std::int64_t head_size;
-  std::int64_t value_head_size;
-  bool has_mask;
-  bool has_query_mask;
-};
-
-Dim stride_of(const Operand& operand, int axis) {
-  return operand.shape[axis] == 1 ? 0 : operand.strides[axis];
-}
-
-bool has_aligned_rows(const Operand& operand, std::int64_t elements) {
-  return operand.offset.is_multiple_of(elements) && operand.shape[3].is_multiple_of(elements) &&
-         operand.strides[3] == 1 && std::ranges::all_of(std::array{0, 1, 2}, [&](int axis) {
-           return stride_of(operand, axis).is_multiple_of(elements);
-         });
-}
-
-// Each key tile of each head has a byte of scratch memory if blocks share their screening, for the
-// head that lies `lookahead` further on.
-void print_problem(KernelSource& source, const Layer& layer, std::int64_t screening_width,
-                   const Dim& lookahead = 0) {
-  const op::Attention& attention = *layer.as<op::Attention>();
-  const AttentionSizes sizes(layer);
-  source.line("#define HAS_MASK {:d}\n#define HAS_MASK_TILES {:d}", attention.has_mask,
-              attention.has_mask_tiles);
-  source.line("using Element = {};", stored_type(layer.anchor_type.dtype));
-  source.line("enum MaskTile : u8 {{ kZeros, kMixed, kHidden }};");
-  source.constant("kMaskSide", kMaskTile);
-  source.line("constexpr float kScale = {:a};", attention.scale);
-  source.constant("kZeroesNanRows", attention.zeroes_nan_rows);
-  source.constant("kHeadSize", sizes.head_size);
-  source.constant("kValueHeadSize", sizes.value_head_size);
-  source.line("#define HAS_EPILOGUE {:d}", layer.program.has_value());
-  source.size_function("query_count", sizes.queries);
-  source.size_function("key_count", sizes.keys);
-  source.size_function("head_count", sizes.heads);
-  source.size_function("heads_per_key", floor_div(sizes.heads, layer.inputs[1].shape[2]));
-  constexpr std::array kNames{"q", "k", "v", "mask", "tiles"};
-  for (int input = 0; input < layer.anchor_inputs; ++input) {
-    for (int axis = 0; axis < 4; ++axis) {
-      source.size_function(fmt::format("{}_stride{}", kNames.at(input), axis),
-                           stride_of(layer.inputs[input], axis));
-    }
-  }
-  source.constant("kMaskSelects",
-                  sizes.has_mask && layer.inputs[operand::kMask].dtype == kSelectingMask);
-  source.line("constexpr float kTameMagnitude = {:a};", kTameMagnitude);
-  source.constant("kScreeningWidth", screening_width);
-  source.line("#define SHARES_SCREENING {:d}", lookahead != 0);
-  source.size_function("all_heads", sizes.batch * sizes.heads);
-  source.size_function("lookahead", lookahead);
-  source.include("attention_masks");
-}
+// Up to this many queries, heads that share their keys share a block, and blocks divide the keys.
+constexpr std::int64_t kMostFewQueries = 16;
+constexpr std::int64_t kMostKeySplits = 32;
+constexpr std::int64_t kFewestKeysInSplit = 256;
 
 // For each thread: those beside its fragments and its mask, and the most in all.
 constexpr std::int64_t kOtherRegisters = 32;
@@ -108,7 +37,26 @@ struct FlashVariant {
   std::int64_t slabs;
   std::int64_t warp_keys;
   bool uses_warpgroups = false;
+  bool has_few_queries = false;
 
+  std::int64_t folded_heads(const AttentionSizes& sizes) const {
+    const bool folds = has_few_queries && sizes.heads_per_key.is_constant();
+    return folds ? std::max<std::int64_t>(sizes.heads_per_key.value(), 1) : 1;
+  }
+  bool has_row_mask(const AttentionSizes& sizes) const {
+    return sizes.mask &&
+           (sizes.mask->shape[2] != 1 || (sizes.mask->shape[1] != 1 && folded_heads(sizes) > 1));
+  }
+  Dim row_blocks(const AttentionSizes& sizes) const {
+    const std::int64_t folded = folded_heads(sizes);
+    return sizes.batch * floor_div(sizes.heads, folded) *
+           ceil_div(sizes.queries * folded, queries());
+  }
+  Dim key_splits(const AttentionSizes& sizes, const GpuTarget& target) const {
+    if (!has_few_queries || key_warps == 1) return 1;
+    const Dim idle = floor_div(2 * target.multiprocessors, max(row_blocks(sizes), 1));
+    return max(min(min(idle, floor_div(sizes.keys, kFewestKeysInSplit)), kMostKeySplits), 1);
+  }
   std::int64_t threads() const { return 32 * query_warps * key_warps; }
   std::int64_t queries() const { return 16 * slabs * query_warps; }
   std::int64_t keys() const { return key_warps * warp_keys; }
@@ -116,9 +64,9 @@ struct FlashVariant {
     return sizes.keys.upper_bound() <= keys() ? 1 : 2;
   }
   std::int64_t registers(const AttentionSizes& sizes) const {
-    const std::int64_t mask = sizes.has_query_mask ? slabs * warp_keys / 2
-                              : sizes.has_mask     ? warp_keys / 4
-                                                   : 0;
+    const std::int64_t mask = has_row_mask(sizes) ? slabs * warp_keys / 2
+                              : sizes.mask        ? warp_keys / 4
+                                                  : 0;
     return kOtherRegisters + mask +
            slabs * (warp_keys + sizes.value_head_size + sizes.head_size / 2) / 2;
   }
@@ -138,18 +86,12 @@ struct FlashVariant {
   }
 };
 
-bool suits_flash(const Layer& layer) {
-  return layer.as<op::Attention>() && is_half(layer.anchor_type.dtype) &&
-
-         std::ranges::all_of(std::span(layer.inputs).first(3),
-                             [](const Operand& x) { return has_aligned_rows(x, 8); });
-}
-
 Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
-  if (!suits_flash(layer)) return {};
+  if (!suits_tensor_cores(layer)) return {};
+  const AttentionSizes sizes(layer);
   std::vector<FlashVariant> variants{{4, 1, 1, 64}, {4, 1, 2, 32}, {8, 1, 1, 64}, {4, 1, 1, 32},
                                      {2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32}, {1, 4, 1, 64},
-                                     {1, 8, 1, 32}, {1, 4, 1, 16}};
+                                     {1, 8, 1, 32}, {1, 4, 1, 16}, {4, 1, 1, 16}, {1, 2, 1, 16}};
   if (target.has_wgmma()) {
     variants.insert(variants.end(), {{4, 1, 1, 64, true},
                                      {8, 1, 1, 64, true},
@@ -158,20 +100,23 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                                      {4, 4, 1, 32, true},
                                      {4, 1, 1, 32, true}});
     // A warp's keys may span two tiles of a mask only if it has no summary.
-    if (!layer.as<op::Attention>()->has_mask_tiles)
+    if (!sizes.has_tiles)
       variants.insert(variants.end(),
                       {{4, 1, 1, 128, true}, {8, 1, 1, 128, true}, {4, 1, 1, 112, true}});
   }
-  const AttentionSizes sizes(layer);
-  const std::int64_t keys = std::max<std::int64_t>(sizes.keys.evaluate(context.typical), 1);
   std::vector<std::pair<double, TacticConfig>> costed;
-  for (const FlashVariant& variant : variants) {
+  for (FlashVariant& variant : variants) {
+    variant.has_few_queries =
+        !sizes.attention.is_packed && sizes.queries.evaluate(context.typical) <= kMostFewQueries;
     if (variant.shared_bytes(sizes) > target.shared_bytes ||
         variant.registers(sizes) >
             std::min<std::int64_t>(kMostRegisters, kRegistersPerMultiprocessor / variant.threads()))
       continue;
+    const std::int64_t splits = variant.key_splits(sizes, target).evaluate(context.typical);
+    const std::int64_t keys =
+        std::max<std::int64_t>(sizes.keys.evaluate(context.typical) / splits, 1);
     const auto per_multiprocessor = static_cast<double>(ceil_div(
-        sizes.blocks(variant.queries()).evaluate(context.typical), target.multiprocessors));
+        variant.row_blocks(sizes).evaluate(context.typical) * splits, target.multiprocessors));
     const std::int64_t rounds = ceil_div(keys, variant.keys());
     const std::int64_t key_cycles =
         variant.uses_warpgroups ? kWgmmaCyclesPerKey
@@ -192,16 +137,20 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                       {"wgmma", variant.uses_warpgroups}}});
     // Shared screening costs a launch, which pays only with more than one wave of blocks. In one
     // wave, the block that skips nothing sets the time anyway.
-    if (layer.as<op::Attention>()->has_mask_tiles && per_multiprocessor > 1)
+    if (sizes.has_tiles && !sizes.attention.has_lengths && per_multiprocessor > 1)
       costed.back().second.parameters["shares_screening"] = 1;
+    if (variant.has_few_queries) costed.back().second.parameters["few_queries"] = 1;
   }
-  return cheapest(std::move(costed), 9, context);
+  // Long sequences go to the pipelined kernel, where there is one.
+  const bool has_rival = !kPipelinedAttentionFamily.list(layer, context, target).empty();
+  const bool is_long = sizes.keys.evaluate(context.typical) >= 4 * kFewestKeysInSplit;
+  return cheapest(std::move(costed), !has_rival ? 9 : is_long ? 3 : 6, context);
 }
 
 KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
   const FlashVariant variant{config.get("query_warps"), config.get("key_warps"),
-                             config.get("slabs"), config.get("warp_keys"),
-                             config.get("wgmma") != 0};
+                             config.get("slabs"),       config.get("warp_keys"),
+                             config.get("wgmma") != 0,  config.get("few_queries") != 0};
   const AttentionSizes sizes(layer);
   KernelSource source(layer);
   const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
@@ -210,13 +159,21 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
           target.shared_bytes / variant.shared_bytes(sizes)),
       1, 4);
   // Screening runs one wave of blocks ahead, so that it is done when its head starts.
-  const bool shares =
-      layer.as<op::Attention>()->has_mask_tiles && config.get("shares_screening") != 0;
+  const bool skips_tiles = sizes.has_tiles && !variant.has_few_queries;
+  const bool shares = skips_tiles && config.get("shares_screening") != 0;
   const Dim lookahead = ceil_div(Dim(target.multiprocessors * blocks_at_once),
                                  max(ceil_div(sizes.queries, variant.queries()), 1)) +
                         1;
-  print_problem(source, layer, 8, shares ? lookahead : 0);
-  print_epilogue(source, layer, 8);
+  print_attention(source, layer,
+                  {.skips_tiles = skips_tiles,
+                   .keys_at_once = variant.warp_keys,
+                   .piece = 8,
+                   .epilogue_width = 8,
+                   .lookahead = shares ? lookahead : 0});
+  const Dim splits = variant.key_splits(sizes, target);
+  source.line("#define SPLITS_KEYS {:d}", splits != 1);
+  source.size_function("key_splits", splits);
+  source.constant("kFoldedHeads", variant.folded_heads(sizes));
   source.constant("kQueryWarps", variant.query_warps);
   source.constant("kKeyWarps", variant.key_warps);
   source.constant("kSlabs", variant.slabs);
@@ -225,10 +182,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   source.constant("kBlocksAtOnce", blocks_at_once);
   source.constant("kTableOffset", variant.table_offset(sizes));
   source.constant("kMaskTableLength", kMaskTableLength);
-  source.constant("kHasWholeTiles", sizes.keys.is_multiple_of(variant.warp_keys));
-  source.constant("kHasKeyMask", sizes.has_mask && !sizes.has_query_mask);
-  source.constant("kHasPairedMask",
-                  sizes.has_mask && has_aligned_rows(layer.inputs[operand::kMask], 2));
+  source.constant("kHasKeyMask", sizes.mask && !variant.has_row_mask(sizes));
   source.include("tensor_core");
   source.line("#define USES_WARPGROUPS {:d}", variant.uses_warpgroups);
   if (variant.uses_warpgroups) {
@@ -238,41 +192,27 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
     print_wgmma(source, "wgmma_values", layer.anchor_type.dtype,
                 round_up(sizes.value_head_size, 16), WgmmaForm::right_transposed);
   }
-  for (const char* part : {"attention_tiles", "running_softmax", "flash_attention"})
+  for (const char* part :
+       {"running_softmax", "attention_tiles", "flash_results", "flash_attention"})
     source.include(part);
   const Dim heads = sizes.batch * sizes.heads;
   const Dim key_tiles = ceil_div(sizes.keys, kMaskTile);
   std::vector<KernelLaunch> launches;
   if (shares) launches.push_back({"start_screening", min(heads, lookahead) * key_tiles, 128});
-  launches.push_back({"attention", sizes.blocks(variant.queries()), variant.threads(),
+  launches.push_back({"attention", variant.row_blocks(sizes) * splits, variant.threads(),
                       variant.shared_bytes(sizes)});
+  const Dim split_rows = is_less(1, splits) * heads * sizes.queries;
+  if (splits != 1)
+    launches.push_back(
+        {"merge_splits", ceil_div(split_rows * (sizes.value_head_size / 8), 128), 128});
   KernelSpec spec = source.finish(std::move(launches));
-  if (shares) spec.scratch_bytes = heads * key_tiles;
+  const std::int64_t partial_bytes = 4 * (round_up(sizes.value_head_size, 16) + 8);
+  spec.scratch_bytes = shares ? heads * key_tiles : split_rows * splits * partial_bytes;
   return spec;
-}
-
-// It is listed beside the flash kernels too, so that the tuner can check them against it.
-Configs list_plain(const Layer& layer, const TacticContext& /*context*/,
-                   const GpuTarget& /*target*/) {
-  return layer.as<op::Attention>() ? Configs(1) : Configs{};
-}
-
-KernelSpec generate_plain(const Layer& layer, const TacticConfig& /*config*/,
-                          const GpuTarget& /*target*/) {
-  const AttentionSizes sizes(layer);
-  KernelSource source(layer);
-  print_problem(source, layer, 1);
-  print_epilogue(source, layer, 1);
-  source.include("reduce");
-  source.include("plain_attention");
-  const std::int64_t floats =
-      sizes.head_size * (32 + 33) + 32 * round_up(sizes.value_head_size, 32);
-  return source.finish({{"attention", sizes.blocks(32), 256, floats * 4}});
 }
 
 }  // namespace
 
 const KernelFamily kFlashAttentionFamily{"flash", list_flash, generate_flash};
-const KernelFamily kPlainAttentionFamily{"plain_attention", list_plain, generate_plain};
 
 }  // namespace tinforge::cuda
