@@ -1,6 +1,8 @@
 // Scan, scatter and top-k: the anchors whose results depend on the order of elements. Where there
 // are two algorithms, both are compiled, and the sizes of a run decide which gets blocks.
 
+#include "backends/cuda/tactics/sequence.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -11,13 +13,6 @@ namespace tinforge::cuda {
 namespace {
 
 constexpr std::int64_t kThreads = 256;
-
-void print_combiner(KernelSource& source, ReduceKind kind, DataType type) {
-  source.line("INLINE Widened identity() {{ return {}; }}",
-              literal(identity_of(kind, compute_type(type))));
-  source.line("INLINE Widened combine(Widened x, Widened y) {{ return op::{}(x, y); }}",
-              combiner(kind));
-}
 
 // Of two kernels, the one that does not suit the sizes gets no blocks.
 KernelSpec cumulative(KernelSource& source, const op::Cumulative& running, const Operand& x) {
@@ -46,27 +41,6 @@ KernelSpec cumulative(KernelSource& source, const op::Cumulative& running, const
        {"reduce_segments", parts, kThreads},
        {"scan_segments", uses_blocks * lines * segments, kThreads}});
   spec.scratch_bytes = parts * width_of(compute_type(x.dtype));
-  return spec;
-}
-
-KernelSpec scatter(KernelSource& source, const op::Scatter& kind, const Layer& layer) {
-  const Operand& data = layer.inputs[0];
-  const Dim updates = layer.inputs[1].shape[0];
-  source.line("#define COMBINES {:d}\nusing Word = {};", kind.combine.has_value(),
-              size_of(data.dtype) == 8 ? "u64" : "u32");
-  if (kind.combine) print_combiner(source, *kind.combine, data.dtype);
-  source.size_function("rows", data.shape[0]);
-  source.size_function("width", data.shape[1]);
-  source.size_function("updates", updates);
-  source.constant("kIsInPlace", layer.is_in_place);
-  source.include("scatter");
-  // In place, all that is left to prepare is a vote for each row.
-  const Dim prepared = !layer.is_in_place ? product(data.shape) : kind.combine ? 0 : data.shape[0];
-  KernelSpec spec =
-      source.finish({{"copy", ceil_div(prepared, kThreads), kThreads},
-                     {"elect", kind.combine ? 0 : ceil_div(updates, kThreads), kThreads},
-                     {"update", ceil_div(updates * data.shape[1], kThreads), kThreads}});
-  spec.scratch_bytes = kind.combine ? 0 : data.shape[0] * 8;
   return spec;
 }
 
@@ -150,6 +124,13 @@ KernelSpec generate_sequence(const Layer& layer, const TacticConfig& /*config*/,
 }
 
 }  // namespace
+
+void print_combiner(KernelSource& source, ReduceKind kind, DataType type) {
+  source.line("INLINE Widened identity() {{ return {}; }}",
+              literal(identity_of(kind, compute_type(type))));
+  source.line("INLINE Widened combine(Widened x, Widened y) {{ return op::{}(x, y); }}",
+              combiner(kind));
+}
 
 const KernelFamily kSequenceFamily{"sequence", list, generate_sequence};
 
