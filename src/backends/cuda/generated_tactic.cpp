@@ -153,7 +153,9 @@ class GeneratedTactic final : public Tactic {
   std::string packing() const override { return spec_.packing; }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
-    return std::make_unique<GeneratedLauncher>(device_, layer_, spec_, functions_, sizes);
+    return std::make_unique<GeneratedLauncher>(
+        device_, layer_, spec_, functions_,
+        spec_.complete_sizes ? spec_.complete_sizes(sizes) : sizes);
   }
 
  private:

@@ -44,6 +44,8 @@ struct KernelSpec {
   /// As in Tactic.
   std::function<std::optional<Tensor>(int input, const Tensor& buffer)> derive_weight;
   std::string packing;
+  /// If it is set, it adds the spec's own symbols to a run's sizes, or throws InputError.
+  std::function<Sizes(Sizes sizes)> complete_sizes;
 };
 
 }  // namespace tinforge::cuda
