@@ -1,23 +1,12 @@
 #pragma once
 
+#include "backends/cuda/claims.hpp"
 #include "backends/cuda/gpu_target.hpp"
 #include "ir/capabilities.hpp"
 
 namespace tinforge::cuda {
 
 inline constexpr std::int64_t kMaskTile = 64;
-
-/// Beyond these limits a loop of GEMMs wins, though the host waits for each step.
-inline bool suits_recurrence_kernel(const GpuTarget& target, const Op& composite,
-                                    const std::vector<Ints>& shapes) {
-  constexpr std::int64_t kMostUnits = 1024;
-  constexpr std::int64_t kMostMultiplyAddsPerMultiprocessor = 2'000'000;  // In one step.
-  if (!is_any<op::Recurrence>(composite)) return false;
-  const Ints& weights = shapes[operand::kWeights];
-  const std::int64_t most_rows =
-      kMostMultiplyAddsPerMultiprocessor * target.multiprocessors / element_count(weights);
-  return weights[0] <= kMostUnits && shapes[0][1] <= most_rows;
-}
 
 inline Capabilities capabilities_of(const GpuTarget& target) {
   return {.max_head_size = 160,
@@ -35,7 +24,7 @@ inline Capabilities capabilities_of(const GpuTarget& target) {
           .computes_masks = true,
           .pairs_columns = true,
           .recurs_in_half = true,
-          .claims = std::bind_front(suits_recurrence_kernel, target)};
+          .claims = std::bind_front(has_kernel_for, target)};
 }
 
 }  // namespace tinforge::cuda

@@ -3,27 +3,41 @@
 
 INLINE i64 item() { return i64(blockIdx.x) * 256 + threadIdx.x; }
 
-KERNEL(256, 1) copy(const __grid_constant__ Args a) {
-  wait_for_inputs(a);
-  if (!kIsInPlace && item() < rows(a) * width(a)) a.out[item()] = a.in0[item()];
-  if (!COMBINES && item() < rows(a)) reinterpret_cast<u64*>(a.scratch)[item()] = 0;
+template <class T>
+INLINE void copy_all(const T* from, T* to, i64 count) {
+  constexpr int kBatch = 4;
+  const i64 stride = i64(gridDim.x) * 256;
+  for (i64 first = item(); first < count; first += kBatch * stride) {
+    T batch[kBatch] = {};
+    EACH(i, kBatch)
+      if (first + i * stride < count) batch[i] = from[first + i * stride];
+    EACH(i, kBatch)
+      if (first + i * stride < count) to[first + i * stride] = batch[i];
+  }
 }
 
-KERNEL(256, 1) elect(const __grid_constant__ Args a) {
-  wait_for_inputs(a);
-  if (item() < updates(a))
-    atomicMax(reinterpret_cast<u64*>(a.scratch) + a.in1[item()], u64(item()));
+// The caller may have given one memory for the data and the result.
+INLINE void prepare(const Args& a) {
+  for (i64 i = item(); kElects && i < updates(a); i += i64(gridDim.x) * 256) votes(a)[a.in1[i]] = 0;
+  if (a.out == a.in0) return;
+  const i64 vectors = (u64(a.in0) | u64(a.out)) % 16 == 0 ? elements(a) * sizeof(Element) / 16 : 0;
+  const i64 done = vectors * (16 / sizeof(Element));
+  copy_all(reinterpret_cast<const uint4*>(a.in0), reinterpret_cast<uint4*>(a.out), vectors);
+  copy_all(a.in0 + done, a.out + done, elements(a) - done);
 }
 
-KERNEL(256, 1) update(const __grid_constant__ Args a) {
-  wait_for_inputs(a);
-  if (item() >= updates(a) * width(a)) return;
-  const i64 index = item() / width(a), row = a.in1[index];
-  Element* target = a.out + row * width(a) + item() % width(a);
+INLINE void elect(const Args& a) {
+  if (item() < updates(a)) atomicMax(votes(a) + a.in1[item()], u64(item()));
+}
+
+INLINE void update(const Args& a) {
+  if (item() >= updates(a) * pieces(a)) return;
+  const i64 index = item() / pieces(a), row = a.in1[index];
+  const i64 place = row * pieces(a) + item() % pieces(a);
 #if COMBINES
   // An 8- or 16-bit element is swapped as part of its word, whose other bytes keep their values.
-  const int shift = u64(target) % sizeof(Word) * 8;
-  Word* word = reinterpret_cast<Word*>(u64(target) - shift / 8);
+  const int shift = u64(a.out + place) % sizeof(Word) * 8;
+  Word* word = reinterpret_cast<Word*>(u64(a.out + place) - shift / 8);
   const Word bits = Word(~0ULL >> (64 - 8 * sizeof(Element))) << shift;
   for (Word seen = *word, expected = ~seen; seen != expected;) {
     expected = seen;
@@ -32,6 +46,7 @@ KERNEL(256, 1) update(const __grid_constant__ Args a) {
     seen = atomicCAS(word, expected, (expected & ~bits) | Word(to_bits(combined)) << shift);
   }
 #else
-  if (reinterpret_cast<u64*>(a.scratch)[row] == index) *target = a.in2[item()];
+  if (!kElects || votes(a)[row] == index)
+    reinterpret_cast<Piece*>(a.out)[place] = reinterpret_cast<const Piece*>(a.in2)[item()];
 #endif
 }

@@ -22,7 +22,10 @@ constexpr std::array kFamilies{&kProgramFamily,
                                &kSequenceFamily,
                                &kWeightOnlyGemmFamily,
                                &kClusterRecurrenceFamily,
-                               &kRecurrenceFamily};
+                               &kRecurrenceFamily,
+                               &kSuppressFamily,
+                               &kRoiAlignFamily,
+                               &kFourierFamily};
 
 }  // namespace
 

@@ -35,6 +35,16 @@ extern const KernelFamily kPlainAttentionFamily;
 extern const KernelFamily kSequenceFamily;
 extern const KernelFamily kClusterRecurrenceFamily;
 extern const KernelFamily kRecurrenceFamily;
+extern const KernelFamily kSuppressFamily;
+extern const KernelFamily kRoiAlignFamily;
+extern const KernelFamily kFourierFamily;
+
+/// The `list` of a family that has one way to run these anchors.
+template <class... Anchors>
+Configs one_config_for(const Layer& layer, const TacticContext& /*context*/,
+                       const GpuTarget& /*target*/) {
+  return Configs(layer.anchor && is_any<Anchors...>(*layer.anchor) ? 1 : 0);
+}
 
 /// Every generated tactic for the layer, the likeliest first.
 Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target);

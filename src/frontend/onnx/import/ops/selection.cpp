@@ -51,7 +51,9 @@ Expr row_order(Expr rows) {
 // Where each position appears in a permutation.
 Expr inverted(Expr order) {
   Region& region = order.region();
-  return scatter_rows(region.zeros(int64, order.shape()), order, region.positions(order.dim(0)));
+  const Expr places = region.positions(order.dim(0), 0, 2);
+  return emit(op::Scatter{.is_unique = true}, {region.zeros(int64, places.shape()), order, places})
+      .flat();
 }
 
 Items unique(Call& n) {

@@ -159,15 +159,13 @@ Items mel_weight_matrix(Call& n) {
 
 Operators signal_operators() {
   constexpr std::string_view kWindow = "output_datatype periodic";
-  constexpr std::string_view kSquare =
-      "On a GPU, a length that is prime, or not fixed, costs its square.";
   return {
       {"BlackmanWindow", 1, blackman_window, kWindow},
-      {"DFT", 3, in_float32<dft>, "axis inverse onesided", kSquare},
+      {"DFT", 3, in_float32<dft>, "axis inverse onesided"},
       {"HammingWindow", 1, hamming_window, "alpha beta output_datatype periodic"},
       {"HannWindow", 1, hann_window, kWindow},
       {"MelWeightMatrix", 5, mel_weight_matrix, "output_datatype"},
-      {"STFT", 4, in_float32<stft>, "onesided", kSquare},
+      {"STFT", 4, in_float32<stft>, "onesided"},
   };
 }
 
