@@ -7,7 +7,9 @@ The peer is ONNX Runtime on the CPU, and eager PyTorch on a GPU.
 """
 
 import argparse
+import fcntl
 import fnmatch
+from functools import partial
 from typing import Any
 
 import common
@@ -51,7 +53,10 @@ def pytorch_step(case: Case, feed: duel.Feed, device: str) -> duel.Step:
     return step
 
 
-def measure(case: Case, scale: int, is_static: bool, options: argparse.Namespace) -> common.Record:
+def checked_pair(
+    case: Case, scale: int, is_static: bool, options: argparse.Namespace
+) -> tuple[tinforge.Engine, duel.Feed, duel.Step, duel.Step, float]:
+    """The engine, its inputs, our run and the peer's, and the seconds of the build."""
     feed = case.feed(np.random.default_rng(0), scale)
     model = model_of(case, feed, is_static)
     engine, ours, build_s = duel.in_tinforge(model, feed, device=options.device)
@@ -61,17 +66,27 @@ def measure(case: Case, scale: int, is_static: bool, options: argparse.Namespace
     else:
         theirs = pytorch_step(case, feed, options.device)
         duel.checked_error(ours(), [result.cpu() for result in theirs()], MOST_ERROR)
+    return engine, feed, ours, theirs, build_s
+
+
+def measure(case: Case, scale: int, is_static: bool, options: argparse.Namespace) -> common.Record:
     if options.device == "cpu":
+        engine, feed, ours, theirs, build_s = checked_pair(case, scale, is_static, options)
         ms, peer_ms = duel.processor_ms(ours, theirs)
     else:
+        import torch
         import torch_peer
 
-        ms = 1000 * tools.benchmark(engine, feed, seconds=0.1).median
-        peer_ms = torch_peer.median_ms(theirs, 20)
+        torch.backends.cudnn.allow_tf32 = False
+        with torch_peer.turn(fcntl.LOCK_SH):
+            engine, feed, ours, theirs, build_s = checked_pair(case, scale, is_static, options)
+        with torch_peer.turn(fcntl.LOCK_EX):
+            ms = 1000 * tools.benchmark(engine, feed, seconds=0.02).median
+            peer_ms = torch_peer.median_ms(theirs, 20)
     if options.profile:
         print(duel.slowest_layers(engine, feed))
     figures = {"ms": ms, "peer_ms": peer_ms, "build_s": build_s}
-    return {key: float(f"{value:.3g}") for key, value in figures.items()} | {
+    return duel.rounded(figures) | {
         "bytes": engine.info.activation_bytes + engine.info.weight_bytes,
         "job_bytes": sum(array.nbytes for array in [*feed.values(), *ours()]),
     }
@@ -94,6 +109,15 @@ def cliffs_of(runs: dict[str, common.Record]) -> list[str]:
     return found
 
 
+def measure_case(options: argparse.Namespace, name: str) -> common.Record:
+    runs = {
+        f"{sizes} {scale}": measure(CASES[name], scale, sizes == "static", options)
+        for sizes in ("static", "dynamic")
+        for scale in SCALES
+    }
+    return {"name": name, "runs": runs, "cliffs": cliffs_of(runs)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of the cases' names")
@@ -103,25 +127,20 @@ def main() -> None:
     parser.add_argument("--save", action="store_true", help="keep the figures in bench/results/")
     options = parser.parse_args()
     options.peer = options.peer or ("onnxruntime" if options.device == "cpu" else "pytorch")
+    names = [
+        name
+        for name, case in CASES.items()
+        if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
+        and (options.peer != "pytorch" or case.in_pytorch is not None)
+    ]
+    workers = 1 if options.device == "cpu" else common.CORES
     results, listed = [], []
-    for name, case in CASES.items():
-        if not any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
-            continue
-        if options.peer == "pytorch" and case.in_pytorch is None:
-            continue
-        try:
-            runs = {
-                f"{sizes} {scale}": measure(case, scale, sizes == "static", options)
-                for sizes in ("static", "dynamic")
-                for scale in SCALES
-            }
-        except (common.BenchError, tinforge.Error) as error:
-            listed.append(f"{name}: {error}")
-            continue
-        cells = (f"{run['ms']:8.3g} ms {run['peer_ms'] / run['ms']:5.2f}×" for run in runs.values())
-        print(f"{name:32}", *cells, flush=True)
-        results.append({"name": name, "runs": runs, "cliffs": cliffs_of(runs)})
-        listed += [f"{name}: {cliff}" for cliff in results[-1]["cliffs"]]
+    for case in duel.measured_cases(partial(measure_case, options), names, workers):
+        runs = case["runs"].values()
+        cells = (f"{run['ms']:8.3g} ms {run['peer_ms'] / run['ms']:5.2f}×" for run in runs)
+        print(f"{case['name']:32}", *cells, flush=True)
+        results.append(case)
+        listed += [f"{case['name']}: {cliff}" for cliff in case["cliffs"]]
     print("\nCliffs:", *(listed or ["none"]), sep="\n  ")
     if options.save:
         duel.save_results("cliffs", options.device, results)

@@ -7,10 +7,13 @@ deployed ones. A model with padding is also timed with none.
 """
 
 import argparse
+import fcntl
 import importlib.metadata
 import os
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import common
@@ -19,7 +22,6 @@ import numpy as np
 import torch
 from deployed_models import DEPLOYED, SWEEP, Example
 
-import tinforge
 from tinforge import tools
 
 MODELS = DEPLOYED | SWEEP
@@ -30,6 +32,8 @@ RAPIDOCR = {
     "rapidocr_rec": (6, 3, 48, 320),
 }
 MOST_ERROR = {"cpu": 1e-3, "cuda": 3e-2}
+# With seeded weights, the order of its TopK is unstable in any runtime. So rows are sorted first.
+UNORDERED = {"rt_detr"}
 
 
 def example_of(name: str) -> Example:
@@ -44,7 +48,7 @@ def from_rapidocr(name: str) -> tuple[Path, duel.Feed, np.ndarray]:
     return path, feed, duel.in_onnxruntime(path, feed)()[0]
 
 
-def exported(name: str, folder: Path) -> tuple[Path, duel.Feed, np.ndarray]:
+def exported(name: str, folder: Path, device: str) -> tuple[Path, duel.Feed, np.ndarray]:
     """The model's file, its inputs and PyTorch's output, which `folder` keeps."""
     if name in RAPIDOCR:
         return from_rapidocr(name)
@@ -58,12 +62,14 @@ def exported(name: str, folder: Path) -> tuple[Path, duel.Feed, np.ndarray]:
         if name.endswith("_dynamic"):
             options["dynamic_axes"] = {"x0": {2: "height", 3: "width"}}
         torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=is_newer, **options)
-        np.savez(path.with_suffix(".npz"), output=model(*inputs).numpy(), **feed)
+        torch.backends.cudnn.allow_tf32 = False
+        output = model.to(device)(*(x.to(device) for x in inputs)).cpu().numpy()
+        np.savez(path.with_suffix(".npz"), output=output, **feed)
     feed = dict(np.load(path.with_suffix(".npz")))
     return path, feed, feed.pop("output")
 
 
-def pytorch_ms(name: str) -> float:
+def pytorch_steps(name: str) -> list[Callable[[], object]]:
     import torch_peer
 
     torch.backends.cudnn.benchmark = torch._inductor.config.freezing = True
@@ -77,30 +83,50 @@ def pytorch_ms(name: str) -> float:
     if tensors[0].ndim == 4:
         model = model.to(memory_format=torch.channels_last)
         tensors[0] = tensors[0].contiguous(memory_format=torch.channels_last)
-    steps = (torch_peer.make_ready(model, tensors, mode)[0] for mode in ("graph", "compile"))
-    return min(map(torch_peer.median_ms, steps))
+    return [torch_peer.make_ready(model, tensors, mode)[0] for mode in ("graph", "compile")]
 
 
-def measure(name: str, options: argparse.Namespace) -> common.Record:
-    path, feed, expected = exported(name, options.folder)
+def against_peer(
+    name: str, options: argparse.Namespace, steps: list[Callable[[], object]]
+) -> common.Record:
+    path, feed, expected = exported(name, options.folder, options.device)
     precision = "fp32" if options.device == "cpu" else "fp16"
     start = time.perf_counter()
     engine, ours, _ = duel.in_tinforge(path, feed, device=options.device, precision=precision)
     figures = {"build_s": time.perf_counter() - start}
-    figures["error"] = duel.checked_error(ours(), [expected], MOST_ERROR[options.device])
+    found = ours()
+    if name in UNORDERED:
+        found, expected = [np.sort(found[0], -2)], np.sort(expected, -2)
+    figures["error"] = duel.checked_error(found, [expected], MOST_ERROR[options.device])
     feeds = {"ms": feed}
     if name.endswith("padded_sentences"):
         feeds["unpadded_ms"] = feed | {"x1": np.ones_like(feed["x1"])}
     if options.device == "cpu":
-        steps = [lambda one=one: engine.run(one) for one in feeds.values()]
-        times = duel.processor_ms(*steps, duel.in_onnxruntime(path, feed))
+        runs = [partial(engine.run, one) for one in feeds.values()]
+        times = duel.processor_ms(*runs, duel.in_onnxruntime(path, feed))
     else:
+        import torch_peer
+
         times = [1000 * tools.benchmark(engine, one, seconds=0.5).median for one in feeds.values()]
-        times.append(pytorch_ms(name))
+        times.append(min(torch_peer.median_ms(step, 50) for step in steps))
     figures |= zip([*feeds, "peer_ms"], times, strict=True)
     if options.profile:
-        print(duel.slowest_layers(engine, feed))
-    return {"name": name} | {key: float(f"{value:.3g}") for key, value in figures.items()}
+        print(f"{name}\n{duel.slowest_layers(engine, feed)}", flush=True)
+    return {"name": name} | duel.rounded(figures)
+
+
+@torch.no_grad()
+def measure(options: argparse.Namespace, name: str) -> common.Record:
+    warnings.simplefilter("ignore")
+    if options.device == "cpu":
+        return against_peer(name, options, [])
+    import torch_peer
+
+    with torch_peer.turn(fcntl.LOCK_SH):
+        exported(name, options.folder, options.device)
+        steps = pytorch_steps(name)
+    with torch_peer.turn(fcntl.LOCK_EX):
+        return against_peer(name, options, steps)
 
 
 def main() -> None:
@@ -117,17 +143,15 @@ def main() -> None:
     parser.add_argument("--save", action="store_true", help="keep the figures in bench/results/")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    torch.set_grad_enabled(False)
-    warnings.simplefilter("ignore")
     os.environ["YOLO_OFFLINE"] = "true"  # Ultralytics then sends no usage statistics.
+    on_cpu = options.device == "cpu"
+    names = options.models or ([*SWEEP, *RAPIDOCR] if on_cpu else [*DEPLOYED])
     results = []
-    for name in options.models or ([*SWEEP, *RAPIDOCR] if options.device == "cpu" else DEPLOYED):
-        try:
-            results.append(measure(name, options))
-        except (common.BenchError, tinforge.Error) as error:
-            print(f"{name} failed: {error}", flush=True)
-            continue
-        print(f"{results[-1]['peer_ms'] / results[-1]['ms']:5.2f}×", results[-1], flush=True)
+    for case in duel.measured_cases(
+        partial(measure, options), names, 1 if on_cpu else common.CORES
+    ):
+        print(f"{case['peer_ms'] / case['ms']:5.2f}×", case, flush=True)
+        results.append(case)
     if options.save:
         duel.save_results("deployed", options.device, results)
 

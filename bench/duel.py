@@ -1,10 +1,13 @@
 """Runs an ONNX model in Tinforge and in a peer, checks that they agree, and times them by turns."""
 
 import json
+import multiprocessing
 import platform
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +77,29 @@ def processor_ms(*steps: Callable[[], object]) -> list[float]:
                 times.append(time.thread_time() - start)
             medians.append(1000 * statistics.median(times))
     return [min(medians) for medians in rounds]
+
+
+def attempt(measure: Callable[[str], common.Record], name: str) -> common.Record | None:
+    try:
+        return measure(name)
+    except (common.BenchError, tinforge.Error) as error:
+        print(f"{name} failed: {error}", flush=True)
+        return None
+
+
+def measured_cases(
+    measure: Callable[[str], common.Record], names: Sequence[str], workers: int
+) -> Iterator[common.Record]:
+    """Leaves out those that fail. Several workers must take turns to time (torch_peer.turn)."""
+    if workers == 1:
+        yield from filter(None, map(partial(attempt, measure), names))
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        yield from filter(None, pool.map(partial(attempt, measure), names))
+
+
+def rounded(figures: dict[str, float]) -> dict[str, float]:
+    return {key: float(f"{value:.3g}") for key, value in figures.items()}
 
 
 def slowest_layers(engine: tinforge.Engine, feed: Feed, count: int = 12) -> str:

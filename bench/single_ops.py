@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times operators that real models spend time in, alone on a GPU, beside eager PyTorch."""
 
+import argparse
 import io
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -86,7 +86,8 @@ FP16: Cases = {
 }
 
 
-def measure(name: str) -> common.Record:
+def measure(profile: bool, name: str) -> common.Record:
+    torch.manual_seed(0)
     operator, *inputs = (FP32 | FP16)[name]()
     model = (
         Call(operator, plain)
@@ -103,15 +104,26 @@ def measure(name: str) -> common.Record:
     engine = tinforge.open_engine(file.getvalue(), device="cuda", cache_mode="off")
     duel.checked_error(list(engine.run(feed).values()), [model(*inputs).cpu()], 1e-2)
     ms = 1000 * tools.benchmark(engine, feed, seconds=0.2).median
-    return {"name": name, "ms": ms, "peer_ms": torch_peer.median_ms(lambda: model(*inputs), 20)}
+    peer_ms = torch_peer.median_ms(lambda: model(*inputs), 20)
+    if profile:
+        print(duel.slowest_layers(engine, feed))
+    return {"name": name} | duel.rounded({"ms": ms, "peer_ms": peer_ms})
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[*FP32, *FP16])
+    parser.add_argument("--profile", action="store_true", help="print the slowest layers")
+    parser.add_argument("--save", action="store_true", help="keep the figures in bench/results/")
+    options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    for name in sys.argv[1:] or FP32 | FP16:
-        case = measure(name)
+    results = []
+    for case in duel.measured_cases(partial(measure, options.profile), options.names, 1):
         print(f"{case['peer_ms'] / case['ms']:6.3f}×", case, flush=True)
+        results.append(case)
+    if options.save:
+        duel.save_results("single_ops", "cuda", results)
 
 
 if __name__ == "__main__":

@@ -86,8 +86,8 @@ Value attend(CaseBuilder& b, const Shape& queries, const Dim& keys, Value mask) 
 void add_computed_masks(CaseList& list) {
   const Dim n = Dim::symbol("n");
   list.add("fused_bias_of_a_wide_image", single_and_half(), [](CaseBuilder& b) {
-    const Value bias = b.add(b.in({1, 130, 8, 1}), b.in({1, 130, 1, 32}));
-    b.out(attend(b, {1, 130, 1, 16}, 256, b.reshape(bias, {1, 1, 130, 256})));
+    const Value bias = b.add(b.in({2, 130, 8, 1}), b.in({2, 130, 1, 32}));
+    b.out(attend(b, {1, 130, 2, 16}, 256, b.reshape(bias, {1, 2, 130, 256})));
   });
   const auto hide_unless = [](CaseBuilder& b, Value is_visible, Value bias) {
     return b.select(is_visible, bias, b.scalar(b.type(), -HUGE_VAL));
@@ -132,13 +132,15 @@ void add_computed_masks(CaseList& list) {
                  {b.in({3, n, 6, 32}), stored(), stored(), mask, lengths}));
            },
            {{{"n", 1}}, {{"n", 70}}});
-  list.add("fused_soft_cap", single_and_half(), [=](CaseBuilder& b) {
-    const Value scores = b.matmul(b.in({1, 2, 200, 16}), b.in({1, 2, 16, 200}));
-    const Value capped = b.mul(b.unary(Opcode::tanh, b.mul(scores, 0.5)), 3);
-    const Value is_past = b.binary(Opcode::less_equal, b.iota(200, 3, 4), b.iota(200, 2, 4));
-    const Value masked = b.add(capped, hide_unless(b, is_past, b.scalar(b.type(), 0)));
-    b.out(b.matmul(b.emit(op::Softmax{3}, {masked}), b.in({1, 2, 200, 24})));
-  });
+  list.add("fused_soft_cap", single_and_half(),
+           [=](CaseBuilder& b) {
+             const Value scores = b.matmul(b.in({1, 2, n, 16}), b.in({1, 2, 16, n}));
+             const Value capped = b.mul(b.unary(Opcode::tanh, b.mul(scores, 0.5)), 3);
+             const Value is_past = b.binary(Opcode::less_equal, b.iota(n, 3, 4), b.iota(n, 2, 4));
+             const Value masked = b.add(capped, hide_unless(b, is_past, b.scalar(b.type(), 0)));
+             b.out(b.matmul(b.emit(op::Softmax{3}, {masked}), b.in({1, 2, n, 24})));
+           },
+           {{{"n", 200}}});
 }
 
 void add_reductions(CaseList& list) {

@@ -59,6 +59,8 @@ class Epilogues : public PassTest {
     return b.emit(op::Pool{WindowSpec{{3, 3}}.over(x), false}, {x});
   }
 
+  static void attach_plain_epilogues(LayerGraph& graph) { attach_epilogues(graph, {}); }
+
   Lines attached(void (*attach)(LayerGraph&), bool may_approximate = false) {
     LayerGraph graph = fused();
     if (may_approximate) permit_approximation(graph);
@@ -70,7 +72,7 @@ class Epilogues : public PassTest {
 TEST_F(Epilogues, AProgramJoinsTheMatMulThatOnlyItReads) {
   b.out(b.add(b.relu(matmul()), b.in({n, 8})));
   EXPECT_THAT(summaries_of(fused()), ElementsAre("matmul : float32", "max+add : float32"));
-  EXPECT_THAT(attached(attach_epilogues), ElementsAre("matmul+max+add : float32"));
+  EXPECT_THAT(attached(attach_plain_epilogues), ElementsAre("matmul+max+add : float32"));
 }
 
 TEST_F(Epilogues, NotAReductionNorAReaderOfAnOutput) {
@@ -78,14 +80,14 @@ TEST_F(Epilogues, NotAReductionNorAReaderOfAnOutput) {
   const Value shared = matmul();
   b.out(shared);
   b.out(b.relu(shared));
-  EXPECT_EQ(attached(attach_epilogues), summaries_of(fused()));
+  EXPECT_EQ(attached(attach_plain_epilogues), summaries_of(fused()));
 }
 
 TEST_F(Epilogues, APoolTakesOnlyAQuantizeStepThatMayApproximate) {
   const Value x = to_int8(pool());
   b.out(b.emit(op::Conv{WindowSpec{{1, 1}}.over(x), 1}, {x, b.weights(int8, {8, 1, 1, 8})}));
-  EXPECT_EQ(attached(attach_epilogues), summaries_of(fused()));
-  EXPECT_THAT(attached(attach_epilogues, true),
+  EXPECT_EQ(attached(attach_plain_epilogues), summaries_of(fused()));
+  EXPECT_THAT(attached(attach_plain_epilogues, true),
               ElementsAre("pool+round+cast : int8", "conv : int32"));
 }
 
