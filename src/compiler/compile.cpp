@@ -149,6 +149,7 @@ class Compiler {
           std::ranges::none_of(symbols, [&](const auto& name) { return refused.contains(name); });
       problems_.push_back({&graph, &layer, typical_of(symbols), is_valid});
     }
+    ++problems_[entry->second].layers;
     return entry->second;
   }
 

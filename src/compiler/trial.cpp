@@ -21,14 +21,14 @@ constexpr std::int64_t kFewestColdBytes = 16 << 10;
 constexpr std::size_t kMostFillerBytes = 128 << 20;
 
 // Integers are 0, 1 and 2.
-Tensor pattern(DataType type, int seed) {
+Tensor pattern(DataType type, int seed, double reach = 0.5) {
   std::minstd_rand random(seed + 1);
   if (!is_float(type) && type != DataType::boolean) {
     Ints values(kPatternLength);
     for (std::int64_t& value : values) value = std::array{0, 0, 0, 1, 2, 2, 2}[random() % 7];
     return integer_tensor(is_opaque(type) ? DataType::uint8 : type, {kPatternLength}, values);
   }
-  std::uniform_real_distribution<double> spread(-0.5, 0.5);
+  std::uniform_real_distribution<double> spread(-reach, reach);
   std::vector<double> values(kPatternLength);
   for (double& value : values) value = is_float(type) ? spread(random) : spread(random) > 0;
   return float_tensor(type, {kPatternLength}, values);
@@ -44,7 +44,7 @@ void repeat(const Tensor& source, void* target, std::size_t bytes, const auto& c
 // Batches that are worth packing are mostly padding.
 constexpr std::int64_t kTokensPerLiveOne = 3;
 
-// A causal mask's, with the last query on the last key.
+// A causal mask's, with the last query on the last key. A mask of keys alone is nearly all zeros.
 Tensor causal_tiles(const Ints& shape) {
   Tensor tiles(DataType::uint8, shape);
   const std::int64_t down = shape.end()[-2];
@@ -150,7 +150,10 @@ Trial::Trial(Testbed& bed, const LayerGraph& graph, const Layer& layer, Sizes si
     if (!layer.inputs[i].is_constant) continue;
     weights_[i] = uninitialised_tensor(type.dtype, shape);
     if (weights_[i].bytes() == 0) continue;
-    repeat(pattern(type.dtype, i), weights_[i].data(), weights_[i].bytes(), std::memcpy);
+    // Large weights would make a recurrence chaotic, so that no two tactics could agree.
+    const double reach =
+        layer.as<op::Recurrence>() ? 1 / std::sqrt(static_cast<double>(shape[0]) + 1) : 0.5;
+    repeat(pattern(type.dtype, i, reach), weights_[i].data(), weights_[i].bytes(), std::memcpy);
     wants_cold_weights_ |= bed.cache_filler && weights_[i].bytes() >= kFewestColdBytes;
   }
   for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
@@ -245,6 +248,14 @@ double Trial::sample(Entry& entry) {
 Trial::Outputs Trial::outputs_of(Entry& entry) {
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     bed_.queue->fill(outputs_[i].get(), 0xFF, output_bytes(i));
+  }
+  // Made-up tiles do not describe the made-up mask.
+  if (const auto* attention = layer_.as<op::Attention>();
+      attention != nullptr && attention->has_mask_tiles) {
+    const int tiles = attention->tiles_at();
+    bed_.queue->fill(const_cast<void*>(inputs_[tiles][0].get()),
+                     static_cast<std::uint8_t>(MaskTile::mixed),
+                     element_count(evaluate(layer_.inputs[tiles].shape, sizes_)));
   }
   // A library computes all rows.
   if (!layer_.device_symbol.empty()) {

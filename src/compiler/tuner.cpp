@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/parallel.hpp"
 #include "compiler/knobs.hpp"
+#include "compiler/shortlists.hpp"
 #include "compiler/trial.hpp"
 #include "ir/printer.hpp"
 
@@ -23,6 +24,9 @@ constexpr int kHighestLevel = 5;
 // An engine's plans hold each weight in at most this many forms.
 constexpr std::size_t kMostPackings = 2;
 constexpr double kMostFinalSeconds = 0.02;
+// Up to this level, one plan for a GPU compiles about so many kernels at most.
+constexpr int kHighestBoundedLevel = 3;
+constexpr std::size_t kMostCompiles = 300;
 // Progress is reported between batches of this many compiles for each core.
 constexpr std::size_t kJobsPerCore = 16;
 
@@ -90,6 +94,9 @@ class Tuner {
       return autotuning.problem->tactic != nullptr;
     });
 
+    if (!backend_.info().uses_host_memory && options_.optimization_level <= kHighestBoundedLevel)
+      trim(autotunings);
+
     std::vector<std::pair<Autotuning*, Candidate*>> jobs;
     for (Autotuning& autotuning : autotunings) {
       for (Candidate& candidate : autotuning.candidates) {
@@ -124,6 +131,25 @@ class Tuner {
       report(stage, first, count);
       parallel_jobs(static_cast<std::int64_t>(std::min(batch, count - first)),
                     [&](std::int64_t i) { job(first + i); });
+    }
+  }
+
+  static void trim(std::vector<Autotuning>& autotunings) {
+    std::vector<Shortlist> lists;
+    for (const Autotuning& autotuning : autotunings) {
+      const Problem& problem = *autotuning.problem;
+      Shortlist& list = lists.emplace_back();
+      if (!autotuning.is_timed) continue;
+      list.seconds = problem.layers * rough_seconds(*problem.layer, problem.typical);
+      for (const Candidate& candidate : autotuning.candidates)
+        list.configs.push_back(candidate.config);
+    }
+    trim_shortlists(lists, kMostCompiles);
+    for (std::size_t i = 0; i < lists.size(); ++i) {
+      if (!autotunings[i].is_timed) continue;
+      std::erase_if(autotunings[i].candidates, [&](const Candidate& candidate) {
+        return std::ranges::count(lists[i].configs, candidate.config) == 0;
+      });
     }
   }
 

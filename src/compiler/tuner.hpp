@@ -18,6 +18,8 @@ struct Problem {
   bool has_valid_sizes = true;
   /// The id of the tactic that a replay demands.
   std::optional<std::uint64_t> replayed;
+  /// How many of the model's layers it stands for.
+  int layers = 0;
 
   TacticConfig config;
   std::shared_ptr<const Tactic> tactic;

@@ -18,8 +18,14 @@ Value with_ready_mask(Rewriter& r, op::Attention attention, Values operands, boo
   Value& mask = operands[operand::kMask];
   mask = without_broadcast(is_float(mask.dtype()) ? pack_mask(r, {mask}) : mask);
   const std::int64_t side = r.capabilities().mask_tile;
+  // For a mask of keys alone, the summary's launches pay only over long rows.
+  const bool is_large =
+      mask.dim(2) == 1
+          ? r.capabilities().computes_masks && operands[0].dim(1).upper_bound() > side &&
+                mask.dim(3).upper_bound() > 4 * side
+          : mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side;
   const bool may_skip =
-      side > 0 && mask.dim(2).upper_bound() > side && mask.dim(3).upper_bound() > 2 * side &&
+      side > 0 && is_large &&
       std::max(std::abs(attention.scale), attention.softcap) <= kLargestAttentionScale;
   const Value tiles = may_skip ? summarise_tiles(r, mask, lengths, side, is_shared) : Value();
   attention.has_mask_tiles = static_cast<bool>(tiles);

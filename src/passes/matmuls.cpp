@@ -9,6 +9,7 @@
 #include "base/convert.hpp"
 #include "ir/folding.hpp"
 #include "passes/patterns.hpp"
+#include "passes/view.hpp"
 
 namespace tinforge {
 namespace {
@@ -130,6 +131,34 @@ std::optional<Value> flatten_matmul(Rewriter& r, const Node& node) {
   operands[0] = r.reshape(operands[0], {rows, matrix[0]});
   operands[1] = r.reshape(right, matrix);
   return r.reshape(r.emit(node.op, operands), result);
+}
+
+std::optional<Value> split_batch_axis(Rewriter& r, const Node& node,
+                                      const PrecisionPolicy& policy) {
+  // With a longer K, copying the operands is a small part of the work.
+  constexpr std::int64_t kLongestK = 128;
+  if (!is_any<op::MatMul>(node.op) || node.output().rank() != 3 ||
+      !r.capabilities().gains_from_half)
+    return std::nullopt;
+  const Value left = node.inputs[0];
+  const bool has_16_bits =
+      is_half(left.dtype()) || (left.dtype() == DataType::float32 && policy.storage_type &&
+                                policy.widening_of(node.sources) != Widening::whole);
+  const View view = view_of(left);
+  const auto is_aligned = [](const View::Factor& factor) {
+    return factor.stride.is_multiple_of(8);
+  };
+  if (!has_16_bits || left.dim(2).upper_bound() > kLongestK || !left.dim(2).is_constant() ||
+      !left.dim(2).is_multiple_of(8) || !node.output().dim(2).is_multiple_of(8) ||
+      node.inputs[1].dim(0) != left.dim(0) || view.axes[0].size() != 2 ||
+      view.axes[1].size() != 1 || view.axes[2].size() != 1 || view.axes[2][0].stride != 1 ||
+      !std::ranges::all_of(view.axes[0], is_aligned) || !is_aligned(view.axes[1][0])) {
+    return std::nullopt;
+  }
+  Values operands = r.mapped(node.inputs);
+  for (Value& x : operands)
+    x = r.reshape(x, {view.axes[0][0].size, view.axes[0][1].size, x.dim(1), x.dim(2)});
+  return r.reshape(r.emit(node.op, operands), node.outputs[0].shape);
 }
 
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {

@@ -21,6 +21,9 @@ std::optional<Value> expand_composites(Rewriter& r, const Node& node);
 
 /// A batched matmul by a single matrix becomes a plain one, with the batch axes in its rows.
 std::optional<Value> flatten_matmul(Rewriter& r, const Node& node);
+/// A batch axis that joins two of an operand's, such as images and heads, becomes two again, so
+/// that a back end with such a kernel for 16 bits reads the operand in place.
+std::optional<Value> split_batch_axis(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
 /// A constant scale or shift for each channel, as in batch normalisation, moves into the weights
 /// and the bias of the matmul or convolution before it, if that changes only the last bits.
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);

@@ -48,6 +48,10 @@ bool has_channels(const Node& node) {
          (is_any<op::MatMul>(node.op) && is_8_bit_quantized(node.inputs[0].dtype()));
 }
 
+bool is_batched_matmul(const Node& node) {
+  return is_any<op::MatMul>(node.op) && node.output().rank() == 3;
+}
+
 bool has_groups(const Node& node) {
   const auto* conv = std::get_if<op::Conv>(&node.op);
   return conv != nullptr && conv->groups > 1 && node.outputs[0].shape.back() != conv->groups;
@@ -101,7 +105,11 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   const auto widen = [&](Rewriter& r, const Node& node) {
     return widen_channels(r, node, options.precision);
   };
-  run({{convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
+  const auto split_batch = [&](Rewriter& r, const Node& node) {
+    return split_batch_axis(r, node, options.precision);
+  };
+  run({{split_batch, is_batched_matmul},
+       {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
        {widen, has_channels, "widen_channels"},
        {separate_pool, is_kind<op::Pool>},
        {repeat_depthwise_channels, has_groups},
@@ -115,6 +123,7 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const Capabilities& capabilities = options.capabilities;
   if (!capabilities.optimizes) return lower_plainly(graph, options);
   LayerGraph layers = fuse(simplify(graph, options), options);
+  shrink_mask_tables(layers);
   if (options.precision.quantized_type && capabilities.fuses_quantize) permit_approximation(layers);
   const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");
   if (fuses_epilogues) attach_epilogues(layers, capabilities);

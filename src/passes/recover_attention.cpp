@@ -102,6 +102,15 @@ Value unscaled(Rewriter& r, Value old, double& scale, int depth = 0) {
   return unscaled(r, scaled->first, scale, depth + 1);
 }
 
+// The 16-bit values, if a model that has such scores only widens them to match a float32 mask.
+Value unwidened(Rewriter& r, Value old, DataType half, int depth = 0) {
+  if (is_float_cast(old) && is_half(half) && old.input(0).dtype() == half)
+    return r.mapped(old.input(0));
+  if (!is_view(old.node().op) || depth == kLongestChain) return {};
+  const Value inner = unwidened(r, old.input(0), half, depth + 1);
+  return inner ? r.emit(old.node().op, {inner}) : inner;
+}
+
 // [batch, heads], as the model or the queries' layout has them.
 Shape batch_and_heads(const Scores& scores) {
   for (const ScoreStep& step : scores.steps) {
@@ -224,9 +233,12 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
   const Value scores_matmul = scores->matmul;
   const Shape outer = batch_and_heads(*scores);
   const Value result = node.output();
-  if (scores_matmul.dtype() != result.dtype() || product(leading_axes(result)) != product(outer) ||
+  const DataType type = scores_matmul.dtype();
+  const Value values =
+      type == result.dtype() ? r.mapped(node.inputs[1]) : unwidened(r, node.inputs[1], type);
+  if (!values || product(leading_axes(result)) != product(outer) ||
       product(leading_axes(scores_matmul)) != product(outer) ||
-      !is_claimed(r.capabilities(), result.dtype(), scores_matmul.input(0).dim(-1), result.dim(-1),
+      !is_claimed(r.capabilities(), type, scores_matmul.input(0).dim(-1), result.dim(-1),
                   product(scores_matmul.shape()))) {
     return std::nullopt;
   }
@@ -240,13 +252,14 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
   Values operands{
       operand(unscaled(r, scores_matmul.input(0), attention.scale), scores_matmul, {0, 2, 1, 3}),
       operand(unscaled(r, scores_matmul.input(1), attention.scale), scores_matmul, {0, 3, 1, 2}),
-      operand(r.mapped(node.inputs[1]), result, {0, 2, 1, 3})};
+      operand(values, result, {0, 2, 1, 3})};
   if (std::max({attention.scale, 1 / attention.scale, attention.softcap}) > kLargestAttentionScale)
     return std::nullopt;
   share_heads(r, operands[1], operands[2]);
   attention.has_mask = std::ranges::any_of(scores->steps, is_masking);
   if (attention.has_mask) operands.push_back(mask_of(r, *scores, outer));
-  return r.reshape(r.transpose(r.emit(attention, operands), {0, 2, 1, 3}), result.shape());
+  const Value mixed = r.cast(r.emit(attention, operands), result.dtype());
+  return r.reshape(r.transpose(mixed, {0, 2, 1, 3}), result.shape());
 }
 
 }  // namespace tinforge

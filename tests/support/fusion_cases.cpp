@@ -1,7 +1,9 @@
 // What only a GPU fuses: gates and rotary embeddings in epilogues, masks inside attention, and
 // several results of one reduction.
+#include <algorithm>
 #include <cmath>
 
+#include "base/convert.hpp"
 #include "support/cases.hpp"
 
 namespace tinforge::test {
@@ -143,6 +145,46 @@ void add_computed_masks(CaseList& list) {
            {{{"n", 200}}});
 }
 
+void add_batched_matmuls(CaseList& list) {
+  const Dim n = Dim::symbol("n");
+  list.add("fused_widened_values", {{DataType::float16}}, [](CaseBuilder& b) {
+    const auto wide = [&](Value x) { return b.cast(x, DataType::float32); };
+    const Value scores = b.add(wide(b.matmul(b.in({1, 2, 40, 16}), b.in({1, 2, 16, 50}))),
+                               b.in(DataType::float32, {40, 50}));
+    b.out(b.matmul(b.emit(op::Softmax{3}, {scores}), wide(b.in({1, 2, 50, 16}))));
+  });
+  for (const std::int64_t size : {24, 136}) {
+    list.add("fused_heads_of_" + std::to_string(size), single_and_half(),
+             [=](CaseBuilder& b) {
+               const auto joined = [&](Value x) { return b.reshape(x, {6, x.dim(2), x.dim(3)}); };
+               const Value heads = joined(b.transpose(b.in({2, n, 3, size}), {0, 2, 1, 3}));
+               const Value table =
+                   joined(b.broadcast_to(b.weights({1, 3, 200, size}, size), {2, 3, 200, size}));
+               b.out(b.relu(b.matmul(heads, b.transpose(table, {0, 2, 1}))));
+               b.out(b.matmul(heads, b.in({6, size, 40})));
+             },
+             {{{"n", 150}}, {{"n", 1}}});
+  }
+  list.add("fused_table_of_distances", single_and_half(), [](CaseBuilder& b) {
+    Ints buckets;
+    for (int i = 0; i < 90 * 70; ++i) buckets.push_back(std::clamp(i / 70 - i % 70, 0, 15));
+    const Value places = b.constant(integer_tensor(DataType::int64, {90, 70}, buckets));
+    b.out(attend(b, {2, 90, 3, 16}, 70, b.with_rank(b.gather(b.in({3, 16}), places, 1), 4)));
+  });
+  list.add("fused_long_padding", single_and_half(), [](CaseBuilder& b) {
+    const Value is_token = b.binary(Opcode::less, b.iota(520, 3, 4),
+                                    b.in(DataType::int64, {2, 1, 1, 1}, Range{1, 400}));
+    const Value mask = b.select(is_token, b.scalar(b.type(), 0), b.scalar(b.type(), -HUGE_VAL));
+    b.out(b.transpose(attend(b, {2, 130, 2, 16}, 520, mask), {0, 2, 1, 3}));
+  });
+  list.add("fused_transposed_pairs", single_and_half(),
+           [=](CaseBuilder& b) {
+             b.out(b.transpose(b.in({2, n, 19, 2}), {0, 2, 1, 3}));
+             b.out(b.transpose(b.in({2, 13, n}), {0, 2, 1}));
+           },
+           {{{"n", 37}}, {{"n", 1}}});
+}
+
 void add_reductions(CaseList& list) {
   const Dim n = Dim::symbol("n");
   for (const std::int64_t groups : {2, 6, 48}) {
@@ -169,6 +211,7 @@ void add_reductions(CaseList& list) {
 void add_fusion_cases(CaseList& list) {
   add_paired_epilogues(list);
   add_computed_masks(list);
+  add_batched_matmuls(list);
   add_reductions(list);
 }
 

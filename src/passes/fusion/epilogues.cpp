@@ -103,15 +103,17 @@ void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities) {
     for (const int input : inputs) {
       const int producer = producer_of(input);
       if (producer < 0) break;
-      if (!graph.layers[producer].is_matmul_or_conv() && !only_quantizes(layer)) continue;
       const Layer& anchor = graph.layers[producer];
+      const bool moves_heads = anchor.as<op::Attention>() && capabilities.fuses_quantize &&
+                               layer.program->steps.size() == 1;
+      if (!anchor.is_matmul_or_conv() && !only_quantizes(layer) && !moves_heads) continue;
       const Shape& result = anchor.anchor_type.shape;
       auto epilogue = as_epilogue(*layer.program, input, result);
       if (!epilogue && capabilities.pairs_columns && anchor.as<op::MatMul>() &&
           anchor.has_weights() && result.size() == 2) {
         epilogue = as_paired_epilogue(*layer.program, input, result);
       }
-      if (!epilogue) continue;
+      if (!epilogue || (moves_heads && epilogue->store.strides.back() != 1)) continue;
       is_absorbed[producer] = true;
       join(std::move(graph.layers[producer]), std::move(*epilogue), input, layer);
       break;

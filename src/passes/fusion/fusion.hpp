@@ -10,8 +10,13 @@ namespace tinforge {
 /// of all the others. Constants are folded here, as they are stored.
 LayerGraph fuse(const Graph& graph, const PassOptions& options);
 
+/// A constant table of integers that a mask reads, and that depends only on how far the key is from
+/// the query, as relative positions do, becomes one row.
+void shrink_mask_tables(LayerGraph& graph);
+
 /// Makes a program the epilogue of the matmul or convolution whose result only it reads. A program
-/// that only quantises may also be that of a pool or attention.
+/// that only quantises may also be that of a pool or attention, and one that only transposes that
+/// of attention.
 void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities);
 
 /// Where a program's result is also read quantised or in 16 bits, the program stores each form.

@@ -165,6 +165,12 @@ class HalfStorage {
            (reach >= kSmallestWeightsInFloat16 && reach <= kLargestInFloat16);
   }
 
+  bool is_unit_table(const Operand& input) const {
+    if (!input.is_constant || input.dtype != DataType::float32) return false;
+    const Tensor& table = graph_.buffers[input.buffer].value;
+    return twins_.contains(input.buffer) || (magnitude_bound(table) <= 1 && !is_tiny(table));
+  }
+
   static bool is_tiny(const Tensor& weights) {
     const auto values = weights.values<float>();
     return std::ranges::all_of(values,
@@ -231,6 +237,13 @@ class HalfStorage {
     const int half_operands = uses_half ? operands_of_anchor_type(layer) : 0;
     for (Operand& input : std::span(layer.inputs).first(half_operands)) {
       if (graph_.buffers[input.buffer].type.dtype != half_)
+        input.buffer = half_twin(input.buffer, layer.sources);
+    }
+    // A rotation's sines and cosines would take twice the bytes of all else that the epilogue
+    // moves.
+    for (Operand& input : std::span(layer.inputs).subspan(layer.anchor_inputs)) {
+      if (uses_half && layer.program->pair_distance > 0 && !layer.program->stores_per_pair &&
+          is_unit_table(input))
         input.buffer = half_twin(input.buffer, layer.sources);
     }
     std::optional<Layer> widening;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "backends/cuda/codegen/saturating_cast.hpp"
 
@@ -17,6 +18,11 @@ bool has_quick_form(Opcode opcode) {
   constexpr std::array kQuick{Opcode::add,     Opcode::sub,  Opcode::mul,      Opcode::exp,
                               Opcode::sigmoid, Opcode::gelu, Opcode::gelu_tanh};
   return std::ranges::count(kQuick, opcode) > 0;
+}
+
+bool is_moderate_constant(const Instruction& step) {
+  return step.kind == Kind::constant && step.type == DataType::float32 &&
+         std::abs(std::log2(std::abs(step.value.values<float>()[0]))) < 64;
 }
 
 bool is_unary_check(const Instruction& step) {
@@ -142,7 +148,7 @@ std::string StepPrinter::address(const Instruction& load, bool at_lane) {
 
 std::string StepPrinter::packet(int step) {
   const Instruction& load = program_.steps[step];
-  return fmt::format("{}<{}, {}>({})", load_function_, packet_length(step),
+  return fmt::format("{}<{}, {}>({})", load_function(), packet_length(step),
                      layer_.inputs[load.input].is_constant, address(load, false));
 }
 
@@ -154,7 +160,7 @@ std::string StepPrinter::expression(const Instruction& step) {
     case Kind::in_range:
       return fmt::format("u64{} < u64({})", affine(step.affine, true), source_.size(step.limit));
     case Kind::load:
-      return fmt::format("{}<1, {}>({})[0]", load_function_, layer_.inputs[step.input].is_constant,
+      return fmt::format("{}<1, {}>({})[0]", load_function(), layer_.inputs[step.input].is_constant,
                          address(step, true));
     default: break;
   }
@@ -167,6 +173,11 @@ std::string StepPrinter::expression(const Instruction& step) {
   for (const int operand : step.operands) operands.push_back(value(operand));
   if (is_unary_check(step)) return operands[0];
   if (step.opcode == Opcode::checked_index) operands.push_back(fault_arguments(step.opcode));
+  if (is_steady_ && step.opcode == Opcode::select && step.type == DataType::float32)
+    return fmt::format("select_steady({})", fmt::join(operands, ", "));
+  if (is_quick_ && step.opcode == Opcode::div &&
+      is_moderate_constant(program_.steps[step.operands[1]]))
+    return fmt::format("{} * (1 / {})", operands[0], operands[1]);
   const bool converts = step.opcode == Opcode::cast || step.opcode == Opcode::bitcast;
   const bool is_quick = is_quick_ && step.type == DataType::float32 && has_quick_form(step.opcode);
   return fmt::format("{}::{}{}({})", is_quick ? "quick" : "op", step.opcode,

@@ -18,8 +18,8 @@ class StepPrinter {
 
   /// Names what changes along the row from here on, so that several parts of a row can coexist.
   void set_part(std::string suffix) { part_ = std::move(suffix); }
-  /// Has loads call `load_steady_if`, which the kernel defines.
-  void use_steady_loads() { load_function_ = "load_steady_if"; }
+  /// Has steps call `load_steady_if` and `select_steady`, which the kernel defines.
+  void use_steady_forms() { is_steady_ = true; }
   /// Declares the positions along `axes`, the last fastest, at the `index`th vector among them.
   void print_positions(const std::string& index, const Axes& axes);
   /// Prints the step after those that it needs, unless it has been. Reductions are the caller's.
@@ -46,6 +46,7 @@ class StepPrinter {
 
  private:
   void print_store(int step, int output, const std::string& condition);
+  std::string_view load_function() const { return is_steady_ ? "load_steady_if" : "load_if"; }
   std::string position(int axis) const;
   std::string affine(const Affine& terms, bool at_lane);
   /// Whether a load reads, and from where.
@@ -64,7 +65,7 @@ class StepPrinter {
   std::vector<bool> is_vector_;
   std::vector<bool> changes_in_row_;
   std::string part_;
-  std::string_view load_function_ = "load_if";
+  bool is_steady_ = false;
   std::set<std::string> printed_;
   std::map<int, std::string> packets_;
 };

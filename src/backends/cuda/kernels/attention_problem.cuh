@@ -24,6 +24,14 @@ INLINE Packet<T, N> load_steady_if(bool exists, const T* address) {
   return packet;
 }
 
+// A choice that does not become a branch, behind which each score's loads would wait in turn.
+INLINE float select_steady(bool condition, float a, float b) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p; }"
+      : "+f"(a)
+      : "f"(b), "r"(u32(condition)));
+  return a;
+}
+
 // An even key in parts, so that the compiler sees what a thread's keys have in common. With
 // kHasWholeTiles, `first` starts a tile and `step` is a constant multiple of 8.
 struct Key {
@@ -94,7 +102,8 @@ struct Sequence {
     return mask_two(a, batch, head, smaller<u32>(query, queries - 1), key);
   }
   INLINE float masked_at(u32 key, float score, float mask) const {
-    return kHasWholeTiles || key < keys ? masked(score, mask) : MINUS_INFINITY;
+    if constexpr (kHasWholeTiles) return masked(score, mask);
+    return select_steady(key < keys, masked(score, mask), MINUS_INFINITY);
   }
 
 #if HAS_MASK_TILES

@@ -50,6 +50,8 @@ struct RunningSoftmax {
   template <int N, class Mask>
   INLINE void weigh(float (&scores)[N], bool is_raw, Mask apply_mask) {
     constexpr float kLargestRawPeak = 4096;
+    // The peak lags by up to this much, so that the results seldom need to fade.
+    constexpr float kLeastRise = 3;
     float peaks[2], offsets[2], factor = kScale * kLog2E;
     const auto find_peaks = [&](float scale) {
       EACH(h, 2) {
@@ -58,7 +60,8 @@ struct RunningSoftmax {
           EACH(e, 2) most[e] = fmaxf(most[e], scores[4 * j + 4 + 2 * h + e]);
         const float all =
             across_quad(fmaxf(most[0], most[1]), [](float x, float y) { return fmaxf(x, y); });
-        peaks[h] = fmaxf(peak[h], __fmul_rn(all, scale));
+        const float largest = __fmul_rn(all, scale);
+        peaks[h] = largest - peak[h] > kLeastRise ? largest : peak[h];
         offsets[h] = -peaks[h] * kLog2E;
       }
     };

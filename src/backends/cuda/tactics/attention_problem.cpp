@@ -55,7 +55,7 @@ void print_mask(KernelSource& source, const Layer& layer, const MaskProgram& mas
                 std::int64_t width, std::optional<std::int64_t> tile) {
   const Program& program = mask.program;
   StepPrinter printer(source, layer, program, program.rank() - 1, width);
-  printer.use_steady_loads();
+  printer.use_steady_forms();
   source.line("INLINE {}(const Args& a, u32 batch, u32 head, u32 query, {} key) {{",
               width == 1 ? "float mask_one" : "float2 mask_two", width == 1 ? "u32" : "Key");
   constexpr std::array kPositions{"batch", "head", "query", "key"};
@@ -87,7 +87,11 @@ AttentionSizes::AttentionSizes(const Layer& layer)
       keys(attention.is_packed ? queries : layer.inputs[1].shape[1]),
       head_size(layer.inputs[0].shape[3].value()),
       value_head_size(layer.inputs[2].shape[3].value()),
-      has_tiles(attention.has_mask_tiles && !attention.is_packed) {}
+      has_tiles(attention.has_mask_tiles && !attention.is_packed),
+      gathers(layer.mask &&
+              std::ranges::any_of(layer.mask->program.steps, [](const Instruction& step) {
+                return step.offset != Instruction::kNone;
+              })) {}
 
 std::int64_t widest_piece(const Layer& layer, std::int64_t most) {
   for (const Operand& x : std::span(layer.inputs).first(3)) {

@@ -23,6 +23,8 @@ struct AttentionSizes {
   std::int64_t value_head_size;
   /// Packed tokens have moved against the mask's tiles.
   bool has_tiles;
+  /// Whether the mask follows indices.
+  bool gathers;
 };
 
 /// The most elements, up to `most`, in which the rows of q, k and v can be read.

@@ -11,21 +11,13 @@
 namespace tinforge::cuda {
 namespace {
 
-constexpr std::array kFamilies{&kProgramFamily,
-                               &kWindowFamily,
-                               &kWgmmaGemmFamily,
-                               &kMmaGemmFamily,
-                               &kPipelinedAttentionFamily,
-                               &kFlashAttentionFamily,
-                               &kPlainGemmFamily,
-                               &kPlainAttentionFamily,
-                               &kSequenceFamily,
-                               &kWeightOnlyGemmFamily,
-                               &kClusterRecurrenceFamily,
-                               &kRecurrenceFamily,
-                               &kSuppressFamily,
-                               &kRoiAlignFamily,
-                               &kFourierFamily};
+constexpr std::array kFamilies{
+    &kProgramFamily,        &kWindowFamily,         &kWgmmaGemmFamily,
+    &kMmaGemmFamily,        &kBatchedGemmFamily,    &kPipelinedAttentionFamily,
+    &kFlashAttentionFamily, &kPlainGemmFamily,      &kPlainAttentionFamily,
+    &kSequenceFamily,       &kWeightOnlyGemmFamily, &kClusterRecurrenceFamily,
+    &kRecurrenceFamily,     &kSuppressFamily,       &kRoiAlignFamily,
+    &kFourierFamily};
 
 }  // namespace
 

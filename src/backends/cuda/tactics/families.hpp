@@ -25,6 +25,7 @@ struct KernelFamily {
 extern const KernelFamily kProgramFamily;
 extern const KernelFamily kWgmmaGemmFamily;
 extern const KernelFamily kMmaGemmFamily;
+extern const KernelFamily kBatchedGemmFamily;
 extern const KernelFamily kPlainGemmFamily;
 /// With `decodes=1`, it only writes the weights to scratch memory, as [columns, K].
 extern const KernelFamily kWeightOnlyGemmFamily;

@@ -16,6 +16,7 @@ constexpr std::int64_t kMaskTableLength = 256;
 constexpr std::int64_t kMostFewQueries = 16;
 constexpr std::int64_t kMostKeySplits = 32;
 constexpr std::int64_t kFewestKeysInSplit = 256;
+constexpr std::int64_t kFewestKeysToSkip = 512;
 
 // For each thread: those beside its fragments and its mask, and the most in all.
 constexpr std::int64_t kOtherRegisters = 32;
@@ -89,6 +90,10 @@ struct FlashVariant {
 Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   if (!suits_tensor_cores(layer)) return {};
   const AttentionSizes sizes(layer);
+  // Without the summary, a warp still sees where a mask of keys is zeros.
+  const bool ignores_tiles = sizes.has_tiles && sizes.mask->shape[2] == 1 &&
+                             sizes.keys.evaluate(context.typical) < kFewestKeysToSkip;
+  const bool uses_tiles = sizes.has_tiles && !ignores_tiles;
   std::vector<FlashVariant> variants{{4, 1, 1, 64}, {4, 1, 2, 32}, {8, 1, 1, 64}, {4, 1, 1, 32},
                                      {2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32}, {1, 4, 1, 64},
                                      {1, 8, 1, 32}, {1, 4, 1, 16}, {4, 1, 1, 16}, {1, 2, 1, 16}};
@@ -98,9 +103,10 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                                      {4, 2, 1, 64, true},
                                      {4, 4, 1, 64, true},
                                      {4, 4, 1, 32, true},
-                                     {4, 1, 1, 32, true}});
+                                     {4, 1, 1, 32, true},
+                                     {8, 1, 1, 32, true}});
     // A warp's keys may span two tiles of a mask only if it has no summary.
-    if (!sizes.has_tiles)
+    if (!uses_tiles)
       variants.insert(variants.end(),
                       {{4, 1, 1, 128, true}, {8, 1, 1, 128, true}, {4, 1, 1, 112, true}});
   }
@@ -108,6 +114,8 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
   for (FlashVariant& variant : variants) {
     variant.has_few_queries =
         !sizes.attention.is_packed && sizes.queries.evaluate(context.typical) <= kMostFewQueries;
+    // Gathers wait for memory, which takes many small warps to hide.
+    if (sizes.gathers && variant.warp_keys * variant.slabs > 32) continue;
     if (variant.shared_bytes(sizes) > target.shared_bytes ||
         variant.registers(sizes) >
             std::min<std::int64_t>(kMostRegisters, kRegistersPerMultiprocessor / variant.threads()))
@@ -137,14 +145,15 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
                       {"wgmma", variant.uses_warpgroups}}});
     // Shared screening costs a launch, which pays only with more than one wave of blocks. In one
     // wave, the block that skips nothing sets the time anyway.
-    if (sizes.has_tiles && !sizes.attention.has_lengths && per_multiprocessor > 1)
+    if (uses_tiles && !sizes.attention.has_lengths && per_multiprocessor > 1)
       costed.back().second.parameters["shares_screening"] = 1;
+    if (ignores_tiles) costed.back().second.parameters["ignores_tiles"] = 1;
     if (variant.has_few_queries) costed.back().second.parameters["few_queries"] = 1;
   }
   // Long sequences go to the pipelined kernel, where there is one.
   const bool has_rival = !kPipelinedAttentionFamily.list(layer, context, target).empty();
   const bool is_long = sizes.keys.evaluate(context.typical) >= 4 * kFewestKeysInSplit;
-  return cheapest(std::move(costed), !has_rival ? 9 : is_long ? 3 : 6, context);
+  return cheapest(std::move(costed), !has_rival || sizes.gathers ? 9 : is_long ? 2 : 5, context);
 }
 
 KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
@@ -159,7 +168,8 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
           target.shared_bytes / variant.shared_bytes(sizes)),
       1, 4);
   // Screening runs one wave of blocks ahead, so that it is done when its head starts.
-  const bool skips_tiles = sizes.has_tiles && !variant.has_few_queries;
+  const bool skips_tiles =
+      sizes.has_tiles && !variant.has_few_queries && config.get("ignores_tiles") == 0;
   const bool shares = skips_tiles && config.get("shares_screening") != 0;
   const Dim lookahead = ceil_div(Dim(target.multiprocessors * blocks_at_once),
                                  max(ceil_div(sizes.queries, variant.queries()), 1)) +
@@ -207,6 +217,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
         {"merge_splits", ceil_div(split_rows * (sizes.value_head_size / 8), 128), 128});
   KernelSpec spec = source.finish(std::move(launches));
   const std::int64_t partial_bytes = 4 * (round_up(sizes.value_head_size, 16) + 8);
+  spec.wants_cache = sizes.gathers;
   spec.scratch_bytes = shares ? heads * key_tiles : split_rows * splits * partial_bytes;
   return spec;
 }

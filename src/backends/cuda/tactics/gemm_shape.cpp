@@ -242,6 +242,18 @@ void print_window_geometry(KernelSource& source, const Layer& layer, const Windo
   source.include("window_geometry");
 }
 
+std::string batch_offset(KernelSource& source, const Operand& operand, const Shape& result) {
+  std::string offset = "0";
+  std::string rest = "batch";
+  for (std::size_t axis = result.size() - 2; axis-- > 0;) {
+    const std::string extent = source.size(result[axis]);
+    if (operand.shape[axis] != 1)
+      offset += fmt::format(" + {} % {} * {}", rest, extent, source.size(operand.strides[axis]));
+    rest += " / " + extent;
+  }
+  return offset;
+}
+
 void print_left_matrix(KernelSource& source, const Layer& layer) {
   const Operand& left = layer.inputs[0];
   source.line("#define IS_CONVOLUTION 0\nusing Element = {};", stored_type(left.dtype));

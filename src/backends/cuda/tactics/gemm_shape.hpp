@@ -65,6 +65,8 @@ void print_window_geometry(KernelSource& source, const Layer& layer, const Windo
 void print_left_operand(KernelSource& source, const Layer& layer, const GemmShape& shape);
 /// The same for any GEMM.
 void print_left_matrix(KernelSource& source, const Layer& layer);
+/// An expression for where an operand's matrix starts, given the number of the `batch`.
+std::string batch_offset(KernelSource& source, const Operand& operand, const Shape& result);
 
 /// Whether the epilogue quantises to 8 bits or scales an 8-bit GEMM's accumulators. It then loads
 /// much for each column, and moves few bytes for each result.

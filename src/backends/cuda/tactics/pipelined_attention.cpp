@@ -17,6 +17,7 @@ constexpr std::int64_t kOtherRegisters = 32;
 // With fewer, the other family's small blocks win, where it can run the layer.
 constexpr std::int64_t kFewestQueries = 128;
 constexpr std::int64_t kFewestKeys = 192;
+constexpr std::int64_t kFewestKeysWithGathers = 1024;
 // A round over one tile of keys, and an item, cost as much as so many more keys.
 constexpr std::int64_t kRoundKeys = 16;
 constexpr std::int64_t kItemKeys = 128;
@@ -58,7 +59,8 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (!suits(layer, target)) return {};
   const AttentionSizes sizes(layer);
   const std::int64_t keys = sizes.keys.evaluate(context.typical);
-  if ((sizes.queries.evaluate(context.typical) < kFewestQueries || keys < kFewestKeys) &&
+  if ((sizes.queries.evaluate(context.typical) < kFewestQueries || keys < kFewestKeys ||
+       (sizes.gathers && keys < kFewestKeysWithGathers)) &&
       std::max(sizes.head_size, sizes.value_head_size) <= kWidestPart) {
     return {};
   }
@@ -72,7 +74,8 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
       continue;
     const std::int64_t items =
         sizes.blocks(variant.queries()).evaluate(context.typical) * value_parts(sizes);
-    const bool pairs = sizes.has_tiles && items > target.multiprocessors;
+    const bool pairs =
+        sizes.has_tiles && sizes.mask->shape[2] != 1 && items > 4 * target.multiprocessors;
     const std::int64_t rounds = ceil_div(items, target.multiprocessors * (1 + pairs)) * (1 + pairs);
     const std::int64_t item =
         ceil_div(keys, variant.keys) * (variant.keys + kRoundKeys) + kItemKeys;
@@ -83,7 +86,7 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
                                       {"stages", stages},
                                       {"pairs", pairs}}});
   }
-  return cheapest(std::move(costed), 4, context);
+  return cheapest(std::move(costed), 3, context);
 }
 
 KernelSpec generate_pipelined(const Layer& layer, const TacticConfig& config,
@@ -109,8 +112,7 @@ KernelSpec generate_pipelined(const Layer& layer, const TacticConfig& config,
   const DataType type = layer.anchor_type.dtype;
   print_wgmma(source, "wgmma_scores", type, variant.keys, WgmmaForm::shared);
   print_wgmma(source, "wgmma_values", type, part_size(sizes), WgmmaForm::right_transposed);
-  source.include("running_softmax");
-  source.include("pipelined_attention");
+  for (const char* part : {"quad", "running_softmax", "pipelined_attention"}) source.include(part);
 
   const Dim units = sizes.blocks(variant.queries() * (1 + pairs)) * value_parts(sizes);
   const KernelLaunch launch{"attention", min(units, target.multiprocessors),

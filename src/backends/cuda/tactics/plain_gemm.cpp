@@ -18,18 +18,6 @@ struct GemmSizes {
 };
 
 // Where batch number `batch` starts in an operand.
-std::string batch_offset(KernelSource& source, const Operand& operand, const Shape& result) {
-  std::string offset = "0";
-  std::string rest = "batch";
-  for (std::size_t axis = result.size() - 2; axis-- > 0;) {
-    const std::string extent = source.size(result[axis]);
-    if (operand.shape[axis] != 1)
-      offset += fmt::format(" + {} % {} * {}", rest, extent, source.size(operand.strides[axis]));
-    rest += " / " + extent;
-  }
-  return offset;
-}
-
 GemmSizes print_matmul(KernelSource& source, const Layer& layer) {
   const Shape& result = layer.anchor_type.shape;
   const std::size_t rank = result.size();

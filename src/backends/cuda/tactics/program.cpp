@@ -39,6 +39,8 @@ class ProgramKernel {
     // Neighbouring threads may follow a load's contiguous axis and not the store's.
     if (const auto across = config.get("across", -1); across >= 0) {
       std::rotate(outer_.begin() + across, outer_.begin() + across + 1, outer_.end());
+      beside_ = config.get("beside", 1);
+      stored_axes_ = static_cast<int>(config.get("stored_axes", 1));
     }
     length_ = count_vectors(program_, row_, axis_, width_);
     if (length_.is_constant() && length_ != 0) {
@@ -69,8 +71,9 @@ class ProgramKernel {
                    rows_per_block, source_.size(rows));
     }
     // Spare threads repeat the last row and store nothing, so that all of them reach each barrier.
-    source_.line("const {0} rows = {1}, row = {0}(blockIdx.x / {2}) * {3} + slot;",
-                 counter_type(rows), source_.size(rows), cluster_, rows_per_block);
+    source_.line("{0} rows = {1}, row = {0}(blockIdx.x / {2}) * {3} + slot;",
+                 counter_type(rows * beside_), source_.size(rows), cluster_, rows_per_block);
+    const Dim slots = beside_ > 1 ? print_tiled_row(rows) : rows;
     printer_.print_positions("smaller(row, rows - 1)", outer_);
     for (std::int64_t part = 0; part < held_parts_; ++part) {
       printer_.set_part(fmt::format("_{}", part));
@@ -94,7 +97,7 @@ class ProgramKernel {
     }
     source_.line("}}");
     KernelSpec spec = source_.finish(
-        {{"fused", ceil_div(rows, rows_per_block) * cluster_, threads_, 0, cluster_}});
+        {{"fused", ceil_div(slots, rows_per_block) * cluster_, threads_, 0, cluster_}});
     // With many blocks in flight, the cache bounds how many loads can be under way.
     spec.wants_cache = !loads_early_;
     return spec;
@@ -103,6 +106,25 @@ class ProgramKernel {
  private:
   bool is_across_rows() const { return axis_ < std::ssize(outer_); }
   std::int64_t members() const { return group_ * cluster_; }
+
+  // A transposition: `beside` neighbouring threads store side by side, and the groups of those load
+  // side by side, so that both use whole sectors. Returns how many threads that takes.
+  Dim print_tiled_row(const Dim& rows) {
+    const Axes stored(outer_.end() - 1 - stored_axes_, outer_.end() - 1);
+    const Dim along = count_vectors(program_, stored, axis_, width_);
+    const Dim& across = program_.extents[outer_.back()];
+    const Dim groups = ceil_div(along, beside_);
+    source_.line(
+        "{{\nconst {0} across = {1}, along = {2}, groups = {3}, line = row / {4} / across;\n"
+        "const {0} place = line % groups * {4} + row % {4};\n"
+        "row = place < along ? (line / groups * along + place) * across + row / {4} % across : "
+        "rows;\n}}",
+        counter_type(rows * beside_), source_.size(across), source_.size(along),
+        source_.size(groups), beside_);
+    return count_vectors(program_, {outer_.begin(), outer_.end() - 1 - stored_axes_}, axis_,
+                         width_) *
+           groups * beside_ * across;
+  }
 
   std::string exists(std::int64_t part) const {
     return (part + 1) * members() <= length_.value()
@@ -184,6 +206,8 @@ class ProgramKernel {
   bool is_interleaved_;
   /// Whether constants load while the kernel before finishes, at a cost in registers.
   bool loads_early_;
+  std::int64_t beside_ = 1;
+  int stored_axes_ = 1;
   StepPrinter printer_;
   Axes outer_;
   Axes row_;

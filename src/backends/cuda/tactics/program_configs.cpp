@@ -26,6 +26,9 @@ constexpr std::int64_t kLargeBlockThreads = 256;
 constexpr std::int64_t kFewestPointsForLargeBlocks = 1 << 18;
 // Along a shorter axis, coalescing is not worth another order of threads.
 constexpr std::int64_t kCoalescedElements = 8;
+// A transposition stores pieces of this size, with at most so many threads.
+constexpr std::int64_t kStoredPieceBytes = 64;
+constexpr std::int64_t kMostBeside = 8;
 constexpr std::int64_t kIdealVectorsPerThread = 3;
 // With fewer rows for each multiprocessor, blocks shrink to a warp so that all get some.
 constexpr std::int64_t kFewRowsPerMultiprocessor = 4;
@@ -64,15 +67,31 @@ class Chooser {
         rows_(element_count(std::span(extents_).first(first_row_axis_))) {}
 
   Configs for_points() const {
-    Configs configs{
-        config(last_, natural_width(last_), 1,
-               rows_ < kFewestPointsForLargeBlocks ? kSmallBlockThreads : kLargeBlockThreads)};
-    if (contiguous_ >= 0 && contiguous_ != last_ && extents_[last_] > kCoalescedElements &&
-        extents_[contiguous_] > kCoalescedElements) {
-      configs.push_back(configs[0]);
-      configs.back().parameters["across"] = contiguous_;
-    }
-    return configs;
+    const std::int64_t width = natural_width(last_);
+    const TacticConfig plain =
+        config(last_, width, 1,
+               rows_ < kFewestPointsForLargeBlocks ? kSmallBlockThreads : kLargeBlockThreads);
+    // A short last axis that both sides keep together moves as one element.
+    const bool moves_runs =
+        contiguous_ == last_ && last_ >= 2 && extents_[last_] <= kCoalescedElements;
+    const int stored = moves_runs ? last_ - 1 : last_;
+    const int loaded =
+        moves_runs
+            ? static_cast<int>(std::ranges::find(strides_, extents_[last_]) - strides_.begin())
+            : contiguous_;
+    if (loaded < 0 || loaded >= stored || extents_[stored] <= kCoalescedElements ||
+        extents_[loaded] <= kCoalescedElements)
+      return {plain};
+    TacticConfig across = plain;
+    across.parameters["across"] = loaded;
+    TacticConfig tiled = across;
+    const std::int64_t bytes = width * width_of(layer_.outputs[0].dtype);
+    tiled.parameters["beside"] =
+        std::clamp<std::int64_t>(kStoredPieceBytes / bytes, 1, kMostBeside);
+    if (moves_runs) tiled.parameters["stored_axes"] = 2;
+    // With a device size, the blocks that have work must come first.
+    if (!layer_.device_symbol.empty()) return {plain, across};
+    return {tiled, plain, across};
   }
 
   Configs for_rows() const {
