@@ -76,6 +76,7 @@ INLINE float widen(Half x) {
   return wide;
 }
 
+#if __CUDA_ARCH__ >= 800
 template <class T>
 INLINE u32 pack_pair(float low, float high) {
   u32 pair;
@@ -86,13 +87,52 @@ INLINE u32 pack_pair(float low, float high) {
   return pair;
 }
 
+// A NaN loses.
+template <class T>
+INLINE u32 max_of_pairs(u32 a, u32 b) {
+  if constexpr (is_same<T, Half>)
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+#else
+// sm_75 converts one float16 at a time, and has no instruction for bfloat16.
+template <class T>
+INLINE u32 pack_pair(float low, float high) {
+  if constexpr (is_same<T, Half>) {
+    u32 pair;
+    asm("{ .reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+    return pair;
+  } else {
+    const auto rounded = [](float x) -> u32 {
+      const u32 bits = __float_as_uint(x);
+      return x != x ? 0x7FFF0000 : bits + 0x7FFF + (bits >> 16 & 1);
+    };
+    return __byte_perm(rounded(low), rounded(high), 0x7632);
+  }
+}
+
+template <class T>
+INLINE u32 max_of_pairs(u32 a, u32 b) {
+  return pack_pair<T>(fmaxf(widen(T{u16(a)}), widen(T{u16(b)})),
+                      fmaxf(widen(T{u16(a >> 16)}), widen(T{u16(b >> 16)})));
+}
+#endif
+
 // Adds zero times each of a pair to `zeros`, which stays 0 until one is not finite.
 template <class T>
 INLINE u32 note_non_finite(u32 pair, u32 zeros) {
-  if constexpr (is_same<T, Half>)
+  if constexpr (is_same<T, Half>) {
     asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
-  else
+  } else if constexpr (__CUDA_ARCH__ >= 800) {
     asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(zeros) : "r"(pair), "r"(0));
+  } else {
+    // Only an exponent of all ones carries into the sign's place.
+    zeros |= (((pair & 0x7F807F80) + 0x00800080) >> 15 & 0x00010001) * 0x7FFF;
+  }
   return zeros;
 }
 

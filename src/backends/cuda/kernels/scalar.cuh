@@ -151,6 +151,7 @@ template <class T>
 INLINE T max(T a, T b) {
   return select(a > b || a != a, a, b);
 }
+#if __CUDA_ARCH__ >= 800
 INLINE float min(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -159,6 +160,10 @@ INLINE float max(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+#else
+INLINE float min(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
+INLINE float max(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+#endif
 
 INLINE bool bit_not(bool x) { return !x; }
 template <class T>
