@@ -17,10 +17,7 @@ INLINE float normaliser(float total, int keys) {
 INLINE void pack_weights(u32 (&packed)[4], const float* eight) {
   EACH(i, 4) {
     packed[i] = pack_pair<Element>(eight[2 * i], eight[2 * i + 1]);
-    if constexpr (kZeroesNanRows && is_same<Element, Half>)
-      asm("max.f16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
-    else if constexpr (kZeroesNanRows)
-      asm("max.bf16x2 %0, %0, %1;" : "+r"(packed[i]) : "r"(0));
+    if constexpr (kZeroesNanRows) packed[i] = max_of_pairs<Element>(packed[i], 0);
   }
 }
 
