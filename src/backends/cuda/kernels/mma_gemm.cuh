@@ -64,7 +64,12 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
     commit_copies();
   }
   // The warps of each slice of K run the epilogue for some of the runs.
-  const auto owns = [&](int run) { return run % kWarpsInK == k_slice; };
+  const auto owns = [&](int run) {
+    int own = k_slice;
+    // Otherwise the compiler for sm_100 and later indexes the accumulators by it, in local memory.
+    if (__CUDA_ARCH__ >= 1000 && kWarpsInK > 1) asm volatile("" : "+r"(own));
+    return run % kWarpsInK == own;
+  };
   tile.fetch_first(a, owns);
 
 #pragma unroll 1
