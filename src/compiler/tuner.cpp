@@ -240,6 +240,7 @@ class Tuner {
     if (autotuning.is_timed && options_.controls.forbids_timing) {
       fail<InputError>("the timing cache has no entry for {}", describe_sources(layer.sources));
     }
+    autotuning.is_timed &= backend_.info().is_present;
     return autotuning;
   }
 

@@ -38,6 +38,7 @@ std::shared_ptr<const void> WeightStore::upload(const Tensor& weight) {
 }
 
 bool WeightStore::holds(const void* memory, const Tensor& weight) {
+  if (!backend_->info().is_present) return true;
   const std::string_view wanted = bytes_of(weight);
   const auto* stored = static_cast<const char*>(memory);
   if (backend_->info().uses_host_memory) return wanted == std::string_view(stored, wanted.size());
