@@ -21,6 +21,8 @@ constexpr std::array kFamilies{
 
 }  // namespace
 
+std::span<const KernelFamily* const> all_families() { return kFamilies; }
+
 Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   Configs configs;
   for (const KernelFamily* family : kFamilies) {

@@ -47,6 +47,8 @@ Configs one_config_for(const Layer& layer, const TacticContext& /*context*/,
   return Configs(layer.anchor && is_any<Anchors...>(*layer.anchor) ? 1 : 0);
 }
 
+std::span<const KernelFamily* const> all_families();
+
 /// Every generated tactic for the layer, the likeliest first.
 Configs list_generated(const Layer& layer, const TacticContext& context, const GpuTarget& target);
 /// Throws UnsupportedError if no family has the config's name.
