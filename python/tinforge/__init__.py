@@ -80,6 +80,7 @@ def open_engine(
     example_inputs: Any = None,
     *,
     device: str | None = None,
+    target: str | Sequence[str] = (),
     precision: _Precision | None = None,
     tf32: bool | None = None,
     threads: int = 0,

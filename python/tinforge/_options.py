@@ -40,6 +40,7 @@ def _budget(given: Any) -> str:
 
 # The options whose form in Python is not the table's.
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "target": _paths,
     "input_shapes": dict,
     "profiles": _profiles,
     "graph_version": str,

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "accuracy/probe.hpp"
 #include "accuracy/requests.hpp"
+#include "backends/gpu.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "collectives/launch.hpp"
@@ -43,7 +45,8 @@ void explain_device(const BuildSettings& settings, const Backend& device) {
     }
   };
   if (settings.precision != Precision::fp32) {
-    explain(name_of(settings.precision), can.optimizes,
+    explain(name_of(settings.precision),
+            can.optimizes && (settings.precision != Precision::bf16 || can.multiplies_bfloat16),
             can.gains_from_half ? "" : ", which is faster only on processors that multiply in it");
   }
   if (settings.quantization != Quantization::none) {
@@ -52,6 +55,35 @@ void explain_device(const BuildSettings& settings, const Backend& device) {
                 ? ""
                 : " but computes in wider floats, which is no faster");
   }
+}
+
+// Whether the guard judges other values than the model's outputs, or replays its selections.
+bool needs_probe(const Source& source) {
+  Graph graph = import_source(source, {});
+  std::set<std::string> outputs;
+  for (const Port& output : graph.outputs) outputs.insert(output.name);
+  return !std::ranges::includes(outputs, make_probe(graph, TapeMode::record)) ||
+         std::ranges::count(graph.outputs, kTapeName, &Port::name) > 0;
+}
+
+// The guard must wait for the GPU, which may have no NVRTC. So if it will measure a stand-in, the
+// engine takes that one's kernels along.
+std::shared_ptr<EngineCore> build_unguarded(const Workbench& bench, const Findings& findings,
+                                            BuildContext context) {
+  auto engine = std::make_shared<EngineCore>(bench.source, bench.settings, findings, context);
+  try {
+    if (engine->compiled().empty() || !needs_probe(bench.source)) return engine;
+    const auto probe = [](Graph& graph) { make_probe(graph, TapeMode::replay); };
+    context.choices = bench.on_device(findings, bench.generate(1).shapes_of(0), probe)->choices();
+  } catch (const InputError&) {
+    return engine;  // The guard will say so itself.
+  } catch (const NeedsInputs&) {
+    return engine;
+  }
+  context.choices.merge(engine->choices());
+  // Only an engine that is loaded keeps choices which it does not use.
+  return std::make_shared<EngineCore>(bench.source, bench.settings, findings, std::move(context),
+                                      engine->compiled());
 }
 
 }  // namespace
@@ -146,6 +178,16 @@ Verdict Accuracy::guard(const Findings& findings, const BuildContext* context) {
   if (!guard.enabled || !is_reduced(bench_.settings) || !bench_.device->capabilities().optimizes)
     return {findings};
   if (!bench_.host) bench_.host = host_for(bench_.device, options_.threads);
+  if (!bench_.device->info().is_present) {
+    Verdict postponed{findings};
+    postponed.findings.errors.clear();
+    if (context != nullptr)
+      postponed.engine = build_unguarded(bench_, postponed.findings, *context);
+    return postponed;
+  }
+  const Gpu* gpu = gpu_of(*bench_.device);
+  if (context != nullptr && gpu != nullptr && gpu->is_described())
+    bench_.choices = context->choices;
   Verdict verdict;
   try {
     const AsOneRank alone;

@@ -32,8 +32,9 @@ std::shared_ptr<EngineCore> Workbench::on_device(Findings findings, const ShapeM
                                                  GraphEdit edit) const {
   BuildSettings own = settings;
   own.input_shapes = shapes;
-  return trial_engine(source, std::move(own), std::move(findings),
-                      {.backend = device, .cache = cache, .edit = std::move(edit)});
+  return trial_engine(
+      source, std::move(own), std::move(findings),
+      {.backend = device, .cache = cache, .choices = choices, .edit = std::move(edit)});
 }
 
 std::shared_ptr<EngineCore> Workbench::in_float32(const ShapeMap& shapes, GraphEdit edit,

@@ -16,6 +16,8 @@ struct Workbench {
   std::shared_ptr<Backend> host;
   std::shared_ptr<Cache> cache;
   Progress progress;
+  /// Kernels and choices for the device, beside those in the cache.
+  TuningEntries choices;
 
   /// An untimed engine for the device that runs at any shapes.
   std::shared_ptr<EngineCore> on_device(Findings findings, const ShapeMap& shapes,

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/backend.hpp"
+#include "backends/gpu.hpp"
 
 #pragma GCC visibility push(default)
 
@@ -13,6 +13,37 @@ namespace tinforge {
 
 /// Throws DeviceError if that GPU cannot be used.
 using OpenCudaBackend = void(int ordinal, std::shared_ptr<Backend>& backend);
+
+using OpenAbsentGpu = void(const GpuDescription& description, std::shared_ptr<Backend>& backend);
+
+/// What this machine has of NVIDIA's.
+struct CudaReport {
+  /// The driver, or a library.
+  struct Part {
+    std::string name;
+    /// Each is empty where it is not known.
+    std::string path;
+    std::string version;
+    /// Why it cannot be used, if so.
+    std::string fault;
+    /// For pip: the wheel that holds a library for this driver.
+    std::string requirement;
+  };
+  struct Card {
+    std::string name;
+    int architecture = 0;
+    std::int64_t multiprocessors = 0;
+    std::string fault;
+  };
+
+  Part driver;
+  std::vector<Card> cards;
+  std::vector<Part> libraries;
+};
+
+/// Loads and starts each library, which takes seconds.
+using ExamineCuda = void(CudaReport& report);
+CudaReport examine_cuda();
 
 /// A user's kernel in CUDA C++.
 struct CudaSource {

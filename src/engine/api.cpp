@@ -1,8 +1,10 @@
-// The public Engine and Context, which only forward to their cores.
+// The public Engine and Context, which forward to their cores, and what an engine saves.
 #include "accuracy/weight_digests.hpp"
 #include "base/atomic_file.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/gpu_targets.hpp"
 #include "engine/open.hpp"
+#include "engine/ranks.hpp"
 #include "frontend/refit.hpp"
 #include "jit/context_core.hpp"
 #include "jit/made_up.hpp"
@@ -11,11 +13,25 @@ namespace tinforge {
 
 namespace {
 
+CompiledTarget target_of(const EngineCore& engine) {
+  const Backend& backend = engine.backend();
+  CompiledTarget target{backend.info().description,   engine.tuned_for,
+                        backend.info().compatibility, build_of(backend),
+                        ranks_of(engine.source()),    engine.choices()};
+  if (is_described(backend)) {
+    target.described = gpu_of(backend)->description();
+    target.device = target.described->name;
+  }
+  return target;
+}
+
 // A stripped file has no executables: they hold small weights, and a refit compiles anyway.
 EngineFile file_to_save(const EngineCore& engine, const SaveOptions& options) {
   EngineFile file = file_of(engine);
   if (!options.strips_weights) {
     file.target.compiled = engine.compiled();
+    for (std::size_t i = 0; i < file.other_targets.size(); ++i)
+      file.other_targets[i].compiled = engine.other_targets[i]->compiled();
     return file;
   }
   if (file.findings.depend_on_weights())
@@ -25,6 +41,13 @@ EngineFile file_to_save(const EngineCore& engine, const SaveOptions& options) {
 }
 
 }  // namespace
+
+EngineFile file_of(const EngineCore& engine) {
+  require_unchanged(engine.source());
+  EngineFile file{engine.source(), engine.settings(), engine.findings(), target_of(engine)};
+  for (const auto& other : engine.other_targets) file.other_targets.push_back(target_of(*other));
+  return file;
+}
 
 std::string_view version() { return TINFORGE_VERSION; }
 

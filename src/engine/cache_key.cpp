@@ -5,6 +5,7 @@
 #include <array>
 #include <ranges>
 
+#include "backends/gpu.hpp"
 #include "base/bytes.hpp"
 #include "base/hash.hpp"
 #include "engine/options.hpp"
@@ -60,6 +61,8 @@ std::vector<std::string> differences(const CacheKey& stored, const CacheKey& wan
   return found;
 }
 
+ItemId last_compiler_id() { return {ItemKind::memo, digest("last NVRTC")}; }
+
 }  // namespace
 
 CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
@@ -79,6 +82,20 @@ CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
       options, settings);
   if (key["shapes"].empty()) key["shapes"] = "any";
   return key;
+}
+
+std::string compiler_in_keys(const Backend& backend, const CacheSettings& cache) {
+  const Gpu* gpu = gpu_of(backend);
+  if (gpu == nullptr) return "";
+  if (!gpu->compiler().empty() || cache.directory.empty()) return gpu->compiler();
+  return Cache(cache, "").read(last_compiler_id()).value_or(Item{}).payload;
+}
+
+void remember_compiler(const Backend& backend, Cache& cache) {
+  const Gpu* gpu = gpu_of(backend);
+  if (gpu == nullptr || gpu->compiler().empty()) return;
+  if (cache.read(last_compiler_id()).value_or(Item{}).payload != gpu->compiler())
+    cache.write(last_compiler_id(), "", gpu->compiler());
 }
 
 ItemId entry_id(const CacheKey& cache_key) {

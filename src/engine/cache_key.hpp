@@ -30,6 +30,10 @@ struct EntryLabel {
 /// The device, the build, and the options that are keyed by their values.
 CacheKey cache_key_of(const BuildSettings& settings, const Backend& backend,
                       const EngineOptions& options = {});
+/// Tells apart the NVRTCs that compile for a GPU. A hit needs none, so where none is installed it
+/// is the one that the cache was last told of. It is empty for other devices.
+std::string compiler_in_keys(const Backend& backend, const CacheSettings& cache);
+void remember_compiler(const Backend& backend, Cache& cache);
 ItemId entry_id(const CacheKey& cache_key);
 
 std::string serialize_label(const EntryLabel& label);

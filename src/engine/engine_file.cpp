@@ -1,9 +1,12 @@
-// The sections are "source" (JSON), "structure", a "weight" for each, "target" (JSON),
-// "choices" and "compiled". Readers skip sections and JSON members that they do not know.
+// The sections are "source" (JSON), "structure", a "weight" for each, and for each target a
+// "target" (JSON), "choices" and "compiled". Readers skip sections and JSON members that they do
+// not know.
 #include "engine/engine_file.hpp"
 
 #include <algorithm>
 #include <array>
+#include <list>
+#include <span>
 
 #include "base/bytes.hpp"
 #include "base/file_changes.hpp"
@@ -28,7 +31,7 @@ Json describe_source(const EngineFile& engine) {
   return description;
 }
 
-std::string_view section_named(const std::vector<Section>& sections, std::string_view name) {
+std::string_view section_named(std::span<const Section> sections, std::string_view name) {
   const auto found = std::ranges::find(sections, name, &Section::name);
   if (found == sections.end()) fail<FileError>("it has no {} section", name);
   return bytes_of(found->bytes);
@@ -61,20 +64,43 @@ std::string_view take_field(std::string_view& bytes) {
   return field;
 }
 
+std::string describe_target(const CompiledTarget& target) {
+  Json description = {{"device", target.device},
+                      {"fingerprint", target.fingerprint},
+                      {"compatibility", target.compatibility},
+                      {"build", target.build}};
+  if (target.ranks > 0) description["ranks"] = target.ranks;
+  if (target.described) description["described"] = parse_json(serialize_gpu(*target.described));
+  return to_text(description);
+}
+
+// From the first section of each name.
+CompiledTarget parse_target(std::span<const Section> sections) {
+  const Json description = parse_json(section_named(sections, "target"));
+  CompiledTarget target{description.at("device"),
+                        description.at("fingerprint"),
+                        description.value("compatibility", ""),
+                        description.at("build"),
+                        description.value("ranks", 0),
+                        parse_choices(section_named(sections, "choices"))};
+  const auto compiled = std::ranges::find(sections, "compiled", &Section::name);
+  if (compiled != sections.end()) target.compiled = bytes_of(compiled->bytes);
+  if (description.contains("described"))
+    target.described = parse_gpu(to_text(description.at("described")));
+  return target;
+}
+
 EngineFile parse_engine_file(const Tensor& file) {
   const std::vector<Section> sections = read_sections(file);
   const Json source = parse_json(section_named(sections, "source"));
   EngineFile engine{parse_source(source, sections), parse_settings(source)};
   if (source.contains("findings")) engine.findings = parse_findings(source.at("findings"));
-  const Json target = parse_json(section_named(sections, "target"));
-  engine.target.device = target.at("device");
-  engine.target.fingerprint = target.at("fingerprint");
-  engine.target.compatibility = target.value("compatibility", "");
-  engine.target.build = target.at("build");
-  engine.target.ranks = target.value("ranks", 0);
-  engine.target.choices = parse_choices(section_named(sections, "choices"));
-  const auto compiled = std::ranges::find(sections, "compiled", &Section::name);
-  if (compiled != sections.end()) engine.target.compiled = bytes_of(compiled->bytes);
+  engine.target = parse_target(sections);
+  const auto first = std::ranges::find(sections, "target", &Section::name);
+  for (auto section = first + 1; section != sections.end(); ++section) {
+    if (section->name == "target")
+      engine.other_targets.push_back(parse_target({section, sections.end()}));
+  }
   return engine;
 }
 
@@ -82,18 +108,17 @@ EngineFile parse_engine_file(const Tensor& file) {
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink) {
   const std::string source = to_text(describe_source(engine));
-  Json description = {{"device", engine.target.device},
-                      {"fingerprint", engine.target.fingerprint},
-                      {"compatibility", engine.target.compatibility},
-                      {"build", engine.target.build}};
-  if (engine.target.ranks > 0) description["ranks"] = engine.target.ranks;
-  const std::string target = to_text(description);
-  const std::string choices = serialize_choices(engine.target.choices);
   std::vector<Section> sections{{"source", byte_tensor(source, {})},
-                                {"structure", byte_tensor(engine.source.model.structure, {})},
-                                {"target", byte_tensor(target, {})},
-                                {"choices", byte_tensor(choices, {})},
-                                {"compiled", byte_tensor(engine.target.compiled, {})}};
+                                {"structure", byte_tensor(engine.source.model.structure, {})}};
+  std::list<std::string> texts;
+  const auto add = [&](const CompiledTarget& target) {
+    sections.push_back({"target", byte_tensor(texts.emplace_back(describe_target(target)), {})});
+    sections.push_back(
+        {"choices", byte_tensor(texts.emplace_back(serialize_choices(target.choices)), {})});
+    sections.push_back({"compiled", byte_tensor(target.compiled, {})});
+  };
+  add(engine.target);
+  std::ranges::for_each(engine.other_targets, add);
   for (const OnnxModel::Weight& weight : engine.source.model.weights) {
     sections.push_back({"weight", weight.bytes});
   }
@@ -111,6 +136,28 @@ std::string engine_file_bytes(const EngineFile& engine) {
   std::string content;
   write_engine_file(engine, [&](std::string_view bytes) { content += bytes; });
   return content;
+}
+
+std::string serialize_gpu(const GpuDescription& gpu) {
+  return to_text({{"name", gpu.name},
+                  {"architecture", gpu.architecture},
+                  {"multiprocessors", gpu.multiprocessors},
+                  {"fewest_multiprocessors", gpu.fewest_multiprocessors},
+                  {"fingerprint", gpu.fingerprint}});
+}
+
+GpuDescription parse_gpu(std::string_view text) {
+  constexpr std::int64_t kMostMultiprocessors = 1 << 16;
+  return while_reading("the description of a GPU is damaged", [&] {
+    const Json json = parse_json(text);
+    const GpuDescription gpu{json.at("name"), json.at("architecture"), json.at("multiprocessors"),
+                             json.at("fewest_multiprocessors"), json.at("fingerprint")};
+    if (gpu.fewest_multiprocessors < 1 || gpu.multiprocessors < gpu.fewest_multiprocessors ||
+        gpu.multiprocessors > kMostMultiprocessors) {
+      fail<FileError>("its multiprocessors are out of range");
+    }
+    return gpu;
+  });
 }
 
 std::string serialize_choices(const TuningEntries& choices) {

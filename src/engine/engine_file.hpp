@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "backends/gpu.hpp"
 #include "base/tuning_cache.hpp"
 #include "formats/section_file.hpp"
 #include "frontend/source.hpp"
@@ -23,6 +26,8 @@ struct CompiledTarget {
   TuningEntries choices;
   /// As EngineCore::compiled.
   std::string compiled;
+  /// Set if it was built for a GPU that was elsewhere.
+  std::optional<GpuDescription> described;
 };
 
 struct EngineFile {
@@ -30,12 +35,18 @@ struct EngineFile {
   BuildSettings settings;
   Findings findings;
   CompiledTarget target;
+  /// Of a build for several GPUs.
+  std::vector<CompiledTarget> other_targets;
 };
 
 void write_engine_file(const EngineFile& engine, const ByteSink& sink);
 std::string engine_file_bytes(const EngineFile& engine);
 /// The weights refer to `file`. Throws FileError, starting with `subject`.
 EngineFile read_engine_file(const Tensor& file, std::string_view subject);
+
+std::string serialize_gpu(const GpuDescription& gpu);
+/// Throws FileError.
+GpuDescription parse_gpu(std::string_view text);
 
 std::string serialize_choices(const TuningEntries& choices);
 TuningEntries parse_choices(std::string_view bytes);

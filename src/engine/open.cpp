@@ -15,6 +15,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "engine/cache_entry.hpp"
+#include "engine/gpu_targets.hpp"
 #include "engine/options.hpp"
 #include "engine/ranks.hpp"
 #include "engine/revision.hpp"
@@ -38,6 +39,7 @@ bool fits_limit(const CacheEntry& entry, const BuildSettings& settings) {
   return !limit || (entry.workspace_limit && *entry.workspace_limit <= *limit);
 }
 
+// It has no cache yet, and for targets no back end.
 BuildContext context_of(const EngineOptions& options) {
   if (options.threads < 0) fail<InputError>("the number of threads cannot be negative");
   const TacticOptions& tactics = options.tactics;
@@ -49,18 +51,23 @@ BuildContext context_of(const EngineOptions& options) {
       .keeps_executables = true};
   if (!tactics.load_tactics.empty())
     context.controls.replay = read_tactic_replay(tactics.load_tactics);
-  CacheSettings cache = resolve(options.cache);
-  // Tactic replay bypasses the cache, both ways.
-  if (dictates_tactics(tactics)) cache.mode = CacheMode::off;
-  context.backend = open_backend(device_of(options), options.threads);
-  context.cache = std::make_shared<Cache>(std::move(cache), build_of(*context.backend));
+  if (options.targets.empty()) context.backend = open_backend(device_of(options), options.threads);
   return context;
 }
 
 class Opener {
  public:
-  explicit Opener(const EngineOptions& options)
-      : options_(options), context_(context_of(options)) {}
+  Opener(const EngineOptions& options, BuildContext context)
+      : options_(options), context_(std::move(context)) {
+    CacheSettings settings = resolve(options.cache);
+    // Tactic replay bypasses the cache, both ways.
+    if (dictates_tactics(options.tactics)) settings.mode = CacheMode::off;
+    compiler_ = compiler_in_keys(backend(), settings);
+    // A described GPU may have a real one's fingerprint, but its choices were not timed.
+    context_.cache = std::make_shared<Cache>(
+        std::move(settings),
+        build_of(backend()) + compiler_ + (is_described(backend()) ? " described" : ""));
+  }
   Opener(const Opener&) = delete;
   Opener& operator=(const Opener&) = delete;
   // A build that fails has stored kernels and timings too.
@@ -73,38 +80,26 @@ class Opener {
 
   std::shared_ptr<EngineCore> open(const Source& model, const std::string& origin) const {
     const Source source = with_plugins(model, options_.plugins);
+    require_device_for(source);
     const BuildSettings settings = with_tuned_knobs(overridden({}, options_), source);
     Accuracy accuracy(source, settings, options_, context_);
     // The ranges are part of the key. They have entries of their own in the cache.
     const Findings calibrated = accuracy.calibrate();
-    if (cache().mode() == CacheMode::off || options_.guard.metric) {
-      return finished(guard_and_build(accuracy, source, settings, calibrated, context_),
-                      {CacheStatus::off, options_.guard.metric ? "no key covers the guard's metric"
-                                                               : "the cache is turned off"});
-    }
-    const EntryLabel label = label_of(source, origin, settings, calibrated, accuracy);
-    Lookup found = look_up(cache(), label, context_.progress);
-    const std::shared_ptr<EngineCore> core =
-        found.entry ? reuse(*found.entry, source, settings, calibrated)
-                    : guard_and_build(accuracy, source, settings, calibrated, context_);
-    if (found.entry && settings.workspace_limit && core->choices() != found.entry->choices)
-      found.report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
-    // An entry that has proved to fit a limit says so from now on.
-    if (found.report.status == CacheStatus::miss ||
-        (!fits_limit(*found.entry, settings) && context_.choices.empty())) {
-      found.report.path = store_entry(*core, label);
-    }
-    return finished(core, std::move(found.report));
+    return through_cache(source, origin, settings, calibrated, accuracy, context_);
   }
 
   std::shared_ptr<EngineCore> open(const EngineFile& file) const {
     const Source source = with_plugins(refitted(file.source, options_.weights), options_.plugins);
     require_weights(source);
+    require_device_for(source);
     const auto [settings, findings, needs_checking] = revise({file, source, options_, context_});
     const bool is_as_built = !needs_checking && options_.weights.empty() && !source.plugins &&
                              settings == file.settings &&
                              policy_of(settings, findings) == policy_of(settings, file.findings);
-    const std::string_view compiled = is_as_built ? usable(file.target.compiled) : "";
+    // A library's need for scratch memory is known only on its device.
+    const bool has_unchecked_limit = file.target.described && settings.workspace_limit;
+    const std::string_view compiled =
+        is_as_built && !has_unchecked_limit ? usable(file.target.compiled) : "";
     // Scratch memory and the keys of a timing cache depend on the threads.
     const bool may_stay_untuned = !compiled.empty() && !options_.tactics.retunes &&
                                   !settings.workspace_limit &&
@@ -112,6 +107,10 @@ class Opener {
     const bool keeps_tactics = can_keep_tactics(file.target, ranks_of(source), may_stay_untuned) &&
                                cache().mode() != CacheMode::force_rebuild;
     const BuildContext context = keeps_tactics ? knowing(file.target.choices) : context_;
+    if (keeps_tactics && file.target.described && options_.guard.enabled && findings.bound &&
+        findings.errors.empty()) {
+      return guard_at_first_open(source, settings, findings, context);
+    }
     std::shared_ptr<EngineCore> core;
     if (needs_checking) {
       Accuracy accuracy(source, settings, options_, context_, findings);
@@ -123,8 +122,8 @@ class Opener {
     }
     if (core->tuned_for != backend().info().fingerprint) {
       log(LogLevel::notice,
-          "the engine was tuned for other threads or another driver; `tinforge build` (retune) "
-          "tunes it for these");
+          "the engine was tuned for other threads, another driver or other libraries; `tinforge "
+          "build` (retune) tunes it for these");
     }
     if (!source.plugins && !source.plugin_names.empty()) {
       log(LogLevel::warning, "the engine was built with the plugin '{}', and now runs without it",
@@ -136,6 +135,61 @@ class Opener {
  private:
   Backend& backend() const { return *context_.backend; }
   Cache& cache() const { return *context_.cache; }
+
+  void require_device_for(const Source& source) const {
+    if (!backend().info().is_present && (source.plugins || has_collectives(source)))
+      fail<UnsupportedError>("a model with plugins or collectives is built only on its own GPU");
+  }
+
+  std::shared_ptr<EngineCore> through_cache(const Source& source, const std::string& origin,
+                                            const BuildSettings& settings,
+                                            const Findings& calibrated, Accuracy& accuracy,
+                                            const BuildContext& context) const {
+    const char* obstacle = options_.guard.metric              ? "no key covers the guard's metric"
+                           : cache().mode() == CacheMode::off ? "the cache is turned off"
+                           : !backend().info().is_present     ? "a build for a target has no entry"
+                                                              : nullptr;
+    if (obstacle != nullptr) {
+      return finished(guard_and_build(accuracy, source, settings, calibrated, context),
+                      {CacheStatus::off, obstacle});
+    }
+    EntryLabel label = label_of(source, origin, settings, calibrated, accuracy);
+    if (is_described(backend())) {
+      label.cache_key["engine file"] =
+          digest(backend().info().description + serialize_choices(context.choices) +
+                 to_text(describe_findings(calibrated)));
+    }
+    Lookup found = look_up(cache(), label, context_.progress);
+    const std::shared_ptr<EngineCore> core =
+        found.entry ? reuse(*found.entry, source, settings, calibrated)
+                    : guard_and_build(accuracy, source, settings, calibrated, context);
+    if (found.entry && settings.workspace_limit && core->choices() != found.entry->choices)
+      found.report = {CacheStatus::miss, "the entry needs more than the workspace limit"};
+    // An entry that has proved to fit a limit says so from now on.
+    if (found.report.status == CacheStatus::miss ||
+        (!fits_limit(*found.entry, settings) && context_.choices.empty())) {
+      found.report.path = store_entry(*core, label);
+    }
+    remember_compiler(backend(), cache());
+    return finished(core, std::move(found.report));
+  }
+
+  // The file was built with no GPU to run the guard on. The cache keeps the verdict.
+  std::shared_ptr<EngineCore> guard_at_first_open(const Source& source,
+                                                  const BuildSettings& settings,
+                                                  const Findings& findings,
+                                                  const BuildContext& context) const {
+    Accuracy accuracy(source, settings, options_, context_, findings);
+    try {
+      return through_cache(source, "", settings, accuracy.calibrate(), accuracy, context);
+    } catch (const DeviceError& error) {
+      if (std::string_view(error.what()).find("NVRTC") == std::string_view::npos) throw;
+      fail<DeviceError>(
+          "the guard could not pass the engine with the kernels that it holds: {}. Open it once "
+          "with NVRTC and save it, or turn the guard off with --no-guard (guard=False)",
+          error.what());
+    }
+  }
 
   BuildSettings with_tuned_knobs(BuildSettings settings, const Source& source) const {
     if (options_.tactics.ignores_tuned_knobs) return settings;
@@ -156,6 +210,7 @@ class Opener {
     key["graph"] = digest(source.model.structure);
     key["weights"] = digest_of_weights(source, cache());
     key["plugins"] = digest_of(source.plugins.get());
+    if (!compiler_.empty()) key["NVRTC"] = compiler_;
     if (const int ranks = ranks_of(source)) key["ranks"] = std::to_string(ranks);
     if (settings.quantization != Quantization::none) {
       key["calibration"] = digest(to_text(describe_findings(
@@ -215,7 +270,8 @@ class Opener {
         target.build == build_of(backend()))
       return true;
     const std::string difference =
-        has_other_ranks ? fmt::format("for {} ranks, not {}", target.ranks, ranks)
+        has_other_ranks    ? fmt::format("for {} ranks, not {}", target.ranks, ranks)
+        : target.described ? "for " + target.device
         : target.device != device.description
             ? fmt::format("for {}, not {}", target.device, device.description)
         : is_same_device || runs_as_it_is
@@ -232,6 +288,7 @@ class Opener {
   std::shared_ptr<EngineCore> finished(std::shared_ptr<EngineCore> core, CacheReport report) const {
     if (core->settings().tf32 && backend().info().uses_host_memory)
       log(LogLevel::notice, "only GPUs have TF32, so float32 is kept");
+    explain_gpu_types(*core);
     if (options_.signature) check_signature(core->signature(), *options_.signature);
     review_accuracy(*core);
     save_choices(*core, options_.tactics);
@@ -240,8 +297,24 @@ class Opener {
   }
 
   const EngineOptions& options_;
-  const BuildContext context_;
+  BuildContext context_;
+  std::string compiler_;
 };
+
+// Calls `open` for the device, or for each target.
+std::shared_ptr<EngineCore> open_on_each(
+    const EngineOptions& options,
+    const std::function<std::shared_ptr<EngineCore>(BuildContext context)>& open) {
+  BuildContext context = context_of(options);
+  if (options.targets.empty()) return open(std::move(context));
+  std::vector<std::shared_ptr<EngineCore>> cores;
+  for (const GpuDescription& target : describe_targets(options, context.choices)) {
+    context.backend = open_absent_gpu(target);
+    cores.push_back(open(context));
+  }
+  cores[0]->other_targets.assign(cores.begin() + 1, cores.end());
+  return cores[0];
+}
 
 void refuse_graph_options(const EngineOptions& options) {
   if (!options.graph_version.empty()) {
@@ -261,16 +334,6 @@ bool is_engine_file(const std::string& path) {
   return is_section_file(bytes_of(map_file(path))) || has_extension(path, ".engine");
 }
 
-EngineFile file_of(const EngineCore& engine) {
-  require_unchanged(engine.source());
-  const DeviceInfo& device = engine.backend().info();
-  return {engine.source(),
-          engine.settings(),
-          engine.findings(),
-          {device.description, engine.tuned_for, device.compatibility, build_of(engine.backend()),
-           ranks_of(engine.source()), engine.choices()}};
-}
-
 WeightBudget parse_weight_budget(std::string_view text) {
   if (text.empty()) return {};
   if (!text.ends_with('%')) return {.bytes = parse_byte_count(text)};
@@ -282,14 +345,23 @@ WeightBudget parse_weight_budget(std::string_view text) {
 }
 
 std::shared_ptr<EngineCore> open_core(const EngineFile& file, const EngineOptions& options) {
-  return Opener(options_for_rank(file.source, options)).open(file);
+  const EngineOptions own = options_for_rank(file.source, options);
+  return open_on_each(own, [&](BuildContext context) {
+    if (!file.target.described) return Opener(own, std::move(context)).open(file);
+    EngineFile for_one = file;
+    context.backend = choose_target(for_one, context.backend, own);
+    return Opener(own, std::move(context)).open(for_one);
+  });
 }
 
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
                                       const EngineOptions& options) {
-  return Opener(options_for_rank(source, options))
-      .open(refitted(source, options.weights),
-            path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());
+  const EngineOptions own = options_for_rank(source, options);
+  return open_on_each(own, [&](BuildContext context) {
+    return Opener(own, std::move(context))
+        .open(refitted(source, options.weights),
+              path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());
+  });
 }
 
 std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options) {
@@ -304,10 +376,13 @@ Engine open_engine(const std::string& path, const EngineOptions& options) {
 }
 
 Engine open_engine(const GraphFunction& define, const EngineOptions& options) {
-  const Opener opener(options);
-  const Source source = opener.source_of(define);
-  if (!has_collectives(source)) return Engine(opener.open(source, ""));
-  return Engine(Opener(options_for_rank(source, options)).open(source, ""));
+  return Engine(open_on_each(options, [&](BuildContext context) {
+    const Opener opener(options, std::move(context));
+    const Source source = opener.source_of(define);
+    if (!has_collectives(source) || !options.targets.empty()) return opener.open(source, "");
+    const EngineOptions own = options_for_rank(source, options);
+    return Opener(own, context_of(own)).open(source, "");
+  }));
 }
 
 Engine engine_from_bytes(std::string_view bytes, const EngineOptions& options) {

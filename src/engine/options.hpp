@@ -44,6 +44,7 @@ void each_option(auto&& field, auto& o, auto&... settings) {
     return Option{name, by_value, key_name, name, is_cleared};
   };
   field(Option{"device", by_effect}, o.device);
+  field(Option{"target", by_effect}, o.targets);
   field(Option{"precision", by_value}, o.precision, settings.precision...);
   field(Option{"tf32", by_value}, o.tf32, settings.tf32...);
   field(Option{"threads", by_effect}, o.threads);

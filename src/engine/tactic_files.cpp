@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/gpu_targets.hpp"
 #include "formats/tactics_json.hpp"
 #include "jit/engine_core.hpp"
 
@@ -100,7 +101,9 @@ TuningEntries read_timing_cache(const std::string& path) {
 
 void save_choices(const EngineCore& engine, const TacticOptions& options) {
   if (!options.save_timing_cache.empty()) {
-    add_to_timing_cache(options.save_timing_cache, engine.choices());
+    TuningEntries entries = engine.choices();
+    note_timed_gpu(engine.backend(), entries);
+    add_to_timing_cache(options.save_timing_cache, std::move(entries));
   }
   if (options.save_tactics.empty()) return;
   TacticRecords records;

@@ -300,6 +300,8 @@ EngineCore::Variant EngineCore::compile_variant(ImportOptions options, const Pla
                      .controls = context_.controls,
                      .name_suffix = suffix,
                      .store = &weights_};
+  if (settings_.precision == Precision::bf16 && !backend().capabilities().multiplies_bfloat16)
+    how.precision.storage_type.reset();
   if (context_.keeps_executables && deciding_shapes_.empty()) how.weights = source_weights_;
   TuningEntries known = context_.choices;
   known.insert(choices_.begin(), choices_.end());

@@ -89,6 +89,8 @@ class EngineCore {
   CacheReport cache_report;
   /// The fingerprint of the device that its tactics were chosen on.
   std::string tuned_for;
+  /// In a build for several GPUs that are elsewhere, the engines for all but the first.
+  std::vector<std::shared_ptr<EngineCore>> other_targets;
 
  private:
   struct Variant {

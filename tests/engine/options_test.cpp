@@ -19,6 +19,7 @@ using testing::ThrowsMessage;
 // A value other than the default for each. A new option needs one.
 const std::map<std::string_view, std::string_view> kOtherValues{
     {"device", R"("reference")"},
+    {"target", R"(["l4"])"},
     {"precision", R"("bf16")"},
     {"tf32", "true"},
     {"threads", "3"},

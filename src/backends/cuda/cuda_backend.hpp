@@ -24,6 +24,7 @@ inline Capabilities capabilities_of(const GpuTarget& target) {
           .computes_masks = true,
           .pairs_columns = true,
           .recurs_in_half = true,
+          .multiplies_bfloat16 = target.multiplies_bfloat16(),
           .claims = std::bind_front(has_kernel_for, target)};
 }
 

@@ -6,15 +6,16 @@
 #include <string>
 #include <string_view>
 
+#include "backends/cuda/codegen/kernel_spec.hpp"
 #include "backends/cuda/gpu_target.hpp"
 #include "backends/cuda/nvidia_library.hpp"
 
 namespace tinforge::cuda {
 
+/// Every driver for CUDA 12.0 must have these.
 struct Driver {
-  NvidiaLibrary library{"libcuda.so.1", "NVIDIA's driver"};
+  NvidiaLibrary library = NvidiaLibrary::of_driver();
   TINFORGE_IMPORT(cuInit);
-  TINFORGE_IMPORT(cuDriverGetVersion);
   TINFORGE_IMPORT(cuGetErrorString);
   TINFORGE_IMPORT(cuDeviceGetCount);
   TINFORGE_IMPORT(cuDeviceGet);
@@ -51,12 +52,14 @@ struct Driver {
   TINFORGE_IMPORT(cuEventRecordWithFlags);
   TINFORGE_IMPORT(cuEventQuery);
   TINFORGE_IMPORT(cuEventSynchronize);
-  TINFORGE_IMPORT(cuEventElapsedTime);
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime =
+      library.find<decltype(::cuEventElapsedTime)>("cuEventElapsedTime_v2", "cuEventElapsedTime");
   TINFORGE_IMPORT(cuModuleLoadData);
   TINFORGE_IMPORT(cuModuleUnload);
   TINFORGE_IMPORT(cuModuleGetFunction);
   TINFORGE_IMPORT(cuFuncGetAttribute);
   TINFORGE_IMPORT(cuFuncSetAttribute);
+  TINFORGE_IMPORT(cuOccupancyMaxActiveClusters);
   TINFORGE_IMPORT(cuLaunchKernelEx);
   TINFORGE_IMPORT(cuTensorMapEncodeTiled);
   TINFORGE_IMPORT(cuTensorMapEncodeIm2col);
@@ -87,20 +90,26 @@ class Device {
 
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
+  /// That of an older GPU, if TINFORGE_STAND_IN names one.
   const GpuTarget& target() const { return target_; }
+  int real_architecture() const { return real_architecture_; }
   int driver_version() const { return driver_version_; }
   int attribute(CUdevice_attribute which) const;
   std::shared_ptr<void> allocate(std::size_t bytes) const;
+  /// Throws UnsupportedError if the device has no room for a cluster, as a slice of one may not.
+  void check_cluster(CUfunction function, const KernelLaunch& launch) const;
 
  private:
   explicit Device(int ordinal);
+  void stand_in_for(std::string_view older);
 
   int ordinal_;
   CUdevice handle_ = 0;
   CUcontext context_ = nullptr;
   std::string name_;
   GpuTarget target_{};
-  int driver_version_ = 0;
+  int real_architecture_ = 0;
+  int driver_version_ = cuda::driver_version();
 };
 
 inline CUdeviceptr device_address(const void* pointer) {

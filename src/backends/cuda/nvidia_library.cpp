@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <vector>
 
 #include "base/error.hpp"
 
@@ -14,49 +13,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void add_wheel_folders(const fs::path& packages, std::vector<fs::path>& folders) {
-  folders.push_back(packages / "nvidia/cu13/lib");
-  folders.push_back(packages / "nvidia/cudnn/lib");
-}
-
-std::vector<fs::path> search_folders() {
-  std::vector<fs::path> folders;
-  // In a wheel, this module lies a folder or two below site-packages.
-  fs::path above =
-      SharedLibrary::file_holding(reinterpret_cast<void*>(&search_folders)).parent_path();
-  for (int level = 0; level < 3; ++level) add_wheel_folders(above = above.parent_path(), folders);
-  for (const char* variable : {"CONDA_PREFIX", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH"}) {
-    const char* prefix = std::getenv(variable);
-    if (prefix == nullptr || *prefix == '\0') continue;
-    folders.push_back(fs::path(prefix) / "lib");
-    folders.push_back(fs::path(prefix) / "lib64");
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(fs::path(prefix) / "lib", ignored)) {
-      if (entry.path().filename().string().starts_with("python3")) {
-        add_wheel_folders(entry.path() / "site-packages", folders);
-      }
-    }
-  }
-  folders.emplace_back("/usr/local/cuda/lib64");
-  return folders;
-}
-
-SharedLibrary search_for(const std::string& file, const std::string& package) {
-  if (const auto library = SharedLibrary::open(file)) return *library;
-  for (const fs::path& folder : search_folders()) {
-    if (const auto library = SharedLibrary::open(folder / file)) return *library;
-  }
-  fail<DeviceError>("{} was not found: install {}, or add its folder to LD_LIBRARY_PATH", file,
-                    package);
+SharedLibrary load_found(const FoundLibrary& found) {
+  if (found.path.empty()) throw DeviceError(found.absence);
+  if (const auto library = SharedLibrary::open(found.path)) return *library;
+  fail<DeviceError>("{} cannot be loaded: {}", found.name, SharedLibrary::last_error());
 }
 
 }  // namespace
 
-NvidiaLibrary::NvidiaLibrary(const std::string& file, const std::string& package)
-    : NvidiaLibrary(search_for(file, package), file) {}
+NvidiaLibrary::NvidiaLibrary(const FoundLibrary& found)
+    : NvidiaLibrary(load_found(found), found.path.filename()) {}
 
-void NvidiaLibrary::load_neighbour(const std::string& file) const {
-  SharedLibrary::open(library_.path().replace_filename(file));
+NvidiaLibrary NvidiaLibrary::of_driver() {
+  const std::string file = "libcuda.so.1";
+  if (const auto library = SharedLibrary::open(file)) return {*library, file};
+  fail<DeviceError>(
+      "{} was not found: install NVIDIA's driver, or add its folder to LD_LIBRARY_PATH", file);
+}
+
+bool NvidiaLibrary::load_neighbour(const std::string& file) const {
+  return SharedLibrary::open(library_.path().replace_filename(file)).has_value();
 }
 
 // The loader knows a library by its file, so only another file gives another instance.
@@ -78,8 +54,9 @@ std::optional<NvidiaLibrary> NvidiaLibrary::separate_copy() const {
   return std::nullopt;
 }
 
-void* NvidiaLibrary::address_of(const char* name) const {
+void* NvidiaLibrary::address_of(const char* name, const char* older) const {
   void* address = library_.address_of(name);
+  if (address == nullptr && older != nullptr) address = library_.address_of(older);
   if (address == nullptr) fail<DeviceError>("{} is too old: it lacks {}", file_, name);
   return address;
 }

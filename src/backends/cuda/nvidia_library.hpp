@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/cuda/library_search.hpp"
 #include "base/shared_library.hpp"
 
 namespace tinforge::cuda {
@@ -10,16 +11,18 @@ namespace tinforge::cuda {
 /// One of NVIDIA's libraries. It stays loaded.
 class NvidiaLibrary {
  public:
-  /// Looks where the loader does, then in the environment, NVIDIA's wheels and the toolkit. Throws
-  /// DeviceError, naming `package`, if it is in none of them.
-  NvidiaLibrary(const std::string& file, const std::string& package);
+  /// These throw DeviceError if it is missing, or cannot be loaded.
+  explicit NvidiaLibrary(const FoundLibrary& found);
+  static NvidiaLibrary of_driver();
 
+  /// `older` names a function of the same type, for versions that lack the first.
   template <class Function>
-  Function* find(const char* name) const {
-    return reinterpret_cast<Function*>(address_of(name));
+  Function* find(const char* name, const char* older = nullptr) const {
+    return reinterpret_cast<Function*>(address_of(name, older));
   }
-  /// Loads a library from the same folder, if it is there, for this one to find by name.
-  void load_neighbour(const std::string& file) const;
+  /// Loads a library from the same folder, for this one to find by name. Returns whether it could.
+  bool load_neighbour(const std::string& file) const;
+  std::filesystem::path path() const { return library_.path(); }
 
   /// The same library loaded again, with globals of its own. None if the system does not allow it.
   std::optional<NvidiaLibrary> separate_copy() const;
@@ -27,7 +30,7 @@ class NvidiaLibrary {
  private:
   NvidiaLibrary(SharedLibrary library, std::string file)
       : library_(library), file_(std::move(file)) {}
-  void* address_of(const char* name) const;
+  void* address_of(const char* name, const char* older) const;
 
   SharedLibrary library_;
   std::string file_;

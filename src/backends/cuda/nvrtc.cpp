@@ -12,21 +12,40 @@
 #include "backends/cuda_module.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace tinforge::cuda {
 namespace {
 
+// The first to have mma.sync on float8, and the first to keep a cache of its own.
+constexpr std::pair kOldestNvrtc{12, 4};
+constexpr std::pair kFirstCachingNvrtc{12, 9};
+
 struct Nvrtc {
   explicit Nvrtc(NvidiaLibrary loaded) : library(std::move(loaded)) {
-    int major = 0;
-    int minor = 0;
-    nvrtcVersion(&major, &minor);
-    library.load_neighbour(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    nvrtcVersion(&version.first, &version.second);
+    if (version < kOldestNvrtc || version.first > usable_cuda_versions().front()) {
+      fail<DeviceError>("NVRTC {} is too {}: pip install '{}'", version_text(),
+                        version < kOldestNvrtc ? "old" : "new for the driver",
+                        find_library(Library::nvrtc).requirement);
+    }
+    library.load_neighbour("libnvrtc-builtins.so." + version_text());
+    int count = 0;
+    nvrtcGetNumSupportedArchs(&count);
+    architectures.resize(count);
+    nvrtcGetSupportedArchs(architectures.data());
   }
 
+  std::string version_text() const { return fmt::format("{}.{}", version.first, version.second); }
+
+  std::pair<int, int> version;
+  /// In ascending order.
+  std::vector<int> architectures;
   NvidiaLibrary library;
   TINFORGE_IMPORT(nvrtcVersion);
+  TINFORGE_IMPORT(nvrtcGetNumSupportedArchs);
+  TINFORGE_IMPORT(nvrtcGetSupportedArchs);
   TINFORGE_IMPORT(nvrtcCreateProgram);
   TINFORGE_IMPORT(nvrtcDestroyProgram);
   TINFORGE_IMPORT(nvrtcCompileProgram);
@@ -86,26 +105,47 @@ class Compilation {
 std::string compile_with(const Nvrtc& api, const std::string& source,
                          const std::string& architecture) {
   Compilation compilation(api, source, "layer.cu");
+  std::vector options{architecture.c_str(), "--std=c++20", "--device-as-default-execution-space",
+                      "--minimal", "--disable-warnings"};
   // NVRTC's own cache would only hold a second copy of what the tuning cache holds.
-  if (!compilation.run({architecture.c_str(), "--std=c++20", "--device-as-default-execution-space",
-                        "--minimal", "--no-cache", "--disable-warnings"})) {
+  if (api.version >= kFirstCachingNvrtc) options.push_back("--no-cache");
+  if (!compilation.run(options))
     fail<DeviceError>("a generated kernel does not compile: {}", compilation.messages());
-  }
-  return compilation.cubin();
+  return architecture.starts_with("-arch=sm_") ? compilation.cubin() : compilation.ptx();
 }
 
 // NVRTC sets itself up in its first compile, which therefore runs alone.
-const Nvrtc* start(NvidiaLibrary library, const std::string& architecture) {
-  const auto* api = new Nvrtc(std::move(library));
-  compile_with(*api, "__global__ void first(float* x) { *x = erfcf(*x); }", architecture);
-  return api;
+const Nvrtc* start(NvidiaLibrary library) {
+  auto api = std::make_unique<Nvrtc>(std::move(library));
+  compile_with(*api, "__global__ void first(float* x) { *x = erfcf(*x); }", "-arch=sm_80");
+  return api.release();
 }
 
-const Nvrtc& started_nvrtc(const char* architecture) {
-  static const Nvrtc* const api =
-      start({"libnvrtc.so.13", "NVRTC 13 (the wheel nvidia-cuda-nvrtc, or the CUDA toolkit)"},
-            architecture);
+const Nvrtc& started_nvrtc() {
+  static const Nvrtc* const api = start(NvidiaLibrary(find_library(Library::nvrtc)));
   return *api;
+}
+
+std::string architecture_option(const GpuTarget& target) {
+  return fmt::format("-arch={}_{}{}", target.is_stood_in_for ? "compute" : "sm",
+                     target.architecture, target.has_wgmma() ? "a" : "");
+}
+
+// A GPU that NVRTC does not know gets the PTX of the newest one before it.
+std::string known_architecture_option(const Nvrtc& api, const GpuTarget& target) {
+  const auto next = std::ranges::upper_bound(api.architectures, target.architecture);
+  if (next == api.architectures.begin())
+    fail<DeviceError>("NVRTC {} cannot compile for sm_{}", api.version_text(), target.architecture);
+  const int known = *std::prev(next);
+  if (known == target.architecture) return architecture_option(target);
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    log(LogLevel::notice,
+        "NVRTC {} does not know sm_{}, so the driver compiles PTX for sm_{}, which is slower to "
+        "load. To mend that: pip install --upgrade '{}'",
+        api.version_text(), target.architecture, known, find_library(Library::nvrtc).requirement);
+  });
+  return fmt::format("-arch=compute_{}", known);
 }
 
 // NVRTC parses under one lock, which takes an eighth of a compile or more. So a build that keeps
@@ -113,7 +153,7 @@ const Nvrtc& started_nvrtc(const char* architecture) {
 class Compilers {
  public:
   std::string compile(const std::string& source, const std::string& architecture) {
-    const Nvrtc& first = started_nvrtc(architecture.c_str());
+    const Nvrtc& first = started_nvrtc();
     std::unique_lock lock(mutex_);
     if (copies_.empty()) copies_.push_back({&first});
     if (++compiles_ > kCompilesBeforeCopying && copies_tried_ < kMostCopies &&
@@ -121,7 +161,7 @@ class Compilers {
       ++copies_tried_;
       lock.unlock();
       const std::optional<NvidiaLibrary> library = first.library.separate_copy();
-      const Nvrtc* api = library ? start(*library, architecture) : nullptr;
+      const Nvrtc* api = library ? start(*library) : nullptr;
       lock.lock();
       if (api != nullptr) copies_.push_back({api});
     }
@@ -158,7 +198,7 @@ std::string run_nvrtc(const std::string& source, const std::string& architecture
 }
 
 CompiledKernel compile_source(const CudaSource& source) {
-  const Nvrtc& api = started_nvrtc("-arch=sm_80");
+  const Nvrtc& api = started_nvrtc();
   Compilation compilation(api, source.text, source.path);
   api.nvrtcAddNameExpression(compilation.program(), source.function.c_str());
   std::vector<const char*> options;
@@ -169,10 +209,7 @@ CompiledKernel compile_source(const CudaSource& source) {
       NVRTC_SUCCESS) {
     fail<FileError>("'{}' is not a kernel", source.function);
   }
-  int major = 0;
-  int minor = 0;
-  api.nvrtcVersion(&major, &minor);
-  return {compilation.cubin(), compilation.ptx(), symbol, fmt::format("NVRTC {}.{}", major, minor)};
+  return {compilation.cubin(), compilation.ptx(), symbol, "NVRTC " + api.version_text()};
 }
 
 // Candidates that are compiled side by side often share a kernel.
@@ -192,14 +229,28 @@ std::shared_future<std::string> compile_once(const std::string& key, const std::
 
 std::string compile_kernels(const std::string& source, const GpuTarget& target,
                             TuningCache& tuning_cache) {
-  const std::string architecture =
-      fmt::format("-arch=sm_{}{}", target.architecture, target.has_wgmma() ? "a" : "");
-  const std::string key = digest(fmt::format("cubin {}\n{}", architecture, source));
-  if (auto known = tuning_cache.find(key)) return std::move(*known);
-  const std::string cubin = compile_once(key, source, architecture).get();
+  // A driver loads no code of a later major version. The cache's keys add the exact one.
+  const auto key_for = [&](int cuda) {
+    return digest(fmt::format("cubin {} {}\n{}", cuda, architecture_option(target), source));
+  };
+  for (const int cuda : usable_cuda_versions()) {
+    if (auto known = tuning_cache.find(key_for(cuda))) return std::move(*known);
+  }
+  if (const FoundLibrary& nvrtc = find_library(Library::nvrtc);
+      nvrtc.path.empty() && tuning_cache.find(key_for(13))) {
+    fail<DeviceError>(
+        "the kernels are for CUDA 13, and the driver for CUDA 12. Update the driver to 580 or "
+        "later, build with NVRTC 12, or compile them here: {}",
+        nvrtc.absence);
+  }
+  const Nvrtc& api = started_nvrtc();
+  const std::string key = key_for(api.version.first);
+  const std::string cubin = compile_once(key, source, known_architecture_option(api, target)).get();
   tuning_cache.put(key, cubin);
   return cubin;
 }
+
+std::string nvrtc_version() { return started_nvrtc().version_text(); }
 
 }  // namespace tinforge::cuda
 

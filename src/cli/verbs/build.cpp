@@ -1,6 +1,8 @@
 #include <chrono>
 
+#include "backends/gpu.hpp"
 #include "base/file_ledger.hpp"
+#include "base/text.hpp"
 #include "cli/common/model_flags.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/verbs/verbs.hpp"
@@ -31,13 +33,27 @@ Json to_json(const std::vector<TensorSpec>& specs) {
   return all;
 }
 
-void print_json(const Engine& engine, const std::string& output, double seconds) {
+// The engines of a build for GPUs that are elsewhere; none for another.
+std::vector<std::shared_ptr<EngineCore>> targets_in(const std::shared_ptr<EngineCore>& core) {
+  if (core->backend().info().is_present) return {};
+  std::vector<std::shared_ptr<EngineCore>> targets = core->other_targets;
+  targets.insert(targets.begin(), core);
+  return targets;
+}
+
+void print_json(const std::shared_ptr<EngineCore>& core, const std::string& output,
+                double seconds) {
+  const Engine engine(core);
+  Json targets = Json::array();
+  for (const auto& target : targets_in(core))
+    targets.push_back(target->backend().info().description);
   const EngineInfo info = engine.info();
   const std::optional<double>& max_error = info.accuracy.max_error;
   const Json summary = {{"cache", format_as(engine.cache_report().status)},
                         {"cache_reason", engine.cache_report().reason},
                         {"device", info.device},
                         {"device_description", info.device_description},
+                        {"targets", targets},
                         {"precision", name_of(info.precision)},
                         {"tf32", info.tf32},
                         {"quantization", name_of(info.accuracy.quantization)},
@@ -84,8 +100,12 @@ void add_precision_rows(const EngineInfo& info, Table& rows) {
   for (const std::string& node : accuracy.widened) rows.push_back({"widened", node});
 }
 
-void print_summary(const Engine& engine, bool has_plan, const std::string& output, double seconds) {
+void print_summary(const std::shared_ptr<EngineCore>& core, const std::string& output,
+                   double seconds) {
+  const Engine engine(core);
   const EngineInfo info = engine.info();
+  const bool has_plan = core->plan_of_profile(0) || info.layers > 0;
+  const auto targets = targets_in(core);
   const CacheReport& cache = engine.cache_report();
   Table rows;
   for (const TensorSpec& spec : engine.signature().inputs) {
@@ -94,8 +114,17 @@ void print_summary(const Engine& engine, bool has_plan, const std::string& outpu
   for (const TensorSpec& spec : engine.signature().outputs) {
     rows.push_back({"output", fmt::format("{}: {}", spec.name, describe(spec))});
   }
-  rows.push_back({"device", fmt::format("{} ({})", info.device, info.device_description)});
+  if (targets.empty())
+    rows.push_back({"device", fmt::format("{} ({})", info.device, info.device_description)});
+  for (const auto& target : targets) {
+    const DeviceInfo& gpu = target->backend().info();
+    rows.push_back({"target", gpu.name == gpu.description
+                                  ? gpu.name
+                                  : fmt::format("{} ({})", gpu.description, gpu.name)});
+  }
   add_precision_rows(info, rows);
+  if (!targets.empty() && core->findings().bound)
+    rows.push_back({"guard", "runs when the file is first opened on its GPU"});
   rows.push_back({"graph", has_plan ? fmt::format("{} nodes in, {} layers out, {} timed",
                                                   info.nodes, info.layers, info.timed_layers)
                                     : fmt::format("{} nodes in, compiled at the first run: their "
@@ -112,6 +141,24 @@ void print_summary(const Engine& engine, bool has_plan, const std::string& outpu
   print_table(rows);
 }
 
+// Compiles what only the inputs' values can decide.
+void specialise(const std::shared_ptr<EngineCore>& core, const std::vector<TensorMap>& samples) {
+  if (core->backend().info().is_present) {
+    ContextCore context(core, std::nullopt);
+    for (const TensorMap& inputs : samples) context.executor_for(inputs);
+  }
+  for (const auto& target : targets_in(core)) {
+    for (const TensorMap& inputs : samples) {
+      PlanRequest request;
+      for (const auto& [name, tensor] : inputs) request.shapes[name] = tensor.shape();
+      const std::vector<Tensor> ordered = order_inputs(target->inputs_for(request.shapes), inputs);
+      request.profile = choose_profile(target->settings(), request.shapes, std::nullopt);
+      request.value_of = [&](int input) { return ordered[input]; };
+      target->plan_for(request);
+    }
+  }
+}
+
 int build(BuildFlags& flags) {
   const auto start = std::chrono::steady_clock::now();
   if (flags.strips_weights && flags.output.empty()) fail<UsageError>("--strip-weights needs -o");
@@ -121,20 +168,14 @@ int build(BuildFlags& flags) {
   flags.session.engine.input_shapes = flags.session.input_shapes;
   flags.session.engine.tactics.retunes = true;
   const Session session = flags.open();
-  const Engine engine(session.engine());
-  if (session.has_loaded_inputs()) {
-    // This compiles what only the inputs' values can decide.
-    ContextCore context(session.engine(), std::nullopt);
-    for (const TensorMap& inputs : session.inputs()) context.executor_for(inputs);
-  }
+  if (session.has_loaded_inputs()) specialise(session.engine(), session.inputs());
   if (!flags.output.empty())
     Engine(session.engine()).save(flags.output, {.strips_weights = flags.strips_weights});
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (flags.prints_json) {
-    print_json(engine, flags.output, elapsed.count());
+    print_json(session.engine(), flags.output, elapsed.count());
   } else {
-    const bool has_plan = session.engine()->plan_of_profile(0) || engine.info().layers > 0;
-    print_summary(engine, has_plan, flags.output, elapsed.count());
+    print_summary(session.engine(), flags.output, elapsed.count());
   }
   return 0;
 }
@@ -148,6 +189,14 @@ void add_build(Command root) {
   command.output("-o,--output", "FILE", "Also save an engine file, with the weights", flags->output,
                  "MODEL");
   command.flag("--strip-weights", flags->strips_weights, "Save it without them");
+  command.list("--target", "GPU",
+               "Build for GPUs that are elsewhere, such as sm_86, t4, l4 or h100",
+               [flags](const Words& words) {
+                 for (const std::string& word : words) {
+                   for (const std::string_view name : split(word, ','))
+                     flags->session.engine.targets.push_back(describe_gpu(name).name);
+                 }
+               });
   flags->add_to(command);
 }
 

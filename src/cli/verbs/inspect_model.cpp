@@ -129,7 +129,9 @@ std::string describe_engine_file(const std::string& path, const Shown& shown,
   } catch (const Error&) {
     const Signature ports =
         tinforge::describe_ports(signature_of(file.source), file.settings.profiles, {nullptr});
-    return describe_engine(file.settings, file.findings, ports, file.target.device) +
+    std::string devices = file.target.device;
+    for (const CompiledTarget& other : file.other_targets) devices += ", " + other.device;
+    return describe_engine(file.settings, file.findings, ports, devices) +
            metadata_section(file.source) +
            "\n\nIt does not open here as it is, so its layers are not counted.";
   }

@@ -145,7 +145,7 @@ void add_bundle_verbs(Command plugin) {
                    for (const std::string& word : words) {
                      for (std::string_view one : split(word, ',')) {
                        if (one.starts_with("sm_")) one.remove_prefix(3);
-                       request.architectures.push_back(parse_integer(std::string(one), 80, 255));
+                       request.architectures.push_back(parse_integer(std::string(one), 75, 255));
                      }
                    }
                  });
