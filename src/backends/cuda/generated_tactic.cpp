@@ -137,6 +137,7 @@ class GeneratedTactic final : public Tactic {
                                           CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
               "allowing a large cluster");
       }
+      device.check_cluster(function, launch);
       // Kernels overlap best when they all divide a multiprocessor's memory alike.
       if (spec_.wants_cache) continue;
       check(
