@@ -29,6 +29,7 @@ void add_verbs(Command root) {
   add_tune(root);
   add_serve(root);
   add_cache(root);
+  add_doctor(root);
   add_convert(root);
   add_locate(root);
   add_model_tools(root);

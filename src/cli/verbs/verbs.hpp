@@ -10,6 +10,7 @@ void add_run(Command root);
 void add_bench(Command root);
 void add_cache(Command root);
 void add_convert(Command root);
+void add_doctor(Command root);
 void add_data(Command root);
 void add_locate(Command root);
 
