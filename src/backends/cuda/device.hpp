@@ -38,8 +38,13 @@ struct Driver {
   TINFORGE_IMPORT(cuStreamGetId);
   TINFORGE_IMPORT(cuStreamIsCapturing);
   TINFORGE_IMPORT(cuStreamBeginCapture);
-  TINFORGE_IMPORT(cuStreamGetCaptureInfo);
-  TINFORGE_IMPORT(cuStreamUpdateCaptureDependencies);
+  // The headers declare only newer forms of these two.
+  using GetCaptureInfo = CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                  const CUgraphNode**, std::size_t*);
+  using UpdateCaptureDependencies = CUresult(CUstream, CUgraphNode*, std::size_t, unsigned);
+  GetCaptureInfo* get_capture_info = library.find<GetCaptureInfo>("cuStreamGetCaptureInfo_v2");
+  UpdateCaptureDependencies* update_capture_dependencies =
+      library.find<UpdateCaptureDependencies>("cuStreamUpdateCaptureDependencies");
   TINFORGE_IMPORT(cuStreamEndCapture);
   TINFORGE_IMPORT(cuThreadExchangeStreamCaptureMode);
   TINFORGE_IMPORT(cuGraphInstantiateWithFlags);

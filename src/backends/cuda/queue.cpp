@@ -153,7 +153,7 @@ class CudaQueue final : public Queue, public TimelineSource {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const CUgraphNode* nodes = nullptr;
     std::size_t count = 0;
-    check(api_.cuStreamGetCaptureInfo(own_, &status, nullptr, nullptr, &nodes, nullptr, &count),
+    check(api_.get_capture_info(own_, &status, nullptr, nullptr, &nodes, &count),
           "capturing a graph");
     return {nodes, nodes + count};
   }
@@ -162,8 +162,8 @@ class CudaQueue final : public Queue, public TimelineSource {
     // A step that launched nothing ends in the nodes of others.
     std::ranges::sort(nodes);
     nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
-    check(api_.cuStreamUpdateCaptureDependencies(own_, nodes.data(), nullptr, nodes.size(),
-                                                 CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+    check(api_.update_capture_dependencies(own_, nodes.data(), nodes.size(),
+                                           CU_STREAM_SET_CAPTURE_DEPENDENCIES),
           "capturing a graph");
   }
 

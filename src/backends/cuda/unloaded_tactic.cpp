@@ -28,7 +28,8 @@ class UnloadedTactic final : public Tactic {
   }
   std::string packing() const override { return spec_.packing; }
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
-    return std::make_unique<UnloadedLauncher>(spec_.scratch_bytes.evaluate(sizes));
+    return std::make_unique<UnloadedLauncher>(
+        spec_.scratch_bytes.evaluate(spec_.complete_sizes ? spec_.complete_sizes(sizes) : sizes));
   }
 
  private:

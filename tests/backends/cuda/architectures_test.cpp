@@ -59,15 +59,21 @@ std::map<std::string, Resources> resources_in(std::string_view cubin) {
 }
 
 // The list has no composite that a back end must claim.
-std::vector<test::Case> cases_with_recurrence() {
-  std::vector<test::Case> cases = test::all_cases();
-  const auto lstm = [](test::CaseBuilder& b) {
+std::vector<test::Case> cases_with_composites() {
+  using enum DataType;
+  const auto composites = [](test::CaseBuilder& b) {
     const Value state = b.in({4, 256});
     b.out(b.emit_all(op::Recurrence{op::Recurrence::Cell::lstm, false, false},
                      {b.in({9, 4, 1024}), b.weights({256, 1024}), b.weights({1024}), state, state})
               .back());
+    b.out(b.emit(op::Fourier{129, false}, {b.in({9, 256, 1})}));
+    b.out(b.emit(op::Suppress{50, 0},
+                 {b.in({1, 900, 4}), b.in({3, 900}), b.in(boolean, {3, 900}), b.in({})}));
+    b.out(b.emit(op::RoiAlign{7, 7, false},
+                 {b.in({1, 20, 20, 8}), b.in(int64, {5}), b.in({5, 2, 3})}));
   };
-  cases.push_back({"lstm", {DataType::float32}, lstm, {{}}});
+  std::vector<test::Case> cases = test::all_cases();
+  cases.push_back({"composites", {float32, float16}, composites, {{}}});
   return cases;
 }
 
@@ -122,7 +128,7 @@ class CudaArchitecture : public testing::TestWithParam<int> {
 };
 
 TEST_P(CudaArchitecture, EachFamilyCompilesWithinItsLimits) {
-  for (const test::Case& test_case : cases_with_recurrence()) {
+  for (const test::Case& test_case : cases_with_composites()) {
     for (const Layer& layer : test_case.layers(capabilities_of(target)).layers) {
       const Configs configs =
           list_generated(layer, {test_case.sizes[0], false, 3, tuning_cache}, target);
@@ -132,7 +138,9 @@ TEST_P(CudaArchitecture, EachFamilyCompilesWithinItsLimits) {
   }
   // A family may be for Hopper alone, but some case must then reach it there.
   for (const KernelFamily* family : all_families()) {
-    const bool is_due = target.has_wgmma() || family->name.find("wgmma") == std::string::npos;
+    const bool is_due = target.has_wgmma() ||
+                        (family != &kWgmmaGemmFamily && family != &kPipelinedAttentionFamily &&
+                         family != &kClusterRecurrenceFamily);
     EXPECT_EQ(kernels.contains(std::string(family->name)), is_due) << family->name;
   }
   parallel_jobs(std::ssize(kernels), [&](std::int64_t i) {
