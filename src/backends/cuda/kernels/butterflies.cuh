@@ -1,24 +1,33 @@
 // Stockham's FFT of the short signals that fill a tile of shared memory, a radix at a time. It
-// works in float64: a term near 0 is a difference of large ones.
+// computes in `Scalar`, float or double.
 
-struct alignas(16) Complex {
-  double x, y;
+struct alignas(2 * sizeof(Scalar)) Complex {
+  Scalar x, y;
 };
 INLINE Complex operator+(Complex p, Complex q) { return {p.x + q.x, p.y + q.y}; }
 INLINE Complex operator-(Complex p, Complex q) { return {p.x - q.x, p.y - q.y}; }
-INLINE Complex operator*(Complex p, double factor) { return {p.x * factor, p.y * factor}; }
+INLINE Complex operator*(Complex p, Scalar factor) { return {p.x * factor, p.y * factor}; }
 INLINE Complex operator*(Complex p, Complex q) {
   return {p.x * q.x - p.y * q.y, p.x * q.y + p.y * q.x};
 }
 INLINE Complex conjugate(Complex p) { return {p.x, -p.y}; }
 INLINE Complex times_minus_i(Complex p) { return {p.y, -p.x}; }
 
-// exp(-2 pi i step / period).
+INLINE void sin_cos_pi(float x, float& sine, float& cosine) { sincospif(x, &sine, &cosine); }
+INLINE void sin_cos_pi(double x, double& sine, double& cosine) { sincospi(x, &sine, &cosine); }
+
+// exp(-2 pi i step / period), for a step of at most half the period.
 INLINE Complex root_of_unity(u32 step, u32 period) {
-  const double turns = is_same<Real, double> ? double(step) / period : step * (1.0 / period);
+  const Scalar turns = Scalar(step) / Scalar(period);
   Complex root;
-  sincospi(-2 * turns, &root.y, &root.x);
+  sin_cos_pi(-2 * turns, root.y, root.x);
   return root;
+}
+
+// For any step below the period, from its nearer end: a smaller angle is rounded by less.
+INLINE Complex any_root_of_unity(u32 step, u32 period) {
+  const Complex root = root_of_unity(smaller(step, period - step), period);
+  return step > period - step ? conjugate(root) : root;
 }
 
 // The same for an odd radix, as constants.
@@ -28,7 +37,7 @@ template <int Radix>
 INLINE void butterfly(Complex (&v)[Radix]) {
   if constexpr (Radix % 2 == 0) {
     constexpr int kHalf = Radix / 2;
-    constexpr double kDiagonal = 0.70710678118654752440;
+    constexpr Scalar kDiagonal = 0.70710678118654752440;
     Complex even[kHalf], odd[kHalf];
     EACH(i, kHalf) even[i] = v[2 * i], odd[i] = v[2 * i + 1];
     butterfly(even);
@@ -61,38 +70,56 @@ INLINE void butterfly(Complex (&v)[Radix]) {
   }
 }
 
-// Swizzled, so that strides of any power of two meet no bank twice.
+// Swizzled, so that strides of any power of two, and the runs that `join` writes, meet no bank
+// twice. The swizzle distributes over XOR.
 struct Signals {
   Complex values[kTile];
 
-  INLINE Complex& operator[](u32 i) { return values[i ^ ((i >> 3 ^ i >> 6 ^ i >> 9) & 7)]; }
+  static INLINE u32 byte_of(u32 i) {
+    const u32 high = i >> 4 ^ i >> 8;
+    const u32 mask =
+        sizeof(Complex) == 8 ? (high ^ high << 1) & 15 : (i >> 3 ^ i >> 6 ^ i >> 9) & 7;
+    return (i ^ mask) * u32(sizeof(Complex));
+  }
+  // At `base + offset`. If the two share no bit, a constant offset costs one instruction.
+  template <bool SharesNoBit>
+  INLINE Complex& at(u32 base, u32 offset) {
+    const u32 byte = SharesNoBit ? byte_of(base) ^ byte_of(offset) : byte_of(base + offset);
+    return *reinterpret_cast<Complex*>(reinterpret_cast<char*>(values) + byte);
+  }
+  INLINE Complex& operator[](u32 i) { return at<false>(i, 0); }
 };
 
 // Joins transforms of length `done` into ones `Radix` times as long, in the first `size` values.
-template <int Radix>
+template <int Radix, bool IsPowerOfTwo>
 INLINE void join(Signals& tile, u32 size, u32 length, u32 done) {
   constexpr int kOwn = ceil_div(kTile / Radix, kThreads);
-  const u32 stride = length / Radix;
+  // The remainder tells the compiler its range.
+  const u32 thread = threadIdx.x % kThreads, stride = length / Radix;
   Complex v[kOwn][Radix];
   EACH(i, kOwn) {
-    const u32 item = i * kThreads + threadIdx.x, j = item % stride;
+    const u32 item = i * kThreads + thread, j = item % stride;
     if (item * Radix >= size) continue;
-    EACH(r, Radix) v[i][r] = tile[item / stride * length + j + r * stride];
+    EACH(r, Radix) v[i][r] = tile.at<IsPowerOfTwo>(item / stride * length + j, r * stride);
     if (done > 1) {
       Complex powers[Radix];
-      powers[1] = root_of_unity(j % done, done * Radix);
       EACH(r, Radix) {
-        if (r > 1) powers[r] = powers[r / 2] * powers[r - r / 2];
-        if (r > 0) v[i][r] = v[i][r] * powers[r];
+        if (r == 0) continue;
+        // A power multiplies the error of its root, so the high ones start from a second root.
+        const int part = r > 3 && Radix > 6 ? 3 : 1;
+        const bool is_root = r == 1 || (r == 3 && Radix > 6);
+        powers[r] =
+            is_root ? root_of_unity(j % done * r, done * Radix) : powers[part] * powers[r - part];
+        v[i][r] = v[i][r] * powers[r];
       }
     }
     butterfly(v[i]);
   }
   __syncthreads();
   EACH(i, kOwn) {
-    const u32 item = i * kThreads + threadIdx.x, k = item % done;
+    const u32 item = i * kThreads + thread, k = item % done;
     if (item * Radix < size)
-      EACH(r, Radix) tile[(item - k) * Radix + k + r * done] = v[i][r];
+      EACH(r, Radix) tile.at<IsPowerOfTwo>((item - k) * Radix + k, r * done) = v[i][r];
   }
   __syncthreads();
 }
@@ -103,7 +130,7 @@ struct FixedRadices {
 
   INLINE void transform(Signals& tile, u32 size) const {
     u32 done = 1;
-    ((join<Radices>(tile, size, length, done), done *= Radices), ...);
+    ((join<Radices, (length & (length - 1)) == 0>(tile, size, length, done), done *= Radices), ...);
   }
 };
 
@@ -112,9 +139,9 @@ struct PowerOfTwo {
 
   INLINE void transform(Signals& tile, u32 size) const {
     u32 done = 1u << (31 - __clz(length)) % 3;
-    if (done == 2) join<2>(tile, size, length, 1);
-    if (done == 4) join<4>(tile, size, length, 1);
+    if (done == 2) join<2, true>(tile, size, length, 1);
+    if (done == 4) join<4, true>(tile, size, length, 1);
 #pragma unroll 1
-    for (; done < length; done *= 8) join<8>(tile, size, length, done);
+    for (; done < length; done *= 8) join<8, true>(tile, size, length, done);
   }
 };

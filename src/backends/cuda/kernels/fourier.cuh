@@ -3,9 +3,16 @@
 // is not fixed, becomes a convolution of a power of two, by Bluestein's algorithm. The inverse is
 // the conjugate of the conjugate's transform.
 
+INLINE Complex pair_at(const Real* at) {
+  if constexpr (!kIsInputAligned) return {at[0], at[1]};
+  const auto pair = load<2>(at);
+  return {pair[0], pair[1]};
+}
+
 INLINE Complex input_at(const Args& a, i64 row, u32 i) {
   const Real* at = a.in0 + (row * length(a) + i) * kParts;
-  return {at[0], kParts == 1 ? 0.0 : kIsInverse ? -at[1] : at[1]};
+  if constexpr (kParts == 1) return {at[0], 0};
+  return kIsInverse ? conjugate(pair_at(at)) : pair_at(at);
 }
 
 INLINE void put_term(const Args& a, i64 row, u32 term, Complex value) {
@@ -43,7 +50,7 @@ INLINE void run_pass(const Args& a, Plan plan, i64 row_count, u32 done, Read rea
     EACH(n, Batch) {
       const u32 i = start + n * kThreads, column = column_at(i, stride == 1);
       const u32 r = place_at(i, stride == 1), k = (first + column) % done;
-      if (done > 1) values[n] = values[n] * root_of_unity(k * r, done * radix);
+      if (done > 1) values[n] = values[n] * any_root_of_unity(k * r, done * radix);
       if (i < room * radix) tile[column * radix + r] = values[n];
     }
   }
@@ -75,44 +82,52 @@ INLINE void fixed_pass(const Args& a, Plan plan) {
 // half - k then give those of its even and its odd samples.
 template <class Plan>
 INLINE void transform_real_rows(const Args& a, Plan plan) {
-  constexpr u32 kHalf = Plan::length, kRoom = kTile / kHalf, kPairs = kHalf / 2 + 1;
+  constexpr u32 kHalf = Plan::length, kRoom = kTile / kHalf, kPairs = ceil_div(kHalf, 2u);
+  constexpr bool kIsPowerOfTwo = (kHalf & (kHalf - 1)) == 0;
   // So many rows share a root of unity.
   constexpr u32 kSharing = smaller(kRoom, 4u);
   __shared__ Signals tile;
   const i64 first = i64(blockIdx.x) * kRoom;
   const u32 own_rows = smaller<i64>(kRoom, rows(a) - first), size = own_rows * kHalf;
   const Real* from = a.in0 + first * 2 * kHalf;
-  Real parts[kTile / kThreads][2];
-  EACH(i, kTile / kThreads)
-    EACH(part, 2) {
-      parts[i][part] = from[2 * smaller(i * kThreads + threadIdx.x, size - 1) + part];
-    }
-  EACH(i, kTile / kThreads) tile[i * kThreads + threadIdx.x] = {parts[i][0], parts[i][1]};
+  Complex pairs[kTile / kThreads] = {};
+  EACH(i, kTile / kThreads) {
+    if (i * kThreads + threadIdx.x < size)
+      pairs[i] = pair_at(from + 2 * threadIdx.x + 2 * i * kThreads);
+  }
+  EACH(i, kTile / kThreads) tile.at<true>(threadIdx.x, i * kThreads) = pairs[i];
   __syncthreads();
-  plan.transform(tile, size);
+  // Missing rows are zeros: a constant size spares the passes their branches.
+  plan.transform(tile, kRoom * kHalf);
   for (u32 item = threadIdx.x; item < ceil_div(own_rows, kSharing) * kPairs; item += kThreads) {
     const u32 k = item % kPairs;
     const Complex root = times_minus_i(root_of_unity(k, 2 * kHalf)) * 0.5;
     EACH(i, kSharing) {
       const u32 row = item / kPairs * kSharing + i;
       if (row >= own_rows) continue;
-      const Complex own = tile[row * kHalf + k];
-      const Complex opposite = conjugate(tile[row * kHalf + (k == 0 ? 0 : kHalf - k)]);
+      const Complex own = tile.at<kIsPowerOfTwo>(row * kHalf, k);
+      const Complex opposite =
+          conjugate(tile.at<kIsPowerOfTwo>(row * kHalf, k == 0 ? 0 : kHalf - k));
       const Complex even = (own + opposite) * 0.5, odd = (own - opposite) * root;
       put_term(a, first + row, k, even + odd);
       put_term(a, first + row, kHalf + k, even - odd);
-      if (k == 0 || 2 * k == kHalf) continue;
+      if (k == 0) continue;
       put_term(a, first + row, kHalf - k, conjugate(even - odd));
       put_term(a, first + row, 2 * kHalf - k, conjugate(even + odd));
     }
   }
+  // The middle term is its own opposite.
+  for (u32 row = threadIdx.x; kHalf % 2 == 0 && row < own_rows; row += kThreads) {
+    const Complex middle = tile[row * kHalf + kHalf / 2];
+    put_term(a, first + row, kHalf / 2, conjugate(middle));
+    put_term(a, first + row, kHalf + kHalf / 2, middle);
+  }
 }
 
-// exp(-pi i n^2 / length), from the nearer end of its period.
+// exp(-pi i n^2 / length), with its phase reduced exactly.
 INLINE Complex chirp(const Args& a, u32 n) {
-  const u32 period = 2 * length(a), step = u64(n) * n % period;
-  const Complex root = root_of_unity(smaller(step, period - step), period);
-  return step > period - step ? conjugate(root) : root;
+  const u32 period = 2 * length(a);
+  return any_root_of_unity(u64(n) * n % period, period);
 }
 
 // The steps of the forward transform, which has the filter as one more row, and then those of the
@@ -132,7 +147,8 @@ INLINE void power_of_two_pass(const Args& a, int step) {
     const u32 n = is_filter && i >= length(a) ? padded(a) - i : i;
     if (n >= length(a)) return {};
     const Complex factor = chirp(a, n);
-    return is_filter ? conjugate(factor) * (1.0 / padded(a)) : input_at(a, row, n) * factor;
+    return is_filter ? conjugate(factor) * (Scalar(1) / u32(padded(a)))
+                     : input_at(a, row, n) * factor;
   };
   const auto write = [&](i64 row, u32 i, Complex value) {
     if (pass + 1 < count || is_back != convolves)
