@@ -42,6 +42,7 @@ def test_dft_of_fixed_lengths(device):
         *[("double", 2, 1, 0, 0), ("double", 42, 1, 1, 0), ("float", 45, 1, 0, 1)],
         *[("float", 1, 2, 0, 0), ("double", 1001, 2, 1, 0), ("double", 2048, 2, 0, 0)],
         *[("double", 6000, 1, 0, 1), ("float", 2**15 * 9, 2, 1, 0), ("double", 34, 2, 0, 0)],
+        *[("float", 42, 1, 1, 0), ("float", 1001, 2, 0, 0), ("float", 34, 1, 0, 1)],
     ]
     run = side_by_side(
         device,
@@ -58,6 +59,27 @@ def test_dft_of_fixed_lengths(device):
         for x, found, (*_, back, half) in zip(xs, run([[x] for x in xs]), cases, strict=True):
             assert found.shape[1] == (x.shape[1] // 2 + 1 if half else x.shape[1])
             assert_transform(x, found, back)
+
+
+@on_every_device
+def test_stft_frames_and_keeps_a_nan_in_its_own(device):
+    for sizes, parts, step, length in [
+        *[("3,2000", 1, 160, 512), ("b,n", 1, 160, 400), ("b,n", 2, 96, 32)],
+        *[("3,2000", 1, 64, 64), ("b,n", 1, 441, 512)],
+    ]:
+        engine = engine_on(
+            device,
+            f"""(float[{sizes},{parts}] x, float[{length}] w) => (y) {{
+              step = Constant<value_int={step}>()  y = STFT<onesided={2 - parts}>(x, step, w) }}""",
+        )
+        for samples in (2000, length, 1531) if sizes == "b,n" else (2000,):
+            x, window = random_floats(3, samples, parts), random_floats(length)
+            x[1, 20] = np.nan
+            frames = x[:, np.arange(0, samples - length + 1, step)[:, None] + np.arange(length)]
+            found = engine.run({"x": x, "w": window})["y"]
+            is_clean = ~np.isnan(frames).any((2, 3))
+            np.testing.assert_array_equal(~np.isnan(found).any((2, 3)), is_clean)
+            assert_transform(frames[is_clean] * window[:, None], found[is_clean], False)
 
 
 @on_every_device

@@ -1,6 +1,7 @@
 // Complex numbers are a last axis of size 2 here, or 1 if they are real.
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "frontend/onnx/import/operators.hpp"
 
@@ -12,6 +13,8 @@ using enum DataType;
 constexpr double kTurn = 2 * std::numbers::pi;
 // Longer transforms are split, since the matrix of a direct one grows with the square.
 constexpr std::int64_t kLongestDirect = 256;
+// Frames are gathered in blocks of at least so many samples, or else sample by sample.
+constexpr std::int64_t kShortestBlock = 16;
 
 // cos and sin of sign * 2 pi j k / period, for j below `rows` and k below `columns`.
 std::pair<Expr, Expr> twiddles(Expr like, const Dim& rows, const Dim& columns, const Dim& period,
@@ -61,7 +64,7 @@ Expr as_complex(Expr x) {
   return x;
 }
 
-// In float64: a term near 0 is a difference of large ones, and would have few right digits.
+// Where no kernel claims it, in float64: a term near 0 is a difference of large ones.
 Expr spectrum(Expr x, bool is_one_sided, int sign) {
   const Dim count = is_one_sided ? floor_div(x.dim(-2), 2) + 1 : x.dim(-2);
   const op::Fourier fourier{count, sign > 0};
@@ -100,6 +103,26 @@ Items dft(Call& n) {
   return {(is_inverse ? y / length : y).move_axis(-2, axis)};
 }
 
+// [batch, samples, parts] as [batch, frames, length, parts], times the window if there is one.
+// Frames start and end at multiples of gcd(step, length), so such a block needs only one index.
+Expr windowed_frames(Expr signal, const Dim& step, const Dim& length, Expr window) {
+  Region& region = signal.region();
+  const Dim count = floor_div(signal.dim(1) - length, step) + 1;
+  const std::int64_t block = is_static({step, length}) ? std::gcd(step.value(), length.value()) : 1;
+  if (block < kShortestBlock) {
+    const Expr frames =
+        signal.take(1, region.positions(count, 0, 2) * step + region.positions(length));
+    return window ? frames * window.unsqueeze(1) : frames;
+  }
+  const Dim hop = floor_div(step, block);
+  const Dim span = floor_div(length, block);
+  const Dim used = (count - 1) * hop + span;
+  const Expr frames = signal.slice(1, 0, used * block)
+                          .split_axis(1, {used, block})
+                          .take(1, region.positions(count, 0, 2) * hop + region.positions(span));
+  return (window ? frames * window.reshape({span, block, 1}) : frames).merge_axes(2, 2);
+}
+
 Items stft(Call& n) {
   Region& region = n.region();
   const Expr signal = as_complex(n[0].rank() == 2 ? n[0].unsqueeze(2) : n[0].of_rank(3));
@@ -112,9 +135,7 @@ Items stft(Call& n) {
   region.require(1, Relation::at_most, min(step, length),
                  "a frame's step and length must be positive");
   region.require(length, Relation::at_most, signal.dim(1), "the signal is shorter than a frame");
-  const Dim count = floor_div(signal.dim(1) - length, step) + 1;
-  Expr frames = signal.take(1, region.positions(count, 0, 2) * step + region.positions(length));
-  if (n.has(2)) frames = frames * n[2].unsqueeze(1);
+  const Expr frames = windowed_frames(signal, step, length, n.has(2) ? n[2] : Expr());
   return {spectrum(frames, n.flag("onesided", true), -1)};
 }
 
