@@ -74,6 +74,7 @@ void bind_operators(nb::class_<V>& value) {
   both_ways("__truediv__", "__rtruediv__", &tinforge::operator/);
   both_ways("__and__", "__rand__", &tinforge::operator&);
   both_ways("__or__", "__ror__", &tinforge::operator|);
+  both_ways("__rshift__", "__rrshift__", &tinforge::operator>>);
   both_ways("__lt__", nullptr, &tinforge::operator<);
   both_ways("__le__", nullptr, &tinforge::operator<=);
   both_ways("__gt__", nullptr, &tinforge::operator>);
@@ -194,6 +195,10 @@ void bind_arithmetic(nb::class_<G>& builder) {
   builder.def("where", &G::where, "condition"_a, "a"_a, "b"_a)
       .def("argmax", &G::argmax, "x"_a, "axis"_a, "keepdims"_a = false)
       .def("cumsum", &G::cumsum, "x"_a, "axis"_a)
+      .def(
+          "top_k", [](G& g, const V& x, const Size& k) { return g.top_k(x, to_dimension(k)); },
+          "x"_a, "k"_a)
+      .def("scatter", &G::scatter, "cache"_a, "update"_a, "starts"_a, "axis"_a)
       .def("concat", &G::concat, "parts"_a, "axis"_a)
       .def("gather", &G::gather, "x"_a, "indices"_a, "axis"_a = 0)
       .def("pad", &G::pad, "x"_a, "axis"_a, "before"_a, "after"_a);
@@ -227,9 +232,13 @@ void bind_layers(nb::class_<G>& builder) {
       .def(
           "attention",
           [](G& g, const V& q, const V& k, const V& v, const G::Optional& mask, bool causal,
-             std::optional<double> scale) { return g.attention(q, k, v, {mask, causal, scale}); },
+             std::optional<double> scale, const G::Optional& lengths, std::int64_t window,
+             double softcap) {
+            return g.attention(q, k, v, {mask, causal, scale, lengths, window, softcap});
+          },
           "q"_a, "k"_a, "v"_a, nb::kw_only(), "mask"_a = nb::none(), "causal"_a = false,
-          "scale"_a = nb::none())
+          "scale"_a = nb::none(), "lengths"_a = nb::none(), "window"_a = 0, "softcap"_a = 0.0)
+      .def("rotary", &G::rotary, "x"_a, "cosines"_a, "sines"_a)
       .def(
           "conv",
           [](G& g, const V& x, const V& weight, const G::Optional& bias, const List& strides,

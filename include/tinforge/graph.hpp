@@ -59,6 +59,8 @@ GraphValue operator>(const GraphOperand& a, const GraphOperand& b);
 GraphValue operator>=(const GraphOperand& a, const GraphOperand& b);
 GraphValue operator&(const GraphOperand& a, const GraphOperand& b);
 GraphValue operator|(const GraphOperand& a, const GraphOperand& b);
+/// For unsigned integers.
+GraphValue operator>>(const GraphOperand& a, const GraphOperand& b);
 GraphValue operator-(const GraphValue& x);
 GraphValue operator~(const GraphValue& x);
 
@@ -94,6 +96,13 @@ struct AttentionOptions {
   bool causal = false;
   /// By default 1 / sqrt(head size).
   std::optional<double> scale;
+  /// int64 [batch]: how many keys and values count. The rest, as of a cache, are never read, and
+  /// the last query lines up with the last key that counts.
+  std::optional<GraphValue> lengths;
+  /// Unless it is 0, a causal query sees only so many keys, its own among them.
+  std::int64_t window = 0;
+  /// Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap).
+  double softcap = 0;
 };
 
 /// As in ONNX, a scale and a zero point are for a whole tensor, for each slice along `axis`, or for
@@ -155,10 +164,16 @@ class GraphBuilder {
   GraphValue min(const GraphValue& x, const Axes& axes, bool keepdims = false);
   GraphValue argmax(const GraphValue& x, int axis, bool keepdims = false);
   GraphValue cumsum(const GraphValue& x, int axis);
+  /// The int64 positions of the `k` largest along the last axis, largest first.
+  GraphValue top_k(const GraphValue& x, const Dimension& k);
 
   GraphValue concat(const std::vector<GraphValue>& parts, int axis);
   /// As NumPy's `take`. An index out of range makes the run fail.
   GraphValue gather(const GraphValue& x, const GraphValue& indices, int axis = 0);
+  /// As ONNX's TensorScatter: `cache`, with each item of the batch `update` written along `axis`
+  /// from its own of the int64 `starts` [batch]. A Context can do that in place.
+  GraphValue scatter(const GraphValue& cache, const GraphValue& update, const GraphValue& starts,
+                     int axis);
   /// With zeros.
   GraphValue pad(const GraphValue& x, int axis, std::int64_t before, std::int64_t after);
 
@@ -178,6 +193,9 @@ class GraphBuilder {
   /// All are [batch, length, heads, head size]. Neighbouring heads may share a head of `k` and `v`.
   GraphValue attention(const GraphValue& q, const GraphValue& k, const GraphValue& v,
                        const AttentionOptions& options = {});
+  /// Rotary embedding of such a tensor: element i of a head pairs with element i + pairs. The
+  /// tables are [batch or 1, length, pairs].
+  GraphValue rotary(const GraphValue& x, const GraphValue& cosines, const GraphValue& sines);
   /// `x` is [batch, channels, spatial...], and `weight` [filters, channels / groups, kernel...].
   GraphValue conv(const GraphValue& x, const GraphValue& weight, const Optional& bias = {},
                   const WindowOptions& window = {}, std::int64_t groups = 1);

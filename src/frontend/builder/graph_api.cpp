@@ -1,5 +1,6 @@
 // The public graph builder. Each call becomes a GraphCall, whose meaning is in operations.cpp.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/bytes.hpp"
@@ -117,6 +118,9 @@ GraphValue operator>=(const GraphOperand& a, const GraphOperand& b) {
 }
 GraphValue operator&(const GraphOperand& a, const GraphOperand& b) { return combine("and", a, b); }
 GraphValue operator|(const GraphOperand& a, const GraphOperand& b) { return combine("or", a, b); }
+GraphValue operator>>(const GraphOperand& a, const GraphOperand& b) {
+  return combine("shift_right", a, b);
+}
 GraphValue operator-(const GraphValue& x) { return record({"negative"}, x); }
 GraphValue operator~(const GraphValue& x) { return record({"invert"}, x); }
 
@@ -221,12 +225,19 @@ GraphValue GraphBuilder::argmax(const GraphValue& x, int axis, bool keepdims) {
 GraphValue GraphBuilder::cumsum(const GraphValue& x, int axis) {
   return graph_->add({.op = "cumsum", .integers = {axis}}, {x});
 }
+GraphValue GraphBuilder::top_k(const GraphValue& x, const Dimension& k) {
+  return graph_->add({"top_k"}, {x}, {k});
+}
 
 GraphValue GraphBuilder::concat(const std::vector<GraphValue>& parts, int axis) {
   return graph_->add({.op = "concat", .integers = {axis}}, parts);
 }
 GraphValue GraphBuilder::gather(const GraphValue& x, const GraphValue& indices, int axis) {
   return graph_->add({.op = "gather", .integers = {axis}}, {x, indices});
+}
+GraphValue GraphBuilder::scatter(const GraphValue& cache, const GraphValue& update,
+                                 const GraphValue& starts, int axis) {
+  return graph_->add({.op = "scatter", .integers = {axis}}, {cache, update, starts});
 }
 GraphValue GraphBuilder::pad(const GraphValue& x, int axis, std::int64_t before,
                              std::int64_t after) {
@@ -261,10 +272,20 @@ GraphValue GraphBuilder::rms_norm(const GraphValue& x, const GraphValue& scale, 
 }
 GraphValue GraphBuilder::attention(const GraphValue& q, const GraphValue& k, const GraphValue& v,
                                    const AttentionOptions& options) {
-  return graph_->add({.op = "attention",
-                      .integers = {options.causal ? 1 : 0},
-                      .number = options.scale.value_or(NAN)},
-                     with_optional({q, k, v}, options.mask));
+  GraphCall call{.op = "attention",
+                 .integers = {options.causal ? 1 : 0},
+                 .number = options.scale.value_or(NAN)};
+  if (options.lengths || options.window != 0 || options.softcap != 0) {
+    call.op = "decoder_attention";
+    call.integers.insert(call.integers.end(), {options.lengths ? 1 : 0, options.window,
+                                               std::bit_cast<std::int64_t>(options.softcap)});
+  }
+  return graph_->add(std::move(call),
+                     with_optional(with_optional({q, k, v}, options.lengths), options.mask));
+}
+GraphValue GraphBuilder::rotary(const GraphValue& x, const GraphValue& cosines,
+                                const GraphValue& sines) {
+  return graph_->add({"rotary"}, {x, cosines, sines});
 }
 
 GraphValue GraphBuilder::conv(const GraphValue& x, const GraphValue& weight, const Optional& bias,

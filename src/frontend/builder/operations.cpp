@@ -1,12 +1,14 @@
 #include "frontend/builder/operations.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 
 #include "base/error.hpp"
 #include "frontend/formulas.hpp"
 #include "frontend/low_bit_types.hpp"
+#include "frontend/onnx/import/attend.hpp"
 #include "frontend/onnx/import/windows.hpp"
 
 namespace tinforge {
@@ -86,6 +88,51 @@ Expr attention(Arguments a) {
   const double scale = std::isnan(a.call.number) ? 1 / std::sqrt(q.dim(3).value()) : a.call.number;
   const bool has_mask = static_cast<bool>(mask);
   return emit(op::Attention{scale, has_mask, has_mask}, inputs);
+}
+
+// The integers say whether it is causal, and whether the lengths come before the mask. Then come
+// the window, and the bits of the soft cap.
+Expr decoder_attention(Arguments a) {
+  const bool is_causal = a.integer(0) != 0;
+  const bool has_lengths = a.integer(1) != 0;
+  const std::int64_t window = a.integer(2);
+  const Expr q = a[0].of_rank(4);
+  importer::Attend attend{.queries = a.call.number == 0 ? q * 0 : q,
+                          .keys = a[1].of_rank(4),
+                          .values = a[2].of_rank(4),
+                          .scale = std::isnan(a.call.number) ? 0 : a.call.number,
+                          .softcap = std::bit_cast<double>(a.integer(3)),
+                          .zeroes_hidden_rows = true};
+  if (window < 0 || (window > 0 && !is_causal))
+    fail<ModelError>("a window is a positive number of keys, and needs `causal`");
+  if (!(attend.softcap >= 0 && std::isfinite(attend.softcap)))
+    fail<ModelError>("the soft cap cannot be {}", attend.softcap);
+  if (has_lengths)
+    attend.lengths = importer::checked_lengths(a[3].of_shape({q.dim(0)}), a[1].dim(1));
+  if (const Expr mask = a.optional(has_lengths ? 4 : 3)) {
+    mask.dtype() == DataType::boolean ? attend.hide_unless(mask) : attend.add(mask);
+  }
+  const Expr keys = has_lengths ? attend.lengths.along(0, 4) : a.region.size(a[1].dim(1));
+  const Expr latest = attend.query_positions() + (keys - q.dim(1));
+  // A single query sees every key that counts.
+  if (is_causal && q.dim(1) != 1) attend.hide_unless(attend.key_positions() <= latest);
+  if (window > 0) attend.hide_unless(attend.key_positions() > latest - window);
+  return attend.result();
+}
+
+Expr scatter_along(Arguments a) {
+  if (axis_of(a) == 0) fail<ModelError>("axis 0 is the batch");
+  if (a[1].dtype() != a[0].dtype())
+    fail<ModelError>("the cache is {}, but the update {}", a[0].dtype(), a[1].dtype());
+  return importer::tensor_scatter(a[0], a[1], axis_of(a), a[2].of_shape({a[0].dim(0)}), false);
+}
+
+Expr largest_positions(Arguments a) {
+  const Dim& k = a.sizes.at(0);
+  a.region.require(0, Relation::at_most, k, "k cannot be negative");
+  a.region.require(k, Relation::at_most, a[0].of_rank_at_least(1).dim(-1),
+                   "k must not exceed the length of the last axis");
+  return emit(op::TopK{k, true}, {a[0]});
 }
 
 // The integers are the kernel, stride, padding and dilation of each spatial axis in turn.
@@ -177,6 +224,13 @@ const std::map<std::string, Expr (*)(Arguments), std::less<>>& formulas() {
       {"dequantize",
        [](Arguments a) { return dequantize_linear(a[0], scale_of(a), a[1].dtype()); }},
       {"attention", attention},
+      {"decoder_attention", decoder_attention},
+      {"rotary",
+       [](Arguments a) {
+         return importer::rotate(a[0], a[1].of_rank(3), a[2].of_shape(a[1].shape()), false);
+       }},
+      {"scatter", scatter_along},
+      {"top_k", largest_positions},
       {"conv", conv},
       {"max_pool", pool},
       {"average_pool", pool},
@@ -208,6 +262,8 @@ const std::map<std::string, Opcode, std::less<>>& opcodes() {
       {"maximum", Opcode::max},
       {"and", Opcode::bit_and},
       {"or", Opcode::bit_or},
+      {"shift_right", Opcode::shift_right},
+      {"checked_float16", Opcode::checked_float16},
       {"equal", Opcode::equal},
       {"less", Opcode::less},
       {"less_equal", Opcode::less_equal},

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "frontend/formulas.hpp"
+
 namespace tinforge::importer {
 namespace {
 
@@ -98,6 +100,27 @@ Expr Attend::result() const {
                             .has_lengths = static_cast<bool>(lengths),
                             .softcap = std::max(softcap, 0.0)},
               inputs);
+}
+
+Expr tensor_scatter(Expr cache, Expr update, int axis, Expr starts, bool is_circular) {
+  const Dim& capacity = cache.dim(axis);
+  Shape shape = cache.shape();
+  shape[axis] = update.dim(axis);
+  // Only a circular update that is longer than the cache meets itself.
+  const bool is_unique = !is_circular || provably_at_most(shape[axis], capacity);
+  update = update.of_shape(shape);
+  Expr places = cache.region().positions(shape[axis], axis, axis + 1);
+  if (starts) places = places + starts.along(0, axis + 1);
+  places = is_circular ? places % max(capacity, 1) : from_front(places);
+  shape.resize(axis + 1);
+  places = places.checked(capacity).broadcast_to(shape);
+  shape[axis] = capacity;
+  const Expr rows = flat_positions(shape, axis, places).flat();
+  const Dim width = cache.count(axis + 1, cache.rank());
+  return emit(op::Scatter{.is_unique = is_unique},
+              {cache.reshape({cache.count(0, axis + 1), width}), rows,
+               update.reshape({rows.count(), width})})
+      .reshape(cache.shape());
 }
 
 Expr rotate(Expr x, Expr cosines, Expr sines, bool is_interleaved) {

@@ -36,6 +36,9 @@ struct Attend {
   Expr result() const;
 };
 
+/// The cache with `update` written along `axis`, from the user's `starts` [batch] or else from 0.
+Expr tensor_scatter(Expr cache, Expr update, int axis, Expr starts, bool is_circular);
+
 /// Rotates pairs among the first 2 * cosines.dim(-1) elements of each head. The angles' tables are
 /// [batch or 1, token, pairs].
 Expr rotate(Expr x, Expr cosines, Expr sines, bool is_interleaved);

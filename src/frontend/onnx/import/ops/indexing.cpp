@@ -1,4 +1,5 @@
 #include "frontend/formulas.hpp"
+#include "frontend/onnx/import/attend.hpp"
 #include "frontend/onnx/import/operators.hpp"
 #include "ir/folding.hpp"
 
@@ -116,28 +117,9 @@ Items scatter_elements(Call& n) {
   return {scatter_by_node(n, x.flat(), places, n[2].of_shape(places.shape()))};
 }
 
-Items tensor_scatter(Call& n) {
-  const Expr cache = n[0];
-  const int axis = n.axis(-2, cache.rank());
-  const Dim& capacity = cache.dim(axis);
-  Shape shape = cache.shape();
-  shape[axis] = n[1].dim(axis);
-  const Expr update = n[1].of_shape(shape).merge_axes(0, axis + 1);
-  Expr places = n.region().positions(shape[axis], axis, axis + 1);
-  if (n.has(2)) places = places + n[2].along(0, axis + 1);
+Items scatter_tensor(Call& n) {
   const bool is_circular = n.choice("mode", {"linear", "circular"}) == "circular";
-  places = is_circular ? places % max(capacity, 1) : from_front(places);
-  shape.resize(axis + 1);
-  places = places.checked(capacity).broadcast_to(shape);
-  shape[axis] = capacity;
-  const Expr rows = flat_positions(shape, axis, places).flat();
-  const Dim width = cache.count(axis + 1, cache.rank());
-  // Only a circular update that is longer than the cache meets itself.
-  const bool is_unique = !is_circular || provably_at_most(n[1].dim(axis), capacity);
-  return {
-      emit(op::Scatter{.is_unique = is_unique}, {cache.reshape({cache.count(0, axis + 1), width}),
-                                                 rows, update.reshape({rows.count(), width})})
-          .reshape(cache.shape())};
+  return {tensor_scatter(n[0], n[1], n.axis(-2, n[0].rank()), n.optional(2), is_circular)};
 }
 
 Items reverse_sequence(Call& n) {
@@ -162,7 +144,7 @@ Operators indexing_operators() {
       {"Scatter", 3, scatter_elements, "axis"},
       {"ScatterElements", 3, in_float32_if_accumulating<scatter_elements>, "axis reduction"},
       {"ScatterND", 3, in_float32_if_accumulating<scatter_nd>, "reduction"},
-      {"TensorScatter", 3, tensor_scatter, "axis mode"},
+      {"TensorScatter", 3, scatter_tensor, "axis mode"},
   };
 }
 
