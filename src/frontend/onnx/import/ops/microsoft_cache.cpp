@@ -93,7 +93,25 @@ struct UpdatedCache {
   Expr present;
   Expr seen;       // What the queries attend to, as a cache.
   Expr positions;  // Of those rows, as [batch or 1, row]. An empty row has a negative one.
+  Expr lengths;    // [batch], if the rows past them may hold anything.
 };
+
+Attend attend_to(Expr queries, const UpdatedCache& keys, const UpdatedCache& values, double scale) {
+  const Expr lengths = keys.lengths ? keys.lengths : values.lengths;
+  return {.queries = queries,
+          .keys = swap_heads(keys.seen),
+          .values = swap_heads(values.seen),
+          .scale = scale,
+          .zeroes_hidden_rows = static_cast<bool>(lengths),
+          .lengths = lengths};
+}
+
+// A cache that is as long as total_sequence_length is a shared buffer, which a context can update
+// in place. Its rows past the new tokens stay as they were.
+UpdatedCache write_to_cache(Expr cache, Expr tokens, const Chunk& chunk) {
+  const Expr present = tensor_scatter(cache, swap_heads(tokens), 2, chunk.past.flat(), false);
+  return {present, present, cache.region().positions(chunk.total, 1, 2), chunk.lengths.flat()};
+}
 
 // Each sequence's new tokens go after its past ones.
 UpdatedCache append_to_cache(Expr cache, Expr tokens, const Chunk& chunk) {
@@ -186,6 +204,8 @@ UpdatedCache update_grouped_cache(const Call& n, int side, Expr tokens, Chunk ch
         slide_cache(cache ? cache : n[3 + side], tokens, chunk, n.positive("local_window_size"));
   } else if (tokens.dim(1) == 0 && cache) {
     updated = read_cache(cache, chunk);
+  } else if (cache && !format && !n.has(16) && cache.dim(2) == chunk.total) {
+    updated = write_to_cache(cache, tokens, chunk);
   } else {
     const Dim cached = cache ? cache.dim(2) : 0;
     if (n.has(16)) {
@@ -249,8 +269,8 @@ Items group_query_attention(Call& n) {
   normalize_and_rotate(n, parts, chunk);
   const UpdatedCache keys = update_grouped_cache(n, 0, parts[1], chunk);
   const UpdatedCache values = update_grouped_cache(n, 1, parts[2], chunk);
-  Attend attend{parts[0], swap_heads(keys.seen), swap_heads(values.seen), n.real("scale", 0),
-                n.real("softcap", 0)};
+  Attend attend = attend_to(parts[0], keys, values, n.real("scale", 0));
+  attend.softcap = n.real("softcap", 0);
   const Expr is_visible = visible_keys(n, chunk, keys.positions);
   attend.hide_unless(is_visible);
   if (n.has(10)) attend.add(bias_for_rows(n, chunk, keys.positions));
@@ -290,7 +310,7 @@ Items sparse_attention(Call& n) {
   }
   const UpdatedCache keys = update_grouped_cache(n, 0, parts[1], chunk);
   const UpdatedCache values = update_grouped_cache(n, 1, parts[2], chunk);
-  Attend attend{parts[0], swap_heads(keys.seen), swap_heads(values.seen), n.real("scale", 0)};
+  Attend attend = attend_to(parts[0], keys, values, n.real("scale", 0));
   const Expr layouts = dense_layouts(n[5], n[6]);
   const std::int64_t block = n.positive("sparse_block_size");
   n.region().require(chunk.total, Relation::at_most, layouts.dim(1) * block,
