@@ -222,23 +222,12 @@ class AttentionLauncher final : public Launcher {
     return copy;
   }
 
-  // The soft cap, but for its last factor.
-  void squash(float* scores, std::int64_t count) const {
-    auto factor = static_cast<float>(attention_.scale / attention_.softcap);
-    const std::array operands{Tile{part_of<std::byte>(scores, 0)},
-                              Tile{part_of<std::byte>(&factor, 0), 0, true}};
-    multiply_rows_(operands.data(), operands[0], {1, count});
-    tanh_rows_(operands.data(), operands[0], {1, count});
-  }
-
   void mix_values(const Work& work) const {
     auto* scores = part_of<float>(work.workspace, scores_offset_);
     std::array<float, kBlockQueries> factors;
     for (std::int64_t row = 0; row < work.rows; ++row) {
       float* weights = scores + row * scores_stride_;
-      const bool is_capped = attention_.softcap != 0;
-      if (is_capped) squash(weights, work.key_count);
-      const auto scale = static_cast<float>(is_capped ? attention_.softcap : attention_.scale);
+      const float scale = cap_scores(attention_, weights, work.key_count);
       const float sum =
           kernels_.exponentiate(weights, work.key_count, scale, mask_row(work, row), mask_selects_);
       const bool is_zero = work.span.length == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
@@ -270,7 +259,6 @@ class AttentionLauncher final : public Launcher {
 
   const GemmKernels& kernels_;
   TileKernel multiply_rows_ = float_kernel(Opcode::mul);
-  TileKernel tanh_rows_ = float_kernel(Opcode::tanh);
   op::Attention attention_;
   View q_;
   View k_;
@@ -299,8 +287,19 @@ class AttentionLauncher final : public Launcher {
 
 }  // namespace
 
+float cap_scores(const op::Attention& attention, float* scores, std::int64_t count) {
+  if (attention.softcap == 0) return static_cast<float>(attention.scale);
+  auto factor = static_cast<float>(attention.scale / attention.softcap);
+  const std::array operands{Tile{part_of<std::byte>(scores, 0)},
+                            Tile{part_of<std::byte>(&factor, 0), 0, true}};
+  float_kernel(Opcode::mul)(operands.data(), operands[0], {1, count});
+  float_kernel(Opcode::tanh)(operands.data(), operands[0], {1, count});
+  return static_cast<float>(attention.softcap);
+}
+
 std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team) {
-  return std::make_unique<PlainTactic<AttentionLauncher>>(layer, team);
+  return with_decode_attention(layer, std::make_unique<PlainTactic<AttentionLauncher>>(layer, team),
+                               team);
 }
 
 }  // namespace tinforge::cpu

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "backends/cpu/gemm/low_precision_gemm.hpp"
+#include "backends/cpu/gemm/weight_only_panels.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/cpu/window_walk.hpp"
@@ -55,13 +56,16 @@ bool is_sequential(const Layer& layer) {
 
 bool needs_widening(const Layer& layer) {
   const auto operands = std::span(layer.inputs).first(layer.anchor_inputs);
-  return !is_sequential(layer) && compute_type(layer.anchor_type.dtype) == DataType::float32 &&
+  return !is_sequential(layer) && !has_half_weights(layer) &&
+         compute_type(layer.anchor_type.dtype) == DataType::float32 &&
          std::ranges::any_of(operands, [](const Operand& input) { return is_half(input.dtype); });
 }
 
 bool is_program(const Layer& layer) { return !layer.anchor; }
 
-bool is_int8_gemm(const Layer& layer) { return low_precision_problem(layer).has_value(); }
+bool is_int8_gemm(const Layer& layer) {
+  return !has_half_weights(layer) && low_precision_problem(layer).has_value();
+}
 bool suits_quads(const Layer& layer) { return is_int8_gemm(layer) && has_quad_kernel(); }
 bool suits_int8_onednn(const Layer& layer) { return is_int8_gemm(layer) && has_vnni(); }
 
@@ -97,7 +101,8 @@ bool suits_taps(const Layer& layer) {
 bool is_winograd_conv(const Layer& layer) { return suits_conv(layer) && suits_winograd(layer); }
 
 bool suits_float_onednn(const Layer& layer) {
-  return (is_float32<op::MatMul>(layer) || suits_conv(layer)) && suits_onednn(layer);
+  return (is_float32<op::MatMul>(layer) || suits_conv(layer)) && !has_half_weights(layer) &&
+         suits_onednn(layer);
 }
 
 Configs no_config(const Layer& /*layer*/, const TacticContext& /*context*/) { return {}; }
@@ -279,8 +284,10 @@ std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& conf
   if (needs_widening(layer)) {
     if (config.family == kHalfFamily && low_precision_problem(layer))
       return with_kernel<make_onednn_low_precision_kernel>(request);
-    return make_widened_tactic(layer, make_tactic(widened_anchor(layer), config, context, team),
-                               team);
+    auto widened =
+        make_widened_tactic(layer, make_tactic(widened_anchor(layer), config, context, team), team);
+    if (config.family != "attention") return widened;
+    return with_decode_attention(layer, std::move(widened), team);
   }
   for (const TacticFamily& family : kFamilies) {
     if (family.name == config.family && family.suits(layer)) return family.make(request);

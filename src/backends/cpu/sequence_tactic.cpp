@@ -81,8 +81,7 @@ class ScatterLauncher final : public Launcher {
         updates_(layer.inputs[1].shape[0].evaluate(sizes)),
         row_bytes_(columns_ * width_of(layer.anchor_type.dtype)),
         is_in_place_(layer.is_in_place),
-        team_(team.sized_for(
-            static_cast<double>(((is_in_place_ ? 0 : rows_) + updates_) * columns_))) {
+        team_(team) {
     const DataType type = layer.anchor_type.dtype;
     if (const auto kind = layer.as<op::Scatter>()->combine) {
       combine_.emplace(combiner(*kind), type, type);
@@ -91,17 +90,20 @@ class ScatterLauncher final : public Launcher {
   }
 
   void launch(const LaunchArgs& args) override {
-    const std::int64_t share = ceil_div(rows_, team_.size());
-    team_.run(ceil_div(rows_, share), nullptr, 0, [&](std::int64_t task, std::byte* /*workspace*/) {
-      run_rows(task * share, std::min(rows_, (task + 1) * share), args);
+    const bool copies = !is_in_place_ && args.output != args.inputs[0];
+    const Team team =
+        team_.sized_for(static_cast<double>(((copies ? rows_ : 0) + updates_) * columns_));
+    const std::int64_t share = ceil_div(rows_, team.size());
+    team.run(ceil_div(rows_, share), nullptr, 0, [&](std::int64_t task, std::byte* /*workspace*/) {
+      run_rows(task * share, std::min(rows_, (task + 1) * share), copies, args);
     });
   }
 
  private:
-  void run_rows(std::int64_t first, std::int64_t last, const LaunchArgs& args) const {
+  void run_rows(std::int64_t first, std::int64_t last, bool copies, const LaunchArgs& args) const {
     const Tile output{static_cast<std::byte*>(args.output), row_bytes_};
     const Tile updates{const_cast<std::byte*>(bytes_of(args, 2)), row_bytes_};
-    if (!is_in_place_ && args.output != args.inputs[0]) {
+    if (copies) {
       std::memcpy(output.row(first), bytes_of(args, 0) + first * row_bytes_,
                   (last - first) * row_bytes_);
     }

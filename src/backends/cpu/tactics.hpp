@@ -34,6 +34,11 @@ bool is_depthwise(const Layer& layer);
 /// A float32 Attention. Its mask, if summarised, is so in tiles of kMaskTile.
 std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team);
 inline constexpr std::int64_t kMaskTile = 32;
+/// `general`, a tactic for an Attention of any float type, but with a faster way for one query.
+std::unique_ptr<Tactic> with_decode_attention(const Layer& layer, std::unique_ptr<Tactic> general,
+                                              Team team);
+/// Applies any soft cap to raw scores, and returns the factor that is still to scale them.
+float cap_scores(const op::Attention& attention, float* scores, std::int64_t count);
 
 std::unique_ptr<Tactic> make_recurrence_tactic(const Layer& layer, Team team);
 std::unique_ptr<Tactic> make_fourier_tactic(const Layer& layer, Team team);

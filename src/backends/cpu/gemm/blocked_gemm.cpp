@@ -49,8 +49,10 @@ BlockedGemm::BlockedGemm(const Layer& layer, const Sizes& sizes, GemmProblem pro
     : kernels_(gemm_kernels()),
       problem_(std::move(problem)),
       panels_(problem_.right.k_size(), problem_.right.columns()),
-      weight_only_(layer.as<op::WeightOnlyMatMul>() ? std::optional(WeightOnlyPanels(layer))
-                                                    : std::nullopt),
+      weight_only_(WeightOnlyPanels::suits(layer) ? std::optional(WeightOnlyPanels(layer))
+                                                  : std::nullopt),
+      decodes_directly_(weight_only_ && problem_.rows <= kMostDirectRows),
+      uses_digits_(weight_only_ && problem_.rows == 1 && weight_only_->takes_digits()),
       right_batch_strides_(problem_.right.strides),
       has_bias_(layer.has_bias()),
       team_(team.sized_for(work_of(problem_))),
@@ -69,6 +71,7 @@ BlockedGemm::BlockedGemm(const Layer& layer, const Sizes& sizes, GemmProblem pro
     left_stride_ = round_up(blocking_.k_size, kernels_.lanes) + kernels_.lanes;
     left_offset_ = workspace_.add<float>(blocking_.rows * left_stride_);
   }
+  if (uses_digits_) digits_offset_ = workspace_.add<DigitBlock>(blocking_.k_size / kDigitBlock);
   if (!problem_.is_right_packed) {
     right_offset_ = workspace_.add<float>(blocking_.k_size * kernels_.panel_columns);
   }
@@ -85,6 +88,7 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
   const std::int64_t most_k =
       is_one_strip ? kMostOneStripK : std::min(kMostBlockK, elements / kernels_.panel_columns);
   blocking.k_size = even_block(problem_.right.k_size(), config.get("depth", most_k), 16);
+  if (decodes_directly_) blocking.k_size = problem_.right.k_size();
   // Panels stream past a block of the left operand. It fits half of the core's cache, unless it
   // would then have too few rows to pay for fetching each panel. Copies are best made a few rows at
   // a time, where the whole right operand stays in cache anyway.
@@ -99,7 +103,9 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
 
   // With one panel to a task, its quantised weights are read sequentially.
   const std::int64_t most_panels =
-      dequantizes_for_few ? 1 : config.get("columns", kMostColumnsInBlock) / kernels_.panel_columns;
+      dequantizes_for_few && !decodes_directly_
+          ? 1
+          : config.get("columns", kMostColumnsInBlock) / kernels_.panel_columns;
   blocking.column_blocks = ceil_div(panels, std::max<std::int64_t>(most_panels, 1));
   // More blocks of columns, until the threads get equal shares or so many that it hardly matters.
   const std::int64_t strips = element_count(problem_.batch_shape) * blocking.row_blocks;
@@ -127,7 +133,7 @@ void BlockedGemm::launch(const LaunchArgs& args) {
 Rows BlockedGemm::dequantized_right(const LaunchArgs& args, std::int64_t column,
                                     const LeftPart& part, std::byte* workspace) const {
   auto* buffer = part_of<float>(workspace, right_offset_);
-  weight_only_.value().dequantize(args, column, part.first_k, part.k_size, buffer);
+  compact_.dequantize(weight_only_.value().panel(args, column), part.first_k, part.k_size, buffer);
   return {buffer, kernels_.panel_columns};
 }
 
@@ -181,6 +187,8 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
     PanelGemm gemm{.rows = part.rows, .k_size = part.k_size};
     gemm.left = left_rows(floats_of(args, 0), part,
                           {part_of<float>(workspace, left_offset_), left_stride_});
+    auto* digits = part_of<DigitBlock>(workspace, digits_offset_);
+    const bool has_digits = uses_digits_ && digits_.split(gemm.left.data, k_size, digits);
     for (std::int64_t column = first; column < last; column += width) {
       gemm.columns = std::min(width, last - column);
       gemm.result = target.at(0, column - first);
@@ -189,6 +197,12 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
       } else if (bias != nullptr) {
         gemm.start = {bias + (column - first), 0};
       }
+      if (has_digits) {
+        digits_.multiply(weight_only_.value().panel(args, column), digits, gemm);
+        continue;
+      }
+      if (decodes_directly_ && compact_.multiply(weight_only_.value().panel(args, column), gemm))
+        continue;
       if (weight_only_) {
         gemm.right = dequantized_right(args, column, part, workspace);
       } else {

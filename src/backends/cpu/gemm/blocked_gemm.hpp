@@ -21,7 +21,7 @@ struct GemmProblem {
 
 /// Whether the layer's right operand is packed at load.
 inline bool packs_right(const Layer& layer, const TacticConfig& config) {
-  return is_fixed_weight(layer.inputs[1]) && !layer.as<op::WeightOnlyMatMul>() &&
+  return is_fixed_weight(layer.inputs[1]) && !WeightOnlyPanels::suits(layer) &&
          config.get("packs", 1) != 0;
 }
 
@@ -64,10 +64,15 @@ class BlockedGemm : public Launcher {
                  std::byte* workspace) const;
 
   const GemmKernels& kernels_;
+  const CompactKernels& compact_ = compact_kernels();
+  const DigitKernels& digits_ = digit_kernels();
   GemmProblem problem_;
   Panels panels_;
-  /// Set for weight-only quantisation: each panel is dequantised into the workspace.
+  /// Set for weights of fewer than 32 bits. Each panel is decoded into the workspace, or for few
+  /// rows straight into their accumulators.
   std::optional<WeightOnlyPanels> weight_only_;
+  bool decodes_directly_;
+  bool uses_digits_;
   Ints right_batch_strides_;
   bool has_bias_;
   Team team_;
@@ -77,6 +82,7 @@ class BlockedGemm : public Launcher {
   std::int64_t left_offset_ = 0;
   std::int64_t left_stride_ = 0;
   std::int64_t right_offset_ = 0;
+  std::int64_t digits_offset_ = 0;
 };
 
 /// The tactic of a BlockedGemm, which also has a static `right_operand(layer, sizes)`.
@@ -87,7 +93,7 @@ class GemmTactic final : public Tactic {
       : layer_(std::move(layer)), config_(std::move(config)), team_(team) {}
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
-    if (layer_.as<op::WeightOnlyMatMul>())
+    if (WeightOnlyPanels::suits(layer_))
       return WeightOnlyPanels(layer_).pack(layer_, input, buffer);
     if (input != 1 || !packs_right(layer_, config_)) return std::nullopt;
     return pack_panels(Gemm::right_operand(layer_, {}),
@@ -95,7 +101,7 @@ class GemmTactic final : public Tactic {
   }
 
   std::string packing() const override {
-    return layer_.as<op::WeightOnlyMatMul>() || packs_right(layer_, config_) ? "panels" : "";
+    return WeightOnlyPanels::suits(layer_) || packs_right(layer_, config_) ? "panels" : "";
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {

@@ -1,5 +1,5 @@
-// Weight-only quantisation for the blocked GEMM: 4- or 8-bit weights, their scales and their zero
-// points are packed in panels, and dequantised one panel at a time.
+// Compact weights for the blocked GEMM: those of 4, 8 or 16 bits, and any scales and zero points,
+// are packed in panels, and decoded one panel at a time.
 
 #include "backends/cpu/gemm/weight_only_panels.hpp"
 
@@ -28,50 +28,63 @@ Tensor in_panels(const Tensor& matrix, std::int64_t width) {
   return panels;
 }
 
-Tensor two_to_a_byte(const Tensor& panels, std::int64_t width) {
-  const std::int64_t half = width / 2;
-  Tensor packed = uninitialised_tensor(DataType::uint8, {panels.size() / 2});
+Tensor eight_to_a_word(const Tensor& panels) {
+  const Ints& shape = panels.shape();
+  const std::int64_t groups = ceil_div(shape[1], kRowsInWord);
+  Tensor packed(DataType::uint32, {shape[0], groups, shape[2]});
   const auto* quantized = static_cast<const std::uint8_t*>(panels.data());
-  std::uint8_t* target = packed.values<std::uint8_t>().data();
-  for (const std::uint8_t* row = quantized; row != quantized + panels.size(); row += width) {
-    for (std::int64_t i = 0; i < half; ++i)
-      *target++ = static_cast<std::uint8_t>(row[i] | row[half + i] << 4);
+  for (std::int64_t panel = 0; panel < shape[0]; ++panel) {
+    for (std::int64_t row = 0; row < shape[1]; ++row, quantized += shape[2]) {
+      auto* words = static_cast<std::uint32_t*>(packed.data()) +
+                    (panel * groups + row / kRowsInWord) * shape[2];
+      const std::int64_t width = shape[2];
+#pragma omp simd
+      for (std::int64_t i = 0; i < width; ++i)
+        words[i] |= std::uint32_t{quantized[i]} << shift_in_word(row);
+    }
   }
   return packed;
 }
 
 }  // namespace
 
+bool has_half_weights(const Layer& layer) {
+  return layer.as<op::MatMul>() != nullptr && layer.inputs[0].dtype == DataType::float32 &&
+         is_half(layer.inputs[1].dtype) && layer.inputs[1].shape.size() == 2 &&
+         is_fixed_weight(layer.inputs[1]);
+}
+
 WeightOnlyPanels::WeightOnlyPanels(const Layer& layer)
     : width_(gemm_kernels().panel_columns),
       k_size_(layer.inputs[1].shape[0].value()),
-      has_four_bits_(layer.inputs[1].dtype == DataType::uint4),
-      scale_rows_(layer.inputs[operand::kScales].shape[0].value()),
-      zero_rows_(layer.inputs[operand::kZeros].shape[0].value()) {}
+      type_(layer.inputs[1].dtype),
+      scale_rows_(is_half(type_) ? 0 : layer.inputs[operand::kScales].shape[0].value()),
+      zero_rows_(is_half(type_) ? 0 : layer.inputs[operand::kZeros].shape[0].value()) {}
 
 std::optional<Tensor> WeightOnlyPanels::pack(const Layer& layer, int input,
                                              const Tensor& buffer) const {
-  if (input != 1 && input != operand::kScales && input != operand::kZeros) return std::nullopt;
+  if (input != 1 && (is_half(type_) || (input != operand::kScales && input != operand::kZeros)))
+    return std::nullopt;
   const Tensor panels = in_panels(dense_weight(layer.inputs[input], buffer), width_);
-  return input == 1 && has_four_bits_ ? two_to_a_byte(panels, width_) : panels;
+  return input == 1 && type_ == DataType::uint4 ? eight_to_a_word(panels) : panels;
 }
 
-void WeightOnlyPanels::dequantize(const LaunchArgs& args, std::int64_t column,
-                                  std::int64_t first_row, std::int64_t rows, float* weights) const {
-  const std::int64_t scale_block = k_size_ / scale_rows_;
-  const std::int64_t zero_block = k_size_ / zero_rows_;
-  for (std::int64_t row = first_row, end = 0; row < first_row + rows; row = end) {
-    const std::int64_t scale = row / scale_block;
-    const std::int64_t zero = row / zero_block;
-    end = std::min({first_row + rows, (scale + 1) * scale_block, (zero + 1) * zero_block});
-    const std::int64_t first_weight = column * k_size_ + row * width_;
-    dequantize_(
-        {static_cast<const std::uint8_t*>(args.inputs[1]) +
-             (has_four_bits_ ? first_weight / 2 : first_weight),
-         has_four_bits_, floats_of(args, operand::kScales) + column * scale_rows_ + scale * width_,
-         floats_of(args, operand::kZeros) + column * zero_rows_ + zero * width_, end - row},
-        weights + (row - first_row) * width_);
-  }
+bool WeightOnlyPanels::takes_digits() const {
+  return type_ == DataType::uint4 && k_size_ / scale_rows_ % kDigitBlock == 0 &&
+         k_size_ / zero_rows_ % kDigitBlock == 0;
+}
+
+CompactPanel WeightOnlyPanels::panel(const LaunchArgs& args, std::int64_t column) const {
+  const std::int64_t column_bytes =
+      type_ == DataType::uint4 ? round_up(k_size_, kRowsInWord) / 2 : k_size_ * width_of(type_);
+  const auto* weights = static_cast<const std::uint8_t*>(args.inputs[1]) + column * column_bytes;
+  if (is_half(type_)) return {type_, weights};
+  return {type_,
+          weights,
+          floats_of(args, operand::kScales) + column * scale_rows_,
+          floats_of(args, operand::kZeros) + column * zero_rows_,
+          k_size_ / scale_rows_,
+          k_size_ / zero_rows_};
 }
 
 }  // namespace tinforge::cpu

@@ -229,10 +229,41 @@ void pack(const float* source, std::int64_t row_stride, std::int64_t column_stri
   }
 }
 
+// Adds up the vector's blocks of four lanes, and stores those.
+template <class Tag>
+HWY_INLINE void store_folded(Tag tag, hn::Vec<Tag> x, float* result) {
+  if constexpr (hn::MaxLanes(tag) == 4) {
+    hn::StoreU(x, tag, result);
+  } else {
+    const hn::Half<Tag> half;
+    store_folded(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)), result);
+  }
+}
+
+// Four rows of whole vectors, which share the shuffles that sum their lanes.
+HWY_INLINE void four_dots(const float* vector, Rows matrix, std::int64_t columns, float* result) {
+  std::array<Floats, 4> sums;
+#pragma GCC unroll 4
+  for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  for (std::int64_t i = 0; i < columns; i += kLanes) {
+    const Floats x = Whole::load(vector + i);
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row)
+      sums[row] = hn::MulAdd(x, Whole::load(matrix.data + row * matrix.stride + i), sums[row]);
+  }
+  const auto paired = [](Floats a, Floats b) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kFloats, a, b), hn::InterleaveUpper(kFloats, a, b));
+  };
+  store_folded(kFloats, paired(paired(sums[0], sums[2]), paired(sums[1], sums[3])), result);
+}
+
 void dots(const float* vector, Rows matrix, TileSize size, float* result) {
   const std::int64_t whole = size.columns / kLanes * kLanes;
   const Part part{size.columns - whole};
-  for (std::int64_t row = 0; row < size.rows; ++row) {
+  std::int64_t row = 0;
+  for (; part.count == 0 && row + 4 <= size.rows; row += 4)
+    four_dots(vector, {matrix.data + row * matrix.stride, matrix.stride}, whole, result + row);
+  for (; row < size.rows; ++row) {
     const float* other = matrix.data + row * matrix.stride;
     Floats sum = hn::Zero(kFloats);
     if (part.count > 0) sum = hn::Mul(part.load(vector + whole), part.load(other + whole));
