@@ -12,6 +12,7 @@
 #include "passes/padding/device_size.hpp"
 #include "passes/padding/pack_tokens.hpp"
 #include "passes/patterns.hpp"
+#include "passes/precision/compact_weights.hpp"
 #include "passes/precision/integer_matmul.hpp"
 #include "passes/precision/quantize.hpp"
 #include "passes/precision/quantize_steps.hpp"
@@ -99,6 +100,12 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     if (options.capabilities.fuses_quantize)
       run({{fold_factors, is_kind<op::Pointwise>, "fold_scales"}}, graph, options);
   }
+  if (options.precision.weight_bits != 0 && options.capabilities.multiplies_bytes) {
+    const auto compact = [&](Rewriter& r, const Node& node) {
+      return quantize_weights(r, node, options.precision);
+    };
+    run({{compact, is_kind<op::MatMul>}}, graph, options);
+  }
   graph = pack_tokens(std::move(graph), options);
   if (!options.skipped.contains("fuse_epilogues"))
     graph = merge_rotations(std::move(graph), options.capabilities);
@@ -133,6 +140,7 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }
+  if (capabilities.interprets_programs) keep_weights_in_half(layers);
   write_in_place(layers);
   if (!capabilities.reads_sizes_on_device || keep_size_on_device(layers, kTokenCount))
     return layers;

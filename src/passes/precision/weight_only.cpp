@@ -25,7 +25,7 @@ constexpr std::int64_t kShortestBlock = 4;
 bool depends_on_constants_alone(Value x, int& budget) {
   const Node& node = x.node();
   if (node.is_foldable) return true;
-  const bool is_plain = is_view(node.op) || is_any<op::Pointwise, op::Concat>(node.op);
+  const bool is_plain = is_view(node.op) || is_any<op::Pointwise, op::Concat, op::Gather>(node.op);
   return --budget > 0 && is_plain && is_static(x.shape()) &&
          std::ranges::all_of(node.inputs,
                              [&](Value one) { return depends_on_constants_alone(one, budget); });
