@@ -49,6 +49,8 @@ void explain_device(const BuildSettings& settings, const Backend& device) {
             can.optimizes && (settings.precision != Precision::bf16 || can.multiplies_bfloat16),
             can.gains_from_half ? "" : ", which is faster only on processors that multiply in it");
   }
+  if (settings.weight_bits != 0)
+    explain(fmt::format("{}-bit", settings.weight_bits), can.multiplies_bytes, "");
   if (settings.quantization != Quantization::none) {
     explain(name_of(settings.quantization), can.multiplies_bytes,
             settings.quantization == Quantization::int8 || can.multiplies_float8

@@ -16,6 +16,7 @@ namespace {
 
 constexpr double kMaxErrorIn16Bits = 0.05;
 constexpr double kMaxErrorIn8Bits = 0.25;
+constexpr double kMaxErrorIn4Bits = 0.5;
 // Nobody asked for the default, which only marks an engine as broken. So its repair leaves room for
 // inputs unlike the samples.
 constexpr double kAimOfDefault = 0.5;
@@ -29,6 +30,7 @@ std::optional<std::string> handle_of(const Layer& layer, Widening widening,
                                      const Findings& findings) {
   if (layer.sources.empty() || layer.is_host_step()) return std::nullopt;
   if (widening == Widening::unquantized) {
+    if (layer.as<op::WeightOnlyMatMul>()) return layer.sources.front();
     const auto found = std::ranges::find_if(
         layer.sources, [&](const std::string& name) { return findings.ranges.contains(name); });
     return layer.anchor && found != layer.sources.end() ? std::optional(*found) : std::nullopt;
@@ -59,9 +61,10 @@ class Widener {
 
   // Returns false if no widening reaches the limit.
   bool reach(double limit) {
-    if (bench_.settings.quantization != Quantization::none && search(Widening::unquantized, limit))
-      return true;
-    return bench_.settings.precision != Precision::fp32 && search(Widening::whole, limit);
+    const BuildSettings& settings = bench_.settings;
+    const bool quantizes = settings.quantization != Quantization::none || settings.weight_bits != 0;
+    if (quantizes && search(Widening::unquantized, limit)) return true;
+    return settings.precision != Precision::fp32 && search(Widening::whole, limit);
   }
 
  private:
@@ -163,7 +166,9 @@ Limit limit_of(const Workbench& bench, const Findings& findings, const Guard& gu
 
 double default_max_error(const Source& source, const BuildSettings& settings,
                          const Findings& findings) {
-  const bool quantizes = settings.quantization != Quantization::none && !findings.ranges.empty();
+  if (settings.weight_bits == 4) return kMaxErrorIn4Bits;
+  const bool quantizes = settings.weight_bits != 0 ||
+                         (settings.quantization != Quantization::none && !findings.ranges.empty());
   // In a model that quantises itself, any other rounding brings new errors of 8 bits' size.
   return quantizes || ModelNames(source).is_quantized() ? kMaxErrorIn8Bits : kMaxErrorIn16Bits;
 }

@@ -183,6 +183,19 @@ class Copier final : public Builder {
   std::vector<Port> judged_;
 };
 
+// Whether the output is an input with some rows replaced, which attention then reads.
+bool is_attended_cache(const Graph& graph, Value output) {
+  const auto viewed = [](Value x) {
+    while (is_view(x.node().op)) x = x.input(0);
+    return x;
+  };
+  const Value cache = viewed(output);
+  if (!cache.as<op::Scatter>() || !viewed(cache.input(0)).as<op::Input>()) return false;
+  return std::ranges::any_of(graph.nodes, [&](const auto& node) {
+    return is_any<op::Attention>(node->op) && std::ranges::count(node->inputs, cache, viewed) > 0;
+  });
+}
+
 }  // namespace
 
 std::set<std::string> make_probe(Graph& graph, TapeMode mode) {
@@ -199,7 +212,9 @@ std::set<std::string> make_probe(Graph& graph, TapeMode mode) {
   }
   std::set<std::string> names;
   for (const Port& output : graph.outputs) {
-    if (is_float(output.value.dtype())) names.insert(output.name);
+    // A cache's error counts by what attention makes of it.
+    if (is_float(output.value.dtype()) && !is_attended_cache(graph, output.value))
+      names.insert(output.name);
   }
   for (auto& [name, x] : judged) {
     if (std::ranges::count(graph.outputs, x, &Port::value) > 0) continue;

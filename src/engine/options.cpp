@@ -177,6 +177,12 @@ BuildSettings overridden(BuildSettings settings, const EngineOptions& options) {
     fail<InputError>("the optimisation level must be from 0 to 5, not {}",
                      settings.optimization_level);
   }
+  if (settings.weight_bits != 0 && settings.weight_bits != 4 && settings.weight_bits != 8)
+    fail<InputError>("weight_bits must be 4 or 8, or 0 for none, not {}", settings.weight_bits);
+  if (settings.weight_bits != 0 && settings.quantization != Quantization::none) {
+    fail<InputError>("weight_bits excludes {}, which quantises the weights too",
+                     name_of(settings.quantization));
+  }
   return settings;
 }
 

@@ -89,6 +89,8 @@ void each_option(auto&& field, auto& o, auto&... settings) {
   field(Option{"retune"}, o.tactics.retunes);
   field(Option{"weight_streaming_budget"}, o.weight_streaming_budget);
   field(Option{"skip_padding", if_on}, o.skip_padding, settings.skip_padding...);
+  field(Option{.name = "weight_bits", .keying = if_on, .key_texts{"0"}}, o.weight_bits,
+        settings.weight_bits...);
 }
 
 /// Whether the caller has set it, even if to its default.

@@ -10,7 +10,8 @@ namespace tinforge {
 PrecisionPolicy policy_of(const BuildSettings& settings, const Findings& findings) {
   PrecisionPolicy policy{.ranges = findings.ranges,
                          .widenings = findings.widenings,
-                         .obeys_requests = settings.obeys_layer_precisions};
+                         .obeys_requests = settings.obeys_layer_precisions,
+                         .weight_bits = settings.weight_bits};
   if (settings.precision == Precision::fp16) policy.storage_type = DataType::float16;
   if (settings.precision == Precision::bf16) policy.storage_type = DataType::bfloat16;
   if (settings.quantization == Quantization::int8) policy.quantized_type = DataType::int8;
@@ -49,7 +50,8 @@ std::string key_text(const std::vector<LayerPrecision>& requests) {
 }
 
 bool is_reduced(const BuildSettings& settings) {
-  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none;
+  return settings.precision != Precision::fp32 || settings.quantization != Quantization::none ||
+         settings.weight_bits != 0;
 }
 
 }  // namespace tinforge

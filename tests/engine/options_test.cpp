@@ -53,7 +53,8 @@ const std::map<std::string_view, std::string_view> kOtherValues{
     {"ignore_tuned_knobs", "true"},
     {"retune", "true"},
     {"weight_streaming_budget", R"("50%")"},
-    {"skip_padding", "true"}};
+    {"skip_padding", "true"},
+    {"weight_bits", "8"}};
 
 EngineOptions with(EngineOptions options, std::string_view name) {
   set_option(options, name, kOtherValues.at(name));

@@ -31,12 +31,19 @@ LayerPrecision parse_layer_precision(const std::string& text) {
   return {text.substr(0, colon), types.at(text.substr(colon + 1))};
 }
 
+int parse_weight_bits(const std::string& text) {
+  if (text != "4" && text != "8") fail("'{}' is not 4 or 8", text);
+  return std::stoi(text);
+}
+
 void PrecisionFlags::add_to(Command command, SessionOptions& session) {
   EngineOptions& engine = session.engine;
   command.flag("--fp16", is_fp16_, "Permit float16");
   command.flag("--bf16", is_bf16_, "Permit bfloat16");
   command.flag("--int8", is_int8_, "Permit int8, calibrated on the inputs that are loaded");
   command.flag("--fp8", is_fp8_, "Permit float8, calibrated likewise");
+  command.option("--weight-bits", "N", "Quantise the weights of matmuls to 4 or 8 bits",
+                 [&](const std::string& text) { engine.weight_bits = parse_weight_bits(text); });
   command.flag("--tf32", is_tf32_, "Permit TF32 matmuls on a GPU");
   command.flag("--fp32", is_fp32_,
                "Permit only what these flags name, whatever an engine file did");
@@ -96,6 +103,7 @@ void PrecisionFlags::apply(SessionOptions& session, const Defaults& defaults) co
     engine.precision = Precision::fp32;
     engine.quantization = Quantization::none;
     engine.tf32 = false;
+    if (!engine.weight_bits.is_set()) engine.weight_bits = 0;
     engine.clears.layer_precisions = true;
   }
   if (is_tf32_) engine.tf32 = true;

@@ -29,5 +29,6 @@ class PrecisionFlags {
 
 /// "PATTERN:TYPE", split at the last colon. The type may be spelt fp16 or float16.
 LayerPrecision parse_layer_precision(const std::string& text);
+int parse_weight_bits(const std::string& text);
 
 }  // namespace tinforge

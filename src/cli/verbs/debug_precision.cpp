@@ -31,7 +31,7 @@ struct SearchFlags {
 
 void check_usage(const SearchFlags& flags, const EngineOptions& engine) {
   if (engine.precision == Precision::fp32 && engine.quantization == Quantization::none &&
-      !engine.tf32) {
+      engine.weight_bits == 0 && !engine.tf32) {
     fail<UsageError>("there is nothing to widen without --fp16, --bf16, --int8, --fp8 or --tf32");
   }
   if (flags.type == DataType::float16 && engine.quantization == Quantization::none) {

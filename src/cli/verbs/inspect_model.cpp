@@ -87,7 +87,9 @@ std::string describe_layers(const Plan& plan, const Shown& shown) {
 
 std::string describe_engine(const BuildSettings& settings, const Findings& findings,
                             const Signature& ports, const std::string& device) {
-  const std::string quantization = settings.quantization == Quantization::none
+  const std::string quantization = settings.weight_bits != 0
+                                       ? fmt::format(", {}-bit weights", settings.weight_bits)
+                                   : settings.quantization == Quantization::none
                                        ? ""
                                        : fmt::format(", {}", name_of(settings.quantization));
   return fmt::format("==== Tinforge Engine ====\nDevice: {} | Precision: {}{}{}", device,

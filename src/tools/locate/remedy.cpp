@@ -109,8 +109,7 @@ std::vector<Attempt> attempts_for(const Case& subject, const Diagnosis& diagnosi
     return attempts.emplace_back(std::move(remedy), settings, base.device);
   };
   const bool is_quantized = settings.quantization != Quantization::none;
-  if (settings.precision != Precision::fp32 || is_quantized)
-    attempts.push_back(in_float32(subject, diagnosis));
+  if (is_reduced(settings)) attempts.push_back(in_float32(subject, diagnosis));
   if (is_quantized) {
     add({{}, fmt::format("--{}", name_of(settings.quantization))}).settings.quantization =
         Quantization::none;
@@ -119,6 +118,7 @@ std::vector<Attempt> attempts_for(const Case& subject, const Diagnosis& diagnosi
     add({{}, fmt::format("--{}", name_of(settings.precision))}).settings.precision =
         Precision::fp32;
   }
+  if (settings.weight_bits != 0) add({{}, "--weight-bits"}).settings.weight_bits = 0;
   if (settings.tf32) add({{}, "--tf32"}).settings.tf32 = false;
   if (settings.optimization_level > 0)
     add({{"--optimization-level", "0"}}).settings.optimization_level = 0;

@@ -228,8 +228,11 @@ double error_limit(const EngineCore& engine) {
 }
 
 double error_limit(const BuildSettings& settings, bool is_on_gpu) {
-  if (settings.precision == Precision::bf16 || settings.quantization != Quantization::none)
+  if (settings.weight_bits == 4) return 0.5;
+  if (settings.precision == Precision::bf16 || settings.quantization != Quantization::none ||
+      settings.weight_bits != 0) {
     return 1e-1;
+  }
   return settings.precision == Precision::fp16 || (settings.tf32 && is_on_gpu) ? 3e-2 : 1e-4;
 }
 
