@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tinforge)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN tinforge
-  arrays.cpp engine.cpp graph.cpp tools.cpp)
+  arrays.cpp engine.cpp generation.cpp graph.cpp tools.cpp)
 target_link_libraries(_core PRIVATE tinforge_tools)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "dimension.hpp"
+#include "generation.hpp"
 #include "tinforge/tools.hpp"
 #include "tools.hpp"
 
@@ -180,6 +181,7 @@ void bind_context(nb::module_& module) {
       .def("run", &run)
       .def("set_input_shapes", &Context::set_input_shapes, unlocked)
       .def("output_shape", &Context::output_shape, unlocked)
+      .def("can_update_in_place", &Context::can_update_in_place, unlocked)
       .def("enqueue", &enqueue, unlocked)
       .def(
           "order_before",
@@ -256,6 +258,7 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_context(module);
   bind_engine(module);
+  bind_generation(module, to_options);
   bind_tools(module);
   module.def("compare", &compare, "candidate"_a, "reference"_a, "limits"_a.none());
   module.def("option_names", &option_names);

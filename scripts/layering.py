@@ -18,7 +18,8 @@ MAY_USE = {
     "jit": ["compiler", "frontend"],
     "accuracy": ["jit"],
     "engine": ["accuracy"],
-    "tools": ["engine"],
+    "generation": ["engine"],
+    "tools": ["generation"],
     "capi": ["tools"],
     "cli": ["tools"],
 }

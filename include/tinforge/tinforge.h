@@ -109,11 +109,17 @@ TinforgeStatus tinforge_context_bind_output(TinforgeContext* context, int32_t in
 TinforgeStatus tinforge_context_output_shape(TinforgeContext* context, int32_t index,
                                              const int64_t** shape, int32_t* rank);
 
+/* Whether, for the bound inputs, `enqueue` may have this output bound to that input's memory. It
+ * then replaces the input in place. The answer is 1 or 0. */
+TinforgeStatus tinforge_context_can_update_in_place(TinforgeContext* context, int32_t input,
+                                                    int32_t output, int32_t* answer);
+
 /* Runs on tensors in host memory, on any device, and waits for the result. */
 TinforgeStatus tinforge_context_run(TinforgeContext* context);
 /* Starts a run on a CUDA stream, which may be null; on the CPU it also finishes it. It copies
  * nothing: tensors are in the device's memory, start at multiples of 16 bytes, and outputs overlap
- * nothing. Call `tinforge_context_check` before you trust the outputs. */
+ * nothing but the inputs that they can update in place. Call `tinforge_context_check` before you
+ * trust the outputs. */
 TinforgeStatus tinforge_context_enqueue(TinforgeContext* context, void* stream);
 /* Waits for the enqueued runs. It fails if one has met a value that it cannot take, such as an
  * index out of range. */
@@ -125,6 +131,27 @@ TinforgeStatus tinforge_context_order_before(TinforgeContext* context, void* str
  * that the run allocated lasts until the next run, which may take it as an input. */
 TinforgeStatus tinforge_context_output(TinforgeContext* context, int32_t index,
                                        TinforgeTensor* tensor);
+
+/* States. Each carries outputs back to inputs from run to run, on the device, for one thread at a
+ * time. All their tensors are in host memory. */
+
+typedef struct TinforgeState TinforgeState;
+
+/* Output `outputs[i]` replaces input `inputs[i]`. One of fixed shape starts as zeros, and any other
+ * must be set. */
+TinforgeStatus tinforge_state_create(const TinforgeEngine* engine, const int32_t* inputs,
+                                     const int32_t* outputs, int32_t count, TinforgeState** state);
+void tinforge_state_destroy(TinforgeState* state);
+/* Copies the tensor: as the value of a carried input, or as any other input of later runs. */
+TinforgeStatus tinforge_state_set_input(TinforgeState* state, int32_t index,
+                                        const TinforgeTensor* tensor);
+/* Takes the carried inputs back to their start. */
+TinforgeStatus tinforge_state_reset(TinforgeState* state);
+/* Waits for the result. If the run itself fails, what it updated in place must be set again. */
+TinforgeStatus tinforge_state_run(TinforgeState* state);
+/* An output of the last run; for a carried one, its input's present value. It lasts until the next
+ * run, or the next such call for that output. */
+TinforgeStatus tinforge_state_output(TinforgeState* state, int32_t index, TinforgeTensor* tensor);
 
 /* DLPack 1, whose header a program includes only if it uses these. */
 

@@ -2,5 +2,7 @@
 
 #include "tinforge/compare.hpp"
 #include "tinforge/engine.hpp"
+#include "tinforge/generation.hpp"
 #include "tinforge/graph.hpp"
 #include "tinforge/log.hpp"
+#include "tinforge/state.hpp"

@@ -11,7 +11,9 @@ from tinforge._core import GraphBuilder, GraphValue, GraphWeights
 from tinforge._engine import Context, Engine
 from tinforge._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
 from tinforge._frameworks import is_framework_model, open_framework_model
+from tinforge._generation import Generation, Generator, open_generator
 from tinforge._options import plain_options
+from tinforge._state import State
 from tinforge._types import (
     CacheReport,
     EngineInfo,
@@ -31,6 +33,8 @@ __all__ = [
     "EngineInfo",
     "Error",
     "FileError",
+    "Generation",
+    "Generator",
     "GraphBuilder",
     "GraphValue",
     "GraphWeights",
@@ -40,10 +44,12 @@ __all__ = [
     "PrecisionReport",
     "ShapeRange",
     "Signature",
+    "State",
     "TensorSpec",
     "UnsupportedError",
     "compare_outputs",
     "open_engine",
+    "open_generator",
 ]
 __version__: str = _core.version()
 
@@ -120,6 +126,7 @@ def open_engine(
     retune: bool = False,
     weight_streaming_budget: int | str | None = None,
     skip_padding: bool | None = None,
+    weight_bits: int | None = None,
 ) -> Engine:
     """Opens, through the cache, an ONNX model or an engine file (by path or content), or the graph
     that a function builds, or a model of docs/pytorch.md. The options are those of docs/api.md. One

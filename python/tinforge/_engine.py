@@ -106,6 +106,11 @@ class Context:
             shape = self._core.output_shape(name)
         return None if shape is None else tuple(shape)
 
+    def can_update_in_place(self, input: str, output: str) -> bool:
+        """Whether `enqueue` may, at those shapes, be given one buffer for both."""
+        with self._lock:
+            return self._core.can_update_in_place(input, output)
+
     def enqueue(self, buffers: Mapping[str, Any], stream: int = 0) -> dict[str, DeviceArray]:
         """Starts a run on a CUDA stream, with no copy or wait; on the CPU it also finishes it.
 

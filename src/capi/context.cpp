@@ -14,12 +14,6 @@ namespace {
 
 constexpr int kMostAxes = 32;
 
-std::vector<Slot> slots_for(const std::vector<TensorSpec>& specs) {
-  std::vector<Slot> slots;
-  for (const TensorSpec& spec : specs) slots.push_back({&spec});
-  return slots;
-}
-
 std::string describe(Place place) {
   return place == kHost ? "host memory" : fmt::format("the memory of cuda:{}", place);
 }
@@ -139,6 +133,12 @@ void enqueue(TinforgeContext& context, void* stream) {
 
 }  // namespace
 
+std::vector<Slot> slots_for(const std::vector<TensorSpec>& specs) {
+  std::vector<Slot> slots;
+  for (const TensorSpec& spec : specs) slots.push_back({&spec});
+  return slots;
+}
+
 Slot& slot_at(std::vector<Slot>& slots, std::int32_t index, std::string_view role) {
   if (index < 0 || index >= std::ssize(slots))
     fail<InputError>("there is no {} {}: the model has {}", role, index, slots.size());
@@ -212,6 +212,17 @@ TinforgeStatus tinforge_context_output_shape(TinforgeContext* context, std::int3
     output.predicted_shape = found.value_or(std::vector<std::int64_t>());
     *shape = output.predicted_shape.data();
     *rank = found ? static_cast<std::int32_t>(found->size()) : -1;
+  });
+}
+
+TinforgeStatus tinforge_context_can_update_in_place(TinforgeContext* context, std::int32_t input,
+                                                    std::int32_t output, std::int32_t* answer) {
+  return guarded([&] {
+    const Slot& before = slot_at(required(context, "context")->inputs, input, "input");
+    const Slot& after = slot_at(context->outputs, output, "output");
+    required(answer, "answer");
+    set_shapes(*context);
+    *answer = context->value.can_update_in_place(before.spec->name, after.spec->name) ? 1 : 0;
   });
 }
 

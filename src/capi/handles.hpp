@@ -30,6 +30,7 @@ struct Slot {
   std::vector<std::int64_t> predicted_shape;
 };
 
+std::vector<Slot> slots_for(const std::vector<TensorSpec>& specs);
 Slot& slot_at(std::vector<Slot>& slots, std::int32_t index, std::string_view role);
 /// Replaces the slot's binding, if the tensor has its type.
 void bind_tensor(Slot& slot, std::string_view role, const TinforgeTensor& tensor,
