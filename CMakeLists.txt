@@ -116,7 +116,8 @@ include(cmake/cuda.cmake)
 add_dependencies(tinforge_cli tinforge_cuda)
 
 # The tools carry the scripts that they run, so that they need no Python package of their own.
-file(GLOB scripts CONFIGURE_DEPENDS src/tools/external/scripts/*.py python/tinforge/convert.py)
+file(GLOB scripts CONFIGURE_DEPENDS src/tools/external/scripts/*.py python/tinforge/convert.py
+  python/tinforge/_hub.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
 foreach(script ${scripts})
   get_filename_component(name ${script} NAME_WE)

@@ -28,6 +28,7 @@ void add_verbs(Command root) {
   add_bench(root);
   add_tune(root);
   add_serve(root);
+  add_generate(root);
   add_cache(root);
   add_doctor(root);
   add_convert(root);

@@ -13,6 +13,7 @@ SUITES = [
     "accuracy/test_guard.py",
     "accuracy/test_quantized_blocks.py",
     "accuracy/test_quantization.py::test_layers_that_are_not_quantised_use_fp16",
+    "generation/test_generate_command.py::test_it_streams_text_up_to_a_stop",
     "cli/trtexec/test_weights_and_tactics.py",
 ]
 

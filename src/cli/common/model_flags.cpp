@@ -58,8 +58,7 @@ void ModelFlags::add_all_but_model(Command command) {
   add_control_flags(command.group("TACTICS AND WEIGHTS"), session);
 }
 
-void ModelFlags::add_build_flags(Command command) {
-  EngineOptions& engine = session.engine;
+void add_device_flags(Command command, EngineOptions& engine) {
   command.option("--device", "NAME", "auto, cpu, cuda, cuda:N or reference [TINFORGE_DEVICE, auto]",
                  [&](const std::string& name) {
                    check_device_name(name);
@@ -71,6 +70,11 @@ void ModelFlags::add_build_flags(Command command) {
   command.option(
       "--optimization-level", "N", "0 times nothing, 5 tries the most tactics [3]",
       [&](const std::string& text) { engine.optimization_level = parse_integer(text, 0, 5); });
+}
+
+void ModelFlags::add_build_flags(Command command) {
+  EngineOptions& engine = session.engine;
+  add_device_flags(command, engine);
   command.option("--workspace-limit", "SIZE",
                  "The most scratch memory for one layer, such as 64MiB",
                  [&](const std::string& text) { engine.workspace_limit = parse_byte_count(text); });

@@ -40,6 +40,8 @@ class ModelFlags {
   std::array<std::size_t, 3> uses_of_range_flag_{};
 };
 
+/// --device, --threads and --optimization-level, which ModelFlags has too.
+void add_device_flags(Command command, EngineOptions& engine);
 /// --load-inputs, --data-loader-script, --seed and --val-range, which ModelFlags has too.
 void add_data_flags(Command command, SessionOptions& session);
 void add_iterations_flag(Command command, SessionOptions& session);

@@ -6,6 +6,7 @@ namespace tinforge {
 
 void add_build(Command root);
 void add_serve(Command root);
+void add_generate(Command root);
 void add_run(Command root);
 void add_bench(Command root);
 void add_cache(Command root);
