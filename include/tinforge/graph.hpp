@@ -97,7 +97,8 @@ struct AttentionOptions {
   /// By default 1 / sqrt(head size).
   std::optional<double> scale;
   /// int64 [batch]: how many keys and values count. The rest, as of a cache, are never read, and
-  /// the last query lines up with the last key that counts.
+  /// the last query lines up with the last key that counts. Queries before the first key see it
+  /// alone.
   std::optional<GraphValue> lengths;
   /// Unless it is 0, a causal query sees only so many keys, its own among them.
   std::int64_t window = 0;

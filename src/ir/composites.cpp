@@ -29,7 +29,7 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
   const Dim heads = in[0].dim(2);
   const Value queries = b.transpose(in[0], {0, 2, 1, 3});
   const Value keys = b.transpose(repeat_heads(b, in[1], heads), {0, 2, 3, 1});
-  Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
+  const Value values = b.transpose(repeat_heads(b, in[2], heads), {0, 2, 1, 3});
   Value scores = b.mul(b.matmul(queries, keys), attention.scale);
   if (attention.softcap != 0)
     scores = b.mul(b.unary(Opcode::tanh, b.div(scores, attention.softcap)), attention.softcap);
@@ -37,20 +37,17 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
     const auto [mask, replaces] = unpack_mask(b, in[operand::kMask]);
     scores = replaces ? b.select(replaces, mask, b.add(scores, mask)) : b.add(scores, mask);
   }
-  if (attention.has_lengths) {
+  const auto within = [&](Value x, int axis, double otherwise) {
+    if (!attention.has_lengths) return x;
     const Value lengths = b.reshape(in[attention.extents_at()], {in[0].dim(0), 1, 1, 1});
-    const auto within = [&](Value x, int axis, double otherwise) {
-      return b.select(b.binary(Opcode::less, b.iota(in[1].dim(1), axis, 4), lengths), x,
-                      b.scalar(x.dtype(), otherwise));
-    };
-    scores = within(scores, 3, -HUGE_VAL);
-    values = within(values, 2, 0);
-  }
-  Value weights = softmax(b, op::Softmax{3}, scores);
+    return b.select(b.binary(Opcode::less, b.iota(in[1].dim(1), axis, 4), lengths), x,
+                    b.scalar(x.dtype(), otherwise));
+  };
+  Value weights = within(softmax(b, op::Softmax{3}, within(scores, 3, -HUGE_VAL)), 3, 0);
   if (attention.zeroes_nan_rows) {
     weights = b.select(b.unary(Opcode::is_nan, weights), b.scalar(weights.dtype(), 0), weights);
   }
-  return b.transpose(b.matmul(weights, values), {0, 2, 1, 3});
+  return b.transpose(b.matmul(weights, within(values, 2, 0)), {0, 2, 1, 3});
 }
 
 }  // namespace

@@ -301,7 +301,7 @@ struct Attention {
   /// tokens, that row's position in the mask, and its length. Only `pack_tokens` sets it.
   bool is_packed = false;
   /// At `extents_at`: int64 [b], known to be in range. Keys and values past them are never read, so
-  /// a cache may hold anything there. It needs `zeroes_nan_rows`.
+  /// a cache may hold anything there. A length of 0 gives zeros.
   bool has_lengths = false;
   /// Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap) before the mask.
   double softcap = 0;

@@ -177,8 +177,8 @@ class ShapeRules {
     expect(in_[1] == TensorType{in_[0].dtype, {q[0], v[1], v[2], q[3]}} && v[0] == q[0] &&
                in_[2].dtype == in_[0].dtype && exact_div(q[2], v[2]).has_value(),
            "queries, keys and values do not match");
-    expect(!attention.has_lengths || (attention.zeroes_nan_rows && !attention.is_packed &&
-                                      in_.back() == TensorType{DataType::int64, {q[0]}}),
+    expect(!attention.has_lengths ||
+               (!attention.is_packed && in_.back() == TensorType{DataType::int64, {q[0]}}),
            "it needs one length for each sequence");
     Shape scores{q[0], q[2], q[1], v[1]};
     if (attention.is_packed) {

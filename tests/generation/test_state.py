@@ -57,6 +57,21 @@ def test_what_lies_past_a_length_never_reaches_a_result(dtype, head_size, window
         assert state.get("starts").tolist() == lengths
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("new", [1, 70])
+def test_a_nan_in_a_query_reaches_its_own_result(dtype, new):
+    engine = cached_attention(dtype, 64, window=40, softcap=0)
+    state = tinforge.State(engine, {"past_k": "present_k", "past_v": "present_v", "starts": "ends"})
+    for name in ("past_k", "past_v"):
+        state.set(name, random_floats(1, 3, CAPACITY, 64).astype(dtype))
+    state.set("starts", [300])
+    q = random_floats(1, new, 6, 64).astype(dtype)
+    q[0, -1, 4, 9] = np.nan
+    k, v = random_floats(2, 1, 3, new, 64).astype(dtype)
+    y = state.run({"q": q, "k": k, "v": v})["y"].reshape(q.shape)
+    assert (np.isnan(y) == np.isnan(q).any(-1, keepdims=True)).all()
+
+
 def test_only_what_can_be_updated_in_place_may_share_a_buffer():
     def graph(g):
         starts, row = g.input("starts", "int64", (1,)), g.input("row", "float32", (1, 1, 4))

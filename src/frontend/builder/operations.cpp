@@ -101,8 +101,7 @@ Expr decoder_attention(Arguments a) {
                           .keys = a[1].of_rank(4),
                           .values = a[2].of_rank(4),
                           .scale = std::isnan(a.call.number) ? 0 : a.call.number,
-                          .softcap = std::bit_cast<double>(a.integer(3)),
-                          .zeroes_hidden_rows = true};
+                          .softcap = std::bit_cast<double>(a.integer(3))};
   if (window < 0 || (window > 0 && !is_causal))
     fail<ModelError>("a window is a positive number of keys, and needs `causal`");
   if (!(attend.softcap >= 0 && std::isfinite(attend.softcap)))
@@ -111,9 +110,10 @@ Expr decoder_attention(Arguments a) {
     attend.lengths = importer::checked_lengths(a[3].of_shape({q.dim(0)}), a[1].dim(1));
   if (const Expr mask = a.optional(has_lengths ? 4 : 3)) {
     mask.dtype() == DataType::boolean ? attend.hide_unless(mask) : attend.add(mask);
+    attend.zeroes_hidden_rows = true;
   }
   const Expr keys = has_lengths ? attend.lengths.along(0, 4) : a.region.size(a[1].dim(1));
-  const Expr latest = attend.query_positions() + (keys - q.dim(1));
+  const Expr latest = maximum(attend.query_positions() + (keys - q.dim(1)), 0);
   // A single query sees every key that counts.
   if (is_causal && q.dim(1) != 1) attend.hide_unless(attend.key_positions() <= latest);
   if (window > 0) attend.hide_unless(attend.key_positions() > latest - window);

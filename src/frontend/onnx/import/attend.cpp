@@ -77,6 +77,7 @@ Exprs Attend::scores() const {
   } else {
     weights = emit(op::Softmax{3}, {masked});
   }
+  if (lengths) weights = select(key_positions() < lengths.along(0, 4), weights, 0);
   if (zeroes_hidden_rows) weights = select(weights.apply(Opcode::is_nan), 0, weights);
   return {scaled, capped, masked, weights};
 }

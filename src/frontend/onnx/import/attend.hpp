@@ -19,8 +19,7 @@ struct Attend {
   Expr mask;           ///< Added to the scores [batch, head, query, key]; may be empty.
   Expr sink;           ///< A further score in each row, with no value; may be empty.
   bool zeroes_hidden_rows = false;
-  /// Checked int64 [batch]: keys and values past them are not read. May be empty; otherwise it
-  /// needs `zeroes_hidden_rows`.
+  /// Checked int64 [batch]: keys and values past them are not read. May be empty.
   Expr lengths;
 
   void add(Expr bias);

@@ -102,7 +102,6 @@ Attend attend_to(Expr queries, const UpdatedCache& keys, const UpdatedCache& val
           .keys = swap_heads(keys.seen),
           .values = swap_heads(values.seen),
           .scale = scale,
-          .zeroes_hidden_rows = static_cast<bool>(lengths),
           .lengths = lengths};
 }
 
