@@ -110,11 +110,13 @@ SUCCEEDS(cuStreamSynchronize(CUstream), if (captures) return CUDA_ERROR_STREAM_C
 SUCCEEDS(cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status), *status = {})
 SUCCEEDS(cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode), ++captures,
          stream->capture = new CUgraph_st)
+extern "C" {  // CUDA 13's header no longer declares these.
 SUCCEEDS(cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                    const CUgraphNode**, size_t* count),
          *count = 0)
 #undef cuStreamUpdateCaptureDependencies
 SUCCEEDS(cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode*, size_t, unsigned))
+}
 SUCCEEDS(cuStreamEndCapture(CUstream stream, CUgraph* graph), --captures, *graph = stream->capture,
          stream->capture = nullptr)
 SUCCEEDS(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*))
