@@ -115,8 +115,7 @@ GraphValue Network::positions() {
   return starts_.value().reshape({"batch", 1}) + g.arange("tokens");
 }
 
-// Where the cache has fewer bits than the graph, an overflow must fail the run: attention would
-// turn its NaNs into zeros.
+// Where the cache has fewer bits than the graph, an overflow must fail the run.
 GraphValue Network::in_cache_type(const GraphValue& x) const {
   const bool may_overflow =
       x.type() == DataType::float32 && checkpoint_.cache_type == DataType::float16;

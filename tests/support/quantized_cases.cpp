@@ -101,20 +101,25 @@ void add_requantizing(CaseList& list, DataType quantized) {
 }
 
 void add_weight_only(CaseList& list, DataType type, Range range) {
-  for (const auto& [blocks, block, columns] : {std::tuple(1, 37, 21), {9, 48, 130}}) {
+  for (const auto& [blocks, block, columns, typical] :
+       {std::tuple(1, 37, 21, 1), {9, 48, 130, 1}, {44, 32, 37, 1}, {2, 128, 16, 4}}) {
+    const bool suits_tensor_cores = block % 32 == 0;
     const auto build = [=](CaseBuilder& b) {
       const auto quantized = [&](const Ints& shape) {
         return b.cast(b.clip(quantized_constant(b, type, shape), range.low, range.high), type);
       };
-      const Value steps =
-          centered(b, quantized({columns, blocks, block}), quantized({columns, 1, 1}), float32);
+      Value zeros = b.cast(quantized({columns, suits_tensor_cores ? blocks : 1, 1}), float32);
+      if (block == 128) zeros = b.add(zeros, 0.3);
+      const Value steps = b.sub(b.cast(quantized({columns, blocks, block}), float32), zeros);
       const Value weights = b.mul(steps, b.weights(float32, {columns, blocks, 1}, 100000));
       const Value matrix = b.transpose(b.reshape(weights, {columns, blocks * block}), {1, 0});
       const Value x = b.in({2, Dim::symbol("n"), blocks * block});
       b.out(b.relu(b.add(b.matmul(x, b.cast(matrix, b.type())), b.weights({columns}))));
     };
     list.add(fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
-             single_and_half(), build, {{{"n", 1}}, {{"n", 7}}, {{"n", 70}}});
+             suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
+                                : single_and_half(),
+             build, {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", 70}}});
   }
 }
 

@@ -26,7 +26,7 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
   for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved",
-                              "shares_screening", "decodes", "few_queries", "beside"})
+                              "shares_screening", "decodes", "few_queries", "beside", "warps"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";

@@ -29,9 +29,47 @@ Tensor packed_weights(const Tensor& quantized) {
   return packed;
 }
 
+std::int64_t bits_of(const Layer& layer) {
+  return layer.inputs[1].dtype == DataType::uint4 ? 4 : 8;
+}
+
+std::int64_t block_of(const Layer& layer, int parameter) {
+  return layer.inputs[0].shape[1].value() / layer.inputs[parameter].shape[0].value();
+}
+
+bool has_aligned_rows(const Operand& left) {
+  return left.shape[1].is_multiple_of(kChunk) && left.strides[1] == 1 &&
+         left.strides[0].is_multiple_of(kChunk) && left.offset.is_multiple_of(kChunk);
+}
+
+// The warps that share out K on tensor cores, or 0 if those cannot serve.
+std::int64_t tensor_core_warps(const Layer& layer, const GpuTarget& target) {
+  const Operand& left = layer.inputs[0];
+  const std::int64_t lane_k = 128 / bits_of(layer);
+  // bfloat16 has too few bits for a byte and its offset.
+  const bool has_room =
+      left.dtype == DataType::float16 ||
+      (left.dtype == DataType::bfloat16 && bits_of(layer) == 4 && target.architecture >= 80);
+  if (!has_room || !has_aligned_rows(left) || !left.shape[1].is_multiple_of(4 * lane_k) ||
+      block_of(layer, operand::kScales) % lane_k != 0 ||
+      block_of(layer, operand::kZeros) % lane_k != 0) {
+    return 0;
+  }
+  const std::int64_t steps = left.shape[1].value() / (4 * lane_k);
+  const std::int64_t blocks = ceil_div(layer.anchor_type.shape[1].value(), 16);
+  std::int64_t warps = 1;
+  while (2 * warps <= std::min(steps, kFillingWarps) &&
+         (4 * warps < steps || blocks * warps < kFillingWarps * target.multiprocessors / 2)) {
+    warps *= 2;
+  }
+  return warps;
+}
+
 Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   if (!layer.as<op::WeightOnlyMatMul>()) return {};
   const Ints result = evaluate(layer.anchor_type.shape, context.typical);
+  if (const std::int64_t warps = tensor_core_warps(layer, target))
+    return {{{}, {{"rows", result[0] <= 2 ? 2 : result[0] <= 4 ? 4 : 8}, {"warps", warps}}}};
   // A warp takes several columns once there are warps enough.
   const std::int64_t share = result[1] / (kFillingWarps * target.multiprocessors);
   return {{{},
@@ -46,7 +84,8 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   const Operand& left = layer.inputs[0];
   const std::int64_t k_size = left.shape[1].value();
   const std::int64_t columns = layer.anchor_type.shape[1].value();
-  const std::int64_t bits = layer.inputs[1].dtype == DataType::uint4 ? 4 : 8;
+  const std::int64_t bits = bits_of(layer);
+  const std::int64_t warps = config.get("warps");
   const bool dequantizes = config.get("decodes") != 0;
   KernelSource source(layer);
   print_left_matrix(source, layer);
@@ -55,22 +94,24 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   source.constant("kBits", bits);
   source.constant("kGemmK", k_size);
   source.constant("kColumns", columns);
-  source.constant("kScaleBlock", k_size / layer.inputs[operand::kScales].shape[0].value());
-  source.constant("kZeroBlock", k_size / layer.inputs[operand::kZeros].shape[0].value());
+  source.constant("kScaleBlock", block_of(layer, operand::kScales));
+  source.constant("kZeroBlock", block_of(layer, operand::kZeros));
   source.constant("kRows", config.get("rows"));
+  source.constant("kWarps", warps);
   source.constant("kWarpColumns", config.get("columns"));
-  source.constant("kHasAlignedRows", k_size % kChunk == 0 && left.strides[1] == 1 &&
-                                         left.strides[0].is_multiple_of(kChunk) &&
-                                         left.offset.is_multiple_of(kChunk));
+  source.constant("kHasAlignedRows", has_aligned_rows(left));
   source.size_function("rows", left.shape[0]);
-  source.include("reduce");
-  source.include("weight_only_gemm");
+  source.include(warps > 0 ? "tensor_core" : "reduce");
+  source.include(warps > 0 ? "weight_only_mma" : "weight_only_gemm");
+  const auto gemv = [&](std::int64_t block_columns, std::int64_t block_warps) {
+    return KernelLaunch{
+        "gemm", ceil_div(left.shape[0], config.get("rows")) * ceil_div(columns, block_columns),
+        32 * block_warps};
+  };
   KernelSpec spec = source.finish(
       {dequantizes ? KernelLaunch{"gemm", ceil_div(columns * ceil_div(k_size, kChunk), 256), 256}
-                   : KernelLaunch{"gemm",
-                                  ceil_div(left.shape[0], config.get("rows")) *
-                                      ceil_div(columns, kWarps * config.get("columns")),
-                                  32 * kWarps}});
+       : warps > 0 ? gemv(16, warps)
+                   : gemv(kWarps * config.get("columns"), kWarps)});
   if (dequantizes) spec.scratch_bytes = columns * k_size * width_of(left.dtype);
   spec.wants_cache = true;
   spec.weight_bytes = columns * round_up(k_size, kChunk) * bits / 8;
