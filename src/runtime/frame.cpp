@@ -188,7 +188,7 @@ CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared, con
     const std::vector<std::vector<int>> waits = find_dependencies(accesses);
     replay.cuda_graph = state_.queue().record([&] {
       for (std::size_t i = 0; i < waits.size(); ++i) {
-        if (!std::getenv("TINFORGE_NO_LANES")) state_.queue().start_step(waits[i]);
+        state_.queue().start_step(waits[i]);
         launch(prepared.launches[i]);
       }
     });
