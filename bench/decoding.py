@@ -66,6 +66,15 @@ def write_model(folder: Path, sizes: list[Any]) -> None:
             file.write(values.data)
 
 
+def bytes_in_a_step(sizes: list[Any], bits: int) -> float:
+    """Of the matrices, with a float32 scale for each 32 quantised weights."""
+    shapes = dict(shapes_of(sizes))
+    if "lm_head" in shapes:
+        del shapes["model.embed_tokens"]
+    count = sum(int(np.prod(shape)) for shape in shapes.values())
+    return count * (bits / 8 + (4 / 32 if bits < 16 else 0))
+
+
 def median_ms(step: Callable[[], object], count: int, warm_up: int) -> float:
     times = []
     for _ in range(count):
@@ -79,16 +88,17 @@ def prompts_for(generator: tinforge.Generator, batch: int, length: int) -> list[
     return np.random.default_rng(0).integers(0, generator.vocabulary, (batch, length)).tolist()
 
 
-def time_steps(generator: tinforge.Generator, batch: int, context: int, rate: float) -> str:
+def time_steps(
+    generator: tinforge.Generator, batch: int, context: int, weights: float, rate: float
+) -> str:
     prompts = prompts_for(generator, batch, context)
     greedy = generator.generate(prompts, max_tokens=STEPS, stop_tokens=[])
     ms = median_ms(greedy.__next__, STEPS, WARM_UP)
-    weights = generator.engine.info.weight_bytes
     cache = greedy.cache_bytes
     sampled = greedy.extend(max_tokens=STEPS, stop_tokens=[], temperature=0.8, top_p=0.9)
     sampled_ms = median_ms(sampled.__next__, STEPS, WARM_UP)
     return (
-        f"{ms:.3f} ms a token, {sampled_ms:.3f} with top-p; a read of all {weights / 1e6:.0f} MB "
+        f"{ms:.3f} ms a token, {sampled_ms:.3f} with top-p; a read of {weights / 1e6:.0f} MB "
         f"of weights and {cache / 1e6:.0f} MB of cache takes {1e3 * (weights + cache) / rate:.3f}"
     )
 
@@ -110,11 +120,15 @@ def run(model: str | Path, arguments: argparse.Namespace) -> None:
         )
         info, status = generator.engine.info, generator.engine.cache_report.status
         print(
-            f"{bits} bits, batch {batch}: {info.layers} layers, {info.activation_bytes / 1e6:.0f} "
-            f"MB of activations, opened in {time.perf_counter() - start:.1f} s (cache {status})"
+            f"{bits} bits, batch {batch}: {info.layers} layers, {info.weight_bytes / 1e6:.0f} MB "
+            f"of weights and {info.activation_bytes / 1e6:.0f} of activations, opened in "
+            f"{time.perf_counter() - start:.1f} s (cache {status})"
         )
+        sizes = SIZES.get(arguments.model)
+        weights = bytes_in_a_step(sizes, bits) if sizes else info.weight_bytes
+        rate = arguments.gigabytes_per_second * 1e9
         for _, _, context in group:
-            found = time_steps(generator, batch, context, arguments.gigabytes_per_second * 1e9)
+            found = time_steps(generator, batch, context, weights, rate)
             print(f"  context {context}: {found}", flush=True)
         if batch == 1:
             print(f"  a prompt of {PREFILL}: {time_prefill(generator):.1f} ms", flush=True)

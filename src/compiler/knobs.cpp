@@ -29,10 +29,6 @@ std::string value_of(const Knobs& knobs, const std::string& name) {
   return knobs.contains(name) ? knobs.at(name) : knob_named(name).default_value;
 }
 
-bool is_in_library(const TacticConfig& config) {
-  return config.family == "onednn" || config.family == "cublaslt" || config.family == "cudnn";
-}
-
 void drop_unless_all(std::vector<TacticConfig>& configs, const auto& is_unwanted) {
   if (!std::ranges::all_of(configs, is_unwanted)) std::erase_if(configs, is_unwanted);
 }
@@ -60,6 +56,10 @@ std::span<const Knob> all_knobs() {
        "Time oneDNN, cuBLASLt and cuDNN against Tinforge's kernels, or leave out either side"},
       {"max_tactics", "0", {}, "The most tactics timed for a layer; 0 for no limit"},
       {"timing_samples", "7", {}, "The most samples of each of a layer's fastest tactics"},
+      {"weight_packings",
+       "2",
+       {},
+       "The most forms in which profiles hold a weight; 0 for no limit"},
   };
   return knobs;
 }
@@ -103,6 +103,10 @@ void apply_to_passes(const Knobs& knobs, PassOptions& options) {
   }
 }
 
+bool is_in_library(const TacticConfig& config) {
+  return config.family == "onednn" || config.family == "cublaslt" || config.family == "cudnn";
+}
+
 bool restricts_tactics(const Knobs& knobs) {
   return knobs.contains("winograd") || knobs.contains("libraries") || knobs.contains("max_tactics");
 }
@@ -117,6 +121,10 @@ std::vector<TacticConfig> allowed_tactics(const Knobs& knobs, std::vector<Tactic
   const int most = as_count(value_of(knobs, "max_tactics")).value_or(0);
   if (most > 0 && most < std::ssize(configs)) configs.resize(most);
   return configs;
+}
+
+int most_packings(const Knobs& knobs) {
+  return as_count(value_of(knobs, "weight_packings")).value_or(0);
 }
 
 int timing_samples(const Knobs& knobs) {

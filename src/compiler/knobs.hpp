@@ -35,9 +35,12 @@ Knobs without_defaults(Knobs knobs);
 
 void apply_to_passes(const Knobs& knobs, PassOptions& options);
 
+bool is_in_library(const TacticConfig& config);
 bool restricts_tactics(const Knobs& knobs);
 /// Those of a layer's candidates that the knobs leave, which are never none.
 std::vector<TacticConfig> allowed_tactics(const Knobs& knobs, std::vector<TacticConfig> configs);
+/// The most forms in which an engine's plans hold a weight, or 0 for any number.
+int most_packings(const Knobs& knobs);
 /// The most samples of each finalist among a layer's tactics.
 int timing_samples(const Knobs& knobs);
 

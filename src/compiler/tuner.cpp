@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backends/external.hpp"
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
@@ -21,8 +22,6 @@ namespace {
 constexpr std::size_t kMostFinalists = 4;
 constexpr double kFinalistMargin = 1.25;
 constexpr int kHighestLevel = 5;
-// An engine's plans hold each weight in at most this many forms.
-constexpr std::size_t kMostPackings = 2;
 constexpr double kMostFinalSeconds = 0.02;
 // Up to this level, one plan for a GPU compiles about so many kernels at most.
 constexpr int kHighestBoundedLevel = 3;
@@ -76,6 +75,15 @@ struct Runner {
     samples.insert(std::ranges::upper_bound(samples, time), time);
   }
 };
+
+// Whether a program reads the same bytes, as with embeddings that are tied to the last matmul.
+bool is_table(const LayerGraph& graph, const Tensor& weights) {
+  return std::ranges::any_of(graph.layers, [&](const Layer& layer) {
+    return !layer.anchor && std::ranges::any_of(layer.inputs, [&](const Operand& input) {
+      return input.is_constant && bytes_of(graph.buffers[input.buffer].value) == bytes_of(weights);
+    });
+  });
+}
 
 class Tuner {
  public:
@@ -179,10 +187,16 @@ class Tuner {
 
   std::set<std::string> required_packings(const Problem& problem) const {
     const Layer& layer = *problem.layer;
-    if (options_.store == nullptr || !layer.has_weights()) return {};
-    std::set<std::string> packings = options_.store->packings_of(
-        problem.graph->buffers[layer.inputs[operand::kWeights].buffer].value);
-    if (packings.size() < kMostPackings) packings.clear();
+    const int most = most_packings(options_.knobs);
+    if (options_.store == nullptr || !layer.has_weights() || most == 0) return {};
+    const Tensor& weights = problem.graph->buffers[layer.inputs[operand::kWeights].buffer].value;
+    // Of a GPU's fast tactics, only the libraries' read weights as they are.
+    if (most == 1 && !backend_.info().uses_host_memory && is_table(*problem.graph, weights) &&
+        std::ranges::any_of(list_tactics(problem, options_.optimization_level), is_in_library)) {
+      return {""};
+    }
+    std::set<std::string> packings = options_.store->packings_of(weights);
+    if (std::ssize(packings) < most) packings.clear();
     return packings;
   }
 

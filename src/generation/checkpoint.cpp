@@ -135,6 +135,7 @@ Model open_checkpoint(const std::filesystem::path& folder, const Config& config,
   const std::shared_ptr<Backend> device = open_backend(device_of(common), common.threads);
   const bool is_on_gpu = !device->info().uses_host_memory;
   choose_types(checkpoint, common, is_on_gpu);
+  if (is_on_gpu) common.knobs.try_emplace("weight_packings", "1");
   if (common.name.empty()) common.name = std::filesystem::weakly_canonical(folder);
 
   const std::int64_t chunk = std::min(is_on_gpu ? kChunkOnGpu : kChunkOnCpu, facts.context_length);
