@@ -83,8 +83,9 @@ bool is_for_gpus_alone(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
   return is_quantized || (conv != nullptr && conv->unread_channels > 0) || layer.mask ||
          (layer.program &&
-          (layer.program->may_approximate || layer.program->column_axes > 1 ||
-           layer.program->pair_distance > 0 || !layer.program->extra_stores.empty()));
+          (layer.as<op::Attention>() != nullptr || layer.program->may_approximate ||
+           layer.program->column_axes > 1 || layer.program->pair_distance > 0 ||
+           !layer.program->extra_stores.empty()));
 }
 
 class SimulatedBackend final : public Backend {
