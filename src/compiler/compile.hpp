@@ -30,7 +30,7 @@ struct CompileOptions {
   CompileControls controls;
   /// Ends each layer's name.
   std::string name_suffix;
-  /// The weights of the engine's other plans, if any. Tactics avoid a third packing of one.
+  /// The weights of the engine's other plans, if any, whose packings tactics may have to share.
   const WeightStore* store = nullptr;
   /// The bytes of the model's own weights. With them, the Executable is made ready to be stored.
   std::optional<std::span<const Tensor>> weights;

@@ -74,7 +74,7 @@ class ScriptedTactic final : public Tactic {
 
 class ScriptedBackend final : public HostBackend {
  public:
-  const DeviceInfo& info() const override { return info_; }
+  const DeviceInfo& info() const override { return device; }
   Capabilities capabilities() const override { return {}; }
   std::unique_ptr<Queue> create_queue() override {
     return std::make_unique<ClockedQueue>(HostBackend::create_queue());
@@ -91,9 +91,7 @@ class ScriptedBackend final : public HostBackend {
   }
 
   std::vector<TacticConfig> offered{{"unsuited"}, {"slow", {{"ms", 9}}}, {"fast", {{"ms", 2}}}};
-
- private:
-  DeviceInfo info_{"scripted", "scripted", "scripted"};
+  DeviceInfo device{"scripted", "scripted", "scripted"};
 };
 
 class Tuner : public testing::Test {
@@ -163,6 +161,31 @@ TEST_F(Tuner, PlansHoldAWeightInTwoPackingsAtMost) {
   }
   EXPECT_THAT(chosen, testing::ElementsAre(1, 2, 2, 2));
   EXPECT_EQ(store.bytes(), (2 * 128 * 128 + 1 + 2) * sizeof(float));
+}
+
+TEST_F(Tuner, WithOnePackingLaterPlansFollowTheFirstAndATiedTableStaysAsItIs) {
+  backend->device.uses_host_memory = false;
+  WeightStore store(backend);
+  std::vector<std::shared_ptr<const Plan>> plans;
+  const auto chosen = [&](std::int64_t fastest, std::int64_t width, bool is_tied) {
+    backend->offered = {{"cublaslt", {{"ms", 9}}},
+                        {"any", {{"ms", 3}, {"packs", 3 - fastest}}},
+                        {"any", {{"ms", 1}, {"packs", fastest}}}};
+    CaseBuilder b(DataType::float32, 0);
+    const Value table = b.weights({width, width});
+    const Value x = b.in({fastest, width});
+    b.out(b.matmul(x, table));
+    if (is_tied) b.out(b.mul(b.in({width, width}), table));
+    const CompileOptions options{.knobs = {{"weight_packings", "1"}}, .store = &store};
+    Compilation compiled = compile(b.done().graph, *backend, options, tuning_cache);
+    plans.push_back(load(compiled.executable, compiled.tactics, backend, {.store = &store}));
+    const auto& layers = plans.back()->graph.layers;
+    const auto matmul = std::ranges::find_if(layers, &Layer::is_matmul_or_conv);
+    return plans.back()->steps[matmul - layers.begin()].config.get("packs");
+  };
+  EXPECT_EQ(chosen(1, 128, false), 1);
+  EXPECT_EQ(chosen(2, 128, false), 1);
+  EXPECT_EQ(chosen(1, 96, true), 0);
 }
 
 TEST(GuessedSizes, AreOneForABatchAndPassTheChecks) {
