@@ -24,6 +24,8 @@ from deployed_models import DEPLOYED, SWEEP, Example
 
 from tinforge import tools
 
+Steps = dict[str, Callable[[], object]]
+
 MODELS = DEPLOYED | SWEEP
 # Pretrained models in RapidOCR's wheel, and their usual shapes. ONNX Runtime gives their outputs.
 RAPIDOCR = {
@@ -69,7 +71,7 @@ def exported(name: str, folder: Path, device: str) -> tuple[Path, duel.Feed, np.
     return path, feed, feed.pop("output")
 
 
-def pytorch_steps(name: str) -> list[Callable[[], object]]:
+def pytorch_steps(name: str) -> Steps:
     import torch_peer
 
     torch.backends.cudnn.benchmark = torch._inductor.config.freezing = True
@@ -83,12 +85,17 @@ def pytorch_steps(name: str) -> list[Callable[[], object]]:
     if tensors[0].ndim == 4:
         model = model.to(memory_format=torch.channels_last)
         tensors[0] = tensors[0].contiguous(memory_format=torch.channels_last)
-    return [torch_peer.make_ready(model, tensors, mode)[0] for mode in ("graph", "compile")]
+    steps: Steps = {}
+    for mode, module in {"eager": model, "compiled": torch.compile(model, dynamic=False)}.items():
+        step = torch_peer.make_ready(module, tensors, "eager")[0]
+        if torch_peer.waits_for_host(step):
+            steps[f"{mode}, no graph"] = step
+        else:
+            steps[mode] = torch_peer.as_graph(step)
+    return steps
 
 
-def against_peer(
-    name: str, options: argparse.Namespace, steps: list[Callable[[], object]]
-) -> common.Record:
+def against_peer(name: str, options: argparse.Namespace, steps: Steps) -> common.Record:
     path, feed, expected = exported(name, options.folder, options.device)
     precision = "fp32" if options.device == "cpu" else "fp16"
     start = time.perf_counter()
@@ -101,6 +108,7 @@ def against_peer(
     feeds = {"ms": feed}
     if name.endswith("padded_sentences"):
         feeds["unpadded_ms"] = feed | {"x1": np.ones_like(feed["x1"])}
+    label = {"name": name}
     if options.device == "cpu":
         runs = [partial(engine.run, one) for one in feeds.values()]
         times = duel.processor_ms(*runs, duel.in_onnxruntime(path, feed))
@@ -108,18 +116,20 @@ def against_peer(
         import torch_peer
 
         times = [1000 * tools.benchmark(engine, one, seconds=0.5).median for one in feeds.values()]
-        times.append(min(torch_peer.median_ms(step, 50) for step in steps))
+        peers = {mode: torch_peer.median_ms(step, 50) for mode, step in steps.items()}
+        label["peer"] = min(peers, key=peers.__getitem__)
+        times.append(peers[label["peer"]])
     figures |= zip([*feeds, "peer_ms"], times, strict=True)
     if options.profile:
         print(f"{name}\n{duel.slowest_layers(engine, feed)}", flush=True)
-    return {"name": name} | duel.rounded(figures)
+    return label | duel.rounded(figures)
 
 
 @torch.no_grad()
 def measure(options: argparse.Namespace, name: str) -> common.Record:
     warnings.simplefilter("ignore")
     if options.device == "cpu":
-        return against_peer(name, options, [])
+        return against_peer(name, options, {})
     import torch_peer
 
     with torch_peer.turn(fcntl.LOCK_SH):
@@ -146,14 +156,12 @@ def main() -> None:
     os.environ["YOLO_OFFLINE"] = "true"  # Ultralytics then sends no usage statistics.
     on_cpu = options.device == "cpu"
     names = options.models or ([*SWEEP, *RAPIDOCR] if on_cpu else [*DEPLOYED])
-    results = []
     for case in duel.measured_cases(
         partial(measure, options), names, 1 if on_cpu else common.CORES
     ):
         print(f"{case['peer_ms'] / case['ms']:5.2f}×", case, flush=True)
-        results.append(case)
-    if options.save:
-        duel.save_results("deployed", options.device, results)
+        if options.save:
+            duel.save_results("deployed", options.device, [case])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,20 +82,21 @@ def processor_ms(*steps: Callable[[], object]) -> list[float]:
 def attempt(measure: Callable[[str], common.Record], name: str) -> common.Record | None:
     try:
         return measure(name)
-    except (common.BenchError, tinforge.Error) as error:
-        print(f"{name} failed: {error}", flush=True)
+    except Exception as error:  # A peer can raise anything, and the other cases take minutes.
+        print(f"{name} failed: {error!r}", flush=True)
         return None
 
 
 def measured_cases(
     measure: Callable[[str], common.Record], names: Sequence[str], workers: int
 ) -> Iterator[common.Record]:
-    """Leaves out those that fail. Several workers must take turns to time (torch_peer.turn)."""
+    """Each as it ends, unless it fails. Several workers must take turns (torch_peer.turn)."""
     if workers == 1:
         yield from filter(None, map(partial(attempt, measure), names))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        yield from filter(None, pool.map(partial(attempt, measure), names))
+        jobs = [pool.submit(attempt, measure, name) for name in names]
+        yield from filter(None, (job.result() for job in as_completed(jobs)))
 
 
 def rounded(figures: dict[str, float]) -> dict[str, float]:

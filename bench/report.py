@@ -168,6 +168,17 @@ def others_section() -> str:
     return "\n".join([*parts, speed_table("gpu", cases), cost_table("gpu", cases)])
 
 
+def single_ops_section() -> str:
+    operators = json.loads((RESULTS / "single_ops_cuda.json").read_text())
+    parts = [
+        "## Single operators on a GPU\n",
+        f"{operators['setup']}.\n",
+        report_deployed.SINGLE_OPS,
+        table(*report_deployed.model_table(operators, "PyTorch", "Case")),
+    ]
+    return "\n".join(parts)
+
+
 def deployed_section() -> str:
     models, cliffs = (
         json.loads((RESULTS / f"{name}_cpu.json").read_text()) for name in ("deployed", "cliffs")
@@ -176,7 +187,7 @@ def deployed_section() -> str:
         "## More architectures on the CPU\n",
         f"{models['setup']}.\n",
         report_deployed.METHOD,
-        table(*report_deployed.model_table(models)),
+        table(*report_deployed.model_table(models, "ONNX Runtime")),
         "## Cliffs on the CPU\n",
         f"{cliffs['setup']}.\n",
         report_deployed.CLIFFS.format(count=len(cliffs["cases"])),
@@ -232,7 +243,7 @@ def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
-    sections.insert(1, others_section())
+    sections[1:1] = [others_section(), single_ops_section()]
     sections += [deployed_section(), opening_section(), serving_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])
     picture = chart.draw([panel(device, result) for device, result in results.items()])

@@ -13,6 +13,10 @@ have seeded weights, but for RapidOCR's, and those named *small* are cut to a fe
 sentences are a batch of 64, of which about a quarter of the tokens are real. The machine is shared:
 between two runs, most ratios moved by under a sixth, but one by over half.
 """
+SINGLE_OPS = """\
+`python bench/single_ops.py` times operators alone, beside eager PyTorch, after checking their
+outputs.
+"""
 CLIFFS = """\
 `python bench/cliffs.py` times {count} cases from every family of operators in the same way, each at
 an ordinary size and at ten times that, with fixed and with symbolic sizes. A speed-up here is the
@@ -25,7 +29,7 @@ def speedup(run: Record) -> float:
     return run["peer_ms"] / run["ms"]
 
 
-def model_table(result: Record) -> Table:
+def model_table(result: Record, peer: str, subject: str = "Model") -> Table:
     rows = []
     for case in sorted(result["cases"], key=speedup):
         rows.append(
@@ -34,7 +38,7 @@ def model_table(result: Record) -> Table:
         if "unpadded_ms" in case:
             rows[-1][1] += f" ({case['unpadded_ms']:g} with no padding)"
     mean = statistics.geometric_mean(map(speedup, result["cases"]))
-    return ["Model", "Tinforge, ms", "ONNX Runtime, ms", "Speed-up"], [
+    return [subject, "Tinforge, ms", f"{peer}, ms", "Speed-up"], [
         *rows,
         ["*Geometric mean*", "", "", f"**{mean:.2f}×**"],
     ]
