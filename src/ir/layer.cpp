@@ -90,6 +90,8 @@ bool can_share_memory(const LayerGraph& graph, int input, int output) {
     // The result of control flow may be its operand's memory.
     if (reads > 0 && (is_written || (writes && !updates) || !layer.subgraphs.empty())) return false;
     is_written |= writes;
+    // A check after a host step may fail, and the run then starts again from its inputs.
+    if (is_written && layer.is_host_step()) return false;
   }
   return graph.inputs[input].type.dtype == graph.outputs[output].type.dtype;
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import random_floats
+from harness import random_floats, save_model
 from language_models import attend
 
 import tinforge
@@ -70,6 +70,18 @@ def test_a_nan_in_a_query_reaches_its_own_result(dtype, new):
     k, v = random_floats(2, 1, 3, new, 64).astype(dtype)
     y = state.run({"q": q, "k": k, "v": v})["y"].reshape(q.shape)
     assert (np.isnan(y) == np.isnan(q).any(-1, keepdims=True)).all()
+
+
+def test_a_run_that_must_start_again_updates_its_state_once():
+    save_model("""g (float[8] h, int64[1] i, float[1] u, float[8] a, float[8] b)
+            => (float[8] next, int64[1,n] y) {
+        next = ScatterElements<reduction="add">(h, i, u) p = NonZero(a) q = NonZero(b) y = Add(p, q)
+    }""")
+    state = tinforge.State(tinforge.open_engine("model.onnx"), {"h": "next"})
+    # The sizes of `p` and `q` are taken to be equal, until one turns out to be 1.
+    one_hot = np.eye(8, dtype="f")[0]
+    state.run({"i": [0], "u": np.ones(1, "f"), "a": np.ones(8, "f"), "b": one_hot})
+    assert state.get("h").tolist() == one_hot.tolist()
 
 
 def test_only_what_can_be_updated_in_place_may_share_a_buffer():
