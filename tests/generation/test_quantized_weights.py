@@ -102,6 +102,18 @@ def test_weight_bits_rounds_blocks_and_is_stored(bits):
     np.testing.assert_allclose(outputs("model.onnx", {"x": x})["y"], exact, atol=2e-3)
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_huge_activation_whose_weights_are_zero_costs_no_accuracy(bits):
+    w = random_floats(256, 320)
+    w[5] = 0
+    save_model("g (float[n,256] x) => (float[n,320] y) { y = MatMul(x, w) }", weights={"w": w})
+    engine = tinforge.open_engine("model.onnx", weight_bits=bits)
+    for batch in (1, 3):
+        x = random_floats(batch, 256)
+        x[-1, 5] = 1e6
+        np.testing.assert_allclose(engine.run({"x": x})["y"], x @ rounded(w, bits), atol=2e-3)
+
+
 def test_the_guard_leaves_a_layer_in_floats():
     # Each block of `b` has one large weight, for an input that is always 0.
     a, b = random_floats(256, 320), random_floats(320, 200, seed=1)

@@ -4,6 +4,7 @@
 #include "backends/cpu/gemm/blocked_gemm.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/reference/kernels.hpp"
 
@@ -40,6 +41,27 @@ double work_of(const GemmProblem& problem) {
          static_cast<double>(problem.rows + kOverheadRows) *
          static_cast<double>(problem.right.columns()) *
          static_cast<double>(problem.right.k_size() + kOverheadK) / kMultiplyAddsPerVector;
+}
+
+// The direct kernels round beside a run's largest activation, even where its weight is zero. That
+// shows if it dwarfs most of the run.
+bool has_outlier(const PanelGemm& gemm) {
+  constexpr float kDwarfed = 0x1p-12F;
+  for (std::int64_t row = 0; row < gemm.rows; ++row) {
+    for (std::int64_t k = 0; k < gemm.k_size; k += kDigitBlock) {
+      const float* run = gemm.left.data + row * gemm.left.stride + k;
+      const std::int64_t count = std::min<std::int64_t>(kDigitBlock, gemm.k_size - k);
+      float peak = 0;
+#pragma omp simd reduction(max : peak)
+      for (std::int64_t i = 0; i < count; ++i) peak = std::max(peak, std::abs(run[i]));
+      int balance = 0;
+#pragma omp simd reduction(+ : balance)
+      for (std::int64_t i = 0; i < count; ++i)
+        balance += int{run[i] != 0} - 2 * int{std::abs(run[i]) > peak * kDwarfed};
+      if (balance > 0) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -188,7 +210,11 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
     gemm.left = left_rows(floats_of(args, 0), part,
                           {part_of<float>(workspace, left_offset_), left_stride_});
     auto* digits = part_of<DigitBlock>(workspace, digits_offset_);
-    const bool has_digits = uses_digits_ && digits_.split(gemm.left.data, k_size, digits);
+    const bool is_direct =
+        decodes_directly_ &&
+        (is_half(weight_only_.value().panel(args, first).type) || !has_outlier(gemm));
+    const bool has_digits =
+        is_direct && uses_digits_ && digits_.split(gemm.left.data, k_size, digits);
     for (std::int64_t column = first; column < last; column += width) {
       gemm.columns = std::min(width, last - column);
       gemm.result = target.at(0, column - first);
@@ -201,8 +227,7 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
         digits_.multiply(weight_only_.value().panel(args, column), digits, gemm);
         continue;
       }
-      if (decodes_directly_ && compact_.multiply(weight_only_.value().panel(args, column), gemm))
-        continue;
+      if (is_direct && compact_.multiply(weight_only_.value().panel(args, column), gemm)) continue;
       if (weight_only_) {
         gemm.right = dequantized_right(args, column, part, workspace);
       } else {
