@@ -125,7 +125,9 @@ class Formula {
         (!is_any<op::Pointwise>(operation) && !heads.leads(x.input(0)))) {
       return std::nullopt;
     }
-    mixes_ |= is_any<op::Slice>(operation);
+    const auto* slice = x.as<op::Slice>();
+    if (slice != nullptr && slice->steps[kHeadAxis] != 1) return std::nullopt;
+    mixes_ |= slice != nullptr;
     std::vector<std::string> operands;
     for (const Value& input : x.node().inputs) {
       std::optional<std::string> operand = describe(input, depth + 1);

@@ -60,6 +60,17 @@ void add_paired_epilogues(CaseList& list) {
                           {0, 2, 1, 3}));
       },
       sizes);
+  list.add(
+      "fused_reversed_heads", single_and_half(),
+      [=](CaseBuilder& b) {
+        const Value x = b.in({2, n, 48});
+        const Value angles = b.in({1, n, 1, 16});
+        for (int part = 0; part < 2; ++part) {
+          const Value heads = b.reshape(projection(b, x, 64), {2, n, 2, 32});
+          b.out(b.add(heads, b.slice(rotated(b, 0, heads, angles, angles), 2, 1, 2, -1)));
+        }
+      },
+      sizes);
   for (const int form : {0, 1, 2}) {
     list.add(
         "fused_rotary_" + std::to_string(form), single_and_half(),
@@ -90,6 +101,11 @@ void add_computed_masks(CaseList& list) {
   list.add("fused_bias_of_a_wide_image", single_and_half(), [](CaseBuilder& b) {
     const Value bias = b.add(b.in({2, 130, 8, 1}), b.in({2, 130, 1, 32}));
     b.out(attend(b, {1, 130, 2, 16}, 256, b.reshape(bias, {1, 2, 130, 256})));
+  });
+  list.add("fused_huge_soft_cap", single_and_half(), [](CaseBuilder& b) {
+    const Shape shape{1, 70, 2, 16};
+    b.out(b.emit(op::Attention{.scale = 0.5, .softcap = 1e8},
+                 {b.in(shape), b.in(shape), b.in(shape)}));
   });
   const auto hide_unless = [](CaseBuilder& b, Value is_visible, Value bias) {
     return b.select(is_visible, bias, b.scalar(b.type(), -HUGE_VAL));

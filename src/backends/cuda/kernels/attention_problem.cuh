@@ -46,9 +46,11 @@ INLINE float2 mask_two(const Args& a, u32 batch, u32 head, u32 query, Key key);
 INLINE float masked(float score, float mask) {
   if constexpr (kSoftcap != 0) {
     const float x = score * (kScale / kSoftcap);
-    // The hardware's tanh is too rough for a result that is then multiplied by the cap.
-    score =
-        is_half<Element> ? 1.f - __fdividef(2.f, quick::exp2(x * (2 * kLog2E)) + 1.f) : tanhf(x);
+    // The hardware's tanh is too rough for a result that is then multiplied by the cap, and
+    // this form is for a huge cap.
+    score = is_half<Element> && kSoftcap <= 1024
+                ? 1.f - __fdividef(2.f, quick::exp2(x * (2 * kLog2E)) + 1.f)
+                : tanhf(x);
   }
   const u32 bits = __float_as_uint(mask);
   return kMaskSelects && (bits & 1) != 0 ? __uint_as_float(bits - 1)
