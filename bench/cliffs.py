@@ -141,6 +141,8 @@ def main() -> None:
         print(f"{case['name']:32}", *cells, flush=True)
         results.append(case)
         listed += [f"{case['name']}: {cliff}" for cliff in case["cliffs"]]
+    measured = {case["name"] for case in results}
+    listed += [f"{name}: failed, see above" for name in names if name not in measured]
     print("\nCliffs:", *(listed or ["none"]), sep="\n  ")
     if options.save:
         duel.save_results("cliffs", options.device, results)
