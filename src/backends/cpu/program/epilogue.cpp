@@ -1,12 +1,11 @@
 // Fused epilogues of GEMMs and convolutions. A residual and a clamp run in the microkernel's
-// registers; any other runs on a staged block while it is in cache, as a chain or by tiles.
+// registers; any other runs on a staged block while it is in cache.
 
 #include "backends/cpu/program/epilogue.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/program/hard_gates.hpp"
 #include "backends/cpu/team.hpp"
 
 namespace tinforge::cpu {
@@ -88,18 +87,16 @@ Epilogue::Epilogue(const Layer& layer, const Sizes& sizes, TileSize most, Stagin
     return;
   }
   program_ = with_explicit_casts(layer);
-  // Around a gate, a chain is quicker only where it also converts from and to integers.
-  Program gated = with_hard_gates(program_);
-  if (layer.anchor_type.dtype != DataType::int32 &&
-      std::ranges::any_of(gated.steps,
-                          [](const Instruction& step) { return hard_gate_of(step).has_value(); })) {
-    program_ = std::move(gated);
-  } else {
-    chain_ = ChainProgram::match(program_, sizes);
+  tile_size_ = most;
+  const auto schedule = [&] {
+    tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});
+  };
+  schedule();
+  if (!tiles_.value().stays_in_registers()) {
+    tile_size_.columns = std::min(most.columns, kEpilogueTileElements);
+    tile_size_.rows = std::min(most.rows, kEpilogueTileElements / tile_size_.columns);
+    schedule();
   }
-  tile_size_.columns = std::min(most.columns, kEpilogueTileElements);
-  tile_size_.rows = std::min(most.rows, kEpilogueTileElements / tile_size_.columns);
-  tiles_.emplace(program_, sizes, Tiling{program_.rank() - 2, program_.rank() - 1, tile_size_});
   staging_stride_ = staging_stride(most.columns);
   staging_bytes_ = round_up(most.rows * staging_stride_ * width_of(DataType::float32), 64);
 }
@@ -122,10 +119,6 @@ Destination Epilogue::begin(const Block& block, const LaunchArgs& args,
 void Epilogue::end(const Block& block, const LaunchArgs& args, std::byte* workspace) const {
   if (!tiles_) return;
   const std::int64_t width = width_of(DataType::float32);
-  const Tile staged{workspace, staging_stride_ * width};
-  const std::int64_t done =
-      chain_ ? chain_->run(args, staged, block.row, block.column, block.size) : 0;
-  if (done == block.size.columns) return;
   const Ints& extents = tiles_->extents();
   const int row_axis = program_.rank() - 2;
   TileProgram::Cursor cursor{args, workspace + staging_bytes_};
@@ -137,7 +130,7 @@ void Epilogue::end(const Block& block, const LaunchArgs& args, std::byte* worksp
     position[0] = rest;
     cursor.size.rows =
         std::min({tile_size_.rows, block.size.rows - row, extents[row_axis] - position[row_axis]});
-    for (std::int64_t column = done; column < block.size.columns; column += tile_size_.columns) {
+    for (std::int64_t column = 0; column < block.size.columns; column += tile_size_.columns) {
       position[row_axis + 1] = block.column + column;
       cursor.size.columns = std::min(tile_size_.columns, block.size.columns - column);
       cursor.anchor = {workspace + (row * staging_stride_ + column) * width,

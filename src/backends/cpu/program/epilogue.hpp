@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include "backends/cpu/program/chain_program.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 
 namespace tinforge::cpu {
@@ -60,8 +59,6 @@ class Epilogue {
   std::int64_t residual_offset_ = 0;
 
   Program program_;
-  std::optional<ChainProgram> chain_;
-  /// For the columns that a chain leaves, or all if there is none.
   std::optional<TileProgram> tiles_;
   TileSize tile_size_{};
   std::int64_t staging_stride_ = 0;

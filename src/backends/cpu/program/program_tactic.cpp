@@ -6,7 +6,6 @@
 #include <list>
 #include <ranges>
 
-#include "backends/cpu/program/hard_gates.hpp"
 #include "backends/cpu/program/split_at_guards.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/tactics.hpp"
@@ -16,7 +15,7 @@ namespace tinforge::cpu {
 namespace {
 
 // A few tiles of this many float32 fit the first-level cache.
-constexpr std::int64_t kTileElements = 2048;
+constexpr std::int64_t kTileElements = 4096;
 // Rows up to this long are reduced in one pass.
 constexpr std::int64_t kLongestWholeRow = 1 << 15;
 constexpr std::int64_t kFewestTileColumns = 64;
@@ -220,7 +219,7 @@ class PiecewiseLauncher final : public Launcher {
 class ProgramTactic final : public Tactic {
  public:
   ProgramTactic(const Layer& layer, Team team)
-      : program_(with_hard_gates(with_explicit_casts(layer))),
+      : program_(with_explicit_casts(layer)),
         for_empty_loops_(make_reference_tactic(layer)),
         team_(team) {}
 

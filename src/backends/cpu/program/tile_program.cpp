@@ -1,5 +1,5 @@
-// A vectorised interpreter for fused programs: each step runs over a whole tile that stays in
-// cache, which amortises the dispatch and needs no compiler at run time.
+// A vectorised interpreter for fused programs: each step or chain runs over a whole tile that stays
+// in cache, which amortises the dispatch and needs no compiler at run time.
 
 #include "backends/cpu/program/tile_program.hpp"
 
@@ -56,48 +56,43 @@ Tile* TileProgram::values(const Cursor& cursor) const {
 }
 
 void TileProgram::run(int pass, const Cursor& cursor) const {
-  const Step& last = steps_.back();
-  const bool stores = pass + 1 == pass_count();
-  TileSize stored = cursor.size;
-  if (program_.stores_per_row && is_reduced(tiling_.row_axis)) stored.rows = 1;
-  if (program_.stores_per_row && is_reduced(tiling_.column_axis)) stored.columns = 1;
-  std::byte* output = bytes_of(cursor.args.output) + store_.at(position(cursor)) * last.width;
-
+  const std::int64_t first_stored = store_.at(position(cursor));
+  const auto place_in = [&](int output, std::int64_t width) {
+    return bytes_of(output == 0 ? cursor.args.output : cursor.args.more_outputs[output - 1]) +
+           first_stored * width;
+  };
   Tile* results = values(cursor);
   for (const Action& action : passes_[pass]) {
     const Step& step = steps_[action.step];
     const TileSize size{step.varies_by_row ? cursor.size.rows : 1,
                         step.varies_by_column ? cursor.size.columns : 1};
-    Tile slot{cursor.workspace + action.slot_offset,
-              step.varies_by_row ? size.columns * step.width : 0, !step.varies_by_column};
-    if (stores && &step == &last && !step.fold && store_.column_stride == 1 &&
-        size.rows == stored.rows && size.columns == stored.columns) {
-      slot = {output, store_.row_stride * step.width};
-    }
-    results[action.step] = evaluate_step(step, slot, size, cursor);
+    const Tile slot =
+        action.output == Instruction::kNone
+            ? Tile{cursor.workspace + action.slot_offset,
+                   step.varies_by_row ? size.columns * step.width : 0, !step.varies_by_column}
+            : Tile{place_in(action.output, step.width), store_.row_stride * step.width};
+    results[action.step] = action.is_chained ? slot : evaluate_step(step, slot, size, cursor);
+    if (!action.links.empty() && !run_chain(action.links, results, size))
+      cursor.args.report(Opcode::checked_finite);
   }
-  if (!stores) return;
-  const auto store = [&](std::size_t step, void* start) {
+  if (pass + 1 != pass_count()) return;
+  TileSize stored = cursor.size;
+  if (program_.stores_per_row && is_reduced(tiling_.row_axis)) stored.rows = 1;
+  if (program_.stores_per_row && is_reduced(tiling_.column_axis)) stored.columns = 1;
+  for (int output = 0; output <= std::ssize(program_.extra_stores); ++output) {
+    const std::size_t step = output == 0 ? steps_.size() - 1 : program_.extra_stores[output - 1];
     const std::int64_t width = steps_[step].width;
-    std::byte* place = bytes_of(start) + store_.at(position(cursor)) * width;
-    if (results[step].data == place) return;
+    std::byte* place = place_in(output, width);
+    if (results[step].data == place) continue;
     copy_tile(strided(results[step], width), {place, store_.row_stride, store_.column_stride},
               stored, width);
-  };
-  store(steps_.size() - 1, cursor.args.output);
-  for (std::size_t i = 0; i < program_.extra_stores.size(); ++i)
-    store(program_.extra_stores[i], cursor.args.more_outputs[i]);
+  }
 }
 
 // Returns the step's values, which it computes into `slot` unless they already lie elsewhere.
 Tile TileProgram::evaluate_step(const Step& step, Tile slot, TileSize size,
                                 const Cursor& cursor) const {
   const Instruction& instruction = *step.instruction;
-  if (step.gate) {
-    // A step has its operand's shape, so a splat has one column.
-    apply_hard_gate(*step.gate, values(cursor)[instruction.operands[0]], slot, size);
-    return slot;
-  }
   if (step.operation) {
     TileOperation::Operands operands;
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
@@ -136,8 +131,7 @@ Tile TileProgram::load(const Step& step, Tile slot, TileSize size, const Cursor&
   const StridedTile source{bytes_of(cursor.args.inputs[instruction.input]), step.walk.row_stride,
                            step.walk.column_stride};
   const std::int64_t first = step.walk.at(position(cursor));
-  const bool is_adjacent = source.column_stride == 0 || source.column_stride == 1;
-  if (offsets.data == nullptr && guards.data == nullptr && is_adjacent) {
+  if (step.is_in_place) {
     return {source.data + first * step.width, source.row_stride * step.width,
             source.column_stride == 0};
   }

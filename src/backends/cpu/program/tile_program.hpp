@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/program/tile_operation.hpp"
-#include "backends/cpu/simd/hard_gate.hpp"
+#include "backends/cpu/simd/chain.hpp"
 #include "backends/tactic.hpp"
 
 namespace tinforge::cpu {
@@ -20,8 +20,9 @@ struct Tiling {
   TileSize size;
 };
 
-/// A Program at concrete sizes, which runs one step at a time over a whole tile. The steps' values
-/// stay in cache, and a load that can point into its input copies nothing.
+/// A Program at concrete sizes, which runs over a tile at a time. Runs of pointwise steps are
+/// chains in registers, other values stay in cache, and a load that can point into its input copies
+/// nothing.
 ///
 /// Where one tile does not hold whole rows of a reduction, there are several passes. Each walks
 /// all tiles of those rows; all but the last gather reductions, and the last stores.
@@ -43,6 +44,8 @@ class TileProgram {
 
   const Ints& extents() const { return extents_; }
   std::int64_t workspace_bytes() const { return workspace_bytes_; }
+  /// Whether nothing passes through the workspace, so that a tile need not fit a cache.
+  bool stays_in_registers() const { return workspace_bytes_ == slots_offset_; }
   int pass_count() const { return static_cast<int>(passes_.size()); }
   /// The tile's first point, one element for each axis, which the caller sets.
   static std::int64_t* position(const Cursor& cursor);
@@ -65,8 +68,9 @@ class TileProgram {
     std::int64_t limit = 0;
     bool varies_by_row = false;
     bool varies_by_column = false;
+    /// Whether its values are read where they lie, and so need no slot.
+    bool is_in_place = false;
     std::optional<TileOperation> operation;
-    std::optional<HardGate> gate;
     std::optional<TileFold> fold;
     /// For a reduction, where it is kept from pass to pass, and its float64 running sums.
     std::int64_t result_offset = 0;
@@ -75,7 +79,12 @@ class TileProgram {
 
   struct Action {
     int step;
-    std::int64_t slot_offset;
+    std::int64_t slot_offset = 0;
+    /// The output that takes the step's values in place of a slot, if any.
+    int output = Instruction::kNone;
+    /// Whether the next chain computes it. That is this action's, if it has links.
+    bool is_chained = false;
+    std::vector<Link> links;
   };
   using Pass = std::vector<Action>;
 
@@ -83,6 +92,10 @@ class TileProgram {
   Step step_of(const Instruction& instruction, const Sizes& sizes) const;
   bool is_reduced(int axis) const { return axis >= program_.rank() - program_.row_axes; }
   std::vector<std::vector<int>> pass_targets() const;
+  std::vector<bool> needed_for(const std::vector<int>& targets, bool computes_reductions) const;
+  bool may_chain(int step) const;
+  std::vector<std::vector<int>> in_groups(const std::vector<bool>& is_needed) const;
+  int direct_output(int step) const;
   void add_pass(const std::vector<int>& targets, bool computes_reductions);
 
   Tile* values(const Cursor& cursor) const;

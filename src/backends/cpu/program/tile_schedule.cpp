@@ -1,10 +1,10 @@
-// Schedules a TileProgram: a pass for each level of dependent reductions, and linear-scan
-// allocation of the workspace slots that hold its steps' values.
+// Schedules a TileProgram: a pass for each level of dependent reductions, chains of its pointwise
+// steps, and linear-scan allocation of the workspace slots that hold the values between them.
 
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/program/hard_gates.hpp"
+#include "backends/cpu/program/chain_writer.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/team.hpp"
 
@@ -100,8 +100,11 @@ TileProgram::Step TileProgram::step_of(const Instruction& instruction, const Siz
     step.varies_by_row |= steps_[other].varies_by_row;
     step.varies_by_column |= steps_[other].varies_by_column;
   }
-  step.gate = hard_gate_of(instruction);
-  if (instruction.kind == compute && !step.gate) {
+  step.is_in_place =
+      instruction.kind == constant || instruction.kind == anchor ||
+      (instruction.kind == Instruction::Kind::load && instruction.dependencies().empty() &&
+       (step.walk.column_stride == 0 || step.walk.column_stride == 1));
+  if (instruction.kind == compute) {
     const DataType type = program_.steps[instruction.operands.back()].type;
     step.operation.emplace(instruction.opcode, type, instruction.type);
   } else if (instruction.kind == Instruction::Kind::reduce) {
@@ -135,32 +138,90 @@ std::vector<std::vector<int>> TileProgram::pass_targets() const {
   return targets;
 }
 
-// Lists what the targets need, and gives each step a slot that no value still in use has. Unless
-// `computes_reductions`, the reductions that targets use come from earlier passes.
-void TileProgram::add_pass(const std::vector<int>& targets, bool computes_reductions) {
-  constexpr int kUnused = -1;
-  const int count = static_cast<int>(steps_.size());
-  std::vector<int> last_use(count, kUnused);
+// Unless `computes_reductions`, the reductions that targets use come from earlier passes.
+std::vector<bool> TileProgram::needed_for(const std::vector<int>& targets,
+                                          bool computes_reductions) const {
+  std::vector<bool> is_needed(steps_.size());
   // A reduction that ends the program is gathered by one pass, and only stored by the last.
-  const bool is_gathered = !passes_.empty() && passes_.back().back().step == targets[0];
-  for (const int target : targets) last_use[target] = is_gathered ? kUnused : count;
-  for (int i = count; i-- > 0;) {
-    if (last_use[i] == kUnused) continue;
+  if (!passes_.empty() && passes_.back().back().step == targets[0]) return is_needed;
+  for (const int target : targets) is_needed[target] = true;
+  for (std::size_t i = steps_.size(); i-- > 0;) {
+    if (!is_needed[i]) continue;
     for (const int other : program_.steps[i].dependencies()) {
-      if (computes_reductions || !steps_[other].fold)
-        last_use[other] = std::max(last_use[other], i);
+      if (computes_reductions || !steps_[other].fold) is_needed[other] = true;
     }
   }
+  return is_needed;
+}
+
+// A chain's steps all have the tile's whole size.
+bool TileProgram::may_chain(int step) const {
+  const Instruction& instruction = program_.steps[step];
+  return steps_[step].varies_by_column && (steps_[step].varies_by_row || tiling_.size.rows == 1) &&
+         has_link(program_, instruction) &&
+         (instruction.opcode != Opcode::select || steps_[instruction.operands[0]].varies_by_column);
+}
+
+// Single steps and chains, in an order that can run. A chain waits until a step needs its values.
+std::vector<std::vector<int>> TileProgram::in_groups(const std::vector<bool>& is_needed) const {
+  std::vector<std::vector<int>> groups;
+  std::vector<int> chain;
+  const auto is_in_chain = [&](int step) { return std::ranges::binary_search(chain, step); };
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    if (!is_needed[i]) continue;
+    const bool joins = may_chain(i);
+    if (joins ? chain.size() == kMostChainSteps
+              : std::ranges::any_of(program_.steps[i].dependencies(), is_in_chain)) {
+      groups.push_back(std::exchange(chain, {}));
+    }
+    (joins ? chain : groups.emplace_back()).push_back(i);
+  }
+  if (!chain.empty()) groups.push_back(chain);
+  return groups;
+}
+
+// The output in which a step can be computed, as the whole tile is stored there in rows.
+int TileProgram::direct_output(int step) const {
+  const Step& own = steps_[step];
+  if (program_.stores_per_row || own.fold || store_.column_stride != 1 || !own.varies_by_column ||
+      (!own.varies_by_row && tiling_.size.rows > 1)) {
+    return Instruction::kNone;
+  }
+  if (step + 1 == std::ssize(steps_)) return 0;
+  const std::vector<int>& extras = program_.extra_stores;
+  const auto extra = std::ranges::find(extras, step);
+  return extra == extras.end() ? Instruction::kNone : static_cast<int>(extra - extras.begin()) + 1;
+}
+
+// Gives each value that outlives its group a slot that no value still in use has.
+void TileProgram::add_pass(const std::vector<int>& targets, bool computes_reductions) {
+  const std::vector<std::vector<int>> groups = in_groups(needed_for(targets, computes_reductions));
+  std::vector<std::size_t> last_use(steps_.size());
+  for (std::size_t now = 0; now < groups.size(); ++now) {
+    for (const int step : groups[now]) {
+      for (const int other : program_.steps[step].dependencies()) last_use[other] = now;
+    }
+  }
+  for (const int target : targets) last_use[target] = groups.size();
   Pass& pass = passes_.emplace_back();
-  std::vector<int> busy_until;
-  for (int i = 0; i < count; ++i) {
-    if (last_use[i] == kUnused) continue;
-    const std::int64_t slot =
-        std::ranges::find_if(busy_until, [&](int until) { return until < i; }) - busy_until.begin();
-    if (slot == std::ssize(busy_until)) busy_until.emplace_back();
-    busy_until[slot] = last_use[i];
-    pass.push_back({i, slots_offset_ + slot * slot_bytes_});
-    workspace_bytes_ = std::max(workspace_bytes_, pass.back().slot_offset + slot_bytes_);
+  std::vector<std::size_t> busy_until;
+  std::vector<bool> is_stored(steps_.size());
+  for (std::size_t now = 0; now < groups.size(); ++now) {
+    const bool is_chain = groups[now].size() > 1;
+    for (const int step : groups[now]) {
+      is_stored[step] = last_use[step] > now;
+      if (!is_stored[step]) continue;
+      Action& action = pass.emplace_back(step, 0, direct_output(step), is_chain);
+      if (action.output != Instruction::kNone || steps_[step].is_in_place) continue;
+      const std::int64_t slot =
+          std::ranges::find_if(busy_until, [&](std::size_t until) { return until < now; }) -
+          busy_until.begin();
+      if (slot == std::ssize(busy_until)) busy_until.emplace_back();
+      busy_until[slot] = last_use[step];
+      action.slot_offset = slots_offset_ + slot * slot_bytes_;
+      workspace_bytes_ = std::max(workspace_bytes_, action.slot_offset + slot_bytes_);
+    }
+    if (is_chain) pass.back().links = write_chain(program_, groups[now], is_stored);
   }
 }
 

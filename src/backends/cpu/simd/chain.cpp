@@ -1,12 +1,10 @@
-// A two-register vector interpreter for epilogues. Each step runs on six or eight rows of one
-// vector, which amortises its dispatch while the values stay in registers. HardSwish, the usual
-// such chain in mobile networks, has a loop of its own.
+// A vector interpreter for runs of pointwise steps. Each link works on a block of vectors, which
+// amortises its dispatch while the values stay in registers.
 
 #include "backends/cpu/simd/chain.hpp"
 
 #include <cstring>
 
-#include "backends/cpu/simd/hard_gate.hpp"
 #include "backends/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,146 +17,282 @@ HWY_BEFORE_NAMESPACE();
 namespace tinforge::cpu::HWY_NAMESPACE {
 namespace {
 
+using Kind = Link::Kind;
+
 constexpr hn::RebindToSigned<decltype(kFloats)> kIntegers;
 constexpr hn::RebindToUnsigned<decltype(kFloats)> kWords;
 using Integers = hn::Vec<decltype(kIntegers)>;
 
+// Half of the registers, and a smaller block for what is left over.
+constexpr int kLargeBlock = kLanes == 16 ? 16 : 8;
+constexpr int kSmallBlock = 4;
+constexpr std::int64_t kVectorBytes = kLanes * sizeof(float);
+
 HWY_INLINE Integers as_integers(Floats x) { return hn::BitCast(kIntegers, x); }
 HWY_INLINE Floats as_floats(Integers x) { return hn::BitCast(kFloats, x); }
 
-HWY_INLINE Floats load_words(const Tile& tile, std::int64_t row, std::int64_t column) {
-  if (!tile.is_splat) return Whole::load(tile.row<float>(row) + column);
-  std::int32_t word = 0;
-  std::memcpy(&word, tile.row(row), sizeof word);
-  return as_floats(hn::Set(kIntegers, word));
-}
-
-template <class Byte>
-HWY_INLINE Floats load_bytes(const Tile& tile, std::int64_t row, std::int64_t column) {
-  const hn::Rebind<Byte, decltype(kFloats)> bytes;
-  return as_floats(hn::PromoteTo(kIntegers, hn::LoadU(bytes, tile.row<Byte>(row) + column)));
-}
-
-template <Link::Kind kKind>
+template <Kind kKind>
 HWY_INLINE Floats combine(Floats a, Floats b) {
-  using enum Link::Kind;
+  using enum Kind;
+  const Floats truth = as_floats(hn::Set(kIntegers, 1));
+  if constexpr (kKind == load_words) return b;
   if constexpr (kKind == add) return hn::Add(a, b);
   if constexpr (kKind == sub) return hn::Sub(a, b);
+  if constexpr (kKind == reversed_sub) return hn::Sub(b, a);
   if constexpr (kKind == mul) return hn::Mul(a, b);
   if constexpr (kKind == div) return hn::Div(a, b);
+  if constexpr (kKind == reversed_div) return hn::Div(b, a);
   if constexpr (kKind == min) return min_or_nan(a, b);
   if constexpr (kKind == max) return max_or_nan(a, b);
+  if constexpr (kKind == at_most) return hn::Min(b, a);
+  if constexpr (kKind == at_least) return hn::Max(b, a);
+  if constexpr (kKind == less) return hn::IfThenElseZero(hn::Lt(a, b), truth);
+  if constexpr (kKind == greater) return hn::IfThenElseZero(hn::Lt(b, a), truth);
   if constexpr (kKind == add_integers) return as_floats(hn::Add(as_integers(a), as_integers(b)));
   if constexpr (kKind == sub_integers) return as_floats(hn::Sub(as_integers(a), as_integers(b)));
 }
 
-template <int kRows>
-struct Registers {
-  std::array<Floats, kRows> values;
-  std::array<Floats, kRows> saved;
+// A block's vectors lie side by side in one row, or one under another.
+enum Direction : std::uint8_t { kAlong, kDown };
+
+// Where an operand lies, in bytes.
+struct Place {
+  std::byte* data;
+  std::int64_t row_bytes;
+  std::int64_t column_bytes;
+  std::array<std::int64_t, 2> steps;  ///< From vector to vector, for each Direction.
+  bool is_splat;
+};
+
+struct PlacedLink {
+  Kind kind;
+  TileKernel function;
+  Place operand;
+  Place otherwise;
+};
+
+template <int kCount, class Lanes>
+struct Block {
+  Lanes lanes;
+  Direction direction;
+  std::int64_t row;
+  std::int64_t column;
   /// NaN in some lane once a check has failed.
   Floats checked;
+  std::array<Floats, kCount> values;
 
   template <class Step>
   HWY_INLINE void each(const Step& step) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) step(values[i], i);
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) step(values[i], i);
   }
 
-  template <Link::Kind kKind>
-  HWY_INLINE void apply(const Tile& operand, std::int64_t column) {
-    if (operand.data == nullptr) {
-      return each([&](Floats& x, int i) HWY_ATTR { x = combine<kKind>(saved[i], x); });
+  template <class Step>
+  HWY_INLINE void map(const Step& step) {
+    each([&](Floats& x, int) HWY_ATTR { x = step(x); });
+  }
+
+  HWY_INLINE std::byte* start_of(const Place& place) const {
+    return place.data + row * place.row_bytes + column * place.column_bytes;
+  }
+
+  // Calls `step` with each vector and the address of its part of the place.
+  template <class Step>
+  HWY_INLINE void walk(const Place& place, const Step& step) {
+    std::byte* at = start_of(place);
+    const std::int64_t stride = place.steps[direction];
+    each([&](Floats& x, int) HWY_ATTR {
+      step(x, at);
+      at += stride;
+      // Otherwise GCC keeps each multiple of the stride, and runs out of registers.
+      asm("" : "+r"(at));
+    });
+  }
+
+  HWY_INLINE Floats words_at(const std::byte* at, bool is_splat) const {
+    if (!is_splat) return lanes.load(reinterpret_cast<const float*>(at));
+    std::int32_t word = 0;
+    std::memcpy(&word, at, sizeof word);
+    return as_floats(hn::Set(kIntegers, word));
+  }
+
+  template <Kind kKind>
+  HWY_INLINE void apply(const Place& place) {
+    if (place.steps[direction] == 0) {
+      const Floats other = words_at(start_of(place), place.is_splat);
+      return map([&](Floats x) HWY_ATTR { return combine<kKind>(x, other); });
     }
-    const Floats other = load_words(operand, 0, column);
-    each([&](Floats& x, int) HWY_ATTR { x = combine<kKind>(x, other); });
+    if (place.is_splat) {
+      return walk(place, [&](Floats& x, std::byte* at)
+                             HWY_ATTR { x = combine<kKind>(x, words_at(at, true)); });
+    }
+    walk(place,
+         [&](Floats& x, std::byte* at) HWY_ATTR { x = combine<kKind>(x, words_at(at, false)); });
   }
 
-  HWY_INLINE void run(const Link& link, std::int64_t row, std::int64_t column) {
-    using enum Link::Kind;
-    const Tile tile = link.operand;
+  template <class Byte>
+  HWY_INLINE void load_bytes(const Place& place) {
+    const hn::Rebind<Byte, decltype(kFloats)> bytes;
+    walk(place, [&](Floats& x, std::byte* at) HWY_ATTR {
+      x = as_floats(hn::PromoteTo(kIntegers, lanes.load(bytes, reinterpret_cast<Byte*>(at))));
+    });
+  }
+
+  HWY_INLINE void store_bytes(const Place& place) {
+    const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
+    walk(place, [&](Floats& x, std::byte* at) HWY_ATTR {
+      lanes.store(hn::TruncateTo(bytes, hn::BitCast(kWords, x)), bytes,
+                  reinterpret_cast<std::uint8_t*>(at));
+    });
+  }
+
+  HWY_INLINE void select(const Place& if_true, const Place& if_false) {
+    const std::byte* other = start_of(if_false);
+    walk(if_true, [&](Floats& x, std::byte* at) HWY_ATTR {
+      const auto is_false = hn::RebindMask(kFloats, hn::Eq(as_integers(x), hn::Zero(kIntegers)));
+      x = hn::IfThenElse(is_false, words_at(other, if_false.is_splat),
+                         words_at(at, if_true.is_splat));
+      other += if_false.steps[direction];
+    });
+  }
+
+  // Lanes past the tile's end get a 1, for which every function is quick.
+  HWY_INLINE void call(TileKernel function) {
+    alignas(64) std::array<float, kCount * kLanes> memory;
+    each([&](Floats& x, int i)
+             HWY_ATTR { Whole::store(lanes.used_or(1, x), &memory[i * kLanes]); });
+    const Tile tile{reinterpret_cast<std::byte*>(memory.data())};
+    function(&tile, tile, {1, kCount * kLanes});
+    each([&](Floats& x, int i) HWY_ATTR { x = Whole::load(&memory[i * kLanes]); });
+  }
+
+  // The quick form passes a NaN on, so the maximum may skip one.
+  HWY_INLINE bool try_sigmoid() {
+    Floats largest = splat(0);
+    each([&](Floats& x, int) HWY_ATTR { largest = hn::Max(hn::Abs(x), largest); });
+    if (!hn::AllTrue(kFloats, hn::Le(largest, splat(kModerateLogit)))) return false;
+    map([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Add(splat(1), moderate_odds(x))); });
+    return true;
+  }
+
+  HWY_INLINE void run(const PlacedLink& link) {
+    const Place& place = link.operand;
     switch (link.kind) {
-      case load_words:
-        return each([&](Floats& x, int i)
-                        HWY_ATTR { x = HWY_NAMESPACE::load_words(tile, row + i, column); });
-      case load_signed_bytes:
-        return each([&](Floats& x, int i)
-                        HWY_ATTR { x = load_bytes<std::int8_t>(tile, row + i, column); });
-      case load_unsigned_bytes:
-        return each([&](Floats& x, int i)
-                        HWY_ATTR { x = load_bytes<std::uint8_t>(tile, row + i, column); });
-      case save: return each([&](Floats& x, int i) HWY_ATTR { saved[i] = x; });
-      case to_float:
-        return each([](Floats& x, int) HWY_ATTR { x = hn::ConvertTo(kFloats, as_integers(x)); });
-      case round: return each([](Floats& x, int) HWY_ATTR { x = hn::Round(x); });
-      case check_finite:
-        return each([&](Floats& x, int) HWY_ATTR { checked = hn::Or(checked, hn::Sub(x, x)); });
-      case to_signed_byte:
-        return each([](Floats& x, int) HWY_ATTR {
-          x = as_floats(hn::ShiftRight<24>(hn::ShiftLeft<24>(with_low_byte_of(x))));
+      case Kind::load_words: return apply<Kind::load_words>(place);
+      case Kind::load_signed_bytes: return load_bytes<std::int8_t>(place);
+      case Kind::load_unsigned_bytes: return load_bytes<std::uint8_t>(place);
+      case Kind::store_words:
+        return walk(place, [&](Floats& x, std::byte* at)
+                               HWY_ATTR { lanes.store(x, reinterpret_cast<float*>(at)); });
+      case Kind::store_bytes: return store_bytes(place);
+      case Kind::keep: return;
+      case Kind::to_float:
+        return map([](Floats x) HWY_ATTR { return hn::ConvertTo(kFloats, as_integers(x)); });
+      case Kind::to_signed_byte:
+        return map([](Floats x) HWY_ATTR {
+          return as_floats(hn::ShiftRight<24>(hn::ShiftLeft<24>(with_low_byte_of(x))));
         });
-      case to_unsigned_byte:
-        return each([](Floats& x, int) HWY_ATTR {
-          x = as_floats(hn::And(with_low_byte_of(x), hn::Set(kIntegers, 0xFF)));
+      case Kind::to_unsigned_byte:
+        return map([](Floats x) HWY_ATTR {
+          return as_floats(hn::And(with_low_byte_of(x), hn::Set(kIntegers, 0xFF)));
         });
-      case add: return apply<add>(tile, column);
-      case sub: return apply<sub>(tile, column);
-      case mul: return apply<mul>(tile, column);
-      case div: return apply<div>(tile, column);
-      case min: return apply<min>(tile, column);
-      case max: return apply<max>(tile, column);
-      case add_integers: return apply<add_integers>(tile, column);
-      case sub_integers: return apply<sub_integers>(tile, column);
-      case store_words:
-        return each([&](Floats& x, int i)
-                        HWY_ATTR { Whole::store(x, tile.row<float>(row + i) + column); });
-      case store_bytes:
-        return each([&](Floats& x, int i) HWY_ATTR {
-          const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
-          hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(kWords, x)), bytes,
-                     tile.row<std::uint8_t>(row + i) + column);
-        });
+      case Kind::neg: return map([](Floats x) HWY_ATTR { return hn::Neg(x); });
+      case Kind::abs: return map([](Floats x) HWY_ATTR { return hn::Abs(x); });
+      case Kind::round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
+      case Kind::square: return map([](Floats x) HWY_ATTR { return hn::Mul(x, x); });
+      case Kind::sigmoid:
+        if (try_sigmoid()) return;
+        [[fallthrough]];
+      case Kind::call: return call(link.function);
+      case Kind::check_finite:
+        return each([&](Floats& x, int)
+                        HWY_ATTR { checked = hn::Or(checked, lanes.used_or(0, hn::Sub(x, x))); });
+      case Kind::add: return apply<Kind::add>(place);
+      case Kind::sub: return apply<Kind::sub>(place);
+      case Kind::reversed_sub: return apply<Kind::reversed_sub>(place);
+      case Kind::mul: return apply<Kind::mul>(place);
+      case Kind::div: return apply<Kind::div>(place);
+      case Kind::reversed_div: return apply<Kind::reversed_div>(place);
+      case Kind::min: return apply<Kind::min>(place);
+      case Kind::max: return apply<Kind::max>(place);
+      case Kind::at_most: return apply<Kind::at_most>(place);
+      case Kind::at_least: return apply<Kind::at_least>(place);
+      case Kind::less: return apply<Kind::less>(place);
+      case Kind::greater: return apply<Kind::greater>(place);
+      case Kind::add_integers: return apply<Kind::add_integers>(place);
+      case Kind::sub_integers: return apply<Kind::sub_integers>(place);
+      case Kind::select: return select(place, link.otherwise);
     }
   }
 };
 
-template <int kRows>
-HWY_FLATTEN bool run_rows(std::span<const Link> links, std::int64_t row, TileSize size) {
-  Registers<kRows> registers;
-  registers.checked = splat(0);
-  registers.each([&](Floats& x, int i) HWY_ATTR { registers.saved[i] = x = splat(0); });
-  for (; row + kRows <= size.rows; row += kRows) {
-    for (std::int64_t column = 0; column < size.columns; column += kLanes) {
-      for (const Link& link : links) registers.run(link, row, column);
+// A part of the tile that is still to be computed.
+struct Area {
+  std::int64_t first_row;
+  std::int64_t end_row;
+  std::int64_t first_column;
+  std::int64_t end_column;
+};
+
+// Computes as many whole blocks as fit the area's start in that direction, and leaves the rest.
+template <int kCount, class Lanes>
+HWY_NOINLINE HWY_FLATTEN bool run_blocks(std::span<const PlacedLink> links, Direction direction,
+                                         Lanes lanes, Area& area) {
+  const std::int64_t height = direction == kDown ? kCount : 1;
+  const std::int64_t width = direction == kDown ? kLanes : kCount * kLanes;
+  Area own = area;
+  if (direction == kDown) {
+    area.first_row = own.end_row -= (own.end_row - own.first_row) % kCount;
+  } else {
+    area.first_column = own.end_column -= (own.end_column - own.first_column) % (kCount * kLanes);
+  }
+  if (own.first_column == own.end_column) return true;
+  Block<kCount, Lanes> block{lanes, direction, 0, 0, splat(0)};
+  for (block.row = own.first_row; block.row < own.end_row; block.row += height) {
+    for (block.column = own.first_column; block.column < own.end_column; block.column += width) {
+      for (const PlacedLink& link : links) block.run(link);
     }
   }
-  return hn::AllFalse(kFloats, hn::IsNaN(registers.checked));
+  return hn::AllFalse(kFloats, hn::IsNaN(block.checked));
 }
 
-bool run_chain(std::span<const Link> links, TileSize size) {
-  constexpr int kRows = kLanes == 16 ? 8 : 6;
-  const bool has_passed = run_rows<kRows>(links, 0, size);
-  return run_rows<1>(links, size.rows / kRows * kRows, size) && has_passed;
+bool run_placed(std::span<const PlacedLink> links, TileSize size) {
+  const std::int64_t whole = size.columns / kLanes * kLanes;
+  Area area{0, size.rows, 0, whole};
+  bool has_passed = run_blocks<kLargeBlock>(links, kAlong, Whole{}, area);
+  has_passed &= run_blocks<kLargeBlock>(links, kDown, Whole{}, area);
+  has_passed &= run_blocks<kSmallBlock>(links, kAlong, Whole{}, area);
+  has_passed &= run_blocks<kSmallBlock>(links, kDown, Whole{}, area);
+  has_passed &= run_blocks<1>(links, kDown, Part{kLanes}, area);
+  Area edge{0, size.rows, whole, size.columns};
+  const Part part{size.columns - whole};
+  has_passed &= run_blocks<kLargeBlock / 2>(links, kDown, part, edge);
+  return run_blocks<1>(links, kDown, part, edge) && has_passed;
 }
 
-void run_hard_gate(HardGate gate, Tile x, Tile result, TileSize size) {
-  for (std::int64_t row = 0; row < size.rows; ++row) {
-    const float* source = x.row<float>(row);
-    auto* target = result.row<float>(row);
-    const auto pass = [&](auto lanes, std::int64_t column) HWY_ATTR {
-      const Floats value = lanes.load(source + column);
-      const Floats line = hn::Add(hn::Mul(value, splat(gate.slope)), splat(gate.offset));
-      lanes.store(hn::Mul(value, clamp(line, gate.low, gate.high)), target + column);
-    };
-    std::int64_t column = 0;
-    for (; column + kLanes <= size.columns; column += kLanes) pass(Whole{}, column);
-    if (column < size.columns) pass(Part{size.columns - column}, column);
+bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
+  alignas(64) std::array<std::array<std::byte, kLargeBlock * kVectorBytes>, kMostChainSteps> spills;
+  // Rows that follow each other without gaps are one long row, which has only one ragged end.
+  bool is_dense = true;
+  const auto place_of = [&](int operand, std::int64_t width) -> Place {
+    if (operand < 0) return {spills[~operand].data(), 0, 0, {kVectorBytes, kVectorBytes}, false};
+    const Tile& tile = tiles[operand];
+    if (tile.is_splat) width = 0;
+    is_dense &= tile.row_bytes == size.columns * width;
+    return {tile.data, tile.row_bytes, width, {kLanes * width, tile.row_bytes}, tile.is_splat};
+  };
+  std::array<PlacedLink, kMostLinks> placed;
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    const Kind kind = placed[i].kind = links[i].kind;
+    placed[i].function = links[i].function;
+    if (kind >= Kind::keep && kind < Kind::add) continue;
+    const bool has_words =
+        kind == Kind::load_words || kind == Kind::store_words || kind >= Kind::add;
+    placed[i].operand = place_of(links[i].operand, has_words ? sizeof(float) : 1);
+    if (kind == Kind::select) placed[i].otherwise = place_of(links[i].otherwise, sizeof(float));
   }
-}
-
-const ChainKernel* chain_table() {
-  static const ChainKernel table{kLanes, run_chain};
-  return &table;
+  return run_placed(std::span(placed).first(links.size()),
+                    is_dense ? TileSize{1, size.rows * size.columns} : size);
 }
 
 }  // namespace
@@ -168,14 +302,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tinforge::cpu {
 
-HWY_EXPORT(chain_table);
-HWY_EXPORT(run_hard_gate);
+HWY_EXPORT(run_links);
 
-void apply_hard_gate(HardGate gate, Tile x, Tile result, TileSize size) {
-  HWY_DYNAMIC_DISPATCH(run_hard_gate)(gate, x, result, size);
+bool run_chain(std::span<const Link> links, const Tile* tiles, TileSize size) {
+  return HWY_DYNAMIC_DISPATCH(run_links)(links, tiles, size);
 }
-
-const ChainKernel& chain_kernel() { return *HWY_DYNAMIC_DISPATCH(chain_table)(); }
 
 }  // namespace tinforge::cpu
 #endif

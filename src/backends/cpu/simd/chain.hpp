@@ -1,54 +1,64 @@
 #pragma once
 
-// A run of cheap steps over a few rows of one vector each, which stay in registers throughout.
-// Dequantising, a residual and quantising again are a dozen such steps.
-
 #include <cstdint>
 #include <span>
 
 #include "backends/cpu/simd/kernels.hpp"
 
-#pragma GCC visibility push(default)
-
 namespace tinforge::cpu {
 
-/// One step. Lanes hold float32 or int32, and a byte is held as its int32.
+/// One instruction of an accumulator machine, whose accumulator is a block of vector registers.
+/// Lanes hold float32 or int32, and a byte or a boolean is held as its int32.
 struct Link {
   enum class Kind : std::uint8_t {
     load_words,
     load_signed_bytes,
     load_unsigned_bytes,
-    save,
-    to_float,
-    round,
-    check_finite,
-    to_signed_byte,
-    to_unsigned_byte,
-    // These give `value op operand`, or with no operand, `saved op value`.
-    add,
-    sub,
-    mul,
-    div,
-    min,
-    max,
-    add_integers,
-    sub_integers,
-    // The last link.
     store_words,
     store_bytes,
+    // On the accumulator alone.
+    keep,
+    to_float,
+    to_signed_byte,
+    to_unsigned_byte,
+    neg,
+    abs,
+    round,
+    square,
+    sigmoid,
+    call,  ///< Of `function`.
+    check_finite,
+    // `accumulator op operand`, or the other way round.
+    add,
+    sub,
+    reversed_sub,
+    mul,
+    div,
+    reversed_div,
+    min,
+    max,
+    at_most,  ///< A minimum whose operand is no NaN.
+    at_least,
+    less,
+    greater,
+    add_integers,
+    sub_integers,
+    select,  ///< `accumulator ? operand : otherwise`.
   };
+
   Kind kind;
-  /// That of an arithmetic link is words, and the same in all rows. Only words may be a splat.
-  Tile operand;
+  /// A position among the chain's tiles, or the complement (~) of a spill's number. A spill holds
+  /// words that only later links read. Only words may be a splat.
+  int operand = 0;
+  int otherwise = 0;
+  TileKernel function = nullptr;
 };
 
-struct ChainKernel {
-  std::int64_t lanes;
-  /// The columns are a multiple of `lanes`. Returns false if a `check_finite` has failed.
-  bool (*run)(std::span<const Link> links, TileSize size);
-};
-const ChainKernel& chain_kernel();
+inline constexpr int kMostChainSteps = 24;
+/// A step may need a load and a store.
+inline constexpr int kMostLinks = 3 * kMostChainSteps;
+
+/// Runs the links on each part of the tiles in turn. Returns false if a `check_finite` has failed.
+bool run_chain(std::span<const Link> links, const Tile* tiles, TileSize size);
 
 }  // namespace tinforge::cpu
-
-#pragma GCC visibility pop

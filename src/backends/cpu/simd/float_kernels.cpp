@@ -40,10 +40,9 @@ HWY_INLINE Floats exponential(Floats x) {
   return hn::IfThenElse(is_moderate, y, keep_nan(x, hn::Exp(kFloats, hn::Min(x, splat(100)))));
 }
 
-// The quick power's error grows with x, as its argument is rounded.
 HWY_INLINE Floats sigmoid(Floats x) {
-  const auto is_moderate = hn::Le(hn::Abs(x), splat(16));
-  Floats odds = small_power_of_two(hn::Mul(x, splat(-std::numbers::log2e_v<float>)));
+  const auto is_moderate = hn::Le(hn::Abs(x), splat(kModerateLogit));
+  Floats odds = moderate_odds(x);
   if (HWY_UNLIKELY(!hn::AllTrue(kFloats, is_moderate)))
     odds = hn::IfThenElse(is_moderate, odds, exponential(hn::Neg(x)));
   return hn::Div(splat(1), hn::Add(splat(1), odds));

@@ -10,6 +10,7 @@
 
 #include <array>
 #include <limits>
+#include <numbers>
 
 #include "backends/cpu/simd/kernels.hpp"
 
@@ -33,6 +34,15 @@ HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 struct Whole {
   static HWY_INLINE Floats load(const float* source) { return hn::LoadU(kFloats, source); }
   static HWY_INLINE void store(Floats value, float* target) { hn::StoreU(value, kFloats, target); }
+  template <class Tag>
+  static HWY_INLINE hn::Vec<Tag> load(Tag tag, const hn::TFromD<Tag>* source) {
+    return hn::LoadU(tag, source);
+  }
+  template <class Tag>
+  static HWY_INLINE void store(hn::Vec<Tag> value, Tag tag, hn::TFromD<Tag>* target) {
+    hn::StoreU(value, tag, target);
+  }
+  static HWY_INLINE Floats used_or(float /*rest*/, Floats value) { return value; }
 };
 
 struct Part {
@@ -44,6 +54,17 @@ struct Part {
   }
   HWY_INLINE void store(Floats value, float* target) const {
     hn::StoreN(value, kFloats, target, count);
+  }
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> load(Tag tag, const hn::TFromD<Tag>* source) const {
+    return hn::LoadN(tag, source, count);
+  }
+  template <class Tag>
+  HWY_INLINE void store(hn::Vec<Tag> value, Tag tag, hn::TFromD<Tag>* target) const {
+    hn::StoreN(value, tag, target, count);
+  }
+  HWY_INLINE Floats used_or(float rest, Floats value) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, count), value, splat(rest));
   }
 };
 
@@ -95,6 +116,12 @@ HWY_INLINE Floats small_power_of_two(Floats x) {
   const Floats whole = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
   return hn::Mul(whole, polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F,
                                    0.0096715204F, 0.00132647461F));
+}
+
+/// exp(-x), for a sigmoid. Its error grows with x, as the argument of the power is rounded.
+inline constexpr float kModerateLogit = 16;
+HWY_INLINE Floats moderate_odds(Floats x) {
+  return small_power_of_two(hn::Mul(x, splat(-std::numbers::log2e_v<float>)));
 }
 
 }  // namespace tinforge::cpu::HWY_NAMESPACE
