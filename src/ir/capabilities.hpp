@@ -30,6 +30,8 @@ struct Capabilities {
   bool multiplies_bytes = false;
   /// The same for float8_e4m3fn.
   bool multiplies_float8 = false;
+  /// Whether such a Conv takes a `pad_value`.
+  bool pads_with_zero_point = false;
   /// Whether any layer can quantise its result to 8 bits: a Pool or an Attention in an epilogue,
   /// and a program as an extra store. A Pool then also takes 8-bit operands.
   bool fuses_quantize = false;

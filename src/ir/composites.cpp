@@ -43,7 +43,12 @@ Value attention(Builder& b, const op::Attention& attention, const Values& in) {
     return b.select(b.binary(Opcode::less, b.iota(in[1].dim(1), axis, 4), lengths), x,
                     b.scalar(x.dtype(), otherwise));
   };
-  Value weights = within(softmax(b, op::Softmax{3}, within(scores, 3, -HUGE_VAL)), 3, 0);
+  scores = within(scores, 3, -HUGE_VAL);
+  Value weights = within(softmax(b, op::Softmax{3}, scores), 3, 0);
+  if (attention.zeroes_hidden_rows) {
+    weights = b.select(b.binary(Opcode::equal, b.reduce(ReduceKind::max, scores, {3}), -HUGE_VAL),
+                       b.scalar(weights.dtype(), 0), weights);
+  }
   if (attention.zeroes_nan_rows) {
     weights = b.select(b.unary(Opcode::is_nan, weights), b.scalar(weights.dtype(), 0), weights);
   }

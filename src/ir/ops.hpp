@@ -231,10 +231,13 @@ struct Conv {
   /// The last tap along the last axis does not read so many of the last channels. Its weights there
   /// are zeros, which would spread a NaN. Only `widen_channels` sets it.
   std::int64_t unread_channels = 0;
+  /// What 8-bit integers are padded with: their zero point (Capabilities::pads_with_zero_point).
+  std::int64_t pad_value = 0;
   void fields(auto&& field) const {
     field("window", window);
     field("groups", groups);
     if (unread_channels > 0) field("unread_channels", unread_channels);
+    if (pad_value != 0) field("pad_value", pad_value);
   }
 };
 
@@ -305,6 +308,8 @@ struct Attention {
   bool has_lengths = false;
   /// Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap) before the mask.
   double softcap = 0;
+  /// Rows whose scores are all -inf give zeros, but a NaN stays one.
+  bool zeroes_hidden_rows = false;
 
   int tiles_at() const { return operand::kMask + has_mask; }
   int extents_at() const { return tiles_at() + has_mask_tiles; }
@@ -312,6 +317,7 @@ struct Attention {
   void fields(auto&& field) const {
     field("scale", scale);
     field("zeroes_nan_rows", zeroes_nan_rows);
+    if (zeroes_hidden_rows) field("zeroes_hidden_rows", zeroes_hidden_rows);
     if (is_packed) field("is_packed", is_packed);
     if (has_lengths) field("has_lengths", has_lengths);
     if (softcap != 0) field("softcap", softcap);

@@ -14,6 +14,7 @@ enum class Mask : std::uint8_t {
   causal,
   band,
   hides_rows,
+  empty_rows,
   lowest_rows,
   selects,
   selects_keys
@@ -62,7 +63,11 @@ Value attend(CaseBuilder& b, const Problem& p, Values operands) {
   if (p.mask != Mask::none) operands.push_back(mask_of(b, p));
   // Sharp enough that a wrong score shows.
   const double scale = 4 / std::sqrt(static_cast<double>(p.head_size));
-  return b.emit(op::Attention{scale, p.mask == Mask::hides_rows, p.mask != Mask::none}, operands);
+  return b.emit(op::Attention{.scale = scale,
+                              .zeroes_nan_rows = p.mask == Mask::hides_rows,
+                              .has_mask = p.mask != Mask::none,
+                              .zeroes_hidden_rows = p.mask == Mask::empty_rows},
+                operands);
 }
 
 std::vector<Problem> problems() {
@@ -81,6 +86,8 @@ std::vector<Problem> problems() {
           {"causal_with_past", 2, 70, 200, 2, 1, 16, 16, causal},
           {"band", 1, 256, 256, 1, 1, 32, 32, band},
           {"hidden_rows", 2, 80, 144, 2, 2, 32, 32, hides_rows},
+          {"empty_rows", 2, 80, 144, 2, 2, 32, 32, empty_rows},
+          {"one_empty_row", 6, 1, 144, 2, 2, 32, 32, empty_rows},
           {"lowest_rows", 2, 80, 144, 2, 2, 32, 32, lowest_rows, stored_in_half},
           {"selected_rows", 2, 80, 200, 2, 2, 32, 32, selects, all_floats()},
           {"selected_keys", 3, 40, 105, 2, 2, 32, 32, selects_keys},

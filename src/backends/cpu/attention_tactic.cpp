@@ -230,7 +230,7 @@ class AttentionLauncher final : public Launcher {
       const float scale = cap_scores(attention_, weights, work.key_count);
       const float sum =
           kernels_.exponentiate(weights, work.key_count, scale, mask_row(work, row), mask_selects_);
-      const bool is_zero = work.span.length == 0 || (std::isnan(sum) && attention_.zeroes_nan_rows);
+      const bool is_zero = gives_zeros(attention_, work.span.length, sum);
       if (is_zero) std::fill_n(weights, work.key_count, 0.0F);
       factors[row] = is_zero ? 1 : 1 / sum;
     }
@@ -286,6 +286,11 @@ class AttentionLauncher final : public Launcher {
 };
 
 }  // namespace
+
+bool gives_zeros(const op::Attention& attention, std::int64_t keys, float sum) {
+  return keys == 0 || (attention.zeroes_hidden_rows && sum == 0) ||
+         (attention.zeroes_nan_rows && (sum == 0 || std::isnan(sum)));
+}
 
 float cap_scores(const op::Attention& attention, float* scores, std::int64_t count) {
   if (attention.softcap == 0) return static_cast<float>(attention.scale);

@@ -49,6 +49,7 @@ class CpuBackend final : public HostBackend {
             .mask_tile = cpu::kMaskTile,
             .wants_convolutions_as_matmuls = true,
             .multiplies_bytes = true,
+            .pads_with_zero_point = true,
             .interprets_programs = true,
             .folds_windows_directly = true,
             .packs_tokens = true,

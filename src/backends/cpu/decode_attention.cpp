@@ -170,7 +170,7 @@ class DecodeLauncher final : public Launcher {
     const float scale = cap_scores(attention_, weights, part.length);
     const float sum =
         kernels_.exponentiate(weights, part.length, scale, mask_row(part, head), mask_selects_);
-    if (part.length > 0 && !(std::isnan(sum) && attention_.zeroes_nan_rows)) return 1 / sum;
+    if (!gives_zeros(attention_, part.length, sum)) return 1 / sum;
     std::fill_n(weights, part.length, 0.0F);
     return 1;
   }

@@ -39,6 +39,8 @@ std::unique_ptr<Tactic> with_decode_attention(const Layer& layer, std::unique_pt
                                               Team team);
 /// Applies any soft cap to raw scores, and returns the factor that is still to scale them.
 float cap_scores(const op::Attention& attention, float* scores, std::int64_t count);
+/// Whether a row gives zeros, if it has so many keys and its weights have that sum.
+bool gives_zeros(const op::Attention& attention, std::int64_t keys, float sum);
 
 std::unique_ptr<Tactic> make_recurrence_tactic(const Layer& layer, Team team);
 std::unique_ptr<Tactic> make_fourier_tactic(const Layer& layer, Team team);

@@ -87,7 +87,8 @@ Expr attention(Arguments a) {
   }
   const double scale = std::isnan(a.call.number) ? 1 / std::sqrt(q.dim(3).value()) : a.call.number;
   const bool has_mask = static_cast<bool>(mask);
-  return emit(op::Attention{scale, has_mask, has_mask}, inputs);
+  return emit(op::Attention{.scale = scale, .has_mask = has_mask, .zeroes_hidden_rows = has_mask},
+              inputs);
 }
 
 // The integers say whether it is causal, and whether the lengths come before the mask. Then come

@@ -143,11 +143,11 @@ void run(const op::Conv& conv, Inputs inputs, Tensor& result, const Sizes& sizes
     const std::vector<Wide> image = to_vector<Wide>(inputs[0]);
     const std::vector<Wide> weights = to_vector<Wide>(inputs[1]);
     const std::vector<Wide> bias = bias_of<Wide>(inputs, filters);
-    const std::vector<Wide> zeros(conv.groups * k_size);
+    const std::vector<Wide> padding(conv.groups * k_size, static_cast<Wide>(conv.pad_value));
     parallel_for(result.size() / filters, inputs[1].size(), [&](std::int64_t output_pixel) {
       std::vector<Wide> accumulators = bias;
       walk.each_tap(output_pixel, [&](std::int64_t tap, std::int64_t pixel) {
-        const Wide* x = pixel == kPadding ? zeros.data() : image.data() + pixel * zeros.size();
+        const Wide* x = pixel == kPadding ? padding.data() : image.data() + pixel * padding.size();
         const bool is_partial =
             conv.unread_channels > 0 && (tap + 1) % conv.window.kernel.back() == 0;
         for (std::int64_t k = 0; k < filters; ++k) {

@@ -201,18 +201,20 @@ class TokenPacker final : public CanonicalBuilder {
     if (!shown) shown = no_flags();
     note(shown, select(is_hidden, scalar(DataType::float32, 0), flag(sees)), {1, 2}, 3);
     note(queries.sees_nothing, flag(unary(Opcode::bit_not, sees)), {1}, 2);
-    if (zeroes_padding_ || std::get<op::Attention>(attention.op).zeroes_nan_rows) return;
-    note(queries.gives_nan, flag(unary(Opcode::is_nan, sub(peak, peak))), {1}, 2);
+    const auto& kind = std::get<op::Attention>(attention.op);
+    if (zeroes_padding_ || kind.zeroes_nan_rows) return;
+    const Value harmful = kind.zeroes_hidden_rows ? binary(Opcode::max, peak, 0) : peak;
+    note(queries.gives_nan, flag(unary(Opcode::is_nan, sub(harmful, harmful))), {1}, 2);
   }
 
   void find_tokens() {
     Queries queries{no_flags(), no_flags()};
-    std::set<std::tuple<int, int, bool>> seen;
+    std::set<std::tuple<int, int, bool, bool>> seen;
     for (const auto& node : old_.nodes) {
       const auto* attention = std::get_if<op::Attention>(&node->op);
       if (attention != nullptr && flow_.of(*node).axes &&
           seen.emplace(node->inputs[operand::kMask].node().id, node->inputs[operand::kMask].index(),
-                       attention->zeroes_nan_rows)
+                       attention->zeroes_nan_rows, attention->zeroes_hidden_rows)
               .second) {
         read_mask(*node, queries);
       }

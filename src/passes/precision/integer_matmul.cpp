@@ -147,8 +147,12 @@ Value multiply_integers(Rewriter& r, const Node& node, const Dequantized& left,
   const Value zero =
       left.zero && scalar_of(left.zero) != 0 ? as_vector(r, left.zero, int32) : Value();
   if (auto* conv = std::get_if<op::Conv>(&operation); conv != nullptr && zero) {
-    // A convolution pads with the integer 0, but the real value 0 is the zero point.
-    quantized = pad_explicitly(r, quantized, zero, conv->window);
+    // The real value 0, which is the padding, is the zero point.
+    if (r.capabilities().pads_with_zero_point && zero.node().is_foldable) {
+      conv->pad_value = to_vector<std::int64_t>(evaluate_constants(zero))[0];
+    } else {
+      quantized = pad_explicitly(r, quantized, zero, conv->window);
+    }
   }
   Value accumulators = r.emit(operation, {quantized, r.constant(weights.quantized)});
   if (zero) accumulators = r.sub(accumulators, r.mul(zero, per_channel(weights.column_sums)));

@@ -42,6 +42,14 @@ TEST_P(AttentionOps, StaleCacheEntriesAreNeverRead) {
   expect({"o, k, v, y = Attention(a, b, c, , , , d)", inputs, 24}, {0, 0, kInf, 7});
 }
 
+TEST_P(AttentionOps, AHiddenRowGivesZerosButANanStays) {
+  const std::vector inputs{tokens(1, {kNan, 1, 1}), tokens(1, {0, 0}), tokens(1, {1, 2}),
+                           flags({3, 2}, {1, 1, 0, 0, 1, 1})};
+  expect({"y = Attention(a, b, c, d)", inputs, 23}, {kNan, 0, 1.5});
+  expect({"o, k, v, y = Attention<qk_matmul_output_mode = 3>(a, b, c, d)", inputs, 23},
+         {kNan, kNan, 0, 0, 0.5, 0.5});
+}
+
 TEST_P(AttentionOps, LengthsMustFitTheCache) {
   for (const std::int64_t length : {-1, 3}) {
     expect_error({"y = Attention(a, b, b, , , , c)",

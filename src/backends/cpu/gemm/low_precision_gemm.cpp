@@ -39,7 +39,10 @@ class LowPrecisionLauncher final : public Launcher {
         block_rows_(even_rows()),
         row_blocks_(ceil_div(rows_, block_rows_)),
         column_blocks_(ceil_div(problem_.columns, layout_.columns)) {
-    if (layer.as<op::Conv>() != nullptr) walk_.emplace(layer, sizes);
+    if (const auto* conv = layer.as<op::Conv>()) {
+      walk_.emplace(layer, sizes);
+      padding_.assign(channels_ * width_, static_cast<std::byte>(conv->pad_value));
+    }
     reads_in_place_ = layout_.reads_in_place && !walk_ && row_bytes_ % 2 == 0;
     writes_in_place_ =
         layout_.writes_in_place && problem_.columns % layout_.columns == 0 && !layer.program;
@@ -124,11 +127,8 @@ class LowPrecisionLauncher final : public Launcher {
       for (std::int64_t i = 0; i < run.length; ++i) {
         std::byte* target = left + i * layout_.left_stride + tap * channels_ * layout_.left_width;
         const std::int64_t pixel = run.pixel + i * walk.pixel_step() + walk.tap_pixel(tap);
-        if (is_inside) {
-          layout_.copy_left(input + pixel * channels_ * width_, count, target);
-        } else {
-          std::memset(target, layout_.left_zero, count * layout_.left_width);
-        }
+        layout_.copy_left(is_inside ? input + pixel * channels_ * width_ : padding_.data(), count,
+                          target);
       }
     }
   }
@@ -147,6 +147,7 @@ class LowPrecisionLauncher final : public Launcher {
   std::int64_t column_blocks_;
   std::int64_t column_runs_ = 1;
   std::optional<WindowWalk> walk_;
+  std::vector<std::byte> padding_;  ///< One pixel.
   bool reads_in_place_;
   bool writes_in_place_;
   WorkspaceLayout workspace_;

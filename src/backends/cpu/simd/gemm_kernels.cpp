@@ -307,7 +307,8 @@ float exponentiate_with(float* scores, std::int64_t count, float scale, const fl
     Whole::store(x, scores + i);
     peak = hn::Max(peak, x);
   }
-  peak = hn::MaxOfLanes(kFloats, peak);
+  // Subtracting a maximum of -inf would turn hidden scores into NaN.
+  peak = hn::Max(splat(std::numeric_limits<float>::lowest()), hn::MaxOfLanes(kFloats, peak));
   Floats sum = share_of(last, peak);
   if (part.count > 0) part.store(sum, scores + whole);
   for (std::int64_t i = 0; i < whole; i += kLanes) {

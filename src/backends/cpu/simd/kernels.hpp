@@ -101,8 +101,9 @@ struct GemmKernels {
                TileSize size, float* target, std::int64_t target_stride);
   /// result[i] = `vector` . row i of `matrix`.
   void (*dots)(const float* vector, Rows matrix, TileSize size, float* result);
-  /// Replaces `scores` by exp(s - max(s)), where s = scale * scores + mask, and returns their sum.
-  /// `mask` may be null, and holds the bits of a kSelectingMask if `selects`.
+  /// Replaces `scores` by exp(s - max(s)), where s = scale * scores + mask, and returns their sum,
+  /// which is 0 if every s is -inf. `mask` may be null, and holds the bits of a kSelectingMask if
+  /// `selects`.
   float (*exponentiate)(float* scores, std::int64_t count, float scale, const float* mask,
                         bool selects);
   /// The sum of the squares of a matrix, each times its column's weight unless `weights` is null.

@@ -57,6 +57,10 @@ INLINE float masked(float score, float mask) {
                                          : fmaf(score, kSoftcap != 0 ? kSoftcap : kScale, mask);
 }
 
+// The total of a row's weights is 0 if all its scores are -inf.
+INLINE bool gives_zeros(float total, int keys) {
+  return keys == 0 || (kZeroesHiddenRows && total == 0) || (kZeroesNanRows && !(total > 0));
+}
 // For weights and factors, which are never negative.
 INLINE float unless_nan(float x) { return kZeroesNanRows ? fmaxf(x, 0.f) : x; }
 // Subtracting a maximum of -inf would turn masked scores into NaN.

@@ -112,7 +112,7 @@ KERNEL(256, kValueChunks <= 2 ? 2 : 1) attention(const __grid_constant__ Args a)
 
   EACH(q, 4) {
     const float sum = reduce_neighbours<16>(total[q], [](float x, float y) { return x + y; });
-    const bool is_zero = s.keys == 0 || (kZeroesNanRows && !(sum > 0));
+    const bool is_zero = gives_zeros(sum, s.keys);
     const i64 row = s.result_row(head, first_query + down + q);
     EACH(chunk, kValueChunks)
       EACH(part, 4 / kEpilogueWidth) {

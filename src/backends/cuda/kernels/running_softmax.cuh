@@ -9,7 +9,7 @@ INLINE float across_quad(float x, Combine combine) {
 
 // What a row's results are multiplied by.
 INLINE float normaliser(float total, int keys) {
-  return keys == 0 || (kZeroesNanRows && !(total > 0)) ? 0.f : __fdividef(1.f, total);
+  return gives_zeros(total, keys) ? 0.f : __fdividef(1.f, total);
 }
 
 // A row that gives zeros still multiplies them by the values, which may not be finite. So its NaNs

@@ -125,6 +125,7 @@ void print_attention(KernelSource& source, const Layer& layer, const AttentionPl
               attention.scale, attention.softcap, kTameMagnitude);
   source.constant("kMaskSide", kMaskTile);
   source.constant("kZeroesNanRows", attention.zeroes_nan_rows);
+  source.constant("kZeroesHiddenRows", attention.zeroes_hidden_rows);
   source.constant("kHeadSize", sizes.head_size);
   source.constant("kValueHeadSize", sizes.value_head_size);
   source.constant("kIsPacked", attention.is_packed);

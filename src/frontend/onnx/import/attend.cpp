@@ -78,7 +78,7 @@ Exprs Attend::scores() const {
     weights = emit(op::Softmax{3}, {masked});
   }
   if (lengths) weights = select(key_positions() < lengths.along(0, 4), weights, 0);
-  if (zeroes_hidden_rows) weights = select(weights.apply(Opcode::is_nan), 0, weights);
+  if (zeroes_hidden_rows) weights = select(equal(masked.max({3}), -kInfinity), 0, weights);
   return {scaled, capped, masked, weights};
 }
 
@@ -96,10 +96,11 @@ Expr Attend::result() const {
   if (mask) inputs.push_back(a.mask);
   if (lengths) inputs.push_back(lengths.of_shape({queries.dim(0)}));
   return emit(op::Attention{.scale = scale_of(a),
-                            .zeroes_nan_rows = zeroes_hidden_rows,
+                            .zeroes_nan_rows = false,
                             .has_mask = static_cast<bool>(mask),
                             .has_lengths = static_cast<bool>(lengths),
-                            .softcap = std::max(softcap, 0.0)},
+                            .softcap = std::max(softcap, 0.0),
+                            .zeroes_hidden_rows = zeroes_hidden_rows},
               inputs);
 }
 
