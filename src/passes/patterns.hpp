@@ -29,6 +29,8 @@ std::optional<Value> split_batch_axis(Rewriter& r, const Node& node, const Preci
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node);
 /// Matmuls of one tensor with several weights, as for Q, K and V, become slices of one matmul.
 std::optional<Value> merge_matmuls(Rewriter& r, const Node& node);
+/// A pad with what a window's padding stands for, as TensorFlow's models have, joins that.
+std::optional<Value> absorb_padding(Rewriter& r, const Node& node);
 /// Moves a window's padding into its input, as copies of `fill`.
 Value pad_explicitly(Builder& b, Value x, Value fill, Window& window);
 /// Does so for a convolution whose weights may not be finite: zeros times those are NaNs, which a

@@ -86,6 +86,7 @@ Graph canonicalize(const Graph& source, const PassOptions& given) {
        {flatten_matmul, is_kind<op::MatMul>, "flatten_products"},
        {recover_integer_matmul, gives_bytes},
        {keep_weights_quantized, gives_bytes},
+       {absorb_padding, is_kind<op::Pad>},
        {pad_for_any_weights, is_kind<op::Conv>},
        {fold_into_weights, is_kind<op::MatMul, op::Conv>, "fold_scales"},
        {merge_matmuls, is_kind<op::MatMul>, "merge_products"}},

@@ -1,10 +1,38 @@
-// Rewrites for back ends that fold windows directly. Both assume nothing of values.
+// Rewrites of pools and of convolutions' windows. They assume nothing of values.
 
 #include <algorithm>
+#include <cmath>
 
+#include "ir/windows.hpp"
 #include "passes/patterns.hpp"
 
 namespace tinforge {
+
+std::optional<Value> absorb_padding(Rewriter& r, const Node& node) {
+  if (!is_any<op::Conv, op::Pool>(node.op)) return std::nullopt;
+  const Value padded = node.inputs[0];
+  const auto* pad = padded.as<op::Pad>();
+  Op operation = node.op;
+  auto* pool = std::get_if<op::Pool>(&operation);
+  const double own_fill = pool != nullptr && pool->is_max ? -HUGE_VAL : 0;
+  if (pad == nullptr || !is_float(padded.dtype()) || scalar_of(padded.input(1)) != own_fill)
+    return std::nullopt;
+  Window& window = pool != nullptr ? pool->window : std::get<op::Conv>(operation).window;
+  const Value x = padded.input(0);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim& before = pad->before[axis];
+    if (axis == 0 || axis + 1 == x.rank()) {
+      if (before != 0 || x.dim(axis) != padded.dim(axis)) return std::nullopt;
+      continue;
+    }
+    if (!provably_at_most(0, before) || !provably_at_most(x.dim(axis) + before, padded.dim(axis)))
+      return std::nullopt;
+    window.pads_before[axis - 1] = window.pads_before[axis - 1] + before;
+  }
+  Values operands{r.mapped(x)};
+  for (const Value& other : std::span(node.inputs).subspan(1)) operands.push_back(r.mapped(other));
+  return r.emit(operation, operands);
+}
 
 std::optional<Value> separate_pool(Rewriter& r, const Node& node) {
   // Each further pass over the tensor costs about so many taps.
@@ -22,17 +50,9 @@ std::optional<Value> separate_pool(Rewriter& r, const Node& node) {
     return std::nullopt;
   }
   Value x = r.mapped(node.inputs[0]);
-  const std::size_t rank = whole.kernel.size();
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    Window window{Ints(rank, 1),
-                  whole.strides,
-                  whole.dilations,
-                  Shape(rank, 0),
-                  {x.shape().begin() + 1, x.shape().end() - 1}};
-    window.kernel[axis] = whole.kernel[axis];
-    window.pads_before[axis] = whole.pads_before[axis];
-    window.output[axis] = whole.output[axis];
-    x = r.emit(op::Pool{window, pool->is_max}, {x});
+  for (std::size_t axis = 0; axis < whole.kernel.size(); ++axis) {
+    const Shape input(x.shape().begin() + 1, x.shape().end() - 1);
+    x = r.emit(op::Pool{along_axis(whole, input, axis), pool->is_max}, {x});
   }
   return x;
 }

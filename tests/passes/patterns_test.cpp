@@ -195,6 +195,38 @@ TEST_F(MergeMatMuls, LeavesAGatedPairItsEpilogues) {
   EXPECT_FALSE(fires(merge_matmuls));
 }
 
+class AbsorbPadding : public PassTest {
+ protected:
+  Value padded(const Shape& before, const Shape& after, double fill) {
+    return b.pad(b.in({n, 5, 5, 8}), before, after, b.scalar(float32, fill));
+  }
+  void pool(Value x, bool is_max) {
+    b.out(b.emit(op::Pool{WindowSpec{{3, 3}}.over(x), is_max}, {x}));
+  }
+};
+
+TEST_F(AbsorbPadding, AddsZerosToAConvolutionsOwn) {
+  const Value x = padded({0, 0, 2, 0}, {0, 1, 3, 0}, 0);
+  b.out(b.emit(op::Conv{WindowSpec{{3, 3}}.over(x), 1}, {x, b.weights({4, 3, 3, 8})}));
+  const Graph graph = after(absorb_padding);
+  EXPECT_EQ(names_of(graph), "conv");
+  EXPECT_EQ(std::get<op::Conv>(find_op<op::Conv>(graph).op).window.pads_before, (Shape{1, 3}));
+}
+
+TEST_F(AbsorbPadding, TakesWhatEachPoolIgnores) {
+  pool(padded({0, 1, 1, 0}, {0, 1, 1, 0}, 0), false);
+  pool(padded({0, 1, 1, 0}, {0, 1, 1, 0}, -HUGE_VAL), true);
+  EXPECT_EQ(names_of(after(absorb_padding)), "pool pool");
+}
+
+TEST_F(AbsorbPadding, LeavesOtherFillsCropsAndChannels) {
+  pool(padded({0, 1, 1, 0}, {0, 1, 1, 0}, 0), true);
+  pool(padded({0, -1, 1, 0}, {0, 1, 1, 0}, 0), false);
+  pool(padded({0, 1, 1, 0}, {0, 1, -1, 0}, 0), false);
+  pool(padded({0, 1, 1, 0}, {0, 1, 1, 1}, 0), false);
+  EXPECT_FALSE(fires(absorb_padding));
+}
+
 using PadForAnyWeights = PassTest;
 
 TEST_F(PadForAnyWeights, PadsTheInputOfWeightsThatMayNotBeFinite) {

@@ -103,6 +103,13 @@ TEST_P(Numerics, NormsNeitherOverflowNorVanish) {
          {0, kInf, kNan, 2});
 }
 
+TEST_P(Numerics, AWindowMayBeFarLargerThanItsImage) {
+  const std::string window = "<kernel_shape = [1280, 1280], strides = [1280, 1280], ceil_mode = 1>";
+  const Tensor x = halves({1, 1, 2, 2}, {0.125, 0.25, 0.5, 0.125});
+  expect({"y = AveragePool" + window + "(a)", {x}}, {0.25});
+  expect({"y = MaxPool" + window + "(a)", {x}}, {0.5});
+}
+
 TEST_P(Numerics, StashTypeMayBeDouble) {
   // The mean, 2^24 + 1, is not a float32.
   const std::vector inputs{floats({1, 1, 2}, {1 << 24, (1 << 24) + 2}), floats({1}, {1}),

@@ -197,7 +197,12 @@ Step Generator::image_convolution(const Item& given) {
       type, {one_of<Dim>({1, Dim::symbol("n")}), 5 + below(9), 9 + below(8), channels}, false);
   const WindowSpec spec{{side, side}, {stride, stride}};
   const Value weights = exact_constant(type, {one_of({16, 32}), side, side, channels / groups});
-  const Value sums = b_.emit(op::Conv{spec.over(x.value), groups}, {x.value, weights});
+  Value image = x.value;
+  if (chance(0.3)) {
+    image = b_.pad(image, {0, below(3), below(4) - 1, 0}, {0, below(4) - 1, below(3), 0},
+                   b_.scalar(type, one_of({0, 0, 1})));
+  }
+  const Value sums = b_.emit(op::Conv{spec.over(image), groups}, {image, weights});
   return scaled_and_shifted(
       computed(x, sums, 4 * std::sqrt(terms(side * side * channels / groups))));
 }

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <numeric>
 
 #include "frontend/formulas.hpp"
 #include "frontend/onnx/import/operators.hpp"
 #include "frontend/onnx/import/windows.hpp"
+#include "ir/windows.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -13,31 +15,48 @@ PaddedWindow pool_window(const Call& n) {
   return window_of(n, input, window_list(n, "kernel_shape", input.size(), 1), true);
 }
 
+// Some models pool a whole image by a window that is far larger than it. One axis at a time, the
+// taps are few, and an average does not underflow 16 bits before it is corrected.
+bool is_huge(const Window& window) {
+  constexpr double kMostTaps = 4096;
+  return std::reduce(window.kernel.begin(), window.kernel.end(), 1.0,
+                     [](double a, double b) { return a * b; }) > kMostTaps;
+}
+
 Expr pool(Expr x, const Window& window, bool is_max) {
   return emit(op::Pool{window, is_max}, {x.move_axis(1, -1)}).move_axis(-1, 1);
 }
 
-Items average_pool(Call& n) {
-  const PaddedWindow window = pool_window(n);
+// The core op divides by all taps; this corrects for those of one axis that do not count, if any.
+Expr correction(const Call& n, const PaddedWindow& window, int axis) {
   const bool counts_pads = n.flag("count_include_pad");
-  const Expr y = pool(n[0], window, false);
-  // The core op divides by all taps; this corrects for those that do not count.
-  Expr factor;
   // Before opset 19, ONNX Runtime counts all of a window that is larger than the input as padding.
   const bool is_cut =
       n.flag("ceil_mode") || (window.may_overhang && (!counts_pads || n.opset() >= 19));
+  const Dim& before = window.pads_before[axis];
+  const Dim& after = window.pads_after[axis];
+  if (!is_cut && (counts_pads || (before == 0 && after == 0))) return {};
+  const Expr at = tap_positions(n.region(), window, axis);
+  const Dim end = n[0].dim(axis + 2) + (counts_pads ? after : 0);
+  const Expr counts =
+      ((at >= (counts_pads ? -before : 0)) & (at < end)).cast(compute_type(n[0].dtype())).sum({1});
+  return (window.kernel[axis] / maximum(counts, 1)).along(axis + 2, n[0].rank());
+}
+
+Items average_pool(Call& n) {
+  const PaddedWindow window = pool_window(n);
+  Expr y = is_huge(window) ? n[0].widened() : pool(n[0], window, false);
+  Expr factor;
   for (int axis = 0; axis < y.rank() - 2; ++axis) {
-    const Dim& before = window.pads_before[axis];
-    const Dim& after = window.pads_after[axis];
-    if (!is_cut && (counts_pads || (before == 0 && after == 0))) continue;
-    const Expr at = tap_positions(n.region(), window, axis);
-    const Dim end = n[0].dim(axis + 2) + (counts_pads ? after : 0);
-    const Expr counts =
-        ((at >= (counts_pads ? -before : 0)) & (at < end)).cast(compute_type(y.dtype())).sum({1});
-    const Expr ratio = (window.kernel[axis] / maximum(counts, 1)).along(axis + 2, y.rank());
-    factor = factor ? factor * ratio : ratio;
+    const Expr ratio = correction(n, window, axis);
+    if (is_huge(window)) {
+      y = pool(y, along_axis(window, spatial_sizes(y), axis), false);
+      if (ratio) y = y * ratio;
+    } else if (ratio) {
+      factor = factor ? factor * ratio : ratio;
+    }
   }
-  return {factor ? (y.widened() * factor).cast(y.dtype()) : y};
+  return {(factor ? y.widened() * factor : y).cast(n[0].dtype())};
 }
 
 // Every window spelt out, as [batch, channel, (output, tap)...].
@@ -88,7 +107,9 @@ Expr maximum_positions(Expr x, Expr maxima, const Window& window, bool is_column
 
 Items max_pool(Call& n) {
   const Window window = pool_window(n);
-  const Expr y = pool(n[0], window, true);
+  Expr y = is_huge(window) ? n[0] : pool(n[0], window, true);
+  for (int axis = 0; is_huge(window) && axis < y.rank() - 2; ++axis)
+    y = pool(y, along_axis(window, spatial_sizes(y), axis), true);
   if (!n.wants(1)) return {y};
   return {y, maximum_positions(n[0], y, window, n.flag("storage_order")).reshape(y.shape())};
 }
