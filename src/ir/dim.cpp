@@ -111,6 +111,34 @@ Terms terms_of(const Dim& dim) {
   return dim == 0 ? Terms{} : Terms{{dim.value(), {}}};
 }
 
+Dim from_terms(Terms terms);
+
+// d * div(x,d) is x less a remainder in [0, d). Where x then cancels, as in a size's padding to a
+// multiple, that bounds a sum whose terms have no bounds.
+Range range_by_remainder(const Terms& terms) {
+  constexpr std::int64_t kLargestCoefficient = 1 << 24;
+  const auto is_moderate = [](const Term& term) {
+    return term.coefficient > -kLargestCoefficient && term.coefficient < kLargestCoefficient;
+  };
+  for (const Term& term : terms) {
+    if (term.atoms.size() != 1 || !is_moderate(term)) continue;
+    const Atom& atom = *term.atoms[0];
+    if (atom.kind != AtomKind::floor_div || !atom.right.is_constant() ||
+        term.coefficient % atom.right.value() != 0) {
+      continue;
+    }
+    const std::int64_t factor = term.coefficient / atom.right.value();
+    Terms rest = terms_of(atom.left);
+    if (!std::ranges::all_of(rest, is_moderate) || !std::ranges::all_of(terms, is_moderate)) break;
+    for (Term& part : rest) part.coefficient *= factor;
+    std::ranges::copy_if(terms, std::back_inserter(rest),
+                         [&](const Term& other) { return &other != &term; });
+    return range_of(from_terms(std::move(rest))) +
+           Range{-factor, -factor} * Range{0, atom.right.value() - 1};
+  }
+  return {kLowest, kHighest};
+}
+
 Dim from_terms(Terms terms) {
   std::ranges::sort(terms, precedes);
   Dim::Polynomial sum{{}, {0, 0}, 0, 0};
@@ -138,6 +166,8 @@ Dim from_terms(Terms terms) {
     fail<UnsupportedError>("a size depends on the inputs through more than {} operations",
                            kMaxWeight);
   }
+  if (sum.range.low == kLowest && sum.range.high == kHighest)
+    sum.range = range_by_remainder(sum.terms);
   return Dim(std::make_shared<const Dim::Polynomial>(std::move(sum)));
 }
 

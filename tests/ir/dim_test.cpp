@@ -27,6 +27,17 @@ TEST(Dim, BoundsDecideComparisons) {
   EXPECT_FALSE(is_equal(Dim::signed_symbol("s"), -1).is_constant());
 }
 
+TEST(Dim, ARemainderIsBounded) {
+  const Dim a = Dim::symbol("a");
+  const Dim rest = a - floor_div(a, 8) * 8;
+  EXPECT_EQ(rest.lower_bound(), 0);
+  EXPECT_EQ(rest.upper_bound(), 7);
+  const Dim short_by = Dim(8) - rest;
+  const Dim padding = short_by - floor_div(short_by, 8) * 8;
+  EXPECT_EQ(max(padding, 0), padding);
+  EXPECT_TRUE((a + padding).is_multiple_of(8));
+}
+
 TEST(Dim, OverflowIsAnError) {
   const Dim a = Dim::symbol("a");
   EXPECT_THROW((a * a).evaluate({{"a", std::int64_t{1} << 40}}), ModelError);
@@ -43,12 +54,16 @@ TEST(Dim, RandomExpressionsKeepTheirValue) {
       pool.emplace_back(constant, constant);
       const auto [x, x_value] = pool[random() % pool.size()];
       const auto [y, y_value] = pool[random() % pool.size()];
-      switch (random() % 6) {
+      switch (random() % 7) {
         case 0: pool.emplace_back(x + y, x_value + y_value); break;
         case 1: pool.emplace_back(x * y, x_value * y_value); break;
         case 2: pool.emplace_back(min(x, y), std::min(x_value, y_value)); break;
         case 3: pool.emplace_back(max(x, y), std::max(x_value, y_value)); break;
         case 4: pool.emplace_back(is_less(x, y), x_value < y_value); break;
+        case 5:
+          pool.emplace_back(x - floor_div(x, constant) * constant,
+                            x_value - floor_div(x_value, constant).value() * constant);
+          break;
         default:
           if (y_value == 0) break;
           pool.emplace_back(floor_div(x, y), floor_div(x_value, y_value).value());
