@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::array<std::int64_t, 9> kLengthsToTry{128, 512, 256, 32, 16, 8, 1024, 2, 1};
 constexpr std::int64_t kLargestSolvedSize = 1 << 20;
+constexpr std::int64_t kLargestImageSide = 2048;
 
 bool mentions(const std::string& name, std::string_view word) {
   return name.find(word) != std::string::npos;
@@ -54,6 +55,26 @@ class SizeSolver {
     }
     for (const std::string& name : symbols_) sizes.try_emplace(name, 1);
     return sizes;
+  }
+
+  /// The smallest square images that meet the most conditions. A model with a position for each
+  /// patch takes only one number of patches, which is linear in neither side.
+  Sizes with_square_images(Sizes sizes, const Sizes& fixed) const {
+    SymbolSet sides;
+    for (const Shape& shape : shapes_) {
+      if (shape.size() >= 4) collect_symbols({shape.end() - 2, shape.end()}, sides);
+    }
+    std::erase_if(sides, [&](const std::string& name) { return fixed.contains(name); });
+    Sizes best = sizes;
+    std::size_t least = cost_of(best);
+    for (std::int64_t side = 1; !sides.empty() && least > 0 && side <= kLargestImageSide; ++side) {
+      for (const std::string& name : sides) sizes[name] = side;
+      if (const std::size_t cost = cost_of(sizes); cost < least) {
+        best = sizes;
+        least = cost;
+      }
+    }
+    return best;
   }
 
   /// Changes one size at a time, while that meets more conditions.
@@ -238,6 +259,7 @@ std::vector<ShapeMap> shapes_to_try(const EngineCore& engine, const ShapeMap& gi
   };
   add(typical, chosen);
   add(typical, asked);
+  add(solver.with_square_images(typical, chosen), chosen);
   for (const std::int64_t length : kLengthsToTry) {
     for (const bool all_are_long : {false, true})
       add(solver.with_length(chosen, length, all_are_long), chosen);

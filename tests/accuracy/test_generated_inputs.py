@@ -78,6 +78,15 @@ def test_a_sample_rate_and_a_state_suit_the_branch_that_they_choose():
     report("bench", "model.onnx", *BENCH)
 
 
+def test_an_image_has_as_many_patches_as_the_model_has_positions():
+    text = """g (float[n,c,h,w] image) => (y) {
+        patches = Conv<strides=[8,8]>(image, filters) flat = Reshape(patches, sizes)
+        y = Add(flat, positions) }"""
+    weights = {"filters": random_floats(4, 3, 8, 8), "positions": random_floats(49)}
+    save_model(text, weights=weights | {"sizes": np.array([0, 4, -1])})
+    assert generated()["image"].shape == (1, 3, 56, 56)
+
+
 def test_an_input_that_cannot_be_guessed_is_named_with_its_flag():
     save_model("g (float[6] x, int64[2] sizes) => (float[?,?] y) { y = Reshape(x, sizes) }")
     for verb in ("run", "bench"):
