@@ -44,6 +44,7 @@ class Context:
         """Runs on NumPy or DLPack arrays, and waits.
 
         The outputs are NumPy arrays, or DeviceArrays if `on_device` is set or an input is on a GPU.
+        They come in the model's order.
         """
         if not hasattr(inputs, "keys"):
             raise InputError(f"the inputs are a dictionary by name, not {type(inputs).__name__}")
@@ -59,10 +60,10 @@ class Context:
             plain = _each("input", inputs, self._made_plain)
             with self._lock:
                 outputs = self._core.run(plain)
-        for name, output in outputs.items():
-            if type(output) is _core.Memory:
-                outputs[name] = to_numpy(output)
-        return outputs
+        return {
+            name: to_numpy(output) if type(output := outputs[name]) is _core.Memory else output
+            for name in self._output_types
+        }
 
     def _made_plain(self, name: str, array: Any) -> Any:
         plain = to_host(array, self._types.get(name))
@@ -138,8 +139,9 @@ class Context:
 
     def _as_arrays(self, made: dict[str, Any], is_pending: bool) -> dict[str, DeviceArray]:
         return {
-            name: DeviceArray(memory, self._copier, self._writer, is_pending)
-            for name, memory in made.items()
+            name: DeviceArray(made[name], self._copier, self._writer, is_pending)
+            for name in self._output_types
+            if name in made
         }
 
     def _enqueue(self, memories: dict[str, Any], stream: int) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class State:
     def __init__(self, engine: Engine, carried: Mapping[str, str]) -> None:
         self._core = _core.State(engine._core, dict(carried))
         self._types = {spec.name: spec.dtype for spec in engine.signature.inputs}
+        self._outputs = [one.name for one in engine.signature.outputs]
         self._lock = threading.Lock()
 
     def _memory(self, name: str, array: Any) -> Any:
@@ -28,7 +29,8 @@ class State:
         """Takes the other inputs and gives the other outputs, as host arrays, and waits."""
         memories = _each("input", inputs, self._memory)
         with self._lock:
-            return {name: to_numpy(one) for name, one in self._core.run(memories).items()}
+            found = self._core.run(memories)
+        return {name: to_numpy(found[name]) for name in self._outputs if name in found}
 
     def set(self, input: str, value: Any) -> None:
         with self._lock:

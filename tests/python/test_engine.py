@@ -26,6 +26,14 @@ def assert_dense(engine, weight, x):
     np.testing.assert_allclose(engine.run({"x": x})["y"], expected, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("on_device", [False, True])
+def test_outputs_come_in_the_models_order(on_device):
+    save_model("g (float[2] x) => (z, a, m) { z = Neg(x) a = Abs(x) m = Exp(x) }")
+    engine = tinforge.open_engine("model.onnx")
+    assert list(engine.run({"x": random_floats(2)}, on_device=on_device)) == ["z", "a", "m"]
+    assert list(tinforge.State(engine, {"x": "a"}).run({})) == ["z", "m"]
+
+
 def test_open_reports_the_cache_and_the_signature():
     weight = dense_model()
     first, second = (tinforge.open_engine(Path("model.onnx")) for _ in range(2))
