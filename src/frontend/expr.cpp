@@ -208,7 +208,7 @@ Expr matmul(Expr a, Expr b) {
 Expr concat(const Exprs& parts, int axis) {
   const auto [region, values] = together(parts);
   axis = normal_axis(axis, parts[0].rank());
-  return region->wrap(with_short_size(*region, region->concat(values, axis), axis));
+  return with_simple_size(region->wrap(region->concat(values, axis)), axis);
 }
 
 Expr stack(Exprs parts, int axis) {

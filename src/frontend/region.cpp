@@ -102,6 +102,17 @@ Expr Region::local(Expr x) {
   return wrap(inner);
 }
 
+Dim Region::named(const Dim& size, bool is_extent) {
+  const auto [known, is_new] = symbol_by_size_.try_emplace(size.hash());
+  if (is_new) {
+    const std::string name = to_string(fresh_symbol());
+    known->second =
+        is_extent || provably_at_most(0, size) ? Dim::symbol(name) : Dim::signed_symbol(name);
+    emit_all(op::ReadSizes{{name}, {size}}, {size_values({size})});
+  }
+  return known->second;
+}
+
 bool Region::defines(const Dim& size) const {
   return std::ranges::any_of(symbols_of({size}), [&](const std::string& symbol) {
     return symbol.starts_with(options().symbol_prefix);

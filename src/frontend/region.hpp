@@ -44,6 +44,9 @@ class Region : public Builder {
   const Values& captures() const { return captures_; }
   /// Whether the size rests on a symbol that only this region knows.
   bool defines(const Dim& size) const;
+  /// A symbol that each run binds to the size. Equal sizes get the same one. That of an `extent`,
+  /// which is an axis's size, is never negative.
+  Dim named(const Dim& size, bool is_extent);
   /// Ends a nested region.
   std::shared_ptr<const Graph> close(const Exprs& outputs);
 
@@ -71,6 +74,7 @@ class Region : public Builder {
   Values captures_;
   std::map<std::pair<const Node*, int>, Value> local_by_outer_;
   std::map<const Node*, Value> outer_by_input_;
+  std::map<std::uint64_t, Dim> symbol_by_size_;
 };
 
 /// Whether the back end has a kernel for an op that `needs_claim`.

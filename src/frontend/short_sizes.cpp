@@ -1,7 +1,9 @@
 #include "frontend/short_sizes.hpp"
 
+#include <algorithm>
 #include <optional>
 
+#include "frontend/region.hpp"
 #include "ir/dim_terms.hpp"
 
 namespace tinforge::importer {
@@ -35,26 +37,51 @@ Dim simplified(const Dim& size) {
   return size;
 }
 
+std::int64_t operations_in(const Dim& size) {
+  if (size.is_constant()) return 0;
+  std::int64_t count = 0;
+  for (const DimTerm& term : take_apart(size)) {
+    for (const DimFactor& factor : term.factors)
+      count += 1 + operations_in(factor.left) + operations_in(factor.right);
+  }
+  return count;
+}
+
 // Far longer than its symbols account for.
 bool has_grown(const Dim& size) {
+  if (size.is_constant() || size.as_symbol()) return false;
   SymbolSet symbols;
   size.collect_symbols(symbols);
-  std::size_t longest = 2000;
-  for (const std::string& name : symbols) longest += 16 * (name.size() + 8);
-  return to_string(size).size() > longest;
+  return operations_in(size) > 100 + 16 * std::ssize(symbols);
+}
+
+Shape shortened(Region& region, Shape sizes, bool are_extents = true) {
+  for (Dim& size : sizes) {
+    if (has_grown(size)) size = region.named(size, are_extents);
+  }
+  return sizes;
+}
+
+Expr with_sizes(Expr x, const Shape& shape) {
+  return emit(op::Slice{Shape(shape.size(), 0), Ints(shape.size(), 1), shape}, {x});
 }
 
 }  // namespace
 
-Value with_short_size(Builder& builder, Value x, int axis) {
+Expr with_simple_size(Expr x, int axis) {
   Shape shape = x.shape();
   shape[axis] = simplified(shape[axis]);
-  if (const Dim size = shape[axis]; has_grown(size)) {
-    shape[axis] = builder.fresh_symbol();
-    builder.emit_all(op::ReadSizes{{to_string(shape[axis])}, {size}},
-                     {builder.size_values({size})});
+  return with_sizes(x, shortened(x.region(), shape));
+}
+
+Expr with_short_sizes(Expr x) {
+  if (const auto* sizes = x.value().as<op::SizeValues>()) {
+    if (std::ranges::none_of(sizes->values, has_grown)) return x;
+    return x.region().wrap(x.region().emit(
+        op::SizeValues{sizes->type, shortened(x.region(), sizes->values, false)}, {}));
   }
-  return builder.emit(op::Slice{Shape(shape.size(), 0), Ints(shape.size(), 1), shape}, {x});
+  if (std::ranges::none_of(x.shape(), has_grown)) return x;
+  return with_sizes(x, shortened(x.region(), x.shape()));
 }
 
 }  // namespace tinforge::importer

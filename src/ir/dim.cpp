@@ -120,23 +120,26 @@ Range range_by_remainder(const Terms& terms) {
   const auto is_moderate = [](const Term& term) {
     return term.coefficient > -kLargestCoefficient && term.coefficient < kLargestCoefficient;
   };
+  const auto quotient = std::ranges::find_if(terms, [](const Term& term) {
+    return term.atoms.size() == 1 && term.atoms[0]->kind == AtomKind::floor_div &&
+           term.atoms[0]->right.upper_bound() < kLargestCoefficient &&
+           term.atoms[0]->right.is_constant();
+  });
+  if (quotient == terms.end()) return {kLowest, kHighest};
+  Terms scaled = terms_of(quotient->atoms[0]->left);
+  if (!std::ranges::all_of(scaled, is_moderate) || !std::ranges::all_of(terms, is_moderate))
+    return {kLowest, kHighest};
+  const std::int64_t divisor = quotient->atoms[0]->right.value();
+  const std::int64_t scale = divisor / std::gcd(divisor, quotient->coefficient);
+  const std::int64_t factor = quotient->coefficient * scale / divisor;
+  for (Term& term : scaled) term.coefficient *= factor;
   for (const Term& term : terms) {
-    if (term.atoms.size() != 1 || !is_moderate(term)) continue;
-    const Atom& atom = *term.atoms[0];
-    if (atom.kind != AtomKind::floor_div || !atom.right.is_constant() ||
-        term.coefficient % atom.right.value() != 0) {
-      continue;
-    }
-    const std::int64_t factor = term.coefficient / atom.right.value();
-    Terms rest = terms_of(atom.left);
-    if (!std::ranges::all_of(rest, is_moderate) || !std::ranges::all_of(terms, is_moderate)) break;
-    for (Term& part : rest) part.coefficient *= factor;
-    std::ranges::copy_if(terms, std::back_inserter(rest),
-                         [&](const Term& other) { return &other != &term; });
-    return range_of(from_terms(std::move(rest))) +
-           Range{-factor, -factor} * Range{0, atom.right.value() - 1};
+    if (&term != &*quotient) scaled.push_back({term.coefficient * scale, term.atoms});
   }
-  return {kLowest, kHighest};
+  const auto [low, high] =
+      range_of(from_terms(std::move(scaled))) + Range{-factor, -factor} * Range{0, divisor - 1};
+  return {low == kLowest ? low : -floor_quotient(-low, scale),
+          high == kHighest ? high : floor_quotient(high, scale)};
 }
 
 Dim from_terms(Terms terms) {

@@ -28,7 +28,7 @@ TEST(Dim, BoundsDecideComparisons) {
 }
 
 TEST(Dim, ARemainderIsBounded) {
-  const Dim a = Dim::symbol("a");
+  const Dim a = floor_div(Dim::symbol("a"), 4);
   const Dim rest = a - floor_div(a, 8) * 8;
   EXPECT_EQ(rest.lower_bound(), 0);
   EXPECT_EQ(rest.upper_bound(), 7);

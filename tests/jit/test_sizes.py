@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 from harness import random_floats, save_model
+from onnx_tools import run_onnx
 
 import tinforge
+
+
+def as_arrays(lists):
+    return {name: np.array(values) for name, values in lists.items()}
 
 
 def test_axes_of_one_name_may_differ_where_the_model_allows_it():
@@ -40,6 +45,39 @@ def test_a_sliding_window_of_many_steps(kept):
         for _ in range(40):
             wanted = np.concatenate([wanted[:, 1:], np.cos(wanted[:, -kept:])], 1)
         np.testing.assert_allclose(engine.run({"x0": x})["x40"], wanted, atol=1e-5)
+
+
+def test_windows_are_padded_to_a_multiple_with_no_wait_for_the_host():
+    """As Swin's blocks are."""
+    steps = " ".join(
+        f"""n{i} = Shape(x{i}) r{i} = Mod(n{i}, seven) m{i} = Sub(seven, r{i})
+        p{i} = Mod(m{i}, seven) pads{i} = Concat<axis=0>(zero, p{i}) y{i} = Pad(x{i}, pads{i})
+        w{i} = Reshape(y{i}, windows) s{i} = Softmax(w{i}) f{i} = Reshape(s{i}, flat)
+        x{i + 1} = Slice(f{i}, zero, n{i}, zero, two)"""
+        for i in range(4)
+    )
+    numbers = {"seven": [7], "zero": [0], "two": [2], "windows": [-1, 7], "flat": [-1]}
+    save_model(f"g (float[n] x0) => (x4) {{ {steps} }}", weights=as_arrays(numbers))
+    engine = tinforge.open_engine("model.onnx")
+    for length in (1, 28, 300):
+        x = random_floats(length)
+        found = engine.run({"x0": x})["x4"]
+        np.testing.assert_allclose(found, run_onnx("model.onnx", x0=x)["x4"], rtol=1e-5)
+    context = engine.create_context()
+    context.set_input_shapes({"x0": [300]})
+    assert context.output_shape("x4") == (19,)
+
+
+def test_a_size_that_grows_without_end_is_read_at_run_time():
+    steps = " ".join(
+        f"s{i} = Mul(n{i}, n{i}) t{i} = Add(s{i}, three) n{i + 1} = Mod(t{i}, prime)"
+        for i in range(30)
+    )
+    text = f"g (float[n] x) => (y) {{ n0 = Shape(x) {steps} y = Tile(x, n30) }}"
+    save_model(text, weights=as_arrays({"three": [3], "prime": [101]}))
+    engine = tinforge.open_engine("model.onnx")
+    for x in map(random_floats, (1, 2, 9)):
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], run_onnx("model.onnx", x=x)["y"])
 
 
 def test_many_inputs_of_their_own_lengths_are_joined_in_order():

@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/import/external.hpp"
 #include "frontend/onnx/lift_weights.hpp"
+#include "frontend/short_sizes.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -144,7 +145,8 @@ void Scope::import_node(const edit::Node& node, const std::string& name) {
   for (int i = 0; i < call.output_count(); ++i) {
     if (!call.wants(i)) continue;
     if (i >= std::ssize(outputs)) fail<UnsupportedError>("output {} is not supported", i);
-    items_[node.outputs[i]] = outputs[i];
+    const Expr tensor = outputs[i].tensor;
+    items_[node.outputs[i]] = tensor ? with_short_sizes(region_.local(tensor)) : outputs[i];
   }
 }
 
