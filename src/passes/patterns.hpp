@@ -47,6 +47,8 @@ std::optional<Value> separate_pool(Rewriter& r, const Node& node);
 std::optional<Value> repeat_depthwise_channels(Rewriter& r, const Node& node);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
+/// A weighted sum along a concatenation becomes one for each part.
+std::optional<Value> sum_by_parts(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);
 

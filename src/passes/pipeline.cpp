@@ -15,6 +15,7 @@
 #include "passes/precision/compact_weights.hpp"
 #include "passes/precision/integer_matmul.hpp"
 #include "passes/precision/quantize.hpp"
+#include "passes/precision/quantize_early.hpp"
 #include "passes/precision/quantize_steps.hpp"
 #include "passes/precision/weight_only.hpp"
 #include "passes/storage.hpp"
@@ -106,6 +107,12 @@ Graph simplify(const Graph& source, const PassOptions& options) {
       return quantize_weights(r, node, options.precision);
     };
     run({{compact, is_kind<op::MatMul>}}, graph, options);
+  }
+  if (options.capabilities.interprets_programs) {
+    run({{quantize_before_joining, gives_bytes},
+         {drop_requantization, gives_bytes},
+         {sum_by_parts, is_kind<op::Concat>}},
+        graph, options);
   }
   graph = pack_tokens(std::move(graph), options);
   if (!options.skipped.contains("fuse_epilogues"))

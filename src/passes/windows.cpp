@@ -10,7 +10,9 @@ namespace tinforge {
 
 std::optional<Value> absorb_padding(Rewriter& r, const Node& node) {
   if (!is_any<op::Conv, op::Pool>(node.op)) return std::nullopt;
-  const Value padded = node.inputs[0];
+  const auto* transpose = node.inputs[0].as<op::Transpose>();
+  const Value padded = transpose != nullptr ? node.inputs[0].input(0) : node.inputs[0];
+  const Axes order = transpose != nullptr ? transpose->order : identity_order(padded.rank());
   const auto* pad = padded.as<op::Pad>();
   Op operation = node.op;
   auto* pool = std::get_if<op::Pool>(&operation);
@@ -20,16 +22,16 @@ std::optional<Value> absorb_padding(Rewriter& r, const Node& node) {
   Window& window = pool != nullptr ? pool->window : std::get<op::Conv>(operation).window;
   const Value x = padded.input(0);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Dim& before = pad->before[axis];
-    if (axis == 0 || axis + 1 == x.rank()) {
-      if (before != 0 || x.dim(axis) != padded.dim(axis)) return std::nullopt;
-      continue;
-    }
-    if (!provably_at_most(0, before) || !provably_at_most(x.dim(axis) + before, padded.dim(axis)))
+    const Dim& before = pad->before[order[axis]];
+    const Dim after = padded.dim(order[axis]) - x.dim(order[axis]) - before;
+    if (before == 0 && after == 0) continue;
+    if (axis == 0 || axis + 1 == x.rank() || !provably_at_most(0, before) ||
+        !provably_at_most(0, after)) {
       return std::nullopt;
+    }
     window.pads_before[axis - 1] = window.pads_before[axis - 1] + before;
   }
-  Values operands{r.mapped(x)};
+  Values operands{r.transpose(r.mapped(x), order)};
   for (const Value& other : std::span(node.inputs).subspan(1)) operands.push_back(r.mapped(other));
   return r.emit(operation, operands);
 }

@@ -213,6 +213,11 @@ TEST_F(AbsorbPadding, AddsZerosToAConvolutionsOwn) {
   EXPECT_EQ(std::get<op::Conv>(find_op<op::Conv>(graph).op).window.pads_before, (Shape{1, 3}));
 }
 
+TEST_F(AbsorbPadding, LooksThroughAChangeOfLayout) {
+  b.out(convolution(padded({0, 0, 1, 1}, {0, 0, 1, 1}, 0), 4, {{3, 3}}));
+  EXPECT_EQ(names_of(after(absorb_padding)), "transpose conv transpose");
+}
+
 TEST_F(AbsorbPadding, TakesWhatEachPoolIgnores) {
   pool(padded({0, 1, 1, 0}, {0, 1, 1, 0}, 0), false);
   pool(padded({0, 1, 1, 0}, {0, 1, 1, 0}, -HUGE_VAL), true);
@@ -308,6 +313,22 @@ TEST_F(ExtendConcatenation, StartsFromTheEarlierOne) {
 TEST_F(ExtendConcatenation, LeavesFewParts) {
   grow_to(4);
   EXPECT_FALSE(fires(extend_concatenation));
+}
+
+using SumByParts = PassTest;
+
+TEST_F(SumByParts, FollowsAStackThatIsFlattened) {
+  const Value stack = b.concat({b.in({n, 1, 4}), b.in({n, 2, 4})}, 1);
+  b.out(b.reduce(ReduceKind::sum, b.mul(b.in({n, 12}), b.reshape(stack, {n, 12})), {1}));
+  EXPECT_EQ(names_of(after(sum_by_parts)), "reshape reshape slice mul reduce slice mul reduce add");
+}
+
+TEST_F(SumByParts, LeavesPartsThatAlternateOrLieAlongAnotherAxis) {
+  const Value pairs = b.concat({b.in({n, 4, 1}), b.in({n, 4, 1})}, 2);
+  b.out(b.reduce(ReduceKind::sum, b.mul(b.reshape(pairs, {n, 8}), b.in({n, 8})), {1}));
+  const Value rows = b.concat({b.in({n, 4}), b.in({n, 4})}, 0);
+  b.out(b.reduce(ReduceKind::sum, b.mul(rows, b.in({1, 4})), {1}));
+  EXPECT_FALSE(fires(sum_by_parts));
 }
 
 using SplitLongReduction = PassTest;

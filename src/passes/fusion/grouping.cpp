@@ -11,6 +11,7 @@
 #include "ir/printer.hpp"
 #include "passes/canonical.hpp"
 #include "passes/fusion/fusion.hpp"
+#include "passes/fusion/invariants.hpp"
 #include "passes/fusion/mask_program.hpp"
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
@@ -35,9 +36,8 @@ Value without_reshapes(Value value) {
   return value;
 }
 
-bool may_be_epilogue(Value value) {
-  constexpr int kDeepest = 8;
-  for (int depth = 0; depth < kDeepest; ++depth) {
+bool may_be_epilogue(Value value, int deepest) {
+  for (int depth = 0; depth < deepest; ++depth) {
     if (is_matmul_or_conv(value.node().op)) return true;
     if (!is_any<op::Pointwise, op::Reshape>(value.node().op)) return false;
     value = *std::ranges::max_element(value.node().inputs, {},
@@ -141,20 +141,33 @@ class Grouper {
       }
     }
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
+    const std::vector<bool> is_invariant = find_loop_invariants(graph_, users_);
     for (const auto& node : graph_.nodes) {
-      if (is_interpreted_ && is_any<op::Pointwise>(node->op) && is_gathered_from(*node))
+      if (is_interpreted_ && is_any<op::Pointwise>(node->op) &&
+          (is_invariant[node->id] || is_gathered_from(*node)))
         is_stored_[node->id] = true;
-      // Readers widen a 16-bit value as they load it.
-      is_recomputed_[node->id] = !is_interpreted_ && is_any<op::Pointwise>(node->op) &&
-                                 is_pointwise(node->output(), Opcode::cast) &&
-                                 is_half(node->inputs[0].dtype()) &&
-                                 node->outputs[0].dtype == DataType::float32;
+      is_recomputed_[node->id] = only_widens(*node);
       if (!is_interpreted_ && spreads_a_parameter(*node)) is_stored_[node->id] = true;
       if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
           is_8_bit_quantized(node->inputs[0].dtype())) {
         matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
+  }
+
+  // Readers widen a 16-bit value as they load it. An interpreter does that in a step of its own,
+  // but dequantises bytes in registers.
+  bool only_widens(const Node& node) const {
+    if (!is_any<op::Pointwise>(node.op) || node.outputs[0].dtype != DataType::float32) return false;
+    const Value x = node.inputs[0];
+    if (is_pointwise(node.output(), Opcode::cast))
+      return is_interpreted_ ? is_byte(x.dtype()) : is_half(x.dtype());
+    const bool is_scaled =
+        is_pointwise(node.output(), Opcode::mul) && !is_pointwise(x, Opcode::mul);
+    const bool is_shifted =
+        is_pointwise(node.output(), Opcode::sub) && is_pointwise(x, Opcode::cast);
+    return is_interpreted_ && (is_scaled || is_shifted) && is_recomputed_[x.node().id] &&
+           node.inputs[1].node().is_foldable;
   }
 
   bool may_compute_mask(const Node& node) const {
@@ -317,11 +330,15 @@ class Grouper {
   }
 
   // A concatenation is written part by part if it has many, or if a part may become an epilogue.
-  static std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) {
+  std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) const {
+    // An interpreter gains from each part apart, and a launch costs it little.
+    const auto is_apart = [&](Value part) {
+      return may_be_epilogue(part, is_interpreted_ ? 48 : 8);
+    };
     const Shape strides = dense_strides(root.outputs[0].shape);
     const auto* concat = std::get_if<op::Concat>(&root.op);
-    if (concat == nullptr || (root.inputs.size() <= kMostInlinedParts &&
-                              std::ranges::none_of(root.inputs, may_be_epilogue))) {
+    if (concat == nullptr ||
+        (root.inputs.size() <= kMostInlinedParts && std::ranges::none_of(root.inputs, is_apart))) {
       return {{root.output(), {0, strides}}};
     }
     std::vector<std::pair<Value, Destination>> pieces;

@@ -35,6 +35,16 @@ TEST_F(Fusion, ViewsPadsAndGathersCostNoLayer) {
   EXPECT_THAT(fused().layers, SizeIs(1));
 }
 
+TEST_F(Fusion, AnInterpreterStoresLongArithmeticThatIsBroadcastButNotARowsOwn) {
+  capabilities.interprets_programs = true;
+  const auto polynomial = [&](Value x) { return b.add(b.mul(b.add(b.mul(x, 3), 1), 5), 2); };
+  b.out(b.sub(polynomial(b.in({n, 1})), b.in({n, 64})));
+  const Value x = b.in({n, 64});
+  b.out(b.sub(x, polynomial(b.reduce(ReduceKind::sum, x, {1}))));
+  EXPECT_THAT(summaries_of(fused()), ElementsAre("mul+add : float32", "sub : float32",
+                                                 "reduce_sum+mul+add+sub : float32"));
+}
+
 TEST_F(Fusion, CostlyWorkIsNotRepeatedAlongABroadcast) {
   b.out(b.add(b.unary(Opcode::exp, b.in({n, 1})), b.in({n, 64})));
   EXPECT_THAT(summaries_of(fused()), ElementsAre("exp : float32", "add : float32"));
