@@ -29,6 +29,27 @@ void add_pointwise(CaseList& list) {
     const Value x = b.in({70001});
     b.out(b.mul(x, b.unary(sigmoid, b.add(x, b.in({70001})))));
   });
+  // Values that are used again later, in rows of each length that the CPU's chains tell apart.
+  for (const std::int64_t columns : {3, 16, 83, 339}) {
+    list.add(fmt::format("reused_steps_{}", columns), single(), [=](CaseBuilder& b) {
+      const Shape shape{37, columns};
+      const Value x = b.sub(b.in({columns}), b.mul(b.in(shape), b.in({37, 1})));
+      const Value leaky = b.select(b.binary(less, x, 0), b.mul(x, 0.25), x);
+      const Value gated = b.div(b.in(shape), b.add(b.unary(sigmoid, b.mul(leaky, 30)), 1));
+      const Value chosen = b.select(b.in(DataType::boolean, {37, 1}), b.unary(tanh, gated), leaky);
+      b.out(b.sub(b.mul(chosen, chosen), b.binary(max, x, b.unary(abs, gated))));
+    });
+  }
+  list.add("weighted_stack", single(), [](CaseBuilder& b) {
+    const Value stack = b.concat({b.in({5, 1, 3, 40}), b.in({5, 2, 3, 40})}, 1);
+    b.out(b.reduce(ReduceKind::sum, b.mul(b.reshape(stack, {5, 9, 40}), b.in({5, 9, 1})), {1}));
+  });
+  list.add("few_channels", single(), [](CaseBuilder& b) {
+    for (const std::int64_t channels : {2, 3, 5, 17}) {
+      b.out(b.transpose(b.in({channels, 70}), {1, 0}));
+      b.out(b.transpose(b.in({70, channels}), {1, 0}));
+    }
+  });
   list.add("integer_arithmetic",
            {{DataType::int8}, {DataType::int32}, {DataType::int64}, {DataType::uint16}},
            [](CaseBuilder& b) {

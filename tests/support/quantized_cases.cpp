@@ -67,6 +67,22 @@ void add_convolutions(CaseList& list, DataType left, DataType right) {
   }
 }
 
+// Rows that take several bands, and filters that take several blocks.
+void add_wide_convolutions(CaseList& list, DataType left) {
+  list.add(fmt::format("{}_conv_wide", left), single(), [=](CaseBuilder& b) {
+    const auto convolve = [&](const Shape& image, const Ints& filters, const WindowSpec& spec) {
+      const Value x = b.in(left, image, full_range(left));
+      b.out(
+          b.emit(op::Conv{spec.over(x), 1}, {centered(b, x, b.integer(left, 9), int32),
+                                             b.cast(quantized_constant(b, int8, filters), int32)}));
+    };
+    convolve({2, 1100, 3}, {5, 7, 3}, {{7}, {}, {}, {9}});
+    convolve({1, 5, 530, 4}, {17, 3, 3, 4}, {{3, 3}});
+    convolve({1, 40, 45, 80}, {3, 3, 2, 80}, {{3, 2}, {2, 1}, {}, {4, 0}});
+    convolve({1, 4, 5, 6}, {275, 3, 3, 6}, {{3, 3}});
+  });
+}
+
 // Steps of a power of two keep all exact, so that every device rounds to the same quantised values.
 void add_requantizing(CaseList& list, DataType quantized) {
   const Dim n = Dim::symbol("n");
@@ -94,6 +110,9 @@ void add_requantizing(CaseList& list, DataType quantized) {
       b.out(quantize(b.div(b.sub(per_column(), scaled()), 4)));
       b.out(b.binary(Opcode::min, b.mul(scaled(), b.in({n, 1})), b.in({n, columns})));
       b.out(b.cast(b.mul(scaled(), 8), quantized));
+      const Value joined = b.concat({scaled(), residual({n, 7})}, 1);
+      b.out(quantize(b.add(joined, b.cast(quantized_constant(b, int8, {columns + 7}), float32))));
+      b.out(quantize(b.add(b.mul(b.reshape(residual({n, columns}), {n * columns}), 2), 3)));
     };
     list.add(fmt::format("requantized_{}_{}", quantized, columns), single(), build,
              {{{"n", 19}}, {{"n", 1}}, {{"n", 70}}});
@@ -204,7 +223,10 @@ void add_quantized_cases(CaseList& list) {
   add_weight_only(list, int8, full_range(int8));
   add_weight_only(list, uint8, full_range(uint8));
   add_weight_only(list, int8, {-8, 7});
-  for (const DataType quantized : {uint8, int8}) add_requantizing(list, quantized);
+  for (const DataType quantized : {uint8, int8}) {
+    add_requantizing(list, quantized);
+    add_wide_convolutions(list, quantized);
+  }
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
     add_matmuls(list, left, right);
     add_convolutions(list, left, right);

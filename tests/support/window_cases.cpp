@@ -59,6 +59,8 @@ void add_geometries(CaseList& list) {
       {"depthwise_strided", {1, 29, 28, 40}, 40, {{3, 3}, {2, 2}}, usual, 40},
       {"depthwise_odd", {2, 8, 13, 19}, 19, {{5, 5}, {}, {1, 2}}, usual, 19},
       {"depthwise_7x7", {1, 6, 12, 32}, 32, {{7, 7}}, usual, 32},
+      {"depthwise_5x5_strided", {1, 9, 45, 35}, 35, {{5, 5}, {1, 2}, {2, 1}}, usual, 35},
+      {"depthwise_long_rows", {1, 3, 70, 300}, 300, {{1, 7}, {}, {}, {0, 9}}, single(), 300},
       {"depthwise_1d", {2, 50, 24}, 24, {{4}}, usual, 24},
       {"depthwise_3d", {1, 4, 5, 9, 8}, 8, {{3, 3, 3}}, usual, 8},
       {"depthwise_multiplier", {1, 8, 8, 6}, 12, {{3, 3}}, usual, 6},

@@ -235,6 +235,7 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"suppress", has_anchor<op::Suppress>, without_config<make_suppress_tactic>},
     {"roi_align", has_anchor<op::RoiAlign>, without_config<make_roi_align_tactic>},
     {"window", suits_window, without_config<make_window_tactic>},
+    {"bands", suits_bands, without_config<make_band_tactic>},
     {"quads", suits_quads, with_kernel<make_quad_kernel>, quad_configs},
     {"onednn", suits_int8_onednn, with_kernel<make_onednn_low_precision_kernel>},
     {"pairs", is_int8_gemm, with_kernel<make_pair_kernel>, pair_configs},

@@ -20,14 +20,22 @@ WindowKind kind_of(const Layer& layer) {
   return pool->is_max ? WindowKind::max : WindowKind::average;
 }
 
+SlidingKernel sliding_kernel_for(const Layer& layer) {
+  const Window& window = window_of(layer);
+  if (layer.as<op::Conv>() == nullptr || window.kernel.empty() || window.dilations.back() != 1)
+    return nullptr;
+  return sliding_kernel(window.kernel.back(), window.strides.back());
+}
+
 class WindowLauncher final : public Launcher {
  public:
   WindowLauncher(const Layer& layer, const Sizes& sizes, Team team)
       : walk_(layer, sizes),
         kernel_(window_kernel(kind_of(layer))),
+        sliding_(sliding_kernel_for(layer)),
         inputs_(layer.anchor_inputs),
         channels_(layer.anchor_type.shape.back().evaluate(sizes)),
-        block_pixels_(round_up(ceil_div(kBlockElements, channels_), 4)),
+        block_pixels_(choose_block()),
         epilogue_(layer, sizes, {block_pixels_, channels_}),
         team_(team.sized_for(static_cast<double>(walk_.output_pixels() * channels_) *
                              static_cast<double>(walk_.tap_count()))) {
@@ -45,6 +53,14 @@ class WindowLauncher final : public Launcher {
   }
 
  private:
+  // Whole rows where they are short. Otherwise a multiple of each kernel's pixels, where that fits.
+  std::int64_t choose_block() const {
+    const std::int64_t pixels = ceil_div(kBlockElements, channels_);
+    const std::int64_t width = walk_.output_width();
+    if (sliding_ == nullptr) return round_up(pixels, 4);
+    return round_up(pixels, width <= 2 * pixels ? width : width % 7 == 0 ? 7 : 8);
+  }
+
   // Where a pool's pixels lie side by side, vectors can span several, which few channels need.
   static WindowRun as_one_pixel_if_dense(WindowRun run) {
     if (run.weights == nullptr && run.channels < kFewChannels && run.pixel_step == run.channels &&
@@ -67,21 +83,30 @@ class WindowLauncher final : public Launcher {
                    .bias = inputs_ > 2 ? floats_of(args, 2) : nullptr,
                    .divisor = static_cast<float>(walk_.tap_count())};
     for (std::int64_t done = 0; done < block.size.rows; done += work.pixels) {
-      const WindowWalk::Run run = walk_.run_at(first + done, block.size.rows - done);
+      const WindowWalk::Run run = sliding_ != nullptr
+                                      ? walk_.row_at(first + done, block.size.rows - done)
+                                      : walk_.run_at(first + done, block.size.rows - done);
+      const int axes = WindowWalk::kMostAxes - (sliding_ != nullptr ? 1 : 0);
+      const std::int64_t step = sliding_ != nullptr ? walk_.taps_across() : 1;
       work.tap_count = 0;
-      for (std::int64_t tap = 0; tap < walk_.tap_count(); ++tap) {
-        if (!walk_.is_inside(run, tap)) continue;
+      for (std::int64_t tap = 0; tap < walk_.tap_count(); tap += step) {
+        if (!walk_.is_inside(run, tap, axes)) continue;
         taps[work.tap_count++] = {(run.pixel + walk_.tap_pixel(tap)) * channels_, tap * channels_};
       }
       work.pixels = run.length;
       work.result = result.at(done, 0);
-      kernel_(as_one_pixel_if_dense(work));
+      if (sliding_ != nullptr) {
+        sliding_(work, -run.start.back(), walk_.input_width() - run.start.back());
+      } else {
+        kernel_(as_one_pixel_if_dense(work));
+      }
     }
     epilogue_.end(block, args, workspace);
   }
 
   WindowWalk walk_;
   WindowKernel kernel_;
+  SlidingKernel sliding_;
   int inputs_;
   std::int64_t channels_;
   std::int64_t block_pixels_;

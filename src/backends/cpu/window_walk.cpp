@@ -44,7 +44,7 @@ WindowWalk::WindowWalk(const Layer& layer, const Sizes& sizes) {
   }
 }
 
-WindowWalk::Run WindowWalk::run_at(std::int64_t output_pixel, std::int64_t most) const {
+WindowWalk::Run WindowWalk::row_at(std::int64_t output_pixel, std::int64_t most) const {
   Run run{.length = 1, .is_interior = true};
   const Point& reach = taps_.back();
   for (int axis = kMostAxes; axis-- > 0;) {
@@ -58,6 +58,14 @@ WindowWalk::Run WindowWalk::run_at(std::int64_t output_pixel, std::int64_t most)
     run.is_interior &= run.start[axis] >= 0 && room >= 0;
     if (axis == kMostAxes - 1) run.length = std::min(most, output_[axis] - index);
   }
+  run.pixel = output_pixel;
+  for (int axis = 0; axis < kMostAxes; ++axis)
+    run.pixel = run.pixel * input_[axis] + run.start[axis];
+  return run;
+}
+
+WindowWalk::Run WindowWalk::run_at(std::int64_t output_pixel, std::int64_t most) const {
+  Run run = row_at(output_pixel, most);
   // The run ends where a tap enters or leaves the input. Of those inside, the last leaves first.
   for (std::int64_t tap = taps_across_; tap-- > 0;) {
     const std::int64_t index = run.start.back() + taps_[tap].back();
@@ -66,9 +74,6 @@ WindowWalk::Run WindowWalk::run_at(std::int64_t output_pixel, std::int64_t most)
     if (distance < run.length * strides_.back()) run.length = ceil_div(distance, strides_.back());
     if (run.start.back() >= 0) break;
   }
-  run.pixel = output_pixel;
-  for (int axis = 0; axis < kMostAxes; ++axis)
-    run.pixel = run.pixel * input_[axis] + run.start[axis];
   return run;
 }
 

@@ -28,6 +28,10 @@ class WindowWalk {
 
   std::int64_t output_pixels() const { return output_pixels_; }
   std::int64_t tap_count() const { return std::ssize(taps_); }
+  /// Along the last axis.
+  std::int64_t taps_across() const { return taps_across_; }
+  std::int64_t input_width() const { return input_.back(); }
+  std::int64_t output_width() const { return output_.back(); }
   /// Input pixels from one window of a run to the next.
   std::int64_t pixel_step() const { return strides_.back(); }
   /// Input pixels from a window's first tap to this one.
@@ -35,9 +39,12 @@ class WindowWalk {
 
   /// The run that starts at `output_pixel`, of `most` pixels at most.
   Run run_at(std::int64_t output_pixel, std::int64_t most) const;
-  bool is_inside(const Run& run, std::int64_t tap) const {
+  /// The same up to the end of the output's row, whatever taps are inside.
+  Run row_at(std::int64_t output_pixel, std::int64_t most) const;
+  /// Along the first `axes`.
+  bool is_inside(const Run& run, std::int64_t tap, int axes = kMostAxes) const {
     if (run.is_interior) return true;
-    for (int axis = 0; axis < kMostAxes; ++axis) {
+    for (int axis = 0; axis < axes; ++axis) {
       const std::int64_t index = run.start[axis] + taps_[tap][axis];
       if (index < 0 || index >= input_[axis]) return false;
     }

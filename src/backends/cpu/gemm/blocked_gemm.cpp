@@ -21,6 +21,7 @@ constexpr std::int64_t kMostOneStripK = 8192;
 constexpr std::int64_t kFewestBlockRows = 144;
 constexpr std::int64_t kMostBlockRows = 288;
 constexpr std::int64_t kMostCopiedRows = 36;
+constexpr std::int64_t kFewestCopiedElements = 5 << 10;
 constexpr std::int64_t kMostColumnsInBlock = 512;
 // Loading the right operand costs as much as so many more rows, and storing as so much more K.
 constexpr std::int64_t kOverheadRows = 8;
@@ -118,7 +119,7 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
   const bool copies_little =
       problem_.copies_left && problem_.is_right_packed && panels_.size() <= room;
   const std::int64_t most_rows =
-      copies_little ? kMostCopiedRows
+      copies_little ? std::max(kMostCopiedRows, kFewestCopiedElements / blocking.k_size)
                     : std::clamp(room / blocking.k_size, kFewestBlockRows, kMostBlockRows);
   blocking.rows = even_block(rows, config.get("rows", most_rows), kStripRows);
   blocking.row_blocks = ceil_div(rows, blocking.rows);

@@ -16,6 +16,7 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kMostBlockColumns = 256;
+constexpr std::int64_t kLongestShortRow = 512;
 // So many low-precision multiply-adds count as one element in Team::sized_for.
 constexpr double kMultiplyAddsPerElement = 16;
 // Tasks are balanced if threads idle for at most one part in so many.
@@ -74,6 +75,12 @@ class LowPrecisionLauncher final : public Launcher {
     return round_up(ceil_div(rows_, blocks), layout_.row_unit);
   }
 
+  // Short rows that follow each other stay so.
+  bool is_one_copy() const {
+    return layout_.writes_in_place && !walk_ && row_bytes_ == problem_.k_size * width_ &&
+           row_bytes_ <= kLongestShortRow;
+  }
+
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
     Block block{task % row_blocks_ * block_rows_};
     block.size.rows = std::min(block_rows_, rows_ - block.row);
@@ -81,7 +88,9 @@ class LowPrecisionLauncher final : public Launcher {
     if (!reads_in_place_) copy_rows(input, block, workspace + left_offset_);
     LowPrecisionKernel::Operands operands{
         .left = reads_in_place_ ? input + block.row * row_bytes_ : workspace + left_offset_,
-        .left_stride = reads_in_place_ ? row_bytes_ : layout_.left_stride,
+        .left_stride = reads_in_place_ ? row_bytes_
+                       : is_one_copy() ? problem_.k_size * layout_.left_width
+                                       : layout_.left_stride,
         .rows = block.size.rows,
         .result_stride =
             writes_in_place_ ? problem_.columns : Epilogue::staging_stride(layout_.columns)};
@@ -102,6 +111,10 @@ class LowPrecisionLauncher final : public Launcher {
   }
 
   void copy_rows(const std::byte* input, const Block& block, std::byte* left) const {
+    if (is_one_copy()) {
+      return layout_.copy_left(input + block.row * row_bytes_, block.size.rows * problem_.k_size,
+                               left);
+    }
     for (std::int64_t done = 0; done < block.size.rows;) {
       std::byte* target = left + done * layout_.left_stride;
       if (walk_) {
@@ -173,22 +186,10 @@ class LowPrecisionTactic final : public Tactic {
     if (input != 1) return std::nullopt;
     Tensor by_column = dense_weight(layer_.inputs[1], buffer);
     if (layer_.as<op::MatMul>() != nullptr) by_column = transposed(by_column, std::array{1, 0});
-    const std::int64_t column_bytes = problem.k_size * width_of(problem.weight_type());
-    Tensor packed(DataType::uint8, {blocks, layout.packed_bytes});
-    for (std::int64_t index = 0; index < blocks; ++index) {
-      const std::int64_t first = index * layout.columns;
-      std::vector<std::byte> block(layout.columns * column_bytes);
-      std::copy_n(static_cast<const std::byte*>(by_column.data()) + first * column_bytes,
-                  std::min(layout.columns, problem.columns - first) * column_bytes, block.begin());
-      kernel_->pack(block.data(), part_of<std::byte>(packed.data(), index * layout.packed_bytes));
-    }
-    return packed;
+    return pack_blocks(*kernel_, by_column.reshaped({problem.columns, problem.k_size}));
   }
 
-  std::string packing() const override {
-    return fmt::format("{} {} {}", typeid(*kernel_).name(), kernel_->layout().columns,
-                       kernel_->layout().packed_bytes);
-  }
+  std::string packing() const override { return packing_of(*kernel_); }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
     return std::make_unique<LowPrecisionLauncher>(layer_, sizes, *kernel_, team_);
@@ -204,6 +205,26 @@ class LowPrecisionTactic final : public Tactic {
 
 std::int64_t block_columns(const LowPrecisionProblem& problem, std::int64_t unit) {
   return round_up(ceil_div(problem.columns, ceil_div(problem.columns, kMostBlockColumns)), unit);
+}
+
+Tensor pack_blocks(const LowPrecisionKernel& kernel, const Tensor& by_column) {
+  const LowPrecisionKernel::Layout& layout = kernel.layout();
+  const std::int64_t columns = by_column.shape()[0];
+  const std::int64_t column_bytes = by_column.shape()[1] * width_of(by_column.type());
+  Tensor packed(DataType::uint8, {ceil_div(columns, layout.columns), layout.packed_bytes});
+  for (std::int64_t index = 0; index < packed.shape()[0]; ++index) {
+    const std::int64_t first = index * layout.columns;
+    std::vector<std::byte> block(layout.columns * column_bytes);
+    std::copy_n(static_cast<const std::byte*>(by_column.data()) + first * column_bytes,
+                std::min(layout.columns, columns - first) * column_bytes, block.begin());
+    kernel.pack(block.data(), part_of<std::byte>(packed.data(), index * layout.packed_bytes));
+  }
+  return packed;
+}
+
+std::string packing_of(const LowPrecisionKernel& kernel) {
+  return fmt::format("{} {} {}", typeid(kernel).name(), kernel.layout().columns,
+                     kernel.layout().packed_bytes);
 }
 
 std::optional<LowPrecisionProblem> low_precision_problem(const Layer& layer) {

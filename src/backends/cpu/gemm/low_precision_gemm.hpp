@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "backends/cpu/tactics.hpp"
 
@@ -32,8 +33,6 @@ class LowPrecisionKernel {
     std::int64_t workspace_bytes;
     /// Puts elements of the left operand into such a block.
     void (*copy_left)(const void* source, std::int64_t count, void* target);
-    /// The byte that stands for 0 there.
-    int left_zero = 0;
     /// Whether it reads left rows as they are stored, any even distance apart, and no more.
     bool reads_in_place = false;
     /// Whether it writes only the rows that it is given, any distance apart.
@@ -49,6 +48,9 @@ class LowPrecisionKernel {
     const float* bias;
     void* result;                ///< int32 or float32.
     std::int64_t result_stride;  ///< In elements.
+    /// Our own kernels can also gather the rows, as in PairGemm. The runs divide K evenly.
+    const std::int64_t* row_offsets = nullptr;
+    std::span<const std::int64_t> run_offsets;
   };
 
   virtual ~LowPrecisionKernel() = default;
@@ -60,6 +62,11 @@ class LowPrecisionKernel {
 
 /// The width, a multiple of `unit`, of the fewest equal blocks that cover the columns.
 std::int64_t block_columns(const LowPrecisionProblem& problem, std::int64_t unit);
+
+/// Each block of columns of the dense weights [columns,K], as the kernel wants it.
+Tensor pack_blocks(const LowPrecisionKernel& kernel, const Tensor& by_column);
+/// Names that form.
+std::string packing_of(const LowPrecisionKernel& kernel);
 
 /// For integers. It is exact on every processor.
 std::unique_ptr<LowPrecisionKernel> make_pair_kernel(const LowPrecisionProblem& problem);
@@ -79,6 +86,11 @@ std::optional<LowPrecisionProblem> low_precision_problem(const Layer& layer);
 std::unique_ptr<Tactic> make_low_precision_tactic(const Layer& layer,
                                                   std::unique_ptr<LowPrecisionKernel> kernel,
                                                   Team team);
+
+/// An 8-bit Conv in one or two dimensions, which reads its windows in place from a padded copy of a
+/// band of its input.
+bool suits_bands(const Layer& layer);
+std::unique_ptr<Tactic> make_band_tactic(const Layer& layer, Team team);
 
 }  // namespace tinforge::cpu
 

@@ -15,7 +15,9 @@ namespace {
 
 constexpr std::int64_t kPairBytes = 2 * sizeof(std::int16_t);
 constexpr std::int64_t kFewestBlockStrips = 5;
+// Narrow blocks are taller, so that they pay for starting their epilogue.
 constexpr std::int64_t kMostBlockStrips = 22;
+constexpr std::int64_t kFewestBlockElements = 6 << 10;
 
 class PairKernel final : public LowPrecisionKernel {
  public:
@@ -26,9 +28,10 @@ class PairKernel final : public LowPrecisionKernel {
         pairs_(ceil_div(k_size_, holds_quads ? 4 : 2)) {
     // An odd number of cache lines, so that a strip's rows fall in different sets.
     const std::int64_t stride = round_up(pairs_ * kPairBytes, 128) + 64;
-    const std::int64_t strips = std::clamp<std::int64_t>(
-        core_cache_bytes() / 2 / stride / kStripRows, kFewestBlockStrips, kMostBlockStrips);
-    const std::int64_t columns = block_columns(problem, kernels_.panel_columns);
+    const std::int64_t columns = block_columns(problem, kernels_.lanes);
+    const std::int64_t strips =
+        std::clamp(core_cache_bytes() / 2 / stride / kStripRows, kFewestBlockStrips,
+                   std::max(kMostBlockStrips, kFewestBlockElements / columns / kStripRows));
     layout_ = {.rows = strips * kStripRows,
                .row_unit = kStripRows,
                .columns = columns,
@@ -49,24 +52,24 @@ class PairKernel final : public LowPrecisionKernel {
       return;
     }
     layout_.copy_left = kernels_.shift_signed;
-    layout_.left_zero = 128;
+    left_zero_ = 128;
   }
 
   const Layout& layout() const override { return layout_; }
 
   void pack(const void* weights, std::byte* packed) const override {
-    const std::int64_t width = kernels_.panel_columns;
     // The accumulators' initial values come first. They cancel the left operand's shift by 128.
     for (std::int64_t column = 0; column < layout_.columns; ++column, packed += kPairBytes) {
       const std::int8_t* own = static_cast<const std::int8_t*>(weights) + column * k_size_;
       const auto start =
-          static_cast<std::int32_t>(-layout_.left_zero * std::accumulate(own, own + k_size_, 0L));
+          static_cast<std::int32_t>(-left_zero_ * std::accumulate(own, own + k_size_, 0L));
       std::memcpy(packed, &start, sizeof start);
     }
     const std::int64_t step = holds_quads_ ? 4 : 2;
-    for (std::int64_t first = 0; first < layout_.columns; first += width) {
+    for (std::int64_t first = 0; first < layout_.columns; first += width_at(first)) {
       for (std::int64_t k = 0; k < k_size_; k += step) {
-        for (std::int64_t column = first; column < first + width; ++column, packed += kPairBytes) {
+        for (std::int64_t column = first; column < first + width_at(first);
+             ++column, packed += kPairBytes) {
           std::array<std::int8_t, 4> quad{};
           std::copy_n(static_cast<const std::int8_t*>(weights) + column * k_size_ + k,
                       std::min(step, k_size_ - k), quad.begin());
@@ -78,25 +81,39 @@ class PairKernel final : public LowPrecisionKernel {
   }
 
   void multiply(const Operands& block, std::byte* /*workspace*/) const override {
-    for (std::int64_t column = 0; column < layout_.columns; column += kernels_.panel_columns) {
+    static constexpr std::array<std::int64_t, 1> kWholeRow{};
+    const std::span<const std::int64_t> runs =
+        block.run_offsets.empty() ? kWholeRow : block.run_offsets;
+    for (std::int64_t column = 0; column < layout_.columns; column += width_at(column)) {
       (holds_quads_ ? kernels_.multiply_quads : kernels_.multiply)(
-          {.left = reinterpret_cast<const std::int16_t*>(block.left),
-           .left_stride = block.left_stride / width_of(DataType::int16),
+          {.left = block.left,
+           .row_offsets = block.row_offsets,
+           .left_stride = block.left_stride,
+           .run_offsets = runs,
+           .run_pairs = pairs_ / std::ssize(runs),
            .right = reinterpret_cast<const std::int16_t*>(
                block.packed + (layout_.columns + column * pairs_) * kPairBytes),
            .result = static_cast<std::int32_t*>(block.result) + column,
            .result_stride = block.result_stride,
            .rows = block.rows,
-           .pairs = pairs_,
+           .columns = width_at(column),
            .starts = reinterpret_cast<const std::int32_t*>(block.packed) + column});
     }
   }
 
  private:
+  // Of the panel at that column. A single vector is slow, so the last two panels share evenly.
+  std::int64_t width_at(std::int64_t column) const {
+    const std::int64_t left = layout_.columns - column;
+    if (left <= kernels_.panel_columns) return left;
+    return std::min(kernels_.panel_columns, round_up(left / 2, kernels_.lanes));
+  }
+
   const PairKernels& kernels_;
   bool holds_quads_;
   std::int64_t k_size_;
   std::int64_t pairs_;
+  std::int64_t left_zero_ = 0;  ///< The byte that stands for 0 on the left.
   Layout layout_{};
 };
 

@@ -12,11 +12,19 @@ namespace {
 
 bool is_word(DataType type) { return type == DataType::float32 || type == DataType::int32; }
 
+// For one row.
+void truncate_to_int32(const Tile* operands, Tile result, TileSize size) {
+  const void* source = operands->data;
+  array_kernel(Opcode::cast, DataType::float32, DataType::int32)(&source, result.data,
+                                                                 size.columns);
+}
+
 std::optional<Link::Kind> cast_link(DataType from, DataType to) {
   using enum DataType;
   if (!is_word(from) && !is_byte(from) && from != boolean) return std::nullopt;
   if (from == to || (to == int32 && from != float32)) return Link::Kind::keep;
   if (to == float32) return Link::Kind::to_float;
+  if (to == int32) return Link::Kind::call;
   if (from != float32 || !is_byte(to)) return std::nullopt;
   return to == int8 ? Link::Kind::to_signed_byte : Link::Kind::to_unsigned_byte;
 }
@@ -66,8 +74,9 @@ class ChainWriter {
     std::vector<Link>& links = links_by_step_[index];
     if (const int first = operands[is_reversed ? 1 : 0]; first != held_)
       links.push_back(load(first));
-    Link link{.kind = link_for(program_, step, is_reversed).value(),
-              .function = float_kernel(step.opcode)};
+    Link link{
+        .kind = link_for(program_, step, is_reversed).value(),
+        .function = step.opcode == Opcode::cast ? truncate_to_int32 : float_kernel(step.opcode)};
     if (link.kind >= Link::Kind::add) link.operand = place_of(operands[is_reversed ? 0 : 1]);
     if (link.kind == Link::Kind::select) link.otherwise = place_of(operands[2]);
     if (link.kind != Link::Kind::keep) links.push_back(link);

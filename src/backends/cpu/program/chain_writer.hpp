@@ -7,7 +7,7 @@
 
 namespace tinforge::cpu {
 
-/// Whether a chain can compute the step. A select's condition must also be no splat.
+/// Whether a chain can compute the step.
 bool has_link(const Program& program, const Instruction& step);
 
 /// The links that compute such steps in their order, where tile i holds the values of step i. They

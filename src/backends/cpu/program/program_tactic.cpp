@@ -6,6 +6,7 @@
 #include <list>
 #include <ranges>
 
+#include "backends/cpu/program/chain_writer.hpp"
 #include "backends/cpu/program/split_at_guards.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/tactics.hpp"
@@ -25,11 +26,13 @@ constexpr std::int64_t kFewestBandRows = 16;
 // The cost of a column axis. Beyond kAmortizingColumns, longer rows gain nothing.
 constexpr double kStridedAccessCycles = 2;
 constexpr double kStepStartCycles = 8;
+constexpr double kChainedShareOfAStart = 0.25;
 constexpr std::int64_t kAmortizingColumns = 256;
-// The cost of a row axis is in tiles for each element, so at most 1, less these bonuses.
-constexpr double kReducedAxisBonus = 2;
-constexpr double kSharedAxisBonus = 1.0 / 32;
-constexpr double kTransposedAxisBonus = 1.0 / 64;
+// The cost of a row axis, in cycles: for each tile, and what each element saves.
+constexpr double kTileStepCycles = 20;
+constexpr double kRunningTotalCycles = 1;
+constexpr double kChainedStepCycles = 0.05;
+constexpr double kOtherStepCycles = 0.4;
 
 // Picks the tile's axes so that its columns are long and adjacent in memory.
 class TilingChooser {
@@ -63,7 +66,7 @@ class TilingChooser {
               {std::min(std::max(kTileElements / columns, kFewestBandRows), extents_[row_axis]),
                columns}};
     } else if (is_transposed(row_axis, column_axis) || is_reduced(row_axis) ||
-               shares_work(row_axis, column_axis)) {
+               shared_work(row_axis, column_axis) > kOtherStepCycles) {
       columns =
           std::max<std::int64_t>(kFewestTileColumns, kTileElements / extents_[row_axis] / 16 * 16);
     }
@@ -94,8 +97,12 @@ class TilingChooser {
     });
     const auto length =
         static_cast<double>(std::min<std::int64_t>(extents_[axis], kAmortizingColumns));
+    double starts = 1;
+    for (std::size_t i = 0; i < varies.size(); ++i) {
+      if (varies[i]) starts += has_link(program_, program_.steps[i]) ? kChainedShareOfAStart : 1;
+    }
     return kStridedAccessCycles * static_cast<double>(scattered + gathered) +
-           kStepStartCycles * static_cast<double>(program_.steps.size() + 1) / length;
+           kStepStartCycles * starts / length;
   }
 
   bool is_transposed(int row_axis, int column_axis) const {
@@ -104,27 +111,34 @@ class TilingChooser {
            });
   }
 
-  // Whether much of the work is the same in all rows, as a gather's indices are in all channels.
-  bool shares_work(int row_axis, int column_axis) const {
-    if (extents_[row_axis] == 1 || program_.row_axes > 0) return false;
+  // The cycles that an element saves, as some work is the same in all rows: a gather's indices are
+  // in all channels.
+  double shared_work(int row_axis, int column_axis) const {
+    if (extents_[row_axis] == 1 || program_.row_axes > 0) return 0;
     const std::vector<bool> by_row = varies_along(program_, row_axis, row_axis + 1);
     const std::vector<bool> by_column = varies_along(program_, column_axis, column_axis + 1);
-    int shared = 0;
-    int own = 0;
+    double cycles = 0;
     for (std::size_t i = 0; i < by_row.size(); ++i) {
-      if (by_column[i] && program_.steps[i].kind == Instruction::Kind::compute)
-        ++(by_row[i] ? own : shared);
+      const Instruction& step = program_.steps[i];
+      if (!by_column[i] || by_row[i] || step.kind != Instruction::Kind::compute) continue;
+      cycles += has_link(program_, step) ? kChainedStepCycles : kOtherStepCycles;
     }
-    return shared > 1 && 2 * shared > own;
+    return cycles - cycles / static_cast<double>(extents_[row_axis]);
   }
 
   double row_cost(int axis, int column_axis) const {
     const std::int64_t elements =
         std::min(extents_[axis] * extents_[column_axis], kTileElements / 2);
-    const double overhead = 1.0 / static_cast<double>(elements);
-    if (is_reduced(axis) && extents_[axis] > 1) return overhead - kReducedAxisBonus;
-    if (shares_work(axis, column_axis)) return overhead - kSharedAxisBonus;
-    return is_transposed(axis, column_axis) ? overhead - kTransposedAxisBonus : overhead;
+    const double overhead = kTileStepCycles * static_cast<double>(program_.steps.size() + 4) /
+                            static_cast<double>(elements);
+    if (is_reduced(axis) && extents_[axis] > 1) {
+      // Otherwise each pass computes its steps again.
+      const auto repeated =
+          static_cast<double>(program_.stores_per_row ? 0 : program_.steps.size());
+      return overhead - kRunningTotalCycles - repeated * kOtherStepCycles;
+    }
+    return overhead - shared_work(axis, column_axis) -
+           (is_transposed(axis, column_axis) ? kStridedAccessCycles : 0);
   }
 
   const Program& program_;

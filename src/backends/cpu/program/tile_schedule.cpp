@@ -156,10 +156,8 @@ std::vector<bool> TileProgram::needed_for(const std::vector<int>& targets,
 
 // A chain's steps all have the tile's whole size.
 bool TileProgram::may_chain(int step) const {
-  const Instruction& instruction = program_.steps[step];
   return steps_[step].varies_by_column && (steps_[step].varies_by_row || tiling_.size.rows == 1) &&
-         has_link(program_, instruction) &&
-         (instruction.opcode != Opcode::select || steps_[instruction.operands[0]].varies_by_column);
+         has_link(program_, program_.steps[step]);
 }
 
 // Single steps and chains, in an order that can run. A chain waits until a step needs its values.

@@ -153,46 +153,6 @@ void truncate_to_integers(const void* const* operands, void* result, std::int64_
     static_cast<To*>(result)[i] = static_cast<std::int32_t>(source[i]);
 }
 
-// Squares of 4 by 4, along the target's rows so that its cache lines fill at once.
-void transpose_squares(Tile source, Tile target, TileSize size) {
-  const hn::Full128<std::uint32_t> four;
-  const auto copy_one = [&](std::int64_t row, std::int64_t column) {
-    target.row<std::uint32_t>(column)[row] = source.row<std::uint32_t>(row)[column];
-  };
-  constexpr std::int64_t kBandRows = 32;
-  for (std::int64_t first = 0; first < size.rows; first += kBandRows) {
-    const std::int64_t end = std::min(first + kBandRows, size.rows);
-    std::int64_t column = 0;
-    for (; column + 4 <= size.columns; column += 4) {
-      std::int64_t row = first;
-      for (; row + 4 <= end; row += 4) {
-        const auto a = hn::LoadU(four, source.row<std::uint32_t>(row) + column);
-        const auto b = hn::LoadU(four, source.row<std::uint32_t>(row + 1) + column);
-        const auto c = hn::LoadU(four, source.row<std::uint32_t>(row + 2) + column);
-        const auto d = hn::LoadU(four, source.row<std::uint32_t>(row + 3) + column);
-        const auto ac_low = hn::InterleaveLower(four, a, c);
-        const auto bd_low = hn::InterleaveLower(four, b, d);
-        const auto ac_high = hn::InterleaveUpper(four, a, c);
-        const auto bd_high = hn::InterleaveUpper(four, b, d);
-        hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four,
-                   target.row<std::uint32_t>(column) + row);
-        hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four,
-                   target.row<std::uint32_t>(column + 1) + row);
-        hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four,
-                   target.row<std::uint32_t>(column + 2) + row);
-        hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four,
-                   target.row<std::uint32_t>(column + 3) + row);
-      }
-      for (; row < end; ++row) {
-        for (std::int64_t i = 0; i < 4; ++i) copy_one(row, column + i);
-      }
-    }
-    for (; column < size.columns; ++column) {
-      for (std::int64_t row = first; row < end; ++row) copy_one(row, column);
-    }
-  }
-}
-
 template <class From>
 ArrayKernel cast_from_integer(DataType result) {
   switch (result) {
@@ -262,11 +222,6 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(find_array);
-HWY_EXPORT(transpose_squares);
-
-void transpose_words(Tile source, Tile target, TileSize size) {
-  HWY_DYNAMIC_DISPATCH(transpose_squares)(source, target, size);
-}
 
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result) {
   return HWY_DYNAMIC_DISPATCH(find_array)(opcode, type, result);

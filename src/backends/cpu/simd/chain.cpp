@@ -133,6 +133,11 @@ struct Block {
   template <class Byte>
   HWY_INLINE void load_bytes(const Place& place) {
     const hn::Rebind<Byte, decltype(kFloats)> bytes;
+    if (place.is_splat) {
+      return walk(place, [](Floats& x, std::byte* at) HWY_ATTR {
+        x = as_floats(hn::Set(kIntegers, static_cast<Byte>(*at)));
+      });
+    }
     walk(place, [&](Floats& x, std::byte* at) HWY_ATTR {
       x = as_floats(hn::PromoteTo(kIntegers, lanes.load(bytes, reinterpret_cast<Byte*>(at))));
     });

@@ -48,7 +48,7 @@ struct Link {
 
   Kind kind;
   /// A position among the chain's tiles, or the complement (~) of a spill's number. A spill holds
-  /// words that only later links read. Only words may be a splat.
+  /// words that only later links read.
   int operand = 0;
   int otherwise = 0;
   TileKernel function = nullptr;

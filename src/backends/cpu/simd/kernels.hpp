@@ -135,6 +135,13 @@ enum class WindowKind : std::uint8_t { depthwise, max, average };
 using WindowKernel = void (*)(const WindowRun& run);
 WindowKernel window_kernel(WindowKind kind);
 
+/// A depthwise convolution that reads each pixel once for all the taps of a window's row. The run
+/// has the first tap of each row that is inside the input, and may itself reach into the padding:
+/// counted from that tap, only the pixels from `first` up to `end` are inside.
+using SlidingKernel = void (*)(const WindowRun& run, std::int64_t first, std::int64_t end);
+/// For rows of so many adjacent taps; null if there is none.
+SlidingKernel sliding_kernel(std::int64_t taps, std::int64_t stride);
+
 /// Winograd's F(n,3) evaluates polynomials at 0 and infinity, and for n = 2 at 1 and -1. For n = 4
 /// it takes both signs of these, which lose less precision than the usual 1 and 2.
 inline constexpr float kNearPoint = 0.625F;

@@ -41,55 +41,66 @@ HWY_INLINE void accumulate(Accumulators& sum, Pairs a, Pairs b) {
 #endif
 }
 
-HWY_INLINE Pairs splat_pair(const std::int16_t* pair) {
+HWY_INLINE Pairs splat_pair(const std::byte* pair) {
   std::int32_t both = 0;
   std::memcpy(&both, pair, sizeof both);
   return hn::BitCast(kPairs, hn::Set(kAccumulators, both));
 }
 
-template <int kRows, bool kHoldsQuads>
+template <int kRows, int kVectors, bool kHoldsQuads>
 void multiply_strip(const PairGemm& gemm, std::int64_t first_row) {
-  std::array<Accumulators, std::size_t{kRows} * kPanelVectors> accumulators;
+  constexpr std::int64_t kPairBytes = sizeof(std::int32_t);
+  std::array<Accumulators, std::size_t{kRows} * kVectors> accumulators;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kPanelVectors; ++i)
-    accumulators[i] = hn::LoadU(kAccumulators, gemm.starts + i % kPanelVectors * kLanes);
-  const std::int64_t stride = gemm.left_stride;
-  const std::int16_t* left = gemm.left + first_row * stride;
+  for (int i = 0; i < kRows * kVectors; ++i)
+    accumulators[i] = hn::LoadU(kAccumulators, gemm.starts + i % kVectors * kLanes);
+  std::array<const std::byte*, kRows> left;
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) {
+    left[i] = gemm.left + (gemm.row_offsets != nullptr ? gemm.row_offsets[first_row + i]
+                                                       : (first_row + i) * gemm.left_stride);
+  }
   const std::int16_t* right = gemm.right;
   // Each strip prefetches a different part of the next panel, which follows this one.
-  const std::int64_t ahead =
-      (gemm.pairs * kPanelVectors + first_row / kStripRows % kPanelVectors) * 2 * kLanes;
-#pragma GCC unroll 2
-  for (const std::int16_t* end = left + 2 * gemm.pairs; left != end; left += 2) {
-    std::array<Pairs, kPanelVectors> columns;
+  const std::int64_t pairs = std::ssize(gemm.run_offsets) * gemm.run_pairs;
+  const std::int64_t ahead = (pairs * kVectors + first_row / kStripRows % kVectors) * 2 * kLanes;
+  for (const std::int64_t start : gemm.run_offsets) {
+    const std::int64_t end = start + gemm.run_pairs * kPairBytes;
+    for (std::int64_t at = start; at != end; at += kPairBytes) {
+      std::array<Pairs, kVectors> columns;
 #pragma GCC unroll 4
-    for (int v = 0; v < kPanelVectors; ++v)
-      columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
-    __builtin_prefetch(right + ahead, 0, 2);
-    right += 2 * kLanes * kPanelVectors;
+      for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(kPairs, right + v * (2 * kLanes));
+      if constexpr (kVectors == kPanelVectors) __builtin_prefetch(right + ahead, 0, 2);
+      right += 2 * kLanes * kVectors;
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kPanelVectors; ++i) {
-      accumulate<kHoldsQuads>(accumulators[i], splat_pair(left + i / kPanelVectors * stride),
-                              columns[i % kPanelVectors]);
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        accumulate<kHoldsQuads>(accumulators[i], splat_pair(left[i / kVectors] + at),
+                                columns[i % kVectors]);
+      }
     }
   }
   const std::int64_t result_stride = gemm.result_stride;
   std::int32_t* result = gemm.result + first_row * result_stride;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kPanelVectors; ++i) {
+  for (int i = 0; i < kRows * kVectors; ++i) {
     hn::StoreU(accumulators[i], kAccumulators,
-               result + i / kPanelVectors * result_stride + i % kPanelVectors * kLanes);
+               result + i / kVectors * result_stride + i % kVectors * kLanes);
   }
+}
+
+template <bool kHoldsQuads, int... kIndices>
+constexpr auto strip_table(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array{
+      multiply_strip<kIndices % kStripRows + 1, kIndices / kStripRows + 1, kHoldsQuads>...};
 }
 
 template <bool kHoldsQuads>
 void multiply_pairs(const PairGemm& gemm) {
-  static constexpr std::array kStrips{
-      multiply_strip<1, kHoldsQuads>, multiply_strip<2, kHoldsQuads>,
-      multiply_strip<3, kHoldsQuads>, multiply_strip<4, kHoldsQuads>,
-      multiply_strip<5, kHoldsQuads>, multiply_strip<6, kHoldsQuads>};
+  static constexpr auto kStrips =
+      strip_table<kHoldsQuads>(std::make_integer_sequence<int, kStripRows * kPanelVectors>());
+  const std::int64_t first = (gemm.columns / kLanes - 1) * kStripRows;
   for (std::int64_t row = 0; row < gemm.rows; row += kStripRows) {
-    kStrips[std::min(kStripRows, gemm.rows - row) - 1](gemm, row);
+    kStrips[first + std::min(kStripRows, gemm.rows - row) - 1](gemm, row);
   }
 }
 
@@ -111,6 +122,7 @@ void shift_bytes(const void* source, std::int64_t count, void* target) {
 
 const PairKernels* pair_table() {
   static const PairKernels table{
+      kLanes,
       kPanelVectors * kLanes,
       multiply_pairs<false>,
       kLanes == 16 && __builtin_cpu_supports("avx512vnni") ? multiply_pairs<kLanes == 16> : nullptr,

@@ -1,5 +1,6 @@
 // Microkernels for direct depthwise convolutions and pools: vectors along the channels, and a
-// register tile of four pixels by two vectors.
+// register tile of four pixels by two vectors, or of a window that slides over seven or eight
+// pixels.
 
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/simd/targets.hpp"
@@ -86,6 +87,85 @@ void fold_run(const WindowRun& shared) {
   for (; pixel < run.pixels; ++pixel) fold_pixels<kKind, 1, 4>(run, pixel);
 }
 
+// The sides of most images in a network are a multiple of this or of 8.
+constexpr int kSlidingPixels = 7;
+
+template <int kTaps, int kStride, int kPixels, bool kIsInterior, class Lanes>
+HWY_INLINE void slide_block(const WindowRun& run, std::int64_t pixel, std::int64_t channel,
+                            std::int64_t first, std::int64_t end, Lanes lanes) {
+  constexpr int kReach = (kPixels - 1) * kStride + kTaps;
+  std::array<Floats, kPixels> totals;
+  const Floats bias = run.bias != nullptr ? lanes.load(run.bias + channel) : splat(0);
+#pragma GCC unroll 8
+  for (Floats& total : totals) total = bias;
+  for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
+    std::array<Floats, kTaps> weights;
+#pragma GCC unroll 7
+    for (int k = 0; k < kTaps; ++k)
+      weights[k] = lanes.load(run.weights + tap->weights + k * run.channels + channel);
+    std::int64_t at = tap->input + pixel * run.pixel_step + channel;
+#pragma GCC unroll 21
+    for (int i = 0; i < kReach; ++i, at += run.channels) {
+      // Otherwise GCC keeps each multiple of the step, and runs out of registers.
+      asm("" : "+r"(at));
+      if (!kIsInterior && (i < first || i >= end)) continue;
+      const Floats x = lanes.load(run.input + at);
+#pragma GCC unroll 7
+      for (int k = i % kStride; k < kTaps; k += kStride) {
+        if (const int own = (i - k) / kStride; k <= i && own < kPixels)
+          totals[own] = hn::MulAdd(x, weights[k], totals[own]);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kPixels; ++i) {
+    if (kIsInterior || pixel + i < run.pixels)
+      deliver(totals[i], run.result, pixel + i, channel, lanes);
+  }
+}
+
+template <int kTaps, int kStride, int kPixels>
+void slide_by(const WindowRun& shared, std::int64_t first, std::int64_t end) {
+  const WindowRun run = shared;
+  for (std::int64_t pixel = 0; pixel < run.pixels; pixel += kPixels) {
+    const std::int64_t own_first = first - pixel * kStride;
+    const std::int64_t own_end = end - pixel * kStride;
+    const bool is_interior = own_first <= 0 && own_end >= (kPixels - 1) * kStride + kTaps &&
+                             pixel + kPixels <= run.pixels;
+    std::int64_t channel = 0;
+    for (; channel + kLanes <= run.channels; channel += kLanes) {
+      prefetch_ahead(run, pixel + 2 * kPixels, channel * kPixels, kPixels * kLanes);
+      if (is_interior) {
+        slide_block<kTaps, kStride, kPixels, true>(run, pixel, channel, 0, 0, Whole{});
+      } else {
+        slide_block<kTaps, kStride, kPixels, false>(run, pixel, channel, own_first, own_end,
+                                                    Whole{});
+      }
+    }
+    if (channel < run.channels) {
+      slide_block<kTaps, kStride, kPixels, false>(run, pixel, channel, own_first, own_end,
+                                                  Part{run.channels - channel});
+    }
+  }
+}
+
+template <int kTaps, int kStride>
+void slide(const WindowRun& run, std::int64_t first, std::int64_t end) {
+  (run.pixels % kSlidingPixels == 0
+       ? slide_by<kTaps, kStride, kSlidingPixels>
+       : slide_by<kTaps, kStride, kSlidingPixels + 1>)(run, first, end);
+}
+
+SlidingKernel find_sliding(std::int64_t taps, std::int64_t stride) {
+  if (stride > 2) return nullptr;
+  switch (taps) {
+    case 3: return stride == 1 ? slide<3, 1> : slide<3, 2>;
+    case 5: return stride == 1 ? slide<5, 1> : slide<5, 2>;
+    case 7: return stride == 1 ? slide<7, 1> : slide<7, 2>;
+    default: return nullptr;
+  }
+}
+
 WindowKernel find_window(WindowKind kind) {
   switch (kind) {
     case WindowKind::depthwise: return fold_run<WindowKind::depthwise>;
@@ -102,6 +182,11 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(find_window);
+HWY_EXPORT(find_sliding);
+
+SlidingKernel sliding_kernel(std::int64_t taps, std::int64_t stride) {
+  return HWY_DYNAMIC_DISPATCH(find_sliding)(taps, stride);
+}
 
 WindowKernel window_kernel(WindowKind kind) { return HWY_DYNAMIC_DISPATCH(find_window)(kind); }
 

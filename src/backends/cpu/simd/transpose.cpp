@@ -1,0 +1,127 @@
+// Transposes of 4-byte elements. Each 128-bit block of four vectors is a square that is turned in
+// place; an image's two or three channels are interleaved instead.
+
+#include <algorithm>
+
+#include "backends/cpu/simd/kernels.hpp"
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/transpose.cpp"
+#include <hwy/foreach_target.h>
+// This comes after foreach_target.h.
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tinforge::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kWordBytes = sizeof(float);
+
+// Block i holds four elements of the row that is 4 * i further down.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const std::byte* first, std::int64_t row_bytes) {
+  if constexpr (hn::MaxLanes(tag) == 4) {
+    return hn::LoadU(tag, reinterpret_cast<const float*>(first));
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_blocks(half, first + hn::MaxLanes(half) * row_bytes, row_bytes),
+                       load_blocks(half, first, row_bytes));
+  }
+}
+
+// As many rows as the tag has lanes, by four columns.
+template <class Tag>
+HWY_INLINE void turn(Tag tag, Tile source, Tile target, std::int64_t row, std::int64_t column) {
+  const auto load = [&](std::int64_t i) HWY_ATTR {
+    return load_blocks(tag, source.row(row + i) + column * kWordBytes, source.row_bytes);
+  };
+  const auto store = [&](hn::Vec<Tag> x, std::int64_t i)
+                         HWY_ATTR { hn::StoreU(x, tag, target.row<float>(column + i) + row); };
+  const auto a = load(0);
+  const auto b = load(1);
+  const auto c = load(2);
+  const auto d = load(3);
+  const auto ac_low = hn::InterleaveLower(tag, a, c);
+  const auto bd_low = hn::InterleaveLower(tag, b, d);
+  const auto ac_high = hn::InterleaveUpper(tag, a, c);
+  const auto bd_high = hn::InterleaveUpper(tag, b, d);
+  store(hn::InterleaveLower(tag, ac_low, bd_low), 0);
+  store(hn::InterleaveUpper(tag, ac_low, bd_low), 1);
+  store(hn::InterleaveLower(tag, ac_high, bd_high), 2);
+  store(hn::InterleaveUpper(tag, ac_high, bd_high), 3);
+}
+
+// The last piece along each axis overlaps the one before it. Bands keep the source's lines in cache
+// until they are used up.
+template <class Tag>
+void turn_all(Tag tag, Tile source, Tile target, TileSize size) {
+  constexpr std::int64_t kBandRows = 32;
+  const std::int64_t height = hn::MaxLanes(tag);
+  for (std::int64_t first = 0; first < size.rows; first += kBandRows) {
+    const std::int64_t end = std::min(first + kBandRows, size.rows);
+    for (std::int64_t column = 0; column < size.columns; column += 4) {
+      for (std::int64_t row = first; row < end; row += height) {
+        turn(tag, source, target, std::min(row, size.rows - height),
+             std::min(column, size.columns - 4));
+      }
+    }
+  }
+}
+
+// These two return how far they have come along the long axis.
+std::int64_t interleave(Tile source, float* target, TileSize size) {
+  std::int64_t i = 0;
+  for (; i + kLanes <= size.columns; i += kLanes) {
+    const auto row = [&](int index) HWY_ATTR { return Whole::load(source.row<float>(index) + i); };
+    if (size.rows == 2) hn::StoreInterleaved2(row(0), row(1), kFloats, target + 2 * i);
+    if (size.rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), kFloats, target + 3 * i);
+  }
+  return i;
+}
+
+std::int64_t deinterleave(const float* source, Tile target, TileSize size) {
+  std::int64_t i = 0;
+  for (; i + kLanes <= size.rows; i += kLanes) {
+    std::array<Floats, 3> parts{};
+    if (size.columns == 2) hn::LoadInterleaved2(kFloats, source + 2 * i, parts[0], parts[1]);
+    if (size.columns == 3)
+      hn::LoadInterleaved3(kFloats, source + 3 * i, parts[0], parts[1], parts[2]);
+    for (int column = 0; column < size.columns; ++column)
+      Whole::store(parts[column], target.row<float>(column) + i);
+  }
+  return i;
+}
+
+void transpose_tile(Tile source, Tile target, TileSize size) {
+  if (size.columns >= 4 && size.rows >= kLanes) return turn_all(kFloats, source, target, size);
+  if (size.columns >= 4 && size.rows >= 4)
+    return turn_all(hn::Full128<float>(), source, target, size);
+  TileSize done{};
+  if ((size.rows == 2 || size.rows == 3) && target.row_bytes == size.rows * kWordBytes) {
+    done.columns = interleave(source, target.row<float>(0), size);
+  } else if ((size.columns == 2 || size.columns == 3) &&
+             source.row_bytes == size.columns * kWordBytes) {
+    done.rows = deinterleave(source.row<float>(0), target, size);
+  }
+  for (std::int64_t column = done.columns; column < size.columns; ++column) {
+    for (std::int64_t row = done.rows; row < size.rows; ++row)
+      target.row<std::uint32_t>(column)[row] = source.row<std::uint32_t>(row)[column];
+  }
+}
+
+}  // namespace
+}  // namespace tinforge::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tinforge::cpu {
+
+HWY_EXPORT(transpose_tile);
+
+void transpose_words(Tile source, Tile target, TileSize size) {
+  HWY_DYNAMIC_DISPATCH(transpose_tile)(source, target, size);
+}
+
+}  // namespace tinforge::cpu
+#endif
