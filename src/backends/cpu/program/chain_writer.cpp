@@ -47,6 +47,7 @@ std::optional<Link::Kind> link_for(const Program& program, const Instruction& st
     case Opcode::abs: return abs;
     case Opcode::round: return round;
     case Opcode::sigmoid: return sigmoid;
+    case Opcode::exp: return exp;
     case Opcode::checked_finite: return check_finite;
     case Opcode::add: return add;
     case Opcode::sub: return is_reversed ? reversed_sub : sub;

@@ -25,6 +25,10 @@ constexpr std::int64_t kFewestBandRows = 16;
 
 // The cost of a column axis. Beyond kAmortizingColumns, longer rows gain nothing.
 constexpr double kStridedAccessCycles = 2;
+constexpr double kNearAccessCycles = 1;
+constexpr std::int64_t kWidestNearStride = 4;
+constexpr double kTransposedAccessCycles = 0.75;
+constexpr std::int64_t kFewestTransposedRows = 8;
 constexpr double kStepStartCycles = 8;
 constexpr double kChainedShareOfAStart = 0.25;
 constexpr std::int64_t kAmortizingColumns = 256;
@@ -87,10 +91,19 @@ class TilingChooser {
     return best;
   }
 
+  double access_cycles(const Ints& strides, int axis) const {
+    if (strides[axis] == 0 || strides[axis] == 1) return 0;
+    for (int other = 0; other < program_.rank(); ++other) {
+      if (strides[other] == 1 && extents_[other] >= kFewestTransposedRows)
+        return kTransposedAccessCycles;
+    }
+    return std::abs(strides[axis]) <= kWidestNearStride ? kNearAccessCycles : kStridedAccessCycles;
+  }
+
   // Roughly the cycles for an element: strided accesses, and each step's start on a row.
   double column_cost(int axis) const {
-    const auto scattered = std::ranges::count_if(
-        accesses_, [&](const Ints& strides) { return strides[axis] != 0 && strides[axis] != 1; });
+    double scattered = 0;
+    for (const Ints& strides : accesses_) scattered += access_cycles(strides, axis);
     const std::vector<bool> varies = varies_along(program_, axis, axis + 1);
     const auto gathered = std::ranges::count_if(program_.steps, [&](const Instruction& step) {
       return step.offset != Instruction::kNone && varies[step.offset];
@@ -101,7 +114,7 @@ class TilingChooser {
     for (std::size_t i = 0; i < varies.size(); ++i) {
       if (varies[i]) starts += has_link(program_, program_.steps[i]) ? kChainedShareOfAStart : 1;
     }
-    return kStridedAccessCycles * static_cast<double>(scattered + gathered) +
+    return scattered + kStridedAccessCycles * static_cast<double>(gathered) +
            kStepStartCycles * starts / length;
   }
 

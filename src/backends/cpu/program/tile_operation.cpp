@@ -42,17 +42,6 @@ void copy_line(const Word* source, std::int64_t source_stride, Word* target,
   }
 }
 
-template <class Number>
-void sum_columns(Tile source, Tile result, TileSize size) {
-  for (std::int64_t row = 0; row < size.rows; ++row) {
-    const Number* values = source.row<Number>(row);
-    Number total = 0;
-#pragma omp simd reduction(+ : total) simdlen(8)
-    for (std::int64_t i = 0; i < size.columns; ++i) total += values[i];
-    *result.row<Number>(row) = total;
-  }
-}
-
 // Where the run of guards that equal the one at `first` ends.
 std::int64_t end_of_run(const std::uint8_t* guards, std::int64_t first, std::int64_t count) {
   const void* change = std::memchr(guards + first, guards[first] != 0 ? 0 : 1, count - first);
@@ -114,6 +103,15 @@ bool TileOperation::run(Operands operands, Tile result, TileSize size) const {
   join_rows(operands, result, size);
   if (check_kernel_ != nullptr && !operands[0].is_splat)
     return check_kernel_(operands[0], result, size);
+  if (opcode_ == Opcode::checked_index && !operands[0].is_splat && operands[1].is_splat) {
+    bool is_valid = true;
+    for (std::int64_t row = 0; row < size.rows; ++row) {
+      is_valid &=
+          check_indices(operands[0].row<std::int64_t>(row), *operands[1].row<std::int64_t>(row),
+                        result.row<std::int64_t>(row), size.columns);
+    }
+    return is_valid;
+  }
   if (opcode_ == Opcode::select && select_by_runs(operands, result, size, width_)) return true;
   if (tile_kernel_ == nullptr) return run_as_arrays(operands, result, size);
   tile_kernel_(operands.data(), result, size);
@@ -152,14 +150,18 @@ TileFold::TileFold(ReduceKind kind, DataType type)
     : kind_(kind),
       type_(type),
       float_kernel_(type == DataType::float32 ? float_fold_kernel(kind) : nullptr),
+      array_kernel_(array_fold_kernel(kind, type)),
       combine_(combiner(kind), type, type) {}
 
 void TileFold::fold_columns(Tile source, Tile result, TileSize size) const {
   if (float_kernel_ != nullptr) return float_kernel_(&source, result, size);
-  if (kind_ == ReduceKind::sum && type_ == DataType::float64)
-    return sum_columns<double>(source, result, size);
-  if (kind_ == ReduceKind::sum && type_ == DataType::int64)
-    return sum_columns<std::uint64_t>(source, result, size);
+  if (array_kernel_ != nullptr) {
+    for (std::int64_t row = 0; row < size.rows; ++row) {
+      const void* values = source.row(row);
+      array_kernel_(&values, result.row(row), size.columns);
+    }
+    return;
+  }
   reference::visit_wide(type_, [&]<class Wide>(Wide) {
     std::array<Wide, kChunk> values;
     for (std::int64_t row = 0; row < size.rows; ++row) {
@@ -194,7 +196,11 @@ StridedTile strided(Tile tile, std::int64_t width) {
 }
 
 void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64_t width) {
-  if (width == 4 && size.rows > 1 && source.column_stride != 0 && source.row_stride != 0) {
+  if (size.columns == 1 && size.rows > 1) {
+    return copy_tile({source.data, 0, source.row_stride}, {target.data, 0, target.row_stride},
+                     {1, size.rows}, width);
+  }
+  if (width == 4 && size.rows > 1 && source.column_stride != 0) {
     if (source.row_stride == 1 && target.column_stride == 1 && source.column_stride != 1) {
       return transpose_words({source.data, source.column_stride * width},
                              {target.data, target.row_stride * width}, {size.columns, size.rows});
@@ -219,6 +225,11 @@ void gather_tile(StridedTile source, std::int64_t first, Tile offsets, Tile guar
   if (offsets.data == nullptr && guards.data == nullptr) {
     source.data += first * width;
     return copy_tile(source, {result.data, result.row_bytes / width, 1}, size, width);
+  }
+  if (width == 4 && guards.data == nullptr && offsets.is_splat &&
+      (source.column_stride == 1 || size.columns == 1)) {
+    return gather_word_rows({source.data + first * width, source.row_stride * width}, offsets,
+                            result, size);
   }
   visit_word(width, [&]<class Word>(Word) {
     const auto* from = reinterpret_cast<const Word*>(source.data);

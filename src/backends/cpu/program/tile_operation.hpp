@@ -57,6 +57,7 @@ class TileFold {
   ReduceKind kind_;
   DataType type_;
   TileKernel float_kernel_;
+  ArrayKernel array_kernel_;
   TileOperation combine_;
 };
 

@@ -100,10 +100,12 @@ TileProgram::Step TileProgram::step_of(const Instruction& instruction, const Siz
     step.varies_by_row |= steps_[other].varies_by_row;
     step.varies_by_column |= steps_[other].varies_by_column;
   }
-  step.is_in_place =
-      instruction.kind == constant || instruction.kind == anchor ||
-      (instruction.kind == Instruction::Kind::load && instruction.dependencies().empty() &&
-       (step.walk.column_stride == 0 || step.walk.column_stride == 1));
+  // A single column is made dense, so that its steps take all its rows at once.
+  const std::int64_t stride =
+      step.varies_by_column ? step.walk.column_stride : step.walk.row_stride;
+  step.is_in_place = instruction.kind == constant || instruction.kind == anchor ||
+                     (instruction.kind == Instruction::Kind::load &&
+                      instruction.dependencies().empty() && (stride == 0 || stride == 1));
   if (instruction.kind == compute) {
     const DataType type = program_.steps[instruction.operands.back()].type;
     step.operation.emplace(instruction.opcode, type, instruction.type);

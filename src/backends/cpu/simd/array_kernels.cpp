@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 #include <type_traits>
 
@@ -62,6 +63,50 @@ template <class T>
 ArrayKernel arithmetic(Opcode opcode) {
   using enum Opcode;
   return map_among<T, add, sub, mul, min, max, equal, less, less_equal>(opcode);
+}
+
+template <Opcode kOpcode, class T>
+void fold(const void* const* operands, void* result, std::int64_t count) {
+  constexpr std::int64_t kParts = 16;
+  const auto* x = static_cast<const T*>(operands[0]);
+  std::array<T, kParts> parts{};
+  std::copy_n(x, std::min(count, kParts), parts.begin());
+  for (std::int64_t first = kParts; first < count; first += kParts) {
+    const std::int64_t length = std::min(kParts, count - first);
+#pragma omp simd
+    for (std::int64_t i = 0; i < length; ++i) parts[i] = compute<kOpcode>(parts[i], x[first + i]);
+  }
+  *static_cast<T*>(result) =
+      std::accumulate(parts.begin() + 1, parts.begin() + std::min(count, kParts), parts[0],
+                      [](T a, T b) HWY_ATTR { return compute<kOpcode>(a, b); });
+}
+
+template <class T>
+ArrayKernel fold_of(ReduceKind kind) {
+  switch (kind) {
+    case ReduceKind::sum: return fold<Opcode::add, T>;
+    case ReduceKind::product: return fold<Opcode::mul, T>;
+    case ReduceKind::min: return fold<Opcode::min, T>;
+    default: return fold<Opcode::max, T>;
+  }
+}
+
+ArrayKernel find_array_fold(ReduceKind kind, DataType type) {
+  if (type == DataType::int64) return fold_of<std::int64_t>(kind);
+  return type == DataType::float64 ? fold_of<double>(kind) : nullptr;
+}
+
+bool check_all(const std::int64_t* indices, std::int64_t extent, std::int64_t* result,
+               std::int64_t count) {
+  std::int64_t outside = 0;
+#pragma omp simd reduction(+ : outside)
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t index = indices[i] + (indices[i] < 0 ? extent : 0);
+    const bool is_inside = static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(extent);
+    result[i] = is_inside ? index : 0;
+    outside += is_inside ? 0 : 1;
+  }
+  return outside == 0;
 }
 
 template <class Word>
@@ -222,6 +267,17 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(find_array);
+HWY_EXPORT(find_array_fold);
+HWY_EXPORT(check_all);
+
+ArrayKernel array_fold_kernel(ReduceKind kind, DataType type) {
+  return HWY_DYNAMIC_DISPATCH(find_array_fold)(kind, type);
+}
+
+bool check_indices(const std::int64_t* indices, std::int64_t extent, std::int64_t* result,
+                   std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(check_all)(indices, extent, result, count);
+}
 
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result) {
   return HWY_DYNAMIC_DISPATCH(find_array)(opcode, type, result);

@@ -171,13 +171,11 @@ struct Block {
     each([&](Floats& x, int i) HWY_ATTR { x = Whole::load(&memory[i * kLanes]); });
   }
 
-  // The quick form passes a NaN on, so the maximum may skip one.
-  HWY_INLINE bool try_sigmoid() {
+  // The quick forms pass a NaN on, so the maximum may skip one.
+  HWY_INLINE bool are_within(float bound) {
     Floats largest = splat(0);
     each([&](Floats& x, int) HWY_ATTR { largest = hn::Max(hn::Abs(x), largest); });
-    if (!hn::AllTrue(kFloats, hn::Le(largest, splat(kModerateLogit)))) return false;
-    map([](Floats x) HWY_ATTR { return hn::Div(splat(1), hn::Add(splat(1), moderate_odds(x))); });
-    return true;
+    return hn::AllTrue(kFloats, hn::Le(largest, splat(bound)));
   }
 
   HWY_INLINE void run(const PlacedLink& link) {
@@ -206,9 +204,13 @@ struct Block {
       case Kind::round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
       case Kind::square: return map([](Floats x) HWY_ATTR { return hn::Mul(x, x); });
       case Kind::sigmoid:
-        if (try_sigmoid()) return;
-        [[fallthrough]];
-      case Kind::call: return call(link.function);
+        if (!are_within(kModerateLogit)) break;
+        return map([](Floats x)
+                       HWY_ATTR { return hn::Div(splat(1), hn::Add(splat(1), moderate_odds(x))); });
+      case Kind::exp:
+        if (!are_within(kModerateExponent)) break;
+        return map([](Floats x) HWY_ATTR { return moderate_exp(x); });
+      case Kind::call: break;
       case Kind::check_finite:
         return each([&](Floats& x, int)
                         HWY_ATTR { checked = hn::Or(checked, lanes.used_or(0, hn::Sub(x, x))); });
@@ -228,6 +230,7 @@ struct Block {
       case Kind::sub_integers: return apply<Kind::sub_integers>(place);
       case Kind::select: return select(place, link.otherwise);
     }
+    call(link.function);
   }
 };
 

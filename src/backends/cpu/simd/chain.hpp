@@ -26,7 +26,8 @@ struct Link {
     round,
     square,
     sigmoid,
-    call,  ///< Of `function`.
+    exp,
+    call,  ///< Of `function`, which the two above also use for large arguments.
     check_finite,
     // `accumulator op operand`, or the other way round.
     add,

@@ -22,18 +22,10 @@ namespace {
 
 HWY_INLINE Floats keep_nan(Floats x, Floats y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 
-// Cody and Waite's reduction. Highway has the results that are subnormal or near overflow.
+// Highway has the results that are subnormal or near overflow.
 HWY_INLINE Floats exponential(Floats x) {
-  const Floats rounder = splat(0x1.8p23F + 127);
-  const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
-  const Floats turns = hn::Sub(shifted, rounder);
-  const Floats rest =
-      hn::MulAdd(turns, splat(2.12194440e-4F), hn::NegMulAdd(turns, splat(0.693359375F), x));
-  const hn::RebindToUnsigned<decltype(kFloats)> bits;
-  const Floats y = hn::Mul(hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
-                           polynomial(rest, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.0416683890F,
-                                      0.00836871006F, 0.00138146128F));
-  const auto is_moderate = hn::Le(hn::Abs(x), splat(87));
+  const Floats y = moderate_exp(x);
+  const auto is_moderate = hn::Le(hn::Abs(x), splat(kModerateExponent));
   if (HWY_LIKELY(hn::AllTrue(kFloats, is_moderate))) return y;
   if (hn::AllTrue(kFloats, hn::Or(is_moderate, hn::Lt(x, splat(-104)))))
     return hn::IfThenElseZero(is_moderate, y);

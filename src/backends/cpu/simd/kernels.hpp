@@ -45,6 +45,15 @@ using ArrayKernel = void (*)(const void* const* operands, void* result, std::int
 /// For the common operations on other types; null for the rest. `type` is the last operand's.
 ArrayKernel array_kernel(Opcode opcode, DataType type, DataType result);
 
+/// Reduces `count` elements, one at least, to one. For int64 and float64; null for the rest.
+ArrayKernel array_fold_kernel(ReduceKind kind, DataType type);
+/// Opcode::checked_index against one extent. Returns whether every index is in range.
+bool check_indices(const std::int64_t* indices, std::int64_t extent, std::int64_t* result,
+                   std::int64_t count);
+
+/// Row i of `result` gets the 4-byte elements of row i of `source`, from the int64 `offsets` of
+/// that row on.
+void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size);
 /// Copies 4-byte elements: row i of `source`, which has `size`, becomes column i of `target`.
 void transpose_words(Tile source, Tile target, TileSize size);
 

@@ -118,6 +118,20 @@ HWY_INLINE Floats small_power_of_two(Floats x) {
                                    0.0096715204F, 0.00132647461F));
 }
 
+/// By Cody and Waite's reduction, for a NaN or up to this magnitude.
+inline constexpr float kModerateExponent = 87;
+HWY_INLINE Floats moderate_exp(Floats x) {
+  const Floats rounder = splat(0x1.8p23F + 127);
+  const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
+  const Floats turns = hn::Sub(shifted, rounder);
+  const Floats rest =
+      hn::MulAdd(turns, splat(2.12194440e-4F), hn::NegMulAdd(turns, splat(0.693359375F), x));
+  const hn::RebindToUnsigned<decltype(kFloats)> bits;
+  return hn::Mul(hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
+                 polynomial(rest, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.0416683890F,
+                            0.00836871006F, 0.00138146128F));
+}
+
 /// exp(-x), for a sigmoid. Its error grows with x, as the argument of the power is rounded.
 inline constexpr float kModerateLogit = 16;
 HWY_INLINE Floats moderate_odds(Floats x) {

@@ -1,5 +1,5 @@
-// Transposes of 4-byte elements. Each 128-bit block of four vectors is a square that is turned in
-// place; an image's two or three channels are interleaved instead.
+// Gathers and transposes of 4-byte elements. Each 128-bit block of four vectors is a square that is
+// turned in place; an image's two or three channels are interleaved instead.
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "backends/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd/transpose.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/move_kernels.cpp"
 #include <hwy/foreach_target.h>
 // This comes after foreach_target.h.
 #include "backends/cpu/simd/vector-inl.hpp"
@@ -17,6 +17,17 @@ namespace tinforge::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kWordBytes = sizeof(float);
+
+void gather_rows(Tile source, Tile offsets, Tile result, TileSize size) {
+  const std::int64_t whole = size.columns / kLanes * kLanes;
+  const Part part{size.columns - whole};
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const float* from = source.row<float>(row) + *offsets.row<std::int64_t>(row);
+    auto* to = result.row<float>(row);
+    for (std::int64_t i = 0; i < whole; i += kLanes) Whole::store(Whole::load(from + i), to + i);
+    if (part.count > 0) part.store(part.load(from + whole), to + whole);
+  }
+}
 
 // Block i holds four elements of the row that is 4 * i further down.
 template <class Tag>
@@ -117,7 +128,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tinforge::cpu {
 
+HWY_EXPORT(gather_rows);
 HWY_EXPORT(transpose_tile);
+
+void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size) {
+  HWY_DYNAMIC_DISPATCH(gather_rows)(source, offsets, result, size);
+}
 
 void transpose_words(Tile source, Tile target, TileSize size) {
   HWY_DYNAMIC_DISPATCH(transpose_tile)(source, target, size);
