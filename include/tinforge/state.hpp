@@ -15,8 +15,9 @@ namespace tinforge {
 /// alternates between two buffers, so its shape may change. For one thread at a time.
 class State {
  public:
-  /// `carried` names, for each such input, the output that replaces it. An input of fixed shape
-  /// starts as zeros, and any other must be `set`.
+  /// `carried` names, for each such input, the output that replaces it. With an empty name, the
+  /// input keeps what is `set`. An input of fixed shape starts as zeros, and any other must be
+  /// `set`.
   State(const Engine& engine, const std::map<std::string, std::string>& carried);
   State(State&&) noexcept;
   State& operator=(State&&) noexcept;

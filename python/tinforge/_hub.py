@@ -33,7 +33,8 @@ def find_folder(model: str) -> str:
     try:
         folder = snapshot_download(model, allow_patterns=_SMALL_FILES)
         for pattern in _WEIGHTS:
-            snapshot_download(model, revision=os.path.basename(folder), allow_patterns=pattern)
+            patterns = [pattern, pattern.replace("decoder_model_merged", "encoder_model")]
+            snapshot_download(model, revision=os.path.basename(folder), allow_patterns=patterns)
             if glob.glob(pattern, root_dir=folder):
                 break
     except Exception as error:  # Its errors come from several packages.

@@ -12,8 +12,8 @@ from tinforge._engine import Engine, _each
 class State:
     """Runs an engine, and carries outputs back to inputs from run to run, on the device.
 
-    `carried` names, for each such input, the output that replaces it. An input of fixed shape
-    starts as zeros, and any other must be `set`.
+    `carried` names, for each such input, the output that replaces it. With an empty name, the
+    input keeps what is `set`. An input of fixed shape starts as zeros, and any other must be `set`.
     """
 
     def __init__(self, engine: Engine, carried: Mapping[str, str]) -> None:

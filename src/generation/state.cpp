@@ -36,6 +36,8 @@ class State::Core {
     const OnnxSignature& declared = core_of(engine)->declared();
     std::set<std::string> outputs;
     for (const auto& [input, output] : carried) {
+      carried_[spec_of(input).name].output = output;
+      if (output.empty()) continue;
       const auto from =
           engine.signature().outputs[index_of(declared.outputs, output, "output")].type;
       if (from && from != spec_of(input).type) {
@@ -44,7 +46,6 @@ class State::Core {
       }
       if (!outputs.insert(output).second)
         fail<InputError>("output '{}' cannot replace two inputs", output);
-      carried_[spec_of(input).name].output = output;
     }
     reset();
   }
@@ -96,6 +97,7 @@ class State::Core {
       throw;
     }
     for (auto& [name, one] : carried_) {
+      if (one.output.empty()) continue;
       one.value = results.extract(one.output).mapped();
       if (!one.is_in_place) std::swap(one.current, one.spare);
     }
@@ -140,6 +142,7 @@ class State::Core {
     TensorMap placed;
     std::map<std::string, GrowingBuffer*> homes;
     for (auto& [name, one] : carried_) {
+      if (one.output.empty()) continue;
       one.is_in_place = context_.can_update_in_place(name, one.output);
       if (one.is_in_place) placed[one.output] = value_of(name);
       homes[one.output] = &one.spare;

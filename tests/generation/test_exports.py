@@ -31,6 +31,62 @@ GENAI = """g (int64[b,n] ids, int64[b,t] attention_mask, float[b,2,p,d] k0, floa
         x, x, x, k0, v0, short, total)
     logits = MatMul(y, head)
 }"""
+# Attention written out over caches that a Concat joins, and for a merged export, with no mask.
+ATTEND = """
+    flat = Gather(table, input_ids) rows = Reshape(flat, split) x = Transpose<perm=[0,2,1,3]>(rows)
+    k{0} = Concat<axis=-2>("past_key_values.0.{1}key", x)
+    v{0} = Concat<axis=2>("past_key_values.0.{1}value", x)"""
+MIX = """
+    kt = Transpose<perm=[0,1,3,2]>(k{0}) raw = MatMul(x, kt) scores = Mul(raw, quarter) {1}
+    weights = Softmax(masked) mixed = MatMul(weights, v{0})
+    back = Transpose<perm=[0,2,1,3]>(mixed) y = Reshape(back, joined)"""
+CAUSAL = """
+    sizes = Shape(scores) square = Shape<start=2>(scores) n = Shape<start=2,end=3>(scores)
+    t = Shape<start=3>(scores) past = Sub(t, n) ones = Expand(yes, square) offset = Squeeze(past)
+    seen = Trilu<upper=0>(ones, offset) masked = Where(seen, scores, lowest)"""
+UNMASKED = "masked = Identity(scores)"
+NUMBERS = """<int64[4] split = {0,0,2,16}, int64[3] joined = {0,0,32}, float quarter = {0.25},
+    bool yes = {1}, float lowest = {-1e30}>"""
+CACHES = 'float[b,2,p,16] "past_key_values.0.{0}key", float[b,2,p,16] "past_key_values.0.{0}value"'
+PRESENT = 'float[b,2,t,16] "present.0.{0}key", float[b,2,t,16] "present.0.{0}value"'
+
+
+def named(text, suffix, stack=""):
+    for short, long in (("k", "key"), ("v", "value")):
+        text = text.replace(short + suffix, f'"present.0.{stack}{long}"')
+    return text
+
+
+CONCAT = named(
+    f"""g (int64[b,n] input_ids, {CACHES.format("")})
+    => (float[b,n,301] logits, {PRESENT.format("")}) {NUMBERS} {{
+    {ATTEND.format("_new", "")} {MIX.format("_new", CAUSAL)} logits = MatMul(y, head) }}""",
+    "_new",
+)
+MERGED = f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("")})
+    => (float[b,n,301] logits, {PRESENT.format("")}) {NUMBERS} {{
+    logits, "present.0.key", "present.0.value" = If(use_cache_branch) <
+        then_branch = a () => (za, ka, va) {{
+            {ATTEND.format("a", "")} {MIX.format("a", UNMASKED)} za = MatMul(y, head) }},
+        else_branch = b () => (zb, kb, vb) {{
+            {ATTEND.format("b", "")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head) }}> }}"""
+# The decoder adds the sum of the source's embeddings to its result.
+ENCODER = """g (int64[b,s] input_ids, int64[b,s] attention_mask) => (float[b,s,32] hidden) {
+    hidden = Gather(table, input_ids) }"""
+TRANSLATOR = f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("decoder.")},
+        float[b,s,32] encoder_hidden_states, float[b,s,32] "past_key_values.0.encoder.key")
+    => (float[b,n,301] logits, {PRESENT.format("decoder.")}, float[b,s,32] "present.0.encoder.key")
+    {NUMBERS} {{
+    logits, "present.0.decoder.key", "present.0.decoder.value", "present.0.encoder.key" =
+    If(use_cache_branch) <
+        then_branch = a () => (logits, k_new, v_new, none) <int64[1] axis = {{1}}> {{
+            {ATTEND.format("_new", "decoder.")} {MIX.format("_new", UNMASKED)}
+            source = ReduceSum("past_key_values.0.encoder.key", axis) both = Sub(y, source)
+            logits = MatMul(both, head) none = Constant<value_floats=[0.0]>() }},
+        else_branch = b () => (zb, kb, vb, projected) {{
+            {ATTEND.format("b", "decoder.")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head)
+            projected = Neg(encoder_hidden_states) }}> }}"""
+FORMS = {"optimum": OPTIMUM, "genai": GENAI, "concat": CONCAT, "merged": MERGED}
 DECODER = {
     "filename": "model.onnx",
     "num_key_value_heads": 2,
@@ -41,23 +97,23 @@ DECODER = {
 
 
 class Export:
-    def __init__(self, text):
+    def __init__(self, text, path="model.onnx"):
         self.table, self.head = random_floats(VOCABULARY, 32) / 2, random_floats(32, VOCABULARY)
         model = onnx.parser.parse_model(HEADER + text)
         for name in ("table", "head"):
             model.graph.initializer.append(onnx.numpy_helper.from_array(getattr(self, name), name))
-        onnx.save(model, "model.onnx")
+        onnx.save(model, path)
 
     def logits(self, ids):
         x = self.table[ids].reshape(-1, 2, 16).astype(float)
         return attend(x, x, x, 0.25) @ self.head
 
 
-@pytest.mark.parametrize("form", ["optimum", "genai"])
+@pytest.mark.parametrize("form", FORMS)
 def test_an_export_generates(form):
-    model = Export(OPTIMUM if form == "optimum" else GENAI)
+    model = Export(FORMS[form])
     config = {"vocab_size": VOCABULARY, "eos_token_id": VOCABULARY}
-    if form == "optimum":
+    if form != "genai":
         Path("config.json").write_text(json.dumps(config | {"max_position_embeddings": 400}))
     else:
         config |= {"context_length": 400, "decoder": DECODER}
@@ -71,8 +127,28 @@ def test_an_export_generates(form):
         shapes = {"ids": (1, 1), "attention_mask": (1, 9), "k0": (1, 2, 9, 16), "v0": (1, 2, 9, 16)}
         context.set_input_shapes(shapes)
         assert context.can_update_in_place("k0", "new_k0")
+    if form == "concat":
+        caches = {f"past_key_values.0.{part}": (1, 2, 9, 16) for part in ("key", "value")}
+        context.set_input_shapes({"input_ids": (1, 3), "tinforge/past": (4,)} | caches)
+        assert context.can_update_in_place("past_key_values.0.key", "present.0.key")
+        assert context.output_shape("logits") == (1, 1, VOCABULARY)
     batch = generator.generate([prompt(2), prompt(9, 1)], max_tokens=4)
     list(batch)
     list(batch.extend([[3, 4], []], max_tokens=5))
     for sequence in batch.sequence:
         assert sequence[-5:] == model.logits(sequence[:-1])[-5:].argmax(-1).tolist()
+
+
+def test_an_encoder_decoder_export_generates():
+    model = Export(named(TRANSLATOR, "_new", "decoder."), "decoder_model_merged.onnx")
+    config = {"vocab_size": VOCABULARY, "is_encoder_decoder": True, "decoder_start_token_id": 7}
+    Path("config.json").write_text(json.dumps(config))
+    with pytest.raises(tinforge.UnsupportedError, match=r"needs encoder_model\.onnx"):
+        tinforge.open_generator(".")
+    Export(ENCODER, "encoder_model.onnx")
+    prompts = [prompt(2), prompt(9, 1)]
+    batch = tinforge.open_generator(".").generate(prompts, max_tokens=6)
+    list(batch)
+    for source, sequence in zip(prompts, batch.sequence, strict=True):
+        logits = model.logits(sequence[:-1]) + model.table[source].sum(0) @ model.head
+        assert sequence == [7, *logits.argmax(-1)]

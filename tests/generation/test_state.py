@@ -142,3 +142,11 @@ def test_a_state_may_grow_and_survives_bad_inputs():
     assert state.get("past").tolist() == list(range(1, 40))
     with pytest.raises(tinforge.InputError, match="no output 'future'"):
         tinforge.State(engine, {"past": "future"})
+
+
+def test_an_input_with_no_output_keeps_what_is_set():
+    save_model("g (float[2] x, float[n] table) => (float[?] y) { y = Concat<axis=0>(table, x) }")
+    state = tinforge.State(tinforge.open_engine("model.onnx"), {"table": ""})
+    state.set("table", np.array([5], "f"))
+    for x in ([1, 2], [3, 4]):
+        assert state.run({"x": np.array(x, "f")})["y"].tolist() == [5, *x]
