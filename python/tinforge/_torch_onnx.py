@@ -24,6 +24,7 @@ from torch.onnx._internal.exporter import _fx_passes, _ir_passes
 import tinforge
 from tinforge._errors import Error, UnsupportedError
 from tinforge._torch_operators import LAYERS, OPSET, registry, spell_out
+from tinforge._torch_weights import content_of
 from tinforge.onnxruntime import library_path
 
 # A protobuf holds 2 GiB. Weights above this go through a file.
@@ -150,12 +151,6 @@ def unsupported_nodes(model: bytes) -> dict[str, str]:
         }
     finally:
         library.tinforge_support_destroy(support)
-
-
-def content_of(tensor: torch.Tensor) -> bytes:
-    """The elements in row-major order. Unlike `numpy()`, this does not count as a write."""
-    dense = tensor.detach().cpu().resolve_neg().contiguous()
-    return bytes((ctypes.c_char * dense.nbytes).from_address(dense.const_data_ptr()))
 
 
 def open_with_weights(

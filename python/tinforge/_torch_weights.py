@@ -4,18 +4,26 @@ A tensor's version counter misses writes through `.data`, and inference tensors 
 storage is marked copy-on-write, with no second owner: a write clears the mark and copies nothing.
 """
 
+import ctypes
+import functools
 import hashlib
 import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from tinforge._torch_onnx import content_of
+
+def _address_in_storage(tensor: torch.Tensor) -> int:
+    return torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
+
 
 is_marked = torch._C._is_cow_tensor
-address_of = torch.Tensor.const_data_ptr
+# `data_ptr` would clear a mark. PyTorch before 2.13 lacks the quicker way, and cannot move storage.
+address_of = getattr(torch.Tensor, "const_data_ptr", _address_in_storage)
+CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 
 lock = threading.RLock()
 # How many marks were set. While it stands, a mark that is there has never been cleared.
@@ -28,6 +36,12 @@ _mapped: weakref.WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage]
 _mapped = weakref.WeakKeyDictionary()
 
 
+def content_of(tensor: torch.Tensor) -> bytes:
+    """The elements in row-major order. Unlike `numpy()`, this does not count as a write."""
+    dense = tensor.detach().cpu().resolve_neg().contiguous()
+    return bytes((ctypes.c_char * dense.nbytes).from_address(address_of(dense)))
+
+
 def watch(weights: Sequence[torch.Tensor]) -> list[bytes | None]:
     """Marks each weight, and gives the digest of its content, or None if it cannot be watched.
     The caller holds `lock`.
@@ -36,11 +50,13 @@ def watch(weights: Sequence[torch.Tensor]) -> list[bytes | None]:
     mappings: list[range] | None = None
     digests: list[bytes | None] = []
     for weight in weights:
+        if weight.is_cuda:
+            watch_list_operators()
         storage = weight.untyped_storage()
         if not (is_marked(weight) and storage in _digests):
             if not _mark(weight):
                 mappings = _private_file_mappings() if mappings is None else mappings
-                if not any(address_of(weight) in mapping for mapping in mappings):
+                if not CAN_MOVE or not any(address_of(weight) in one for one in mappings):
                     digests.append(None)
                     continue
                 # Checkpoints are loaded like this. No one else writes there, so it can move.
@@ -55,6 +71,37 @@ def watch(weights: Sequence[torch.Tensor]) -> list[bytes | None]:
             known[view] = hashlib.sha256(repr(view[1]).encode() + content_of(weight)).digest()
         digests.append(known[view])
     return digests
+
+
+@functools.cache
+def watch_list_operators(namespace: str = "aten") -> torch.library.Library:
+    """On a GPU, the operators that update a list of tensors at once, as optimisers do, write
+    through read-only pointers and so leave the marks. This clears them before each such call.
+    """
+    library = torch.library.Library(namespace, "IMPL")
+    for name in torch._C._dispatch_get_all_op_names():
+        prefixes = (f"{namespace}::_foreach_", f"{namespace}::_fused_")
+        if not name.startswith(prefixes):
+            continue
+        packet, _, overload = name.partition("::")[2].partition(".")
+        operator = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+        written = [
+            position
+            for position, one in enumerate(operator._schema.arguments)
+            if one.is_write and isinstance(one.type, torch.ListType) and not one.kwarg_only
+        ]
+        if written:
+            unmarking = functools.partial(_unmarking, operator, written)
+            library.impl(operator, unmarking, "BackendSelect", with_keyset=True)
+    return library
+
+
+def _unmarking(operator: Any, written: list[int], keys: Any, *arguments: Any, **named: Any) -> Any:
+    for position in written:
+        for tensor in arguments[position]:
+            if torch._C._has_storage(tensor) and is_marked(tensor):
+                tensor.data_ptr()
+    return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *arguments, **named)
 
 
 def _mark(weight: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """`torch.compile` follows the weights, though engines have them compiled in."""
 
 import copy
+import ctypes
 import gc
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from torch_models import assert_same, compiled, inference, nn, perceptron, torch  # noqa: F401
 
 import tinforge.torch
-from tinforge import _torch_onnx, _torch_run
+from tinforge import _torch_onnx, _torch_run, _torch_weights
 
 
 @pytest.fixture
@@ -30,6 +31,35 @@ def test_two_instances_of_one_class_keep_their_own_engines(opened):
     for index in [0, 1, 0, 1]:
         assert_same(fast[index](x), models[index](x))
     assert opened == [4, 4]
+
+
+def test_a_list_operator_that_writes_through_a_read_only_pointer_is_noticed():
+    def clear(tensors):
+        for tensor in tensors:
+            ctypes.memset(_torch_weights.address_of(tensor), 0, tensor.nbytes)
+
+    library = torch.library.Library("like_cuda", "DEF")
+    library.define("_foreach_clear_(Tensor(a!)[] self) -> ()")
+    library.impl("_foreach_clear_", clear, "CPU")
+    _torch_weights.watch_list_operators("like_cuda")
+    model, x = perceptron(), torch.randn(3, 8)
+    fast = compiled(model)
+    fast(x)
+    torch.ops.like_cuda._foreach_clear_([model[0].weight.data])
+    assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("how", ["foreach", "fused"])
+def test_optimizers_work_while_list_operators_are_watched(how):
+    model, x = perceptron(), torch.randn(3, 8)
+    twin, fast = copy.deepcopy(model), compiled(model)
+    fast(x)
+    _torch_weights.watch_list_operators()
+    for one, options in ((model, {how: True}), (twin, {"foreach": False})):
+        for parameter in one.parameters():
+            parameter.grad = torch.ones_like(parameter)
+        torch.optim.Adam(one.parameters(), lr=0.5, **options).step()
+    assert_same(fast(x), twin(x))
 
 
 def swap_data(model):
@@ -115,6 +145,7 @@ def test_a_weight_in_numpys_memory_is_an_input(opened):
     assert opened == [3]
 
 
+@pytest.mark.skipif(not _torch_weights.CAN_MOVE, reason="this PyTorch cannot move storage")
 def test_weights_mapped_from_a_checkpoint_are_compiled_in_and_watched(opened):
     model, x = perceptron(), torch.randn(3, 8)
     torch.save(perceptron().state_dict(), "weights.pt")
