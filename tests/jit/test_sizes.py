@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import random_floats, save_model
-from onnx_tools import run_onnx
+from harness import outputs, random_floats, save_model
+from onnx_tools import PYTHON, run_onnx
 
 import tinforge
 
@@ -111,3 +111,12 @@ def test_an_initializer_that_is_also_an_input_can_be_given():
         engine.run({"x": x, "c": one})
     with pytest.raises(tinforge.InputError, match="replaces an initializer"):
         tinforge.open_engine("model.onnx", precision="fp16").run({"x": x, "a": one})
+
+
+@pytest.mark.parametrize("runner", ["--trt", "--reference", "--onnxrt"])
+def test_loaded_inputs_replace_such_an_initializer(runner):
+    text = "g (float[2] x, float[2] a) => (float[2] y) { y = Mul(x, a) }"
+    save_model(text, weights={"a": np.ones(2, "f")})
+    x, a = random_floats(2), random_floats(2, seed=1)
+    found = outputs("model.onnx", {"x": x, "a": a}, runner, env=PYTHON)
+    np.testing.assert_allclose(found["y"], x * a)

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "formats/tensor_files.hpp"
+#include "frontend/onnx/optional_inputs.hpp"
 #include "tools/compare/compare.hpp"
 #include "tools/compare/rules.hpp"
 #include "tools/external/data_loader.hpp"
@@ -64,8 +65,10 @@ enum class Fitting : std::uint8_t { none, lossless, coerced, guessed };
 // Makes each set of tensors from one file or script suit the model.
 class Fitter {
  public:
-  Fitter(const OnnxSignature& model, const ShapeMap& shapes, std::string origin, Fitting fitting)
+  Fitter(const OnnxSignature& model, const Ports& optional, const ShapeMap& shapes,
+         std::string origin, Fitting fitting)
       : model_(model),
+        optional_(optional),
         shapes_(shapes),
         origin_(std::move(origin)),
         converts_(fitting != Fitting::none),
@@ -76,10 +79,13 @@ class Fitter {
     TensorMap tensors = sample.outputs;
     if (guesses_names_ && !tensors.contains("")) add_guesses(sample, tensors);
     fit_names(tensors);
-    for (const OnnxSignature::Port& port : model_.inputs) {
+    Ports ports = model_.inputs;
+    std::ranges::copy_if(optional_, std::back_inserter(ports),
+                         [&](const auto& port) { return tensors.contains(port.name); });
+    for (const OnnxSignature::Port& port : ports) {
       if (converts_ && tensors.contains(port.name)) convert_for(port, tensors.at(port.name));
     }
-    order_inputs(model_.inputs, tensors);
+    order_inputs(ports, tensors);
     for (const auto& [name, shape] : shapes_) {
       const OnnxSignature::Port& port = model_.inputs[index_of(model_.inputs, name)];
       if (converts_ || tensors.at(name).shape() == shape || gives_values(port, shape)) continue;
@@ -121,7 +127,9 @@ class Fitter {
     // Test data often keeps the expected outputs beside the inputs.
     std::erase_if(tensors, [&](const auto& entry) {
       const bool is_output = has_port(model_.outputs, entry.first);
-      if (has_port(model_.inputs, entry.first) || !(is_output || drops_others)) return false;
+      if (has_port(model_.inputs, entry.first) || has_port(optional_, entry.first) ||
+          !(is_output || drops_others))
+        return false;
       say_once(LogLevel::notice, fmt::format("leaving out '{}' of '{}', which is {}", entry.first,
                                              origin_, is_output ? "an output" : "not an input"));
       return true;
@@ -176,6 +184,7 @@ class Fitter {
   }
 
   const OnnxSignature& model_;
+  const Ports& optional_;
   const ShapeMap& shapes_;
   std::string origin_;
   bool converts_;
@@ -185,7 +194,8 @@ class Fitter {
 
 }  // namespace
 
-SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model) {
+SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model,
+                          const Ports& optional) {
   const ShapeMap& shapes = options.input_shapes;
   const auto fitting_or = [&](Fitting strict) {
     return options.forgives_inputs  ? Fitting::guessed
@@ -193,19 +203,24 @@ SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& mo
                                     : strict;
   };
   if (const std::string& spec = options.data_loader_script; !spec.empty()) {
-    return [model, shapes, spec, fitting = fitting_or(Fitting::lossless),
+    return [model, optional, shapes, spec, fitting = fitting_or(Fitting::lossless),
             script = samples_from_script(spec)](const Take& take) {
-      Fitter fitter(model, shapes, spec, fitting);
+      Fitter fitter(model, optional, shapes, spec, fitting);
       script([&](const Iteration& sample) { take(fitter.fit(sample)); });
     };
   }
   if (options.input_files.empty()) return {};
-  return [model, shapes, paths = options.input_files,
+  return [model, optional, shapes, paths = options.input_files,
           fitting = fitting_or(Fitting::none)](const Take& take) {
     for_each_sample(paths, model.inputs, [&](const std::string& origin, const Iteration& sample) {
-      take(Fitter(model, shapes, origin, fitting).fit(sample));
+      take(Fitter(model, optional, shapes, origin, fitting).fit(sample));
     });
   };
+}
+
+Ports optional_inputs_of(const SessionOptions& options, const Source& source) {
+  return source.kind == SourceKind::onnx && !options.generates() ? optional_inputs_of(source.model)
+                                                                 : Ports();
 }
 
 TensorMap first_of(const SampleSource& samples) {

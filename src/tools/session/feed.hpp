@@ -8,8 +8,11 @@
 namespace tinforge {
 
 /// Those of `input_files` or `data_loader_script`, checked against the model, one set at a time.
-/// Empty if there are neither.
-SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model);
+/// Empty if there are neither. They may also hold the `optional` inputs.
+SampleSource given_inputs(const SessionOptions& options, const OnnxSignature& model,
+                          const Ports& optional = {});
+/// The initializers that given inputs may replace.
+Ports optional_inputs_of(const SessionOptions& options, const Source& source);
 TensorMap first_of(const SampleSource& samples);
 std::vector<TensorMap> all_of(const SampleSource& samples);
 

@@ -126,7 +126,8 @@ std::vector<TensorMap> Runners::inputs_without_engine() {
   const OnnxSignature model = tensorflow_ ? tensorflow_->signature() : signature_of(*how.source);
   ports_ = model.inputs;
   how = forgiven(how, ports_, false);
-  if (const SampleSource given = given_inputs(how, model)) return all_of(given);
+  const Ports optional = how.source ? optional_inputs_of(how, *how.source) : Ports();
+  if (const SampleSource given = given_inputs(how, model, optional)) return all_of(given);
   if (!tensorflow_ && !uses_random_state(how, model.inputs) && !are_fixed_floats(model.inputs)) {
     // The same inputs as the engine would get, so that saved outputs can be compared with its own.
     try {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "accuracy/generate.hpp"
 #include "accuracy/made_up_cache.hpp"
 #include "base/bytes.hpp"
@@ -21,8 +23,10 @@ bool calibrates(const SessionOptions& options) {
 }
 
 // Calibration data may have other sizes than those that the engine is tuned for.
-SampleSource inputs_to_build_with(SessionOptions options, const OnnxSignature& model) {
-  if (calibrates(options)) options.input_shapes.clear();
+SampleSource inputs_to_build_with(SessionOptions options, const OnnxSignature& model,
+                                  const Ports& optional = {}) {
+  if (!calibrates(options)) return given_inputs(options, model, optional);
+  options.input_shapes.clear();
   return given_inputs(options, model);
 }
 
@@ -79,6 +83,7 @@ Session::Session(const SessionOptions& options) : options_(options) {
             : options.engine;
     engine_ = open_core(file, how);
     options_ = forgiven(options, engine_->declared().inputs, true);
+    optional_ = optional_inputs_of(options, file.source);
     load_inputs_for(engine_->declared());
     return;
   }
@@ -89,7 +94,9 @@ Session::Session(const SessionOptions& options) : options_(options) {
   EngineOptions how = engine_options(model);
   how.input_shapes = options_.input_shapes;
   drop_values(how, model.inputs);
+  optional_ = optional_inputs_of(options, source);
   for (const auto& [name, tensor] : load_inputs_for(model)) {
+    if (std::ranges::count(optional_, name, &OnnxSignature::Port::name) > 0) continue;
     if (!calibrates(options) || !how.input_shapes.contains(name))
       how.input_shapes[name] = tensor.shape();
   }
@@ -120,7 +127,7 @@ EngineOptions Session::engine_options(const OnnxSignature& model) const {
 }
 
 TensorMap Session::load_inputs_for(const OnnxSignature& model) {
-  const SampleSource given = inputs_to_build_with(options_, model);
+  const SampleSource given = inputs_to_build_with(options_, model, optional_);
   if (!given) return {};
   // Calibration data may be more than memory holds.
   if (options_.input_files.empty() || calibrates(options_)) return first_of(given);
@@ -131,7 +138,7 @@ TensorMap Session::load_inputs_for(const OnnxSignature& model) {
 std::vector<TensorMap> Session::inputs(std::optional<int> profile) const {
   if (has_loaded_inputs()) return loaded_;
   const OnnxSignature& model = engine_->declared();
-  if (const SampleSource script = given_inputs(options_, model)) return all_of(script);
+  if (const SampleSource script = given_inputs(options_, model, optional_)) return all_of(script);
   std::vector<Profile> profiles = engine_->settings().profiles;
   ShapeMap shapes = options_.input_shapes;
   if (profile && *profile < std::ssize(profiles)) {

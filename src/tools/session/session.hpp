@@ -76,6 +76,7 @@ class Session {
   SessionOptions options_;
   std::shared_ptr<EngineCore> engine_;
   std::vector<TensorMap> loaded_;
+  Ports optional_;
 };
 
 /// Calls `run`. If that fails on inputs that were generated, its error says which ones to give.
