@@ -321,6 +321,14 @@ def test_unknown_setting_is_an_error():
     assert "TINFORGE_CACHE_POLICY: 'oldest' is not one of never, version, lru, fifo" in message
 
 
+def test_clearing_removes_pytorchs_exports_and_no_other_file():
+    Path("cache/torch").mkdir(parents=True)
+    for name in ("export-0123.zip", "notes.zip"):
+        Path("cache/torch", name).write_text("text")
+    tinforge("cache", "clear")
+    assert [path.name for path in Path("cache/torch").iterdir()] == ["notes.zip"]
+
+
 def test_clearing_during_builds_harms_none():
     dense_model()
     with ThreadPoolExecutor(3) as pool:

@@ -1,6 +1,7 @@
 #include "tools/cache/cache_tools.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <ranges>
 
 #include "base/parallel.hpp"
@@ -20,6 +21,20 @@ void read_label(const Store& store, ListedEntry& entry) {
   } catch (const FileError& error) {
     entry.fault = error.what();
   }
+}
+
+// Those of python/tinforge/_torch_cache.py.
+std::vector<StoredFile> torch_exports(const Store& store) {
+  std::vector<StoredFile> files;
+  std::error_code missing;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(store.directory() + "/torch", missing)) {
+    const std::string name = entry.path().filename();
+    const std::uintmax_t bytes = entry.file_size(missing);
+    if (!missing && name.starts_with("export-") && name.ends_with(".zip"))
+      files.push_back({.path = entry.path(), .bytes = bytes});
+  }
+  return files;
 }
 
 }  // namespace
@@ -54,7 +69,9 @@ Removal prune_cache(const Store& store, const PruneOptions& options) {
 
 Removal clear_cache(const Store& store) {
   remove_debris(store);
-  return remove_files(items_by_use(store));
+  std::vector<StoredFile> files = items_by_use(store);
+  std::ranges::move(torch_exports(store), std::back_inserter(files));
+  return remove_files(files);
 }
 
 Verification verify_cache(const Store& store) {
