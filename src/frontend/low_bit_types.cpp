@@ -5,6 +5,7 @@
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
+#include "ir/folding.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -49,13 +50,24 @@ double value_of(int code, DataType type) {
                            std::max(exponent, 1) - format.bias - format.mantissa_bits);
 }
 
+Expr look_up(Expr x, DataType type, double factor) {
+  std::vector<double> table(256);
+  for (int code = 0; code < std::ssize(table); ++code)
+    table[code] = factor * value_of(code, x.dtype());
+  return x.region()
+      .tensor(converted(float_tensor(float32, {std::ssize(table)}, table), type))
+      .take(0, x.bitcast(uint8).cast(int64));
+}
+
 Expr decoded_float(Expr x) {
   if (x.dtype() == float8_e4m3fn) return x.bitcast(uint8).apply(Opcode::from_float8);
-  std::vector<double> table(256);
-  for (int code = 0; code < std::ssize(table); ++code) table[code] = value_of(code, x.dtype());
-  return x.region()
-      .tensor(float_tensor(float32, {std::ssize(table)}, table))
-      .take(0, x.bitcast(uint8).cast(int64));
+  return look_up(x, float32, 1);
+}
+
+bool is_absent_or_zero(Expr zero) {
+  if (!zero) return true;
+  const std::optional<Tensor> known = constant_value(decoded(zero));
+  return known && largest_magnitude(*known) == 0;
 }
 
 Expr encoded_float(Expr x, const FloatFormat& format, bool saturates) {
@@ -161,6 +173,11 @@ Expr quantize_linear(Expr x, const LinearScale& how, DataType type, DataType pre
 
 Expr dequantize_linear(Expr codes, const LinearScale& how, DataType type) {
   const DataType wide = compute_type(type);
+  if (codes.dtype() == float4_e2m1fn && is_absent_or_zero(how.zero)) {
+    // Twice each value is an integer, so that weights can stay in bytes.
+    const Expr doubled = look_up(codes, int8, 2).cast(wide);
+    return (doubled * spread(how, decoded(how.scale).cast(wide) * 0.5, codes)).cast(type);
+  }
   Expr x = decoded(codes).cast(wide);
   if (how.zero) x = x - spread(how, how.zero, x).cast(wide);
   return (x * spread(how, how.scale, codes).cast(wide)).cast(type);

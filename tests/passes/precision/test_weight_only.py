@@ -27,6 +27,22 @@ def check(nodes, initializers, weights, bits, depth=DEPTH):
     assert engine.info.weight_bytes * 8 / weights.size < bits + 0.5
 
 
+def test_float4_weights_stay_in_bytes():
+    values = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    random = np.random.default_rng(0)
+    codes = random.choice([*values, *-values], (DEPTH, COLUMNS))
+    scales = random_floats(DEPTH // 32, COLUMNS)
+    initializers = [
+        numpy_helper.from_array(scales, "scales"),
+        helper.make_tensor("codes", TensorProto.FLOAT4E2M1, codes.shape, codes.ravel()),
+    ]
+    nodes = [
+        helper.make_node("DequantizeLinear", ["codes", "scales"], ["w"], axis=0, block_size=32),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    check(nodes, initializers, codes * scales.repeat(32, 0), 8 + 1)
+
+
 @pytest.mark.parametrize("kind", RANGES)
 @pytest.mark.parametrize(
     ("depth", "block", "is_transposed"), [(320, 0, False), (320, 32, True), (304, 64, False)]

@@ -151,7 +151,7 @@ Operators weight_only_operators() {
        "bits block_size gather_axis quantize_axis",
        "An index out of range gives zeros, as its schema says."},
       {"com.microsoft.MatMulBlockQuantizedFp4Weight", 6, matmul_float4_blocks, "block_size",
-       kInFloats},
+       "The weights stay in 8 bits."},
       {"com.microsoft.MatMulBlockQuantizedFp8Weight", 5, matmul_float8_blocks, "block_size",
        kInFloats},
       {"com.microsoft.MatMulBnb4", 3, matmul_bnb4, "K N block_size quant_type training_mode transB",
