@@ -40,6 +40,13 @@ void add_pointwise(CaseList& list) {
       b.out(b.sub(b.mul(chosen, chosen), b.binary(max, x, b.unary(abs, gated))));
     });
   }
+  list.add("bits_of_floats", single(), [](CaseBuilder& b) {
+    using enum DataType;
+    const Value bits = b.binary(bit_and, b.bitcast(b.unary(neg, b.in({9, 70})), uint32), ~1U);
+    const Value flagged = b.binary(bit_or, bits, b.cast(b.in(boolean, {9, 70}), uint32));
+    b.out(b.bitcast(flagged, int32));
+    b.out(b.mul(b.cast(b.binary(bit_or, b.in(uint32, {70}), 0x1p31), float32), 0x1p-31));
+  });
   list.add("weighted_stack", single(), [](CaseBuilder& b) {
     const Value stack = b.concat({b.in({5, 1, 3, 40}), b.in({5, 2, 3, 40})}, 1);
     b.out(b.reduce(ReduceKind::sum, b.mul(b.reshape(stack, {5, 9, 40}), b.in({5, 9, 1})), {1}));

@@ -11,7 +11,7 @@
 #include "ir/printer.hpp"
 #include "passes/canonical.hpp"
 #include "passes/fusion/fusion.hpp"
-#include "passes/fusion/invariants.hpp"
+#include "passes/fusion/interpreted.hpp"
 #include "passes/fusion/mask_program.hpp"
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
@@ -34,6 +34,12 @@ bool is_constant(const Node& node) { return node.is_foldable && !is_any<op::Broa
 Value without_reshapes(Value value) {
   while (value.as<op::Reshape>() && !value.node().is_foldable) value = value.input(0);
   return value;
+}
+
+// Readers widen a 16-bit value as they load it.
+bool only_widens(const Node& node) {
+  return is_any<op::Pointwise>(node.op) && is_pointwise(node.output(), Opcode::cast) &&
+         is_half(node.inputs[0].dtype()) && node.outputs[0].dtype == DataType::float32;
 }
 
 bool may_be_epilogue(Value value, int deepest) {
@@ -141,33 +147,19 @@ class Grouper {
       }
     }
     for (const Port& output : graph_.outputs) store(source_of_output(output.value));
-    const std::vector<bool> is_invariant = find_loop_invariants(graph_, users_);
+    const std::vector<Placement> placements = is_interpreted_
+                                                  ? place_for_interpreter(graph_, users_)
+                                                  : std::vector<Placement>(users_.size());
     for (const auto& node : graph_.nodes) {
-      if (is_interpreted_ && is_any<op::Pointwise>(node->op) &&
-          (is_invariant[node->id] || is_gathered_from(*node)))
-        is_stored_[node->id] = true;
-      is_recomputed_[node->id] = only_widens(*node);
+      if (placements[node->id] == Placement::stored) is_stored_[node->id] = true;
+      is_recomputed_[node->id] =
+          is_interpreted_ ? placements[node->id] == Placement::recomputed : only_widens(*node);
       if (!is_interpreted_ && spreads_a_parameter(*node)) is_stored_[node->id] = true;
       if (stores_scaled_accumulators_ && is_any<op::MatMul, op::Conv>(node->op) &&
           is_8_bit_quantized(node->inputs[0].dtype())) {
         matmul_of_scaled_[last_scaling(*node).id] = node->id;
       }
     }
-  }
-
-  // Readers widen a 16-bit value as they load it. An interpreter does that in a step of its own,
-  // but dequantises bytes in registers.
-  bool only_widens(const Node& node) const {
-    if (!is_any<op::Pointwise>(node.op) || node.outputs[0].dtype != DataType::float32) return false;
-    const Value x = node.inputs[0];
-    if (is_pointwise(node.output(), Opcode::cast))
-      return is_interpreted_ ? is_byte(x.dtype()) : is_half(x.dtype());
-    const bool is_scaled =
-        is_pointwise(node.output(), Opcode::mul) && !is_pointwise(x, Opcode::mul);
-    const bool is_shifted =
-        is_pointwise(node.output(), Opcode::sub) && is_pointwise(x, Opcode::cast);
-    return is_interpreted_ && (is_scaled || is_shifted) && is_recomputed_[x.node().id] &&
-           node.inputs[1].node().is_foldable;
   }
 
   bool may_compute_mask(const Node& node) const {
@@ -185,18 +177,6 @@ class Grouper {
     return is_any<op::Reshape>(node.op) && node.inputs[0].as<op::Broadcast>() &&
            !users_[node.id].empty() && !view_of(node.output()).strides() &&
            std::ranges::all_of(users_[node.id], is_larger);
-  }
-
-  // Whether several gathers read more elements than it has, each of which would be computed anew.
-  bool is_gathered_from(const Node& node) const {
-    Dim reads;
-    for (const Node* user : users_[node.id]) {
-      const auto* gather = std::get_if<op::Gather>(&user->op);
-      if (gather == nullptr || user->inputs[0] != node.output()) continue;
-      if (reads != 0) return !provably_at_most(reads * 2, node.output().dim(gather->axis));
-      reads = product(user->inputs[1].shape());
-    }
-    return false;
   }
 
   // The end of the arithmetic with constants that follows a node.

@@ -10,7 +10,9 @@
 namespace tinforge::cpu {
 namespace {
 
-bool is_word(DataType type) { return type == DataType::float32 || type == DataType::int32; }
+bool is_word(DataType type) {
+  return type == DataType::float32 || type == DataType::int32 || type == DataType::uint32;
+}
 
 // For one row.
 void truncate_to_int32(const Tile* operands, Tile result, TileSize size) {
@@ -22,6 +24,9 @@ void truncate_to_int32(const Tile* operands, Tile result, TileSize size) {
 std::optional<Link::Kind> cast_link(DataType from, DataType to) {
   using enum DataType;
   if (!is_word(from) && !is_byte(from) && from != boolean) return std::nullopt;
+  if (from == uint32 || to == uint32) {
+    return from == to || from == boolean ? std::optional(Link::Kind::keep) : std::nullopt;
+  }
   if (from == to || (to == int32 && from != float32)) return Link::Kind::keep;
   if (to == float32) return Link::Kind::to_float;
   if (to == int32) return Link::Kind::call;
@@ -35,7 +40,12 @@ std::optional<Link::Kind> link_for(const Program& program, const Instruction& st
   using enum Link::Kind;
   const Instruction& other = program.steps[is_reversed ? step.operands[0] : step.operands.back()];
   if (step.opcode == Opcode::cast) return cast_link(other.type, step.type);
-  if (step.opcode == Opcode::select && is_word(step.type)) return select;
+  if (is_word(step.type)) {
+    if (step.opcode == Opcode::select) return select;
+    if (step.opcode == Opcode::bitcast) return keep;
+    if (step.opcode == Opcode::bit_and) return bit_and;
+    if (step.opcode == Opcode::bit_or) return bit_or;
+  }
   if (other.type == DataType::int32 && step.opcode == Opcode::add) return add_integers;
   if (other.type == DataType::int32 && step.opcode == Opcode::sub && !is_reversed)
     return sub_integers;

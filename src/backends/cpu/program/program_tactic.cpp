@@ -27,7 +27,7 @@ constexpr std::int64_t kFewestBandRows = 16;
 constexpr double kStridedAccessCycles = 2;
 constexpr double kNearAccessCycles = 1;
 constexpr std::int64_t kWidestNearStride = 4;
-constexpr double kTransposedAccessCycles = 0.75;
+constexpr double kTransposedAccessCycles = 1;
 constexpr std::int64_t kFewestTransposedRows = 8;
 constexpr double kStepStartCycles = 8;
 constexpr double kChainedShareOfAStart = 0.25;
@@ -112,7 +112,11 @@ class TilingChooser {
         static_cast<double>(std::min<std::int64_t>(extents_[axis], kAmortizingColumns));
     double starts = 1;
     for (std::size_t i = 0; i < varies.size(); ++i) {
-      if (varies[i]) starts += has_link(program_, program_.steps[i]) ? kChainedShareOfAStart : 1;
+      const Instruction& step = program_.steps[i];
+      const bool is_plain_load =
+          step.kind == Instruction::Kind::load && step.dependencies().empty();
+      if (varies[i])
+        starts += is_plain_load || has_link(program_, step) ? kChainedShareOfAStart : 1;
     }
     return scattered + kStridedAccessCycles * static_cast<double>(gathered) +
            kStepStartCycles * starts / length;

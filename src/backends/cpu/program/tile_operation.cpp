@@ -149,12 +149,12 @@ bool TileOperation::run_as_arrays(const Operands& operands, Tile result, TileSiz
 TileFold::TileFold(ReduceKind kind, DataType type)
     : kind_(kind),
       type_(type),
-      float_kernel_(type == DataType::float32 ? float_fold_kernel(kind) : nullptr),
+      float_kernels_(type == DataType::float32 ? float_fold_kernels(kind) : FoldKernels()),
       array_kernel_(array_fold_kernel(kind, type)),
       combine_(combiner(kind), type, type) {}
 
 void TileFold::fold_columns(Tile source, Tile result, TileSize size) const {
-  if (float_kernel_ != nullptr) return float_kernel_(&source, result, size);
+  if (float_kernels_.columns != nullptr) return float_kernels_.columns(&source, result, size);
   if (array_kernel_ != nullptr) {
     for (std::int64_t row = 0; row < size.rows; ++row) {
       const void* values = source.row(row);
@@ -188,6 +188,8 @@ void TileFold::fold_rows(Tile source, std::byte* result, TileSize size, bool is_
     source.data += source.row_bytes;
     --size.rows;
   }
+  if (float_kernels_.rows != nullptr && !source.is_splat)
+    return float_kernels_.rows(&source, {result}, size);
   combine_.run({Tile{result}, source}, {result}, size);
 }
 
@@ -209,6 +211,13 @@ void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64
       return transpose_words({source.data, source.row_stride * width},
                              {target.data, target.column_stride * width}, size);
     }
+  }
+  if (width == 4 && source.column_stride == 1 && target.column_stride == 1 &&
+      size.columns <= kChunk) {
+    std::int64_t no_offset = 0;
+    return gather_word_rows({source.data, source.row_stride * width},
+                            {reinterpret_cast<std::byte*>(&no_offset)},
+                            {target.data, target.row_stride * width}, size);
   }
   visit_word(width, [&]<class Word>(Word) {
     const auto* from = reinterpret_cast<const Word*>(source.data);

@@ -56,7 +56,7 @@ class TileFold {
  private:
   ReduceKind kind_;
   DataType type_;
-  TileKernel float_kernel_;
+  FoldKernels float_kernels_;
   ArrayKernel array_kernel_;
   TileOperation combine_;
 };

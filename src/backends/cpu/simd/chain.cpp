@@ -48,6 +48,8 @@ HWY_INLINE Floats combine(Floats a, Floats b) {
   if constexpr (kKind == at_least) return hn::Max(b, a);
   if constexpr (kKind == less) return hn::IfThenElseZero(hn::Lt(a, b), truth);
   if constexpr (kKind == greater) return hn::IfThenElseZero(hn::Lt(b, a), truth);
+  if constexpr (kKind == bit_and) return hn::And(a, b);
+  if constexpr (kKind == bit_or) return hn::Or(a, b);
   if constexpr (kKind == add_integers) return as_floats(hn::Add(as_integers(a), as_integers(b)));
   if constexpr (kKind == sub_integers) return as_floats(hn::Sub(as_integers(a), as_integers(b)));
 }
@@ -228,6 +230,8 @@ struct Block {
       case Kind::greater: return apply<Kind::greater>(place);
       case Kind::add_integers: return apply<Kind::add_integers>(place);
       case Kind::sub_integers: return apply<Kind::sub_integers>(place);
+      case Kind::bit_and: return apply<Kind::bit_and>(place);
+      case Kind::bit_or: return apply<Kind::bit_or>(place);
       case Kind::select: return select(place, link.otherwise);
     }
     call(link.function);

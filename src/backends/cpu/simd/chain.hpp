@@ -8,7 +8,7 @@
 namespace tinforge::cpu {
 
 /// One instruction of an accumulator machine, whose accumulator is a block of vector registers.
-/// Lanes hold float32 or int32, and a byte or a boolean is held as its int32.
+/// Lanes hold 32-bit words, and a byte or a boolean is held as its int32.
 struct Link {
   enum class Kind : std::uint8_t {
     load_words,
@@ -44,6 +44,8 @@ struct Link {
     greater,
     add_integers,
     sub_integers,
+    bit_and,
+    bit_or,
     select,  ///< `accumulator ? operand : otherwise`.
   };
 

@@ -232,6 +232,27 @@ void fold(const Tile* operands, Tile result, TileSize size) {
   }
 }
 
+// Four rows at a time, so that the chain of each column is short.
+template <Opcode kOpcode>
+void fold_down(const Tile* operands, Tile result, TileSize size) {
+  const Tile source = *operands;
+  const auto pass = [&](auto lanes, std::int64_t row, std::int64_t column) HWY_ATTR {
+    const auto at = [&](std::int64_t i)
+                        HWY_ATTR { return lanes.load(source.row<float>(i) + column); };
+    const Floats part = row + 4 > size.rows
+                            ? at(row)
+                            : compute<kOpcode>(compute<kOpcode>(at(row), at(row + 1)),
+                                               compute<kOpcode>(at(row + 2), at(row + 3)));
+    float* total = result.row<float>(0) + column;
+    lanes.store(compute<kOpcode>(lanes.load(total), part), total);
+  };
+  for (std::int64_t row = 0; row<size.rows; row += row + 4> size.rows ? 1 : 4) {
+    std::int64_t column = 0;
+    for (; column + kLanes <= size.columns; column += kLanes) pass(Whole{}, row, column);
+    if (column < size.columns) pass(Part{size.columns - column}, row, column);
+  }
+}
+
 template <Opcode kOpcode>
 bool check(Tile operand, Tile result, TileSize size) {
   // x - x and x * 0 are NaN unless x is finite, and a maximum skips a NaN on its left.
@@ -275,12 +296,15 @@ TileKernel find_map(Opcode opcode) {
                    erf, sigmoid, gelu, gelu_tanh, add, sub, mul, div, pow, min, max>(opcode);
 }
 
-TileKernel find_fold(ReduceKind kind) {
+template <Opcode kOpcode>
+constexpr FoldKernels kFoldsBy{fold<kOpcode>, fold_down<kOpcode>};
+
+FoldKernels find_fold(ReduceKind kind) {
   switch (kind) {
-    case ReduceKind::sum: return fold<Opcode::add>;
-    case ReduceKind::product: return fold<Opcode::mul>;
-    case ReduceKind::min: return fold<Opcode::min>;
-    default: return fold<Opcode::max>;
+    case ReduceKind::sum: return kFoldsBy<Opcode::add>;
+    case ReduceKind::product: return kFoldsBy<Opcode::mul>;
+    case ReduceKind::min: return kFoldsBy<Opcode::min>;
+    default: return kFoldsBy<Opcode::max>;
   }
 }
 
@@ -297,7 +321,7 @@ HWY_EXPORT(find_check);
 
 TileKernel float_kernel(Opcode opcode) { return HWY_DYNAMIC_DISPATCH(find_map)(opcode); }
 CheckKernel check_kernel(Opcode opcode) { return HWY_DYNAMIC_DISPATCH(find_check)(opcode); }
-TileKernel float_fold_kernel(ReduceKind kind) { return HWY_DYNAMIC_DISPATCH(find_fold)(kind); }
+FoldKernels float_fold_kernels(ReduceKind kind) { return HWY_DYNAMIC_DISPATCH(find_fold)(kind); }
 
 }  // namespace tinforge::cpu
 #endif

@@ -33,8 +33,12 @@ struct TileSize {
 using TileKernel = void (*)(const Tile* operands, Tile result, TileSize size);
 /// For a float32 operation with a float32 result; null if there is none.
 TileKernel float_kernel(Opcode opcode);
-/// Reduces each row of its one float32 operand, which is no splat, to one element.
-TileKernel float_fold_kernel(ReduceKind kind);
+/// Each takes one float32 operand, which is no splat.
+struct FoldKernels {
+  TileKernel columns = nullptr;  ///< Reduces each row to one element.
+  TileKernel rows = nullptr;     ///< Folds all rows into the one of the result.
+};
+FoldKernels float_fold_kernels(ReduceKind kind);
 
 /// Copies its operand, which is no splat, and returns whether every element passes.
 using CheckKernel = bool (*)(Tile operand, Tile result, TileSize size);

@@ -2,6 +2,8 @@
 // register tile of four pixels by two vectors, or of a window that slides over seven or eight
 // pixels.
 
+#include <algorithm>
+
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/simd/targets.hpp"
 
@@ -16,17 +18,18 @@ namespace tinforge::cpu::HWY_NAMESPACE {
 namespace {
 
 // Fetches one block's share of what the blocks at a later `pixel` will be the first to touch: their
-// results, and the input under their last tap.
+// results, and the input under their last `taps`.
 HWY_INLINE void prefetch_ahead(const WindowRun& run, std::int64_t pixel, std::int64_t first,
-                               std::int64_t count) {
+                               std::int64_t count, std::int64_t taps = 1) {
   for (std::int64_t i = first; i < first + count; i += kLineFloats) {
     __builtin_prefetch(run.result.data + pixel * run.result.stride + i);
   }
-  if (run.tap_count == 0) return;
-  const float* input = run.input + (run.taps[run.tap_count - 1].input + pixel * run.pixel_step);
   const std::int64_t spread = run.pixel_step > run.channels ? 2 : 1;
-  for (std::int64_t i = first * spread; i < (first + count) * spread; i += kLineFloats) {
-    __builtin_prefetch(input + i);
+  for (std::int64_t tap = std::max<std::int64_t>(run.tap_count - taps, 0); tap < run.tap_count;
+       ++tap) {
+    const float* input = run.input + (run.taps[tap].input + pixel * run.pixel_step);
+    for (std::int64_t i = first * spread; i < (first + count) * spread; i += kLineFloats)
+      __builtin_prefetch(input + i);
   }
 }
 
@@ -134,7 +137,7 @@ void slide_by(const WindowRun& shared, std::int64_t first, std::int64_t end) {
                              pixel + kPixels <= run.pixels;
     std::int64_t channel = 0;
     for (; channel + kLanes <= run.channels; channel += kLanes) {
-      prefetch_ahead(run, pixel + 2 * kPixels, channel * kPixels, kPixels * kLanes);
+      prefetch_ahead(run, pixel + 2 * kPixels, channel * kPixels, kPixels * kLanes, kStride);
       if (is_interior) {
         slide_block<kTaps, kStride, kPixels, true>(run, pixel, channel, 0, 0, Whole{});
       } else {

@@ -118,9 +118,14 @@ Expr pick_nearest(const Style& style, Expr x, const Stretch& stretch, const Posi
   const int axis = stretch.axis;
   const std::optional<Dim> factor = exact_div(stretch.scale.top, stretch.scale.bottom);
   if (repeats(style) && factor && factor->is_constant() && stretch.size == x.dim(axis) * *factor) {
-    Shape shape = x.shape();
-    shape.insert(shape.begin() + axis + 1, *factor);
-    return x.unsqueeze(axis + 1).broadcast_to(shape).merge_axes(axis, 2);
+    const auto repeated = [&](Expr y, int along) {
+      Shape shape = y.shape();
+      shape.insert(shape.begin() + along + 1, *factor);
+      return y.unsqueeze(along + 1).broadcast_to(shape).merge_axes(along, 2);
+    };
+    if (x.rank() != 4 || axis < 2) return repeated(x, axis);
+    // No transpose sinks through a repeat, so an image takes the layout of its convolutions here.
+    return repeated(x.move_axis(1, -1), axis - 1).move_axis(-1, 1);
   }
   return x.take(axis, clamped_index(nearest(style, at, stretch.scale), x.dim(axis)));
 }
