@@ -180,14 +180,19 @@ def single_ops_section() -> str:
 
 
 def deployed_section() -> str:
-    models, cliffs = (
-        json.loads((RESULTS / f"{name}_cpu.json").read_text()) for name in ("deployed", "cliffs")
+    models, quantized, cliffs = (
+        json.loads((RESULTS / f"{name}_cpu.json").read_text())
+        for name in ("deployed", "quantized", "cliffs")
     )
     parts = [
         "## More architectures on the CPU\n",
         f"{models['setup']}.\n",
         report_deployed.METHOD,
         table(*report_deployed.model_table(models, "ONNX Runtime")),
+        "## 8 bits on the CPU\n",
+        f"{quantized['setup']}.\n",
+        report_deployed.QUANTIZED,
+        table(*report_deployed.quantized_table(quantized)),
         "## Cliffs on the CPU\n",
         f"{cliffs['setup']}.\n",
         report_deployed.CLIFFS.format(count=len(cliffs["cases"])),

@@ -10,8 +10,14 @@ METHOD = """\
 `python bench/deployed.py` times whole calls from Python in fp32, in processor time. The runners
 take turns, and a time is the least of the rounds' medians. The models (`bench/deployed_models.py`)
 have seeded weights, but for RapidOCR's, and those named *small* are cut to a few layers. The padded
-sentences are a batch of 64, of which about a quarter of the tokens are real. The machine is shared:
-between two runs, most ratios moved by under a sixth, but one by over half.
+sentences are a batch of 64, of which about a quarter of the tokens are real. The machine is shared,
+so a ratio may move by a tenth between runs, and now and then by more.
+"""
+QUANTIZED = """\
+`python bench/quantized.py` times seeded models in the same way, at batch 1. `--int8` is compared
+with Tinforge's own float32. The other columns are the files that ONNX Runtime's quantiser writes,
+compared with ONNX Runtime. Each cell has Tinforge's time and the speed-up. An empty cell is a model
+on which that quantiser fails.
 """
 SINGLE_OPS = """\
 `python bench/single_ops.py` times operators alone, beside eager PyTorch, after checking their
@@ -42,6 +48,16 @@ def model_table(result: Record, peer: str, subject: str = "Model") -> Table:
         *rows,
         ["*Geometric mean*", "", "", f"**{mean:.2f}×**"],
     ]
+
+
+def quantized_table(result: Record) -> Table:
+    cells = {
+        tuple(case["name"].split()): f"{case['ms']:g} ms, **{speedup(case):.2f}×**"
+        for case in result["cases"]
+    }
+    models, forms = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    rows = [[model, *(cells.get((model, form), "") for form in forms)] for model in models]
+    return ["Model", *(f"`{form}`" for form in forms)], rows
 
 
 def cliff_table(result: Record) -> Table:
