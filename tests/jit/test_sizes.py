@@ -120,3 +120,15 @@ def test_loaded_inputs_replace_such_an_initializer(runner):
     x, a = random_floats(2), random_floats(2, seed=1)
     found = outputs("model.onnx", {"x": x, "a": a}, runner, env=PYTHON)
     np.testing.assert_allclose(found["y"], x * a)
+
+
+def test_sizes_that_are_guessed_for_tuning_fit_in_memory():
+    text = """g (float[n, a, b] x) => (float[n, 1, k] y) {
+        row = Gather<axis=1>(x, far) square = Mul(x, x) wide = Tile(square, many)
+        sums = CumSum(wide, one) top = ReduceMax(sums, ones) y = Concat<axis=2>(row, top) }"""
+    ones, many = np.array([1]), np.array([1, 1, 1000])
+    save_model(text, weights={"far": 5000 * ones, "one": np.array(1), "ones": ones, "many": many})
+    engine = tinforge.open_engine("model.onnx")
+    assert engine.info.activation_bytes < 2**31
+    y = engine.run({"x": np.ones((1, 5001, 1), "f")})["y"]
+    np.testing.assert_array_equal(y.ravel(), [1] + 1000 * [5001])
