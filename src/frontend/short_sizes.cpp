@@ -62,6 +62,21 @@ Shape shortened(Region& region, Shape sizes, bool are_extents = true) {
   return sizes;
 }
 
+// A count of elements has a term for each choice of one term from every size.
+Shape with_short_product(Region& region, Shape shape) {
+  constexpr double kMostTerms = 256;
+  double terms = 1;
+  for (Dim& size : shape) {
+    const double own = size.is_constant() ? 1 : static_cast<double>(take_apart(size).size());
+    if (own > 1 && terms * own > kMostTerms) {
+      size = region.named(size, true);
+    } else {
+      terms *= own;
+    }
+  }
+  return shape;
+}
+
 Expr with_sizes(Expr x, const Shape& shape) {
   return emit(op::Slice{Shape(shape.size(), 0), Ints(shape.size(), 1), shape}, {x});
 }
@@ -80,8 +95,8 @@ Expr with_short_sizes(Expr x) {
     return x.region().wrap(x.region().emit(
         op::SizeValues{sizes->type, shortened(x.region(), sizes->values, false)}, {}));
   }
-  if (std::ranges::none_of(x.shape(), has_grown)) return x;
-  return with_sizes(x, shortened(x.region(), x.shape()));
+  const Shape shape = with_short_product(x.region(), shortened(x.region(), x.shape()));
+  return shape == x.shape() ? x : with_sizes(x, shape);
 }
 
 }  // namespace tinforge::importer

@@ -132,3 +132,17 @@ def test_sizes_that_are_guessed_for_tuning_fit_in_memory():
     assert engine.info.activation_bytes < 2**31
     y = engine.run({"x": np.ones((1, 5001, 1), "f")})["y"]
     np.testing.assert_array_equal(y.ravel(), [1] + 1000 * [5001])
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("rank", [5, 8])
+def test_pads_on_every_axis_are_read_at_run_time(mode, rank):
+    sizes = ", ".join("abcdefgh"[:rank])
+    save_model(
+        f"""g (float[{sizes}] x, int64[{2 * rank}] pads) => (float[n, m] y) {{
+        padded = Pad<mode="{mode}">(x, pads) y = Flatten(padded) }}"""
+    )
+    x, pads = random_floats(*rank * [2]), np.arange(2 * rank) % 3 % 2
+    wanted = np.pad(x, pads.reshape(2, rank).T, mode)
+    found = tinforge.open_engine("model.onnx").run({"x": x, "pads": pads})["y"]
+    np.testing.assert_array_equal(found, wanted.reshape(len(wanted), -1))

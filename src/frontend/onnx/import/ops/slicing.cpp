@@ -2,6 +2,7 @@
 
 #include "frontend/formulas.hpp"
 #include "frontend/onnx/import/operators.hpp"
+#include "frontend/short_sizes.hpp"
 
 namespace tinforge::importer {
 namespace {
@@ -87,9 +88,9 @@ Items split(Call& n) {
 
 Expr pad_from_itself(Expr x, int axis, const Dim& before, const Dim& after, std::string_view mode) {
   const Dim cut = max(-before, 0);
+  Expr index = x.region().positions(x.dim(axis) + before + after) - max(before, 0);
   x = x.slice(axis, cut, x.dim(axis) - cut - max(-after, 0));
   const Dim& extent = x.dim(axis);
-  Expr index = x.region().positions(extent + max(before, 0) + max(after, 0)) - max(before, 0);
   if (mode == "edge") {
     index = clamp(index, 0, extent - 1);
   } else if (mode == "wrap") {
@@ -122,7 +123,7 @@ Items pad(Call& n) {
   }
   for (const int axis : axes) {
     if (before[axis] == 0 && after[axis] == 0) continue;
-    x = pad_from_itself(x, axis, before[axis], after[axis], mode);
+    x = with_short_sizes(pad_from_itself(x, axis, before[axis], after[axis], mode));
   }
   return {x};
 }
