@@ -109,8 +109,11 @@ void keep_last_row(edit::Graph& graph, std::size_t output, edit::NameSource& nam
 
 }  // namespace
 
-bool take_branch(edit::Graph& graph, bool condition,
-                 const std::function<bool(const std::string& output)>& is_kept) {
+void keep_outputs(edit::Graph& graph, const IsKept& is_kept) {
+  std::erase_if(graph.outputs, [&](const edit::Declaration& one) { return !is_kept(one.name); });
+}
+
+bool take_branch(edit::Graph& graph, bool condition, const IsKept& is_kept) {
   if (graph.nodes.size() != 1 || !graph.nodes[0].is("If")) return false;
   const edit::Node choice = graph.nodes[0];
   const edit::Attribute* branch = choice.find(condition ? "then_branch" : "else_branch");
@@ -126,7 +129,7 @@ bool take_branch(edit::Graph& graph, bool condition,
     graph.nodes.push_back(
         {.op = "Identity", .inputs = {inner.outputs[i].name}, .outputs = {choice.outputs[i]}});
   }
-  std::erase_if(graph.outputs, [&](const edit::Declaration& one) { return !is_kept(one.name); });
+  keep_outputs(graph, is_kept);
   edit::remove_unused(graph);
   edit::NameSet read;
   for (const edit::Node& node : graph.nodes) {

@@ -11,14 +11,17 @@
 namespace tinforge::generation {
 
 using Carried = std::map<std::string, std::string>;
+using IsKept = std::function<bool(const std::string& output)>;
 
 /// The uint8 input that `append_in_place` adds. Only its length counts: that of the past.
 inline constexpr const char* kPastMarker = "tinforge/past";
 
+/// Some exports also give attention's weights, which keeps it from being fused.
+void keep_outputs(edit::Graph& graph, const IsKept& is_kept);
+
 /// Makes the graph one branch of the If that is its only node, as optimum merges two exports, with
 /// those of its outputs that `is_kept`, and the inputs that they need. False for any other graph.
-bool take_branch(edit::Graph& graph, bool condition,
-                 const std::function<bool(const std::string& output)>& is_kept);
+bool take_branch(edit::Graph& graph, bool condition, const IsKept& is_kept);
 
 /// Gives the mask the caches' length, by which the importer knows that GroupQueryAttention has a
 /// shared buffer. False, with no change, if anything else reads their shapes.

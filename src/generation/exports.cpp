@@ -87,6 +87,10 @@ Model open_export(const Path& file, edit::Model model, const Layout& layout, Mod
     options.input_shapes[kPastMarker] = {kTunedPast};
     for (const auto& [name, empty] : first) options.input_shapes[name][2] = 2 * kTunedPast;
   }
+  keep_outputs(model.graph, [&](const std::string& name) {
+    return name == ports.logits ||
+           std::ranges::any_of(carried, [&](const auto& pair) { return pair.second == name; });
+  });
   keep_last_logits(model.graph, ports.logits);
   const Engine engine = open_edited(model, file, options);
   const TensorSpec* logits = find_port(engine.signature().outputs, ports.logits);
@@ -122,7 +126,10 @@ Export::Source split_off_source(const Path& file, edit::Model& model,
         "an encoder-decoder export needs encoder_model.onnx beside decoder_model_merged.onnx; "
         "export it for a task that ends in -with-past");
   }
-  return {open_engine(encoder.string(), options), open_edited(projections, file, options)};
+  edit::Model encoding = edit::from_onnx(load_onnx(encoder));
+  std::vector<edit::Declaration>& outputs = encoding.graph.outputs;
+  outputs.resize(std::min<std::size_t>(outputs.size(), 1));
+  return {open_edited(encoding, encoder, options), open_edited(projections, file, options)};
 }
 
 void describe_source(const Engine& encoder, const Export::Ports& ports, const Config& config,

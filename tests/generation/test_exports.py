@@ -13,7 +13,8 @@ import tinforge
 HEADER = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
 OPTIMUM = """g (int64[b,n] input_ids, int64[b,t] attention_mask, int64[b,n] position_ids,
         float[b,2,p,16] "past_key_values.0.key", float[b,2,p,16] "past_key_values.0.value")
-    => (float[b,n,301] logits, float[b,2,t,16] "present.0.key", float[b,2,t,16] "present.0.value") {
+    => (float[b,n,301] logits, float[b,2,t,16] "present.0.key", float[b,2,t,16] "present.0.value",
+        float[b,n,32] x) {
     x = Gather(table, input_ids)
     y, "present.0.key", "present.0.value" = Attention<is_causal=1, q_num_heads=2, kv_num_heads=2>(
         x, x, x, , "past_key_values.0.key", "past_key_values.0.value")
@@ -120,6 +121,7 @@ def test_an_export_generates(form):
         Path("genai_config.json").write_text(json.dumps({"model": config}))
     generator = tinforge.open_generator(".")
     assert (generator.context_length, generator.stop_tokens) == (400, [VOCABULARY])
+    assert "x" not in [output.name for output in generator.engine.signature.outputs]
     for length in (1, 300):
         assert error_of(generator, model, prompt(length)) < 1e-4
     context = generator.engine.create_context()
