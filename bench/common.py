@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+# Before any peer starts.
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
 HERE = Path(__file__).resolve().parent
 MODELS = ["resnet50", "mobilenet_v2", "vit_b16", "bert_base", "minilm_l6", "gpt2"]
 OTHER_MODELS = ["resnext50", "efficientnet_b0", "shufflenet_v2", "densenet121", "convnext_tiny"]

@@ -13,10 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import common
 import numpy as np
 import onnx
 import onnxruntime
-from common import HERE, BenchError, output_of
 
 # On the path, build/bin comes first, and its link of that name is Tinforge.
 POLYGRAPHY = Path(sys.executable).with_name("polygraphy")
@@ -25,7 +25,7 @@ POLYGRAPHY = Path(sys.executable).with_name("polygraphy")
 def parser_for(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("model", type=Path)
-    parser.add_argument("--tinforge", type=Path, default=HERE.parent / "build/bin/tinforge")
+    parser.add_argument("--tinforge", type=Path, default=common.HERE.parent / "build/bin/tinforge")
     parser.add_argument("--polygraphy", default=POLYGRAPHY)
     parser.add_argument("--runs", type=int, default=3)
     return parser
@@ -47,7 +47,9 @@ def measure(command: list[object], runs: int, output: Path | None = None) -> str
         if output:
             output.unlink(missing_ok=True)
         before = cpu_seconds()
-        lines = output_of(sys.executable, "-S", HERE / "measure.py", *command).splitlines()
+        lines = common.output_of(
+            sys.executable, "-S", common.HERE / "measure.py", *command
+        ).splitlines()
         found = json.loads(lines[-1])
         figures.append((found["process_s"], cpu_seconds() - before, found["peak_mib"]))
     wall, cpu, peak = map(statistics.median, zip(*figures, strict=True))
@@ -79,7 +81,7 @@ def main() -> None:
                     [*program, *job.split(), options.model, *flags], options.runs, folded
                 )
                 if flags and not np.allclose(first_output(folded), expected, atol=1e-4):
-                    raise BenchError(f"{tool}'s folded model gives another output")
+                    raise common.BenchError(f"{tool}'s folded model gives another output")
                 nodes = len(onnx.load(folded).graph.node) if flags else ""
                 print(f"| `{job}` | {tool} | {cells} | {nodes} |")
 

@@ -227,6 +227,13 @@ def serving_section() -> str:
     return "\n".join(["## Changing sizes and decoding\n", report_serving.METHOD, table(*rows)])
 
 
+def decoding_section() -> str:
+    result = json.loads((RESULTS / "decoding_cpu.json").read_text())
+    parts = [f"{result['setup']}.\n", report_serving.DECODING]
+    rows = report_serving.decoding_table(result)
+    return "\n".join(["## Generating text on the CPU\n", *parts, table(*rows)])
+
+
 def opening_section() -> str:
     result = json.loads((RESULTS / "opening.json").read_text())
     tables = [
@@ -249,7 +256,8 @@ def render() -> dict[Path, str]:
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
     sections[1:1] = [others_section(), single_ops_section()]
-    sections += [deployed_section(), opening_section(), serving_section(), precision_section()]
+    sections += [deployed_section(), opening_section(), serving_section()]
+    sections += [decoding_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"

@@ -17,6 +17,24 @@ on a GPU and in fp32 on a CPU.
 """
 
 
+DECODING = """\
+`python bench/decoding_peers.py` times a token of SmolLM2-135M-Instruct after so many tokens, in the
+whole loop. A time is the least of three rounds, in which the runners take turns. In 16 bits,
+onnxruntime-genai has float32 weights, as it has no 16 on a CPU. llama.cpp (F16 and Q4_0) is
+compiled for the processor, and its `llama-bench` chooses no token. This run checks no outputs;
+`tests/generation/check_transformers.py` does.
+"""
+
+
+def decoding_table(result: Record) -> tuple[list[str], list[list[str]]]:
+    rows = [[case["name"], f"{case['ms']:g}"] for case in result["cases"]]
+    for row, case in zip(rows, result["cases"], strict=True):
+        for peer_ms in (case["genai_ms"], case["llama_cpp_ms"]):
+            row += [f"{peer_ms:g}", f"**{peer_ms / case['ms']:.2f}×**"]
+    peers = ["onnxruntime-genai, ms", "Speed-up", "llama.cpp, ms", "Speed-up"]
+    return ["Case", "Tinforge, ms", *peers], rows
+
+
 def rows_of(result: Record) -> list[list[str]]:
     rows = [
         [f"BERT-base, {size}: dynamic", one["dynamic"], f"{one['ratio']:.2f}× static"]
