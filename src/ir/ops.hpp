@@ -222,6 +222,20 @@ struct WeightOnlyMatMul {
   void fields(auto&& /*field*/) const {}
 };
 
+/// Rounds finite floats [n,k] to nearest, in symmetric blocks along k. It gives their uint8 values,
+/// whose zero point is half their range, or else the float32 scales [n,blocks]. It stands only in
+/// recipes: every load runs it, and in plain ops it takes several times as long.
+struct QuantizeWeights {
+  static constexpr std::string_view kName = "quantize_weights";
+  static constexpr std::int64_t kBlock = 32;
+  int bits;
+  bool gives_scales;
+  void fields(auto&& field) const {
+    field("bits", bits);
+    field("gives_scales", gives_scales);
+  }
+};
+
 /// Channels last: (x [n,spatial...,c], weights [k,kernel...,c/groups], optional bias [k]). Padding
 /// is zeros. Kernels may skip it, so passes leave none beside weights that may not be finite.
 struct Conv {
@@ -440,9 +454,9 @@ using Op =
     std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy, op::Pointwise,
                  op::Reduce, op::Cumulative, op::Reshape, op::Transpose, op::Broadcast, op::Slice,
                  op::Concat, op::Pad, op::Gather, op::Scatter, op::TopK, op::MatMul,
-                 op::WeightOnlyMatMul, op::Conv, op::Pool, op::External, op::Softmax, op::Normalize,
-                 op::Attention, op::Recurrence, op::Fourier, op::NonZero, op::Suppress,
-                 op::RoiAlign, op::ReadSizes, op::If, op::Loop>;
+                 op::WeightOnlyMatMul, op::QuantizeWeights, op::Conv, op::Pool, op::External,
+                 op::Softmax, op::Normalize, op::Attention, op::Recurrence, op::Fourier,
+                 op::NonZero, op::Suppress, op::RoiAlign, op::ReadSizes, op::If, op::Loop>;
 
 template <class... Kinds>
 bool is_any(const Op& operation) {

@@ -236,6 +236,15 @@ class ShapeRules {
     return {{DataType::int64, {scores[0], suppress.most}}};
   }
 
+  Types operator()(const op::QuantizeWeights& quantize) const {
+    const Shape& shape = in_.at(0).shape;
+    expect(is_float(in_[0].dtype) && rank() == 2, "it takes a matrix of floats");
+    const std::optional<Dim> blocks = exact_div(shape[1], op::QuantizeWeights::kBlock);
+    expect(blocks.has_value(), "its rows must be whole blocks");
+    if (quantize.gives_scales) return {{DataType::float32, {shape[0], blocks.value()}}};
+    return {{DataType::uint8, shape}};
+  }
+
   Types operator()(const op::RoiAlign& align) const {
     const Dim& regions = in_.at(1).shape.at(0);
     expect(in_[0].dtype == DataType::float32 && rank() == 4 &&

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/convert.hpp"
@@ -15,6 +16,37 @@ namespace {
   const auto bad = std::ranges::find_if(
       values, [&](std::int64_t index) { return index < -extent || index >= extent; });
   fail<InputError>("index {} is out of range for an axis of size {}", *bad, extent);
+}
+
+using WeightBlock = std::array<double, op::QuantizeWeights::kBlock>;
+
+// The weight of the largest magnitude takes the lowest value, which has no opposite, so that none
+// is wasted. The scale has bfloat16's few bits, so that a kernel of either 16-bit type holds it.
+float block_scale(const WeightBlock& weights, float zero) {
+  double low = 0;
+  double high = 0;
+#pragma omp simd reduction(min : low) reduction(max : high)
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    low = weights[i] < low ? weights[i] : low;
+    high = weights[i] > high ? weights[i] : high;
+  }
+  double scale = (-low < high ? high : low) / -zero;
+  std::uint16_t rounded = 0;
+  store_elements(&scale, 1, DataType::bfloat16, &rounded);
+  load_elements(DataType::bfloat16, &rounded, 1, &scale);
+  return static_cast<float>(scale);
+}
+
+void quantize_block(const WeightBlock& weights, float scale, float zero, std::uint8_t* values) {
+  // A block with a smaller scale becomes zeros, as dividing by that would be inexact.
+  constexpr float kSmallestScale = 1e-30F;
+  const float divisor = std::abs(scale) < kSmallestScale ? 1 : scale;
+#pragma omp simd
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    // The cast truncates, so the half rounds.
+    const int value = static_cast<int>(static_cast<float>(weights[i]) / divisor + (zero + 0.5F));
+    values[i] = static_cast<std::uint8_t>(std::min(value, 2 * static_cast<int>(zero) - 1));
+  }
 }
 
 }  // namespace
@@ -94,6 +126,23 @@ void run(const op::TopK& top, Inputs inputs, Tensor& result, const Sizes& /*size
       });
       std::copy_n(order.begin(), k, result.values<std::int64_t>().begin() + row * k);
     });
+  });
+}
+
+void run(const op::QuantizeWeights& quantize, Inputs inputs, Tensor& result,
+         const Sizes& /*sizes*/) {
+  constexpr std::int64_t kBlock = op::QuantizeWeights::kBlock;
+  const auto zero = static_cast<float>(1 << (quantize.bits - 1));
+  parallel_for(inputs[0].size() / kBlock, kBlock, [&](std::int64_t block) {
+    WeightBlock weights;
+    load_elements(inputs[0].type(), element(inputs[0], block * kBlock), kBlock, weights.data());
+    const float scale = block_scale(weights, zero);
+    if (quantize.gives_scales) {
+      static_cast<float*>(result.data())[block] = scale;
+    } else {
+      quantize_block(weights, scale, zero,
+                     static_cast<std::uint8_t*>(result.data()) + block * kBlock);
+    }
   });
 }
 

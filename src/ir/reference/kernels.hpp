@@ -22,6 +22,7 @@ void run(const op::Pointwise& pointwise, Inputs inputs, Tensor& result, const Si
 void run(const op::Reduce& reduce, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::Cumulative& cumulative, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::TopK& top, Inputs inputs, Tensor& result, const Sizes& sizes);
+void run(const op::QuantizeWeights& quantize, Inputs inputs, Tensor& result, const Sizes& sizes);
 
 // movement.cpp
 void run(const op::Iota& iota, Inputs inputs, Tensor& result, const Sizes& sizes);

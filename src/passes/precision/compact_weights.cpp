@@ -14,32 +14,6 @@
 namespace tinforge {
 namespace {
 
-constexpr std::int64_t kWeightBlock = 32;
-// A block with a smaller scale becomes zeros, as dividing by that would be inexact.
-constexpr double kSmallestWeightScale = 1e-30;
-
-// [n, blocks, length] as [blocks * length, n].
-Value along_k(Builder& b, Value blocks) {
-  return b.transpose(b.reshape(blocks, {blocks.dim(0), blocks.dim(1) * blocks.dim(2)}), {1, 0});
-}
-
-// The weight of the largest magnitude takes the lowest code, which has no opposite, so that no code
-// is wasted. The scale has bfloat16's few bits, so that a kernel of either 16-bit type holds it.
-Value block_scales(Builder& b, Value blocks, double zero) {
-  const Value high = b.reduce(ReduceKind::max, blocks, {2});
-  const Value low = b.reduce(ReduceKind::min, blocks, {2});
-  const Value peak = b.select(b.binary(Opcode::less, b.unary(Opcode::neg, low), high), high, low);
-  return b.cast(b.cast(b.div(peak, -zero), DataType::bfloat16), DataType::float32);
-}
-
-// The cast truncates, so the half rounds.
-Value block_codes(Builder& b, Value blocks, Value scales, double zero) {
-  const Value is_tiny = b.binary(Opcode::less, b.unary(Opcode::abs, scales), kSmallestWeightScale);
-  const Value divisors = b.select(is_tiny, b.scalar(DataType::float32, 1), scales);
-  const Value codes = b.add(b.div(blocks, divisors), zero + 0.5);
-  return b.cast(b.binary(Opcode::min, codes, 2 * zero - 1), DataType::uint8);
-}
-
 // The type of the model's weights, if the recipe only widens them and moves them.
 std::optional<DataType> widened_from(const Recipe& recipe) {
   std::optional<DataType> half;
@@ -75,16 +49,15 @@ std::optional<Value> quantize_weights(Rewriter& r, const Node& node,
   }
   const std::int64_t k_size = node.inputs[1].dim(0).value();
   const std::int64_t columns = node.inputs[1].dim(1).value();
-  if (k_size % kWeightBlock != 0) return std::nullopt;
-  // A builder of its own rewrites none of this, and keeps it out of the graph.
-  Builder b;
-  const Value rows = b.constant(fold_constants(r.transpose(r.mapped(node.inputs[1]), {1, 0})));
-  if (!std::isfinite(magnitude_bound(rows.as<op::Constant>()->value))) return std::nullopt;
-  const Value blocks =
-      b.cast(b.reshape(rows, {columns, k_size / kWeightBlock, kWeightBlock}), DataType::float32);
+  if (k_size % op::QuantizeWeights::kBlock != 0) return std::nullopt;
+  const op::Constant rows = fold_constants(r.transpose(r.mapped(node.inputs[1]), {1, 0}));
+  if (!std::isfinite(magnitude_bound(rows.value))) return std::nullopt;
+  const auto quantized = [&](bool gives_scales) {
+    const op::QuantizeWeights quantize{policy.weight_bits, gives_scales};
+    return derive(op::Transpose{{1, 0}}, {derive(quantize, {rows})});
+  };
   const double zero = 1 << (policy.weight_bits - 1);
-  const Value scales = b.constant(fold_constants(block_scales(b, blocks, zero)));
-  op::Constant codes = fold_constants(along_k(b, block_codes(b, blocks, scales, zero)));
+  op::Constant codes = quantized(false);
   if (policy.weight_bits == 4)
     codes = derive(op::Pointwise{Opcode::bitcast, DataType::uint4}, {codes});
 
@@ -94,9 +67,9 @@ std::optional<Value> quantize_weights(Rewriter& r, const Node& node,
                                      : r.constant(Tensor(DataType::float32, {columns}));
   const op::Constant zeros =
       derive(op::Broadcast{{1, columns}}, {{float_tensor(DataType::float32, {1, 1}, {zero})}});
-  const Value result = r.emit(op::WeightOnlyMatMul{},
-                              {r.cast(r.mapped(node.inputs[0]), type), r.constant(codes), bias,
-                               r.constant(fold_constants(along_k(b, scales))), r.constant(zeros)});
+  const Value result =
+      r.emit(op::WeightOnlyMatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(codes),
+                                      bias, r.constant(quantized(true)), r.constant(zeros)});
   return r.cast(result, node.outputs[0].dtype);
 }
 
