@@ -15,6 +15,8 @@ constexpr std::int64_t kFloatBytes = sizeof(float);
 constexpr std::int64_t kMostPanelElements = 24 << 10;
 // Few rows use a dequantised panel only briefly, so it must stay in the first-level cache.
 constexpr std::int64_t kMostDequantizedElements = 4 << 10;
+// Up to so many, decoding a panel again for each few rows is quicker than storing it as floats.
+constexpr std::int64_t kMostDirectPasses = 4;
 // The limits of a block.
 constexpr std::int64_t kMostBlockK = 768;
 constexpr std::int64_t kMostOneStripK = 8192;
@@ -65,6 +67,20 @@ bool has_outlier(const PanelGemm& gemm) {
   return false;
 }
 
+// All rows start from one bias.
+bool multiply_in_passes(const CompactKernels& kernels, const CompactPanel& panel,
+                        const PanelGemm& whole) {
+  const std::int64_t rows = even_block(whole.rows, kMostDirectRows, 1);
+  for (std::int64_t row = 0; row < whole.rows; row += rows) {
+    PanelGemm part = whole;
+    part.rows = std::min(rows, whole.rows - row);
+    part.left.data += row * whole.left.stride;
+    part.result = whole.result.at(row, 0);
+    if (!kernels.multiply(panel, part)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 BlockedGemm::BlockedGemm(const Layer& layer, const Sizes& sizes, GemmProblem problem,
@@ -74,7 +90,7 @@ BlockedGemm::BlockedGemm(const Layer& layer, const Sizes& sizes, GemmProblem pro
       panels_(problem_.right.k_size(), problem_.right.columns()),
       weight_only_(WeightOnlyPanels::suits(layer) ? std::optional(WeightOnlyPanels(layer))
                                                   : std::nullopt),
-      decodes_directly_(weight_only_ && problem_.rows <= kMostDirectRows),
+      decodes_directly_(weight_only_ && problem_.rows <= kMostDirectPasses * kMostDirectRows),
       uses_digits_(weight_only_ && problem_.rows == 1 && weight_only_->takes_digits()),
       right_batch_strides_(problem_.right.strides),
       has_bias_(layer.has_bias()),
@@ -228,7 +244,8 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
         digits_.multiply(weight_only_.value().panel(args, column), digits, gemm);
         continue;
       }
-      if (is_direct && compact_.multiply(weight_only_.value().panel(args, column), gemm)) continue;
+      if (is_direct && multiply_in_passes(compact_, weight_only_.value().panel(args, column), gemm))
+        continue;
       if (weight_only_) {
         gemm.right = dequantized_right(args, column, part, workspace);
       } else {
