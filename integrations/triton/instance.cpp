@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 #include <map>
+#include <system_error>
 #include <utility>
 
 namespace tinforge::triton {
@@ -157,7 +158,7 @@ void Instance::run(std::span<Request> group) {
   if (failure == nullptr) {
     log_if_failed(TRITONBACKEND_ModelInstanceReportBatchStatistics(
         handle_, rows, times.start, times.run_start, times.run_end, now()));
-    for (std::size_t i = 0; i < group.size(); ++i) answer(group[i], shares[i], nullptr, times);
+    answer_all({group.begin(), group.end()}, outputs, shares, times);
   } else if (group.size() == 1) {
     answer(group[0], {}, failure, times);
   } else {
@@ -165,6 +166,22 @@ void Instance::run(std::span<Request> group) {
     TRITONSERVER_ErrorDelete(failure);
     run(group.first(group.size() / 2));
     run(group.subspan(group.size() / 2));
+  }
+}
+
+// Triton compresses a response on the thread that sends it, if the client accepts that, as most
+// HTTP libraries do. So the next batch runs meanwhile.
+void Instance::answer_all(const std::vector<Request>& group, const TensorMap& outputs,
+                          const std::vector<TensorMap>& shares, const Times& times) {
+  const auto send = [this, group, owner_of_shares = outputs, shares, times] {
+    for (std::size_t i = 0; i < group.size(); ++i) answer(group[i], shares[i], nullptr, times);
+  };
+  if (sender_.joinable()) sender_.join();
+  if (group.size() == 1) return send();
+  try {
+    sender_ = std::jthread(send);
+  } catch (const std::system_error& /*no_thread*/) {
+    send();
   }
 }
 

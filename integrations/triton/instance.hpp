@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "model.hpp"
@@ -26,6 +27,8 @@ class Instance {
   };
 
   void run(std::span<Request> group);
+  void answer_all(const std::vector<Request>& group, const TensorMap& outputs,
+                  const std::vector<TensorMap>& shares, const Times& times);
   void answer(const Request& request, const TensorMap& outputs, Failure* failure,
               const Times& times);
 
@@ -33,6 +36,7 @@ class Instance {
   const Model& model_;
   Engine engine_;
   Context context_;
+  std::jthread sender_;  ///< Last, so that it ends first.
 };
 
 }  // namespace tinforge::triton
