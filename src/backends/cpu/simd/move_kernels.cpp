@@ -68,10 +68,17 @@ HWY_INLINE void turn(Tag tag, Tile source, Tile target, std::int64_t row, std::i
 template <class Tag>
 void turn_all(Tag tag, Tile source, Tile target, TileSize size) {
   constexpr std::int64_t kBandRows = 32;
+  constexpr std::int64_t kLineWords = 16;
+  constexpr std::int64_t kPageBytes = 4096;
+  const bool is_distant = source.row_bytes >= kPageBytes;
+  const std::int64_t ahead = std::min<std::int64_t>(size.columns, 4 * kLineWords);
   const std::int64_t height = hn::MaxLanes(tag);
   for (std::int64_t first = 0; first < size.rows; first += kBandRows) {
     const std::int64_t end = std::min(first + kBandRows, size.rows);
     for (std::int64_t column = 0; column < size.columns; column += 4) {
+      // The hardware does not follow so many distant rows. The next tile usually continues them.
+      for (std::int64_t row = first; is_distant && column % kLineWords == 0 && row < end; ++row)
+        __builtin_prefetch(source.row(row) + (column + ahead) * kWordBytes, 0, 2);
       for (std::int64_t row = first; row < end; row += height) {
         turn(tag, source, target, std::min(row, size.rows - height),
              std::min(column, size.columns - 4));
