@@ -72,6 +72,8 @@ std::size_t activation_bytes(const Plan& plan, Sizes sizes) {
     if (segment.first_layer > 0 &&
         !bind_to_bounds(plan.graph.layers[segment.first_layer - 1], sizes))
       break;
+    if (!std::ranges::all_of(segment.checks, [&](const Check* one) { return one->holds(sizes); }))
+      break;
     std::ranges::copy(lifetimes_of(plan, segment, sizes), std::back_inserter(blocks));
     for (const int buffer : segment.kept) {
       blocks.push_back({byte_count(plan.graph.buffers[buffer].type, sizes), 0,

@@ -62,7 +62,7 @@ std::optional<int> bind_sizes(const Shape& declared, const Ints& actual, Sizes& 
 void enforce(const Check& check, const LayerGraph& graph, const Sizes& sizes);
 
 /// The bytes of activations that a run at these sizes needs, up to the first host step whose sizes
-/// have no bound.
+/// have no bound, or the first check that they fail, as guessed sizes may.
 std::size_t activation_bytes(const Plan& plan, Sizes sizes);
 
 }  // namespace tinforge

@@ -146,3 +146,13 @@ def test_pads_on_every_axis_are_read_at_run_time(mode, rank):
     wanted = np.pad(x, pads.reshape(2, rank).T, mode)
     found = tinforge.open_engine("model.onnx").run({"x": x, "pads": pads})["y"]
     np.testing.assert_array_equal(found, wanted.reshape(len(wanted), -1))
+
+
+def test_a_size_from_data_need_not_suit_the_tuners_guess():
+    text = """g (float[n] x) => (float[1, 8, m] y) <int64[3] row = {1, 1, -1}> {
+        at = NonZero(x) kept = Gather(x, at) signal = Reshape(kept, row) y = Conv(signal, w) }"""
+    w, x = random_floats(8, 1, 400), random_floats(500)
+    save_model(text, weights={"w": w})
+    wanted = np.lib.stride_tricks.sliding_window_view(x, 400) @ w[:, 0].T
+    found = tinforge.open_engine("model.onnx").run({"x": x})["y"]
+    np.testing.assert_allclose(found[0], wanted.T, atol=1e-3)
