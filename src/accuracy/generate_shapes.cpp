@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/error.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 constexpr std::array<std::int64_t, 9> kLengthsToTry{128, 512, 256, 32, 16, 8, 1024, 2, 1};
 constexpr std::int64_t kLargestSolvedSize = 1 << 20;
+constexpr double kMostElementsToTry = 1 << 24;
 constexpr std::int64_t kLargestImageSide = 2048;
 
 bool mentions(const std::string& name, std::string_view word) {
@@ -253,7 +255,13 @@ std::vector<ShapeMap> shapes_to_try(const EngineCore& engine, const ShapeMap& gi
   const auto add = [&](const Sizes& start, const Sizes& fixed) {
     const Sizes sizes = solver.repaired(start, fixed);
     const ShapeMap shapes = shapes_at(sizes);
-    if (solver.allows(sizes) && fits_profile(settings, shapes) &&
+    // A length on each of four or five axes would exhaust the memory.
+    const bool is_huge = !all.empty() && std::ranges::any_of(shapes, [&](const auto& one) {
+      const double count =
+          std::accumulate(one.second.begin(), one.second.end(), 1.0, std::multiplies());
+      return count > kMostElementsToTry && !tuned.contains(one.first);
+    });
+    if (!is_huge && solver.allows(sizes) && fits_profile(settings, shapes) &&
         std::ranges::count(all, shapes) == 0)
       all.push_back(shapes);
   };

@@ -87,8 +87,9 @@ def test_an_image_has_as_many_patches_as_the_model_has_positions():
     assert generated()["image"].shape == (1, 3, 56, 56)
 
 
-def test_an_input_that_cannot_be_guessed_is_named_with_its_flag():
-    save_model("g (float[6] x, int64[2] sizes) => (float[?,?] y) { y = Reshape(x, sizes) }")
+@pytest.mark.parametrize("shape", ["6", "6,b,c,d,e"])
+def test_an_input_that_cannot_be_guessed_is_named_with_its_flag(shape):
+    save_model(f"g (float[{shape}] x, int64[2] sizes) => (y) {{ y = Reshape(x, sizes) }}")
     for verb in ("run", "bench"):
         assert "'sizes' with --load-inputs" in failure(verb, "model.onnx")
     message = tinforge("trtexec", "--onnx=model.onnx", code=1).stderr
