@@ -246,7 +246,7 @@ void fold_down(const Tile* operands, Tile result, TileSize size) {
     float* total = result.row<float>(0) + column;
     lanes.store(compute<kOpcode>(lanes.load(total), part), total);
   };
-  for (std::int64_t row = 0; row<size.rows; row += row + 4> size.rows ? 1 : 4) {
+  for (std::int64_t row = 0; row < size.rows; row += size.rows - row < 4 ? 1 : 4) {
     std::int64_t column = 0;
     for (; column + kLanes <= size.columns; column += kLanes) pass(Whole{}, row, column);
     if (column < size.columns) pass(Part{size.columns - column}, row, column);
