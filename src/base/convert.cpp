@@ -148,6 +148,13 @@ double largest_of(const Tensor& tensor, float for_nan) {
   std::vector<double> largest(ceil_div(tensor.size(), kChunk) + 1);
   parallel_for(std::ssize(largest) - 1, kChunk, [&](std::int64_t chunk) {
     const std::int64_t count = std::min(kChunk, tensor.size() - chunk * kChunk);
+    if (is_half(tensor.type())) {
+      std::array<float, kChunk> wide;
+      convert_chunk(tensor.type(), bytes + chunk * kChunk * 2, count, DataType::float32,
+                    wide.data());
+      largest[chunk] = largest_float(wide.data(), count, for_nan);
+      return;
+    }
     if (tensor.type() == DataType::float32) {
       largest[chunk] =
           largest_float(tensor.values<float>().data() + chunk * kChunk, count, for_nan);
@@ -168,6 +175,16 @@ double largest_of(const Tensor& tensor, float for_nan) {
 
 template <class Wide>
 void load_elements(DataType type, const void* source, std::int64_t count, Wide* target) {
+  if (type == DataType::float16 && count >= 8 && __builtin_cpu_supports("f16c")) {
+    for (std::int64_t first = 0; first < count; first += kChunk) {
+      std::array<float, kChunk> floats;
+      const std::int64_t length = std::min(kChunk, count - first);
+      widen_with_f16c(static_cast<const std::uint16_t*>(source) + first, length, floats.data());
+      std::transform(floats.data(), floats.data() + length, target + first,
+                     convert_one<Wide, float>);
+    }
+    return;
+  }
   visit_storage(type, [&]<class Stored>(Stored) {
     const auto* stored = static_cast<const Stored*>(source);
     for (std::int64_t i = 0; i < count; ++i) target[i] = convert_one<Wide>(stored[i]);
