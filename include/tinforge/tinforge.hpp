@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tinforge/compare.hpp"
+#include "tinforge/device.hpp"
 #include "tinforge/engine.hpp"
 #include "tinforge/generation.hpp"
 #include "tinforge/graph.hpp"

@@ -1,4 +1,5 @@
 // The two functions that ONNX Runtime finds in a plugin execution provider.
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -8,26 +9,41 @@
 namespace tinforge::ort {
 namespace {
 
-// It is listed under the CPU, whose memory it takes. The option `device` says where it computes.
+// The host compares this with `device_id`.
+constexpr const char* kGpuKey = "cuda_device_id";
+
+// It is listed under the CPU, as the host misses GPUs in some containers: once, or once with each
+// GPU's memory. The option `device_id` chooses among those.
 OrtStatus* list_devices(OrtEpFactory* factory, const OrtHardwareDevice* const* hardware,
                         std::size_t count, OrtEpDevice** devices, std::size_t most,
                         std::size_t* listed) noexcept {
   *listed = 0;
   return guarded([&] {
-    for (std::size_t i = 0; i < count && most > 0 && *listed == 0; ++i) {
-      if (Ort::GetApi().HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU) continue;
+    const auto* cpu = std::ranges::find(hardware, hardware + count, OrtHardwareDeviceType_CPU,
+                                        Ort::GetApi().HardwareDevice_Type);
+    const int gpus = host_release >= kFirstReleaseToAskForMemory ? count_possible_gpus() : 0;
+    for (int i = 0; cpu != hardware + count && i < std::max(gpus, 1) && *listed < most; ++i) {
+      Ort::KeyValuePairs metadata;
+      if (gpus > 0) metadata.Add(kGpuKey, std::to_string(i).c_str());
       Ort::ThrowOnError(
-          Ort::GetEpApi().CreateEpDevice(factory, hardware[i], nullptr, nullptr, devices));
-      *listed = 1;
+          Ort::GetEpApi().CreateEpDevice(factory, *cpu, metadata, nullptr, devices + i));
+      ++*listed;
+      if (gpus > 0)
+        Ort::ThrowOnError(
+            Ort::GetEpApi().EpDevice_AddAllocatorInfo(devices[i], GpuMemory::of(i).info()));
     }
   });
 }
 
 OrtStatus* create_provider(OrtEpFactory* /*factory*/, const OrtHardwareDevice* const* /*devices*/,
-                           const OrtKeyValuePairs* const* /*metadata*/, std::size_t /*count*/,
+                           const OrtKeyValuePairs* const* metadata, std::size_t /*count*/,
                            const OrtSessionOptions* session, const OrtLogger* logger,
                            OrtEp** provider) noexcept {
-  return guarded([&] { *provider = new Provider(session, logger); });
+  return guarded([&] {
+    const char* gpu = Ort::GetApi().GetKeyValue(metadata[0], kGpuKey);
+    *provider =
+        new Provider(session, logger, gpu != nullptr ? &GpuMemory::of(std::stoi(gpu)) : nullptr);
+  });
 }
 
 OrtEpFactory make_factory() {
@@ -41,9 +57,14 @@ OrtEpFactory make_factory() {
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);
   };
+  factory.CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* memory, const OrtKeyValuePairs*,
+                               OrtAllocator** allocator) noexcept {
+    return guarded(
+        [&] { *allocator = &GpuMemory::of(Ort::ConstMemoryInfo(memory).GetDeviceId()); });
+  };
+  factory.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator*) noexcept {};
   factory.CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
-    *transfer = nullptr;
-    return static_cast<OrtStatus*>(nullptr);
+    return guarded([&] { *transfer = count_possible_gpus() > 0 ? make_gpu_transfer() : nullptr; });
   };
   factory.IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
   return factory;

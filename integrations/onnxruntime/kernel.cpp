@@ -43,7 +43,7 @@ EngineOptions for_inputs_of(const onnx::GraphProto& graph, EngineOptions options
 struct Kernel::Build {
   DeclaredShapes declared;
   Engine engine;
-  bool is_on_host;
+  bool shares_memory;
 };
 
 /// A context, and what its last run has prepared.
@@ -59,14 +59,16 @@ class Kernel::Worker {
 
   void run(const std::vector<Tensor>& inputs, Ort::KernelContext call) {
     if (!has_run_at(inputs)) set_shapes(inputs);
-    if (build_->is_on_host && std::ranges::all_of(inputs, is_aligned)) {
+    if (build_->shares_memory) {
       run_in_place(inputs, call);
       return;
     }
     TensorMap by_name;
     for (std::size_t i = 0; i < inputs.size(); ++i) by_name[kernel_.inputs_[i].name] = inputs[i];
-    for (const auto& [name, result] : context_.run(by_name))
-      copy_elements(result, host_output(call, name, result.type(), result.shape()));
+    for (const auto& [name, result] : context_.run(by_name)) {
+      Ort::UnownedValue value = host_output(call, name, result.type(), result.shape());
+      copy_elements(result, {result.type(), result.shape(), value.GetTensorMutableRawData()});
+    }
   }
 
  private:
@@ -75,47 +77,72 @@ class Kernel::Worker {
     shapes_.emplace();
     for (std::size_t i = 0; i < inputs.size(); ++i)
       by_name[kernel_.inputs_[i].name] = shapes_->emplace_back(inputs[i].shape());
-    if (build_->is_on_host) context_.set_input_shapes(by_name);
+    if (build_->shares_memory) context_.set_input_shapes(by_name);
   }
 
   void run_in_place(const std::vector<Tensor>& inputs, Ort::KernelContext call) {
-    for (std::size_t i = 0; i < inputs.size(); ++i)
-      buffers_[kernel_.inputs_[i].name] = const_cast<void*>(inputs[i].data());
-    // With IOBinding, an output may be anywhere, even in the memory of an input.
-    std::vector<std::pair<Tensor, Tensor>> detours;
+    std::size_t spares_used = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Port& port = kernel_.inputs_[i];
+      const Tensor& input = inputs[i];
+      void*& buffer = buffers_[port.name] = const_cast<void*>(input.data());
+      if (can_use(input, call.GetInput(port.index))) continue;
+      buffer = spare(spares_used++, input.bytes());
+      context_.copy(buffer, input.data(), input.bytes());
+    }
+    std::vector<std::pair<void*, Tensor>> detours;
     const auto allocate = [&](const std::string& name, DataType type, const auto& shape) {
-      Tensor output = host_output(call, name, type, shape);
+      Ort::UnownedValue value = host_output(call, name, type, shape);
+      Tensor output(type, shape, value.GetTensorMutableRawData());
+      // With IOBinding, an output may even be in the memory of an input.
       const auto is_hit = [&](const Tensor& input) { return overlap(input, output); };
-      if (is_aligned(output) && std::ranges::none_of(inputs, is_hit)) return output.data();
-      return detours.emplace_back(Tensor(type, shape), output).first.data();
+      if (can_use(output, value) && std::ranges::none_of(inputs, is_hit)) return output.data();
+      return detours.emplace_back(spare(spares_used++, output.bytes()), output).first;
     };
-    context_.enqueue(buffers_, nullptr, std::cref(allocate));
+    context_.enqueue(buffers_, kernel_.are_on_gpu_ ? call.GetGPUComputeStream() : nullptr,
+                     std::cref(allocate));
     context_.check();
-    for (const auto& [result, output] : detours) copy_elements(result, output);
+    for (auto& [result, output] : detours) context_.copy(output.data(), result, output.bytes());
   }
 
-  Tensor host_output(Ort::KernelContext call, const std::string& name, DataType type,
-                     const std::vector<std::int64_t>& shape) const {
+  // What comes from a node on the CPU stays in host memory, wherever the provider's tensors are.
+  bool can_use(const Tensor& tensor, const auto& value) const {
+    return is_aligned(tensor) &&
+           (!kernel_.are_on_gpu_ ||
+            value.GetTensorMemoryInfo().GetDeviceType() == OrtMemoryInfoDeviceType_GPU);
+  }
+
+  void* spare(std::size_t index, std::size_t bytes) {
+    if (index == spares_.size()) spares_.emplace_back();
+    auto& [size, memory] = spares_[index];
+    if (!memory || size < bytes) memory = context_.allocate(bytes), size = bytes;
+    return memory.get();
+  }
+
+  Ort::UnownedValue host_output(Ort::KernelContext call, const std::string& name, DataType type,
+                                const std::vector<std::int64_t>& shape) const {
     const Port& port = *std::ranges::find(kernel_.outputs_, name, &Port::name);
     if (type != port.type) {
       throw ModelError("'" + name + "' is " + std::string(name_of(type)) +
                        ", but ONNX Runtime expects " + std::string(name_of(port.type)));
     }
-    return {type, shape, call.GetOutput(port.index, shape).GetTensorMutableRawData()};
+    return call.GetOutput(port.index, shape);
   }
 
   const Kernel& kernel_;
   std::shared_ptr<const Build> build_;
+  std::vector<std::pair<std::size_t, std::shared_ptr<void>>> spares_;
   Context context_;
   std::optional<Shapes> shapes_;
   Context::Buffers buffers_;
 };
 
-Kernel::Kernel(Part part, Ort::ConstNode fused, const EngineOptions& options,
+Kernel::Kernel(Part part, Ort::ConstNode fused, const EngineOptions& options, bool are_on_gpu,
                std::function<void(const std::string&)> log)
     : OrtNodeComputeInfo{ORT_API_VERSION},
       part_(std::move(part)),
       options_(for_inputs_of(part_.model.graph(), options)),
+      are_on_gpu_(are_on_gpu),
       log_(std::move(log)) {
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
     *state = nullptr;
@@ -164,7 +191,8 @@ std::shared_ptr<const Kernel::Build> Kernel::open(const DeclaredShapes& declared
   log_("Tinforge runs " + std::to_string(info.nodes) + " nodes on " + info.device + " in " +
        std::string(name_of(info.precision)) + "; " +
        (cache.status == CacheStatus::hit ? "cache hit" : "built, as " + cache.reason));
-  return std::make_shared<const Build>(declared, engine, !info.device.starts_with("cuda"));
+  return std::make_shared<const Build>(declared, engine,
+                                       are_on_gpu_ || !info.device.starts_with("cuda"));
 }
 
 void Kernel::compute(Ort::KernelContext call) {

@@ -12,11 +12,12 @@
 
 namespace tinforge::ort {
 
-/// Runs one fused node, for any number of threads. The host gives it tensors in host memory.
+/// Runs one fused node, for any number of threads.
 class Kernel : public OrtNodeComputeInfo {
  public:
-  /// It copies the part's weights. `log` is told of each engine that it opens.
-  Kernel(Part part, Ort::ConstNode fused, const EngineOptions& options,
+  /// It copies the part's weights. Its tensors are in host memory, or `are_on_gpu`, which is then
+  /// the options' device. `log` is told of each engine that it opens.
+  Kernel(Part part, Ort::ConstNode fused, const EngineOptions& options, bool are_on_gpu,
          std::function<void(const std::string&)> log);
   ~Kernel();
 
@@ -35,6 +36,7 @@ class Kernel : public OrtNodeComputeInfo {
 
   Part part_;
   EngineOptions options_;
+  bool are_on_gpu_;
   std::function<void(const std::string&)> log_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;

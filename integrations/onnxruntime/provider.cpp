@@ -18,9 +18,14 @@ EngineOptions options_of(const OrtSessionOptions* session) {
   OrtKeyValuePairs* entries = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(session, &entries));
   EngineOptions options;
+  std::string ordinal;
   for (const auto& [key, text] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
-    if (key.starts_with(kPrefix)) set_option_from_text(options, key.substr(kPrefix.size()), text);
+    if (!key.starts_with(kPrefix)) continue;
+    const std::string name = key.substr(kPrefix.size());
+    name == "device_id" ? void(ordinal = text) : set_option_from_text(options, name, text);
   }
+  if (!ordinal.empty() && (options.device.empty() || options.device == "cuda"))
+    options.device = "cuda:" + ordinal;
   if (!options.weights.empty())
     throw InputError("the provider cannot refit weights: ONNX Runtime has already folded some");
   return options;
@@ -28,13 +33,25 @@ EngineOptions options_of(const OrtSessionOptions* session) {
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger)
-    : OrtEp{ORT_API_VERSION}, logger_(logger) {
+Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger, GpuMemory* gpu)
+    : LaterOrtEp{{ORT_API_VERSION}}, logger_(logger) {
   try {
     options_ = options_of(session);
+    if (gpu != nullptr && options_.targets.empty()) {
+      options_.device = DeviceMemory(options_.device).device();
+      if (options_.device == gpu->name()) gpu_ = gpu;
+    }
   } catch (const Error&) {
     failure_ = std::current_exception();
   }
+  if (gpu != nullptr) ort_version_supported = kFirstReleaseToAskForMemory;
+  GetDefaultMemoryDevice = [](const OrtEp* self, const OrtMemoryDevice** device) {
+    return guarded([&] {
+      const GpuMemory* own = static_cast<const Provider*>(self)->gpu_;
+      *device = Ort::GetEpApi().MemoryInfo_GetMemoryDevice(
+          own != nullptr ? own->info() : Ort::AllocatorWithDefaultOptions().GetInfo());
+    });
+  };
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     return guarded(
@@ -110,8 +127,8 @@ void Provider::compile(const OrtGraph** graphs, const OrtNode** fused, std::size
     for (const HostNode& node : host.nodes) {
       if (!node.refusal.empty()) throw UnsupportedError(node.proto.name() + ": " + node.refusal);
     }
-    made.push_back(
-        std::make_unique<Kernel>(host.part_of(all), Ort::ConstNode(fused[i]), options_, note));
+    made.push_back(std::make_unique<Kernel>(host.part_of(all), Ort::ConstNode(fused[i]), options_,
+                                            gpu_ != nullptr, note));
   }
   for (std::size_t i = 0; i < count; ++i) kernels[i] = made[i].release();
 }

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,9 +46,20 @@ def provider(**options: Any) -> tuple[str, dict[str, str]]:
         raise InputError(f"the provider has no option '{unknown[0]}'; it has {', '.join(names)}")
     register()
     in_json = plain_options(dict.fromkeys(names) | options)
-    return NAME, {
+    entry = {
         name: json.loads(text) if text.startswith('"') else text for name, text in in_json.items()
     }
+    return NAME, entry | _memory_of(entry.get("device", os.environ.get("TINFORGE_DEVICE", "")))
+
+
+def _memory_of(device: str) -> dict[str, str]:
+    """The option that has ONNX Runtime keep tensors on that GPU, if it can."""
+    import onnxruntime
+
+    listed = [one for one in onnxruntime.get_ep_devices() if one.ep_name == NAME]
+    ordinals = [one.ep_metadata.get("cuda_device_id") for one in listed]
+    ordinal = device.removeprefix("cuda:")
+    return {"device_id": ordinal} if ordinal in ordinals else {}
 
 
 def make_default(**options: Any) -> None:

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gpu_sessions
 import numpy as np
 import onnxruntime
 import pytest
@@ -181,3 +182,26 @@ expected = onnxruntime.InferenceSession("model.onnx").run(None, x)
 np.testing.assert_allclose(session.run(None, x), expected, atol=1e-4)
 """
     )
+
+
+def test_tensors_stay_on_a_simulated_gpu(monkeypatch):
+    shutil.copytree(ROOT / "build/lib", "lib")
+    shutil.copy(ROOT / "build/tests/libsimulated_gpu.so", "lib/libtinforge_cuda.so")
+    monkeypatch.setenv("TINFORGE_DEVICE", "cuda")
+    run_python(
+        f"""
+import onnxruntime, os
+from gpu_sessions import check_all
+
+library = os.path.abspath("lib/libtinforge_onnxruntime.so")
+onnxruntime.register_execution_provider_library("{NAME}", library)
+check_all()
+"""
+    )
+
+
+def test_tensors_stay_on_a_gpu():
+    if not os.environ["TINFORGE_DEVICE"].startswith("cuda"):
+        pytest.skip("TINFORGE_DEVICE names no GPU")
+    tinforge.onnxruntime.register()
+    gpu_sessions.check_all()
