@@ -50,9 +50,12 @@ MODELS = {
 
 
 def seconds(call):
-    start = time.thread_time()
+    clock = time.perf_counter if torch.cuda.is_initialized() else time.thread_time
+    start = clock()
     call()
-    return time.thread_time() - start
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return clock() - start
 
 
 def check(name, args):
@@ -62,20 +65,21 @@ def check(name, args):
     # Some architectures start with weights of zero, which would hide whole branches.
     for weight in model.eval().parameters():
         weight.add_(torch.randn_like(weight), alpha=0.1 * (weight.dim() == 1 or not weight.any()))
+    model, x = model.to(args.device), x.to(args.device)
     options = {"threads": 1, "optimization_level": args.level}
     fast = torch.compile(model, backend=tinforge.torch.backend, options=options | {"strict": True})
     expected = model(x)
     error = ((fast(x) - expected).norm() / expected.norm()).item()
     exported = torch.onnx.export(model, (x,), opset_version=23, input_names=["x"], verbose=False)
-    engine = tinforge.open_engine(exported.model_proto, device="cpu", **options)
-    inputs = {"x": x.numpy()}
+    engine = tinforge.open_engine(exported.model_proto, device=args.device, **options)
+    inputs = {"x": x if x.is_cuda else x.numpy()}
     calls = [lambda: fast(x), lambda: engine.run(inputs)]
     pairs = [[seconds(call) for call in calls] for _ in range(args.runs)]
     ours, theirs = (statistics.median(times) * 1e3 for times in zip(*pairs, strict=True))
     ratio = statistics.median(first / second for first, second in pairs)
     eager = min(seconds(lambda: model(x)) for _ in range(3)) * 1e3
     layers = f"{tinforge.torch.engines()[-1].info.layers} / {engine.info.layers}"
-    times = f"{eager:.1f} | {ours:.1f} | {theirs:.1f} | {ratio:.3f}"
+    times = f"{eager:.3g} | {ours:.3g} | {theirs:.3g} | {ratio:.3f}"
     print(f"| {name} | {error:.0e} | {times} | {layers} |", flush=True)
     return error < 1e-4 and ratio <= 1.05
 
@@ -85,7 +89,9 @@ def main():
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--level", type=int, default=0, help="the optimisation level")
     parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     print("| Model | Relative error | Eager ms | Compiled ms | From ONNX ms | Ratio | Layers |")

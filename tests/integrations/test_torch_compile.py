@@ -7,7 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from torch_models import assert_same, compiled, inference, nn, perceptron, torch  # noqa: F401
+from torch_models import (
+    ON_GPU,
+    assert_same,
+    compiled,
+    inference,  # noqa: F401
+    needs_host_tensors,
+    nn,
+    perceptron,
+    torch,
+)
 
 import tinforge
 from tinforge.torch import FallbackWarning, backend, engines
@@ -137,7 +146,7 @@ def test_what_cannot_be_compiled_stays_in_pytorch_and_is_named():
 @pytest.mark.filterwarnings("ignore::tinforge.torch.FallbackWarning")
 def test_random_numbers_follow_pytorchs_seed():
     def noisy(x):
-        return F.dropout(x.exp(), 0.5) + torch.randn(4, 4) * torch.rand_like(x)
+        return F.dropout(x.exp(), 0.5) + torch.randn(4, 4, device=x.device) * torch.rand_like(x)
 
     x, results = torch.randn(4, 4), []
     for function in (compiled(noisy, strict=False), noisy):
@@ -156,6 +165,8 @@ def test_sizes_that_depend_on_data():
         assert_same(fast(x), positives(x))
 
 
+# On a GPU, PyTorch's error is an assertion that ends the use of the device.
+@needs_host_tensors
 def test_a_bad_index_raises_pytorchs_error_and_fails_one_call():
     model = nn.Sequential(nn.Embedding(5, 4))
     fast, good = compiled(model), torch.tensor([0, 4])
@@ -225,3 +236,14 @@ def test_the_entry_point_is_found_and_a_later_process_does_not_export():
         command = [sys.executable, "-c", LATER_PROCESS, turn]
         found = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}, text=True)
         assert found.strip() == expected
+
+
+@pytest.mark.skipif(not ON_GPU, reason="there are no streams")
+def test_a_call_runs_on_the_current_stream():
+    model, x = perceptron(), torch.randn(3, 8)
+    fast, expected = compiled(model), model(x + 1)
+    fast(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        assert_same(fast(x + 1), expected)

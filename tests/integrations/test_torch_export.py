@@ -11,7 +11,7 @@ Dim = torch.export.Dim
 
 
 def run(engine, **inputs):
-    return {name: torch.from_numpy(array) for name, array in engine.run(inputs).items()}
+    return {name: torch.from_dlpack(array) for name, array in engine.run(inputs).items()}
 
 
 class Pair(nn.Module):

@@ -6,7 +6,7 @@ import gc
 
 import numpy as np
 import pytest
-from torch_models import assert_same, compiled, inference, nn, perceptron, torch  # noqa: F401
+from torch_models import assert_same, compiled, inference, needs_host_tensors, nn, perceptron, torch  # noqa: F401
 
 import tinforge.torch
 from tinforge import _torch_onnx, _torch_run, _torch_weights
@@ -33,6 +33,7 @@ def test_two_instances_of_one_class_keep_their_own_engines(opened):
     assert opened == [4, 4]
 
 
+@needs_host_tensors
 def test_a_list_operator_that_writes_through_a_read_only_pointer_is_noticed():
     def clear(tensors):
         for tensor in tensors:
@@ -82,17 +83,16 @@ CHANGES = {
     "through_data": lambda model: model[2].weight.data[1].add_(1),
     "new_parameter": lambda model: setattr(model[2], "bias", nn.Parameter(torch.ones(4))),
     "new_data": swap_data,
-    "numpy": write_through_numpy,
     "optimizer": step_optimizer,
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("change", [*CHANGES, pytest.param("numpy", marks=needs_host_tensors)])
 def test_a_changed_weight_is_seen(change, opened):
     model, x = perceptron(), torch.randn(30, 8)
     fast = compiled(model)
     before = fast(x)
-    CHANGES[change](model)
+    CHANGES.get(change, write_through_numpy)(model)
     assert not torch.allclose(model(x), before)
     assert_same(fast(x), model(x))
     assert opened == [4, 4]
@@ -135,6 +135,7 @@ def test_a_weight_that_keeps_changing_becomes_an_input(change, opened):
     assert opened == [4, 4, 3]
 
 
+@needs_host_tensors
 def test_a_weight_in_numpys_memory_is_an_input(opened):
     model, x, array = perceptron(), torch.randn(3, 8), np.ones(4, np.float32)
     model[2].bias = nn.Parameter(torch.from_numpy(array))
@@ -194,5 +195,5 @@ def test_large_weights_go_through_a_file(monkeypatch):
     model, x = nn.Sequential(nn.Linear(301, 299)), torch.randn(3, 301)
     engine = tinforge.open_engine(model, x)
     saved = tinforge.open_engine(engine.to_bytes())
-    assert_same(torch.from_numpy(saved.run({"input": x})["output"]), model(x))
+    assert_same(torch.from_dlpack(saved.run({"input": x})["output"]), model(x))
     assert_same(compiled(model)(x), model(x))

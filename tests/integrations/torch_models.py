@@ -1,5 +1,8 @@
 """What the tests of PyTorch share. Importing it skips a test module where PyTorch is absent."""
 
+import contextlib
+import os
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -8,6 +11,8 @@ pytest.importorskip("onnxscript")
 from tinforge.torch import backend  # noqa: E402
 
 nn = torch.nn
+ON_GPU = os.environ.get("TINFORGE_DEVICE", "").startswith("cuda")
+needs_host_tensors = pytest.mark.skipif(ON_GPU, reason="tensors are on the GPU")
 
 
 def compiled(model, dynamic=None, **options):
@@ -28,5 +33,6 @@ def perceptron():
 def inference():
     torch.compiler.reset()
     torch.manual_seed(0)
-    with torch.no_grad():
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.no_grad(), torch.device("cuda") if ON_GPU else contextlib.nullcontext():
         yield
