@@ -141,9 +141,7 @@ std::optional<Value> split_batch_axis(Rewriter& r, const Node& node,
       !r.capabilities().gains_from_half)
     return std::nullopt;
   const Value left = node.inputs[0];
-  const bool has_16_bits =
-      is_half(left.dtype()) || (left.dtype() == DataType::float32 && policy.storage_type &&
-                                policy.widening_of(node.sources) != Widening::whole);
+  const bool has_16_bits = policy.has_16_bits(left.dtype(), node.sources);
   const View view = view_of(left);
   const auto is_aligned = [](const View::Factor& factor) {
     return factor.stride.is_multiple_of(8);

@@ -18,6 +18,8 @@ bool is_claimed(const Capabilities& capabilities, DataType type, const Dim& head
                 const Dim& value_head_size, const Dim& scores);
 /// Decomposes the composites that the back end does not claim, and readies the masks of the others.
 std::optional<Value> expand_composites(Rewriter& r, const Node& node);
+/// Pads the heads of an Attention in 16 bits to the back end's multiple, for its matrix units.
+std::optional<Value> widen_heads(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
 
 /// A batched matmul by a single matrix becomes a plain one, with the batch axes in its rows.
 std::optional<Value> flatten_matmul(Rewriter& r, const Node& node);

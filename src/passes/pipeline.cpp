@@ -59,6 +59,11 @@ bool has_groups(const Node& node) {
   return conv != nullptr && conv->groups > 1 && node.outputs[0].shape.back() != conv->groups;
 }
 
+bool has_uneven_heads(const Node& node) {
+  return is_any<op::Attention>(node.op) &&
+         !(node.inputs[0].dim(3).is_multiple_of(8) && node.inputs[2].dim(3).is_multiple_of(8));
+}
+
 bool is_long_concatenation(const Node& node) {
   return is_any<op::Concat>(node.op) && node.inputs.size() > kMostInlinedParts;
 }
@@ -123,7 +128,11 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   const auto split_batch = [&](Rewriter& r, const Node& node) {
     return split_batch_axis(r, node, options.precision);
   };
+  const auto pad_heads = [&](Rewriter& r, const Node& node) {
+    return widen_heads(r, node, options.precision);
+  };
   run({{split_batch, is_batched_matmul},
+       {pad_heads, has_uneven_heads, "widen_channels"},
        {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
        {widen, has_channels, "widen_channels"},
        {separate_pool, is_kind<op::Pool>},

@@ -53,6 +53,11 @@ struct PrecisionPolicy {
   bool operator==(const PrecisionPolicy&) const = default;
   /// The type that the user wants for a layer of these nodes: the widest, if they differ.
   std::optional<DataType> request_for(const Sources& sources) const;
+  /// Whether such a node's values of this type have 16 bits, or will be stored so.
+  bool has_16_bits(DataType type, const Sources& sources) const {
+    return is_half(type) ||
+           (type == DataType::float32 && storage_type && widening_of(sources) != Widening::whole);
+  }
   /// What the requests and the widenings together make of such a layer.
   Widening widening_of(const Sources& sources) const;
 };
