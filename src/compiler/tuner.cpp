@@ -181,8 +181,20 @@ class Tuner {
     }
     const int samples = timing_samples(options_.knobs);
     if (samples != timing_samples({})) text += fmt::format("\n{} samples", samples);
+    if (has_one_packing(*problem.layer)) text += "\none packing";
     if (!packings.empty()) text += fmt::format("\npacked as {}", packings);
     return digest(text);
+  }
+
+  bool has_one_packing(const Layer& layer) const {
+    return layer.has_weights() && most_packings(options_.knobs) == 1 &&
+           !backend_.info().uses_host_memory;
+  }
+
+  // Like layers of a later profile are one problem, so all their weights must be packed alike.
+  static void drop_trailing_libraries(std::vector<Candidate>& candidates) {
+    const auto is_foreign = [](const Candidate& one) { return is_in_library(one.config); };
+    if (!is_foreign(candidates.at(0))) std::erase_if(candidates, is_foreign);
   }
 
   std::set<std::string> required_packings(const Problem& problem) const {
@@ -191,7 +203,7 @@ class Tuner {
     if (options_.store == nullptr || !layer.has_weights() || most == 0) return {};
     const Tensor& weights = problem.graph->buffers[layer.inputs[operand::kWeights].buffer].value;
     // Of a GPU's fast tactics, only the libraries' read weights as they are.
-    if (most == 1 && !backend_.info().uses_host_memory && is_table(*problem.graph, weights) &&
+    if (has_one_packing(layer) && is_table(*problem.graph, weights) &&
         std::ranges::any_of(list_tactics(problem, options_.optimization_level), is_in_library)) {
       return {""};
     }
@@ -247,7 +259,11 @@ class Tuner {
          allowed_tactics(options_.knobs, list_tactics(problem, options_.optimization_level))) {
       autotuning.candidates.push_back({std::move(config)});
     }
-    if (!autotuning.packings.empty()) keep_required_packings(autotuning);
+    if (!autotuning.packings.empty()) {
+      keep_required_packings(autotuning);
+    } else if (has_one_packing(layer)) {
+      drop_trailing_libraries(autotuning.candidates);
+    }
     autotuning.is_timed = options_.optimization_level > 0 && autotuning.candidates.size() > 1 &&
                           problem.has_valid_sizes && can_try(layer) &&
                           has_work(layer, problem.typical);

@@ -219,7 +219,11 @@ struct MatMul {
 /// them.
 struct WeightOnlyMatMul {
   static constexpr std::string_view kName = "weight_only_matmul";
-  void fields(auto&& /*field*/) const {}
+  /// Unless it is empty, what each of the 16 values of uint4 weights stands for, as in NormalFloat.
+  std::vector<double> levels;
+  void fields(auto&& field) const {
+    if (!levels.empty()) field("levels", levels);
+  }
 };
 
 /// Rounds finite floats [n,k] to nearest, in symmetric blocks along k. It gives their uint8 values,

@@ -23,7 +23,7 @@ constexpr int kDeepestTable = 12;
 constexpr std::int64_t kSmallestProjectedWidth = 8;
 
 bool is_projection(const Node& node) {
-  return is_any<op::MatMul>(node.op) && !node.is_foldable && node.inputs[1].node().is_foldable &&
+  return is_matmul(node.op) && !node.is_foldable && node.inputs[1].node().is_foldable &&
          node.inputs[1].rank() == 2 && node.inputs[1].dim(0).value() >= kSmallestProjectedWidth;
 }
 
@@ -167,24 +167,25 @@ class RotationMerger {
         add(formula);
     }
     for (const auto& node : graph.nodes) {
-      if (!is_view(node->op) || !has_fixed_heads(node->output())) continue;
-      Heads heads{node->outputs[0].shape};
-      const auto columns = as_columns(node->output(), heads);
-      const auto group = groups_.find(heads.matmul);
-      if (columns && columns->step == 0 && group != groups_.end() && is_free(group->second, heads))
-        heads_by_node_.emplace(node->id, heads);
+      if (uses[node->id] == 0 || !is_view(node->op)) continue;
+      const View view = view_of(node->output());
+      const auto group = groups_.find(&view.base.node());
+      if (group != groups_.end() && reads_no_rotated_head(view, group->second))
+        groups_by_view_.emplace(node->id, &group->second);
     }
   }
 
   bool has_work() const { return !groups_.empty(); }
 
   std::optional<Value> operator()(Rewriter& r, const Node& node) {
+    // The matmul is then read once, so that the rotation can be its epilogue.
+    if (const auto view = groups_by_view_.find(node.id); view != groups_by_view_.end())
+      return same_view(r, node.output(), merged(r, *view->second, node.id));
     const auto found = heads_by_node_.find(node.id);
     if (found == heads_by_node_.end()) return std::nullopt;
     const Heads& heads = found->second;
-    Group& group = groups_.at(heads.matmul);
-    if (!group.merged) group.merged = merged(r, group, node.id);
-    return r.slice(group.merged, kHeadAxis, heads.first, heads.count());
+    return r.slice(merged(r, groups_.at(heads.matmul), node.id), kHeadAxis, heads.first,
+                   heads.count());
   }
 
  private:
@@ -211,6 +212,26 @@ class RotationMerger {
              (heads.first >= other.first + other.count() ||
               other.first >= heads.first + heads.count());
     });
+  }
+
+  static bool reads_no_rotated_head(const View& view, const Group& group) {
+    const Dim& width = view.base.dim(1);
+    Dim last = view.offset;
+    for (const View::Factor& factor : std::views::join(view.axes)) {
+      if (factor.stride.lower_bound() < 0) return false;
+      if (!factor.stride.is_multiple_of(width.value()))
+        last = last + (factor.size - 1) * factor.stride;
+    }
+    const auto is_apart = [&](const Heads& heads) {
+      return last.upper_bound() < heads.first * heads.size() ||
+             view.offset.lower_bound() >= (heads.first + heads.count()) * heads.size();
+    };
+    return last.upper_bound() < width.value() && std::ranges::all_of(group.rotated, is_apart);
+  }
+
+  static Value same_view(Rewriter& r, Value old, Value base) {
+    return is_view(old.node().op) ? r.emit(old.node().op, {same_view(r, old.input(0), base)})
+                                  : r.reshape(base, old.shape());
   }
 
   void add(const Formula& formula) {
@@ -254,7 +275,8 @@ class RotationMerger {
     return r.emit(operation, operands);
   }
 
-  static Value merged(Rewriter& r, const Group& group, int next_id) {
+  static Value merged(Rewriter& r, Group& group, int next_id) {
+    if (group.merged) return group.merged;
     const Heads& heads = group.formula.heads;
     const Value matrix = r.mapped(heads.matmul->output());
     const Dim count = floor_div(matrix.dim(1), heads.size());
@@ -263,13 +285,14 @@ class RotationMerger {
     Ints is_turned(count.value());
     for (const Heads& some : group.rotated)
       std::fill_n(is_turned.begin() + some.first, some.count(), 1);
-    return r.select(
-        r.constant(integer_tensor(DataType::boolean, {1, 1, count.value(), 1}, is_turned)), turned,
-        all);
+    return group.merged = r.select(
+               r.constant(integer_tensor(DataType::boolean, {1, 1, count.value(), 1}, is_turned)),
+               turned, all);
   }
 
   std::map<const Node*, Group> groups_;
   std::map<int, Heads> heads_by_node_;
+  std::map<int, Group*> groups_by_view_;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kDownloadBytes = 4 << 20;
 // More packings of a smaller weight cost too little to restrict the tactics.
-constexpr std::size_t kFewestBytesOfNotedPacking = 64 << 10;
+constexpr std::size_t kFewestBytesOfNotedPacking = 16 << 10;
 
 std::pair<std::size_t, std::uint64_t> sampled(const Tensor& weight) {
   return {weight.bytes(), hash_of_samples(bytes_of(weight))};

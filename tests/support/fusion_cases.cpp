@@ -71,6 +71,18 @@ void add_paired_epilogues(CaseList& list) {
         }
       },
       sizes);
+  list.add("fused_rotary_of_one_token", single_and_half(), [](CaseBuilder& b) {
+    const Value x = b.in({1, 1, 48});
+    const Value angles = b.in({1, 1, 1, 16});
+    const auto rows = [&](bool turns) {
+      const Value heads = b.reshape(projection(b, x, 64), {1, 1, 2, 32});
+      return b.reshape(turns ? rotated(b, 0, heads, angles, angles) : heads, {2, 32});
+    };
+    const Value places = b.constant(integer_tensor(DataType::int64, {2}, {7, 3}));
+    b.out(rows(true));
+    for (const bool turns : {true, false})
+      b.out(b.emit(op::Scatter{.is_unique = true}, {b.in({9, 32}), places, rows(turns)}));
+  });
   for (const int form : {0, 1, 2}) {
     list.add(
         "fused_rotary_" + std::to_string(form), single_and_half(),
@@ -102,6 +114,13 @@ void add_computed_masks(CaseList& list) {
     const Value bias = b.add(b.in({2, 130, 8, 1}), b.in({2, 130, 1, 32}));
     b.out(attend(b, {1, 130, 2, 16}, 256, b.reshape(bias, {1, 2, 130, 256})));
   });
+  list.add(
+      "fused_uneven_heads", single_and_half(),
+      [=](CaseBuilder& b) {
+        b.out(b.emit(op::Attention{0.5, false, true}, {b.in({2, n, 4, 36}), b.in({2, 70, 2, 36}),
+                                                       b.in({2, 70, 2, 5}), b.in({2, 1, 1, 70})}));
+      },
+      {{{"n", 65}}, {{"n", 1}}});
   list.add("fused_huge_soft_cap", single_and_half(), [](CaseBuilder& b) {
     const Shape shape{1, 70, 2, 16};
     b.out(b.emit(op::Attention{.scale = 0.5, .softcap = 1e8},

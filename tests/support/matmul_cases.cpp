@@ -18,15 +18,15 @@ void add_sizes(CaseList& list) {
     Precisions precisions;
   };
   const std::vector<MatMulCase> matmuls{
-      {1, 1, 1, single_and_half()},      {7, 13, 5, all_floats()},
-      {1, 512, 1000, single_and_half()}, {3, 1031, 72, single_and_half()},
-      {65, 33, 129, single_and_half()},  {64, 64, 64, all_floats()},
-      {128, 384, 192, all_floats()},     {197, 136, 264, single_and_half()},
-      {16, 2048, 64, single_and_half()}, {601, 16, 24, single_and_half()},
-      {301, 401, 139, single()},         {13, 40, 2100, single_and_half()},
-      {257, 72, 1, single_and_half()},   {9, 21, 10, integers()},
-      {784, 58, 58, single_and_half()},  {196, 116, 116, single_and_half()},
-      {9, 21, 10, {{DataType::float64}}}};
+      {1, 1, 1, single_and_half()},       {7, 13, 5, all_floats()},
+      {1, 512, 1000, single_and_half()},  {3, 1031, 72, single_and_half()},
+      {65, 33, 129, single_and_half()},   {64, 64, 64, all_floats()},
+      {128, 384, 192, all_floats()},      {197, 136, 264, single_and_half()},
+      {16, 2048, 64, single_and_half()},  {601, 16, 24, single_and_half()},
+      {301, 401, 139, single()},          {13, 40, 2100, single_and_half()},
+      {257, 72, 1, single_and_half()},    {9, 21, 10, integers()},
+      {784, 58, 58, single_and_half()},   {196, 116, 116, single_and_half()},
+      {9, 21, 10, {{DataType::float64}}}, {3, 9000, 40, {{DataType::float16}}}};
   for (const MatMulCase& p : matmuls) {
     list.add(fmt::format("linear_{}x{}x{}", p.rows, p.k_size, p.columns), p.precisions,
              [=](CaseBuilder& b) { b.out(linear(b, b.in({p.rows, p.k_size}), p.columns)); });

@@ -42,7 +42,7 @@ void add_pointwise(CaseList& list) {
   }
   list.add("bits_of_floats", single(), [](CaseBuilder& b) {
     using enum DataType;
-    const Value bits = b.binary(bit_and, b.bitcast(b.unary(neg, b.in({9, 70})), uint32), ~1U);
+    const Value bits = b.binary(bit_and, b.bitcast(b.in({9, 70}), uint32), ~1U);
     const Value flagged = b.binary(bit_or, bits, b.cast(b.in(boolean, {9, 70}), uint32));
     b.out(b.bitcast(flagged, int32));
     b.out(b.mul(b.cast(b.binary(bit_or, b.in(uint32, {70}), 0x1p31), float32), 0x1p-31));

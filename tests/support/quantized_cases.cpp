@@ -120,8 +120,12 @@ void add_requantizing(CaseList& list, DataType quantized) {
 }
 
 void add_weight_only(CaseList& list, DataType type, Range range) {
-  for (const auto& [blocks, block, columns, typical] :
-       {std::tuple(1, 37, 21, 1), {9, 48, 130, 1}, {44, 32, 37, 1}, {2, 128, 16, 4}}) {
+  for (const auto& [blocks, block, columns, typical] : {std::tuple(1, 37, 21, 1),
+                                                        {9, 48, 130, 1},
+                                                        {44, 32, 37, 1},
+                                                        {2, 128, 16, 4},
+                                                        {4, 64, 72, 1},
+                                                        {3, 40, 24, 1}}) {
     const bool suits_tensor_cores = block % 32 == 0;
     const auto build = [=](CaseBuilder& b) {
       const auto quantized = [&](const Ints& shape) {
@@ -133,13 +137,29 @@ void add_weight_only(CaseList& list, DataType type, Range range) {
       const Value weights = b.mul(steps, b.weights(float32, {columns, blocks, 1}, 100000));
       const Value matrix = b.transpose(b.reshape(weights, {columns, blocks * block}), {1, 0});
       const Value x = b.in({2, Dim::symbol("n"), blocks * block});
-      b.out(b.relu(b.add(b.matmul(x, b.cast(matrix, b.type())), b.weights({columns}))));
+      const Value sums = b.add(b.matmul(x, b.cast(matrix, b.type())), b.weights({columns}));
+      const auto half = [&](int which) {
+        return b.slice(sums, 2, which * columns / 2, columns / 2);
+      };
+      b.out(columns % 24 == 0 ? b.mul(b.unary(Opcode::sigmoid, half(0)), half(1)) : b.relu(sums));
     };
     list.add(fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
              suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
                                 : single_and_half(),
              build, {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", 70}}});
   }
+}
+
+void add_levels(CaseList& list) {
+  list.add("weights_of_16_levels", single_and_half(),
+           [](CaseBuilder& b) {
+             const Value codes = b.constant(random_tensor(uint8, {37, 3, 64}, {0, 15}, b.random()));
+             const Value levels = b.gather(b.weights(float32, {16}), b.cast(codes, int64), 0);
+             const Value weights = b.mul(levels, b.weights(float32, {37, 3, 1}, 192));
+             const Value matrix = b.transpose(b.reshape(weights, {37, 192}), {1, 0});
+             b.out(b.matmul(b.in({Dim::symbol("n"), 192}), b.cast(matrix, b.type())));
+           },
+           {{{"n", 1}}, {{"n", 3}}, {{"n", 70}}});
 }
 
 // Quantises as a model does, with steps that the cases' values fill.
@@ -223,6 +243,7 @@ void add_quantized_cases(CaseList& list) {
   add_weight_only(list, int8, full_range(int8));
   add_weight_only(list, uint8, full_range(uint8));
   add_weight_only(list, int8, {-8, 7});
+  add_levels(list);
   for (const DataType quantized : {uint8, int8}) {
     add_requantizing(list, quantized);
     add_wide_convolutions(list, quantized);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -13,12 +14,10 @@
 namespace tinforge::cuda {
 namespace {
 
-// In `Args`, after the inputs and outputs: the scratch memory, the fault word, the fault code,
-// three for the weights to prefetch, and the launch's number.
-constexpr std::size_t kFixedArguments = 7;
-// More would push other data out of the cache before it is used.
-constexpr std::int64_t kMostPrefetchBytes = 12 << 20;
-constexpr std::int64_t kMostPrefetchBytesPerBlock = 128 << 10;
+// In `Args`, after the inputs and outputs: the scratch memory, the fault word, the fault code and
+// the launch's number. The Lookahead follows them.
+constexpr std::size_t kFixedArguments = 4;
+constexpr std::size_t kLookaheadWords = sizeof(Lookahead) / sizeof(std::uint64_t);
 constexpr std::int64_t kLargestPortableCluster = 8;
 
 class GeneratedLauncher final : public Launcher {
@@ -28,7 +27,9 @@ class GeneratedLauncher final : public Launcher {
       : device_(device),
         spec_(spec),
         functions_(functions),
-        arguments_(layer.inputs.size() + layer.outputs.size() + kFixedArguments),
+        arguments_(layer.inputs.size() + layer.outputs.size() + kFixedArguments + kLookaheadWords),
+        peeks_(!layer.device_symbol.empty()),
+        output_bytes_(byte_count({layer.outputs[0].dtype, layer.outputs[0].shape}, sizes)),
         scratch_bytes_(spec.scratch_bytes.evaluate(sizes)) {
     for (const Dim& size : spec.sizes) arguments_.push_back(size.evaluate(sizes));
     arguments_.push_back(0);
@@ -52,31 +53,38 @@ class GeneratedLauncher final : public Launcher {
     *next++ = device_address(args.scratch);
     *next++ = device_address(args.fault);
     *next++ = args.fault_code;
-    const auto* weights =
-        spec_.weight_bytes > 0 ? static_cast<const std::byte*>(args.inputs[1]) : nullptr;
-    const auto upcoming =
-        exchange_weights(args.queue, {weights, static_cast<std::size_t>(spec_.weight_bytes)});
-    const std::int64_t blocks =
-        std::clamp<std::int64_t>(blocks_[0], 1, device_.target().multiprocessors);
-    const std::int64_t bytes = std::min(std::min(std::ssize(upcoming), kMostPrefetchBytes) / blocks,
-                                        kMostPrefetchBytesPerBlock) /
-                               128 * 128;
-    *next++ = device_address(upcoming.data());
-    *next++ = bytes;
-    *next++ = bytes > 0 ? blocks : 0;
     std::array<void*, 4> parameters{arguments_.data()};
     for (std::size_t i = 0; i < tensor_maps_.size(); ++i)
       parameters.at(i + 1) = tensor_maps_[i].at(args.inputs[spec_.tiles[i].input]);
     for (std::size_t i = 0; i < functions_.size(); ++i) {
+      if (blocks_[i] == 0 || (spec_.launches[i].only_copies && args.inputs[0] == args.output))
+        continue;
+      const Lookahead lookahead = announce_launch(args.queue, [&] { return use_of(i, args); });
       *next = i;
-      if (blocks_[i] > 0) start(i, stream_of(args.queue), parameters.data());
+      std::memcpy(&next[1], &lookahead, sizeof lookahead);
+      start(i, args, lookahead, parameters.data());
     }
   }
 
  private:
-  void start(std::size_t index, CUstream stream, void** parameters) const {
+  WeightUse use_of(std::size_t index, const LaunchArgs& args) const {
+    const std::int64_t multiprocessors = device_.target().multiprocessors;
+    const std::int64_t held =
+        spec_.wants_cache ? 0 : blocks_[index] * spec_.launches[index].shared_bytes;
+    WeightUse use{
+        .output_bytes = output_bytes_,
+        .preloaded_bytes = std::min(held, multiprocessors * device_.target().shared_bytes / 2),
+        .blocks = std::min(blocks_[index], multiprocessors),
+        .peeks = peeks_};
+    for (const auto& [input, bytes] : spec_.streamed)
+      use.weights.emplace_back(static_cast<const std::byte*>(args.inputs[input]), bytes);
+    return use;
+  }
+
+  void start(std::size_t index, const LaunchArgs& args, const Lookahead& lookahead,
+             void** parameters) const {
     const KernelLaunch& launch = spec_.launches[index];
-    std::array<CUlaunchAttribute, 2> attributes{};
+    std::array<CUlaunchAttribute, 3> attributes{};
     unsigned count = 0;
     if (launch.is_cooperative) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -89,6 +97,15 @@ class GeneratedLauncher final : public Launcher {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
       attributes[count++].value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
     }
+    if (lookahead.streams != 0) {
+      const auto& [input, bytes] = spec_.streamed.back();
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW;
+      attributes[count++].value.accessPolicyWindow = {
+          const_cast<void*>(args.inputs[input]),
+          static_cast<std::size_t>(std::min<std::int64_t>(
+              bytes, device_.attribute(CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE))),
+          1, CU_ACCESS_PROPERTY_STREAMING, CU_ACCESS_PROPERTY_STREAMING};
+    }
     const CUlaunchConfig config{static_cast<unsigned>(blocks_[index]),
                                 1,
                                 1,
@@ -96,7 +113,7 @@ class GeneratedLauncher final : public Launcher {
                                 1,
                                 1,
                                 static_cast<unsigned>(launch.shared_bytes),
-                                stream,
+                                stream_of(args.queue),
                                 attributes.data(),
                                 count};
     check(driver().cuLaunchKernelEx(&config, functions_[index], parameters, nullptr),
@@ -108,6 +125,8 @@ class GeneratedLauncher final : public Launcher {
   const std::vector<CUfunction>& functions_;
   std::vector<std::uint64_t> arguments_;
   Ints blocks_;
+  bool peeks_;
+  std::int64_t output_bytes_;
   std::size_t scratch_bytes_;
   std::vector<TensorMap> tensor_maps_;
 };

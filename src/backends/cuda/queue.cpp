@@ -87,11 +87,13 @@ class CudaQueue final : public Queue, public TimelineSource {
   // A first capture only learns the order of the weights.
   std::unique_ptr<CudaGraph> record(const std::function<void()>& work) override {
     const Device::Scope scope(device_);
-    weights_.clear();
+    uses_.clear();
+    plan_.clear();
     CUgraph graph = capture(work);
     if (device_.target().has_dependent_launch() &&
-        std::ranges::any_of(weights_, [](auto bytes) { return !bytes.empty(); })) {
+        std::ranges::any_of(uses_, [](const WeightUse& use) { return !use.weights.empty(); })) {
       api_.cuGraphDestroy(graph);
+      plan_ = plan_lookahead(uses_, device_.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
       graph = capture(work);
     }
     CUgraphExec runnable = nullptr;
@@ -113,11 +115,12 @@ class CudaQueue final : public Queue, public TimelineSource {
     continue_after(std::move(nodes));
   }
 
-  std::span<const std::byte> exchange_weights(std::span<const std::byte> weights) {
+  Lookahead announce_launch(const std::function<WeightUse()>& describe) {
     if (!launches_) return {};
     const std::size_t launch = (*launches_)++;
-    if (launch == weights_.size()) weights_.push_back(weights);
-    return launch + 1 < weights_.size() ? weights_[launch + 1] : std::span<const std::byte>();
+    if (launch < plan_.size()) return plan_[launch];
+    uses_.push_back(describe());
+    return {};
   }
 
   void use_stream(std::optional<void*> stream) override {
@@ -205,9 +208,10 @@ class CudaQueue final : public Queue, public TimelineSource {
   CUevent start_ = nullptr;
   CUevent stop_ = nullptr;
   std::int32_t* fault_ = nullptr;
-  /// While it captures: the launches so far, and the weights of each.
+  /// While it captures: the launches so far.
   std::optional<std::size_t> launches_;
-  std::vector<std::span<const std::byte>> weights_;
+  std::vector<WeightUse> uses_;
+  std::vector<Lookahead> plan_;
   std::vector<Step> steps_;
 };
 
@@ -267,8 +271,8 @@ std::unique_ptr<Queue> make_queue(const Device& device) {
 
 CUstream stream_of(Queue& queue) { return static_cast<CUstream>(queue.stream()); }
 
-std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights) {
-  return static_cast<CudaQueue&>(queue).exchange_weights(weights);
+Lookahead announce_launch(Queue& queue, const std::function<WeightUse()>& describe) {
+  return static_cast<CudaQueue&>(queue).announce_launch(describe);
 }
 
 }  // namespace tinforge::cuda

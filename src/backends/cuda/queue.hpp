@@ -2,6 +2,7 @@
 
 #include "backends/backend.hpp"
 #include "backends/cuda/device.hpp"
+#include "backends/cuda/weight_stream.hpp"
 
 namespace tinforge::cuda {
 
@@ -10,8 +11,8 @@ std::unique_ptr<Event> make_event(const Device& device);
 /// Where a launch on a queue of `make_queue` goes now.
 CUstream stream_of(Queue& queue);
 
-/// Tells the queue which weights the next launch reads, and returns those of the launch after
-/// it. Only a CUDA graph knows its future; otherwise the result is empty.
-std::span<const std::byte> exchange_weights(Queue& queue, std::span<const std::byte> weights);
+/// Tells the queue what the next launch reads. Only a CUDA graph knows its future; otherwise the
+/// result asks for nothing.
+Lookahead announce_launch(Queue& queue, const std::function<WeightUse()>& describe);
 
 }  // namespace tinforge::cuda

@@ -29,7 +29,7 @@ std::vector<Wide> bias_of(Inputs inputs, std::int64_t count) {
   return inputs.size() > 2 ? to_vector<Wide>(inputs[2]) : std::vector<Wide>(count);
 }
 
-Tensor dequantized_weights(Inputs inputs) {
+Tensor dequantized_weights(const op::WeightOnlyMatMul& matmul, Inputs inputs) {
   Tensor weights = uninitialised_tensor(DataType::float32, inputs[1].shape());
   const std::int64_t columns = weights.shape()[1];
   const auto parameter = [&](int input, std::int64_t i) {
@@ -37,7 +37,8 @@ Tensor dequantized_weights(Inputs inputs) {
     return inputs[input].values<float>()[i / columns / block * columns + i % columns];
   };
   for (std::int64_t i = 0; i < weights.size(); ++i) {
-    const float quantized = static_cast<const std::uint8_t*>(inputs[1].data())[i];
+    const std::uint8_t value = static_cast<const std::uint8_t*>(inputs[1].data())[i];
+    const auto quantized = static_cast<float>(matmul.levels.empty() ? value : matmul.levels[value]);
     weights.values<float>()[i] =
         (quantized - parameter(operand::kZeros, i)) * parameter(operand::kScales, i);
   }
@@ -100,10 +101,10 @@ class WindowWalk {
 
 }  // namespace
 
-void run(const op::WeightOnlyMatMul& /*matmul*/, Inputs inputs, Tensor& result,
-         const Sizes& sizes) {
-  run(op::MatMul{}, std::array{inputs[0], dequantized_weights(inputs), inputs[operand::kBias]},
-      result, sizes);
+void run(const op::WeightOnlyMatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes) {
+  run(op::MatMul{},
+      std::array{inputs[0], dequantized_weights(matmul, inputs), inputs[operand::kBias]}, result,
+      sizes);
 }
 
 void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes) {

@@ -109,8 +109,8 @@ void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities) {
       if (!anchor.is_matmul_or_conv() && !only_quantizes(layer) && !moves_heads) continue;
       const Shape& result = anchor.anchor_type.shape;
       auto epilogue = as_epilogue(*layer.program, input, result);
-      if (!epilogue && capabilities.pairs_columns && anchor.as<op::MatMul>() &&
-          anchor.has_weights() && result.size() == 2) {
+      if (!epilogue && capabilities.pairs_columns && anchor.is_matmul() && anchor.has_weights() &&
+          result.size() == 2) {
         epilogue = as_paired_epilogue(*layer.program, input, result);
       }
       if (!epilogue || (moves_heads && epilogue->store.strides.back() != 1)) continue;

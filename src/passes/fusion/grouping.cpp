@@ -74,6 +74,8 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
   if (is_matmul(anchor.op)) {
     return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
   }
+  if (is_any<op::Scatter>(anchor.op))
+    return input == 2 && is_unit(-1) && (x.dim(0) == 1 || strides[0] == x.dim(1));
   if (is_any<op::Recurrence>(anchor.op))
     return capabilities.recurs_in_half && input == 0 && is_unit(-1);
   const auto* attention = std::get_if<op::Attention>(&anchor.op);

@@ -159,7 +159,11 @@ class HalfStorage {
     const auto largest = [&](int input) {
       return largest_magnitude(graph_.buffers[layer.inputs[input].buffer].value);
     };
-    const double top = layer.inputs[1].dtype == DataType::uint4 ? 15 : 255;
+    const std::vector<double>& levels = layer.as<op::WeightOnlyMatMul>()->levels;
+    const double top = !levels.empty()
+                           ? std::max(std::ranges::max(levels), -std::ranges::min(levels))
+                       : layer.inputs[1].dtype == DataType::uint4 ? 15
+                                                                  : 255;
     const double reach = largest(operand::kScales) * (top + largest(operand::kZeros));
     return half_ != DataType::float16 ||
            (reach >= kSmallestWeightsInFloat16 && reach <= kLargestInFloat16);

@@ -5,6 +5,7 @@
 #include "passes/precision/weight_only.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
@@ -48,6 +49,7 @@ struct QuantizedWeightTerms {
   Term quantized;
   Term scale;
   std::optional<Term> zero;
+  std::vector<double> levels;
 };
 
 std::optional<QuantizedWeightTerms> match_quantized_weights(Value x, int scale_side) {
@@ -74,6 +76,14 @@ std::optional<QuantizedWeightTerms> match_quantized_weights(Value x, int scale_s
   if (is_pointwise(x, Opcode::sub)) {
     found.zero = take(1);
     if (!found.zero) return std::nullopt;
+    skip_views();
+  }
+  if (x.as<op::Gather>() && x.input(0).node().is_foldable && x.input(0).shape() == Shape{16} &&
+      x.dtype() == float32) {
+    found.levels = to_vector<double>(evaluate_constants(x.input(0)));
+    if (!std::ranges::all_of(found.levels, [](double one) { return std::isfinite(one); }))
+      return std::nullopt;
+    x = x.input(1);
     skip_views();
   }
   const bool is_repeated =
@@ -179,9 +189,10 @@ std::optional<Value> keep_weights_quantized(Rewriter& r, const Node& node) {
   if (!zeros) return std::nullopt;
   const Value bias = r.constant(Tensor(float32, {quantized.value.shape()[1]}));
   const DataType type = r.capabilities().gains_from_half ? node.outputs[0].dtype : float32;
-  const Value accumulators = r.emit(
-      op::WeightOnlyMatMul{}, {r.cast(r.mapped(node.inputs[0]), type), r.constant(quantized), bias,
-                               r.constant(*scales), r.constant(shifted(*zeros, shift))});
+  const Value accumulators =
+      r.emit(op::WeightOnlyMatMul{terms->levels},
+             {r.cast(r.mapped(node.inputs[0]), type), r.constant(quantized), bias,
+              r.constant(*scales), r.constant(shifted(*zeros, shift))});
   return r.cast(accumulators, node.outputs[0].dtype);
 }
 

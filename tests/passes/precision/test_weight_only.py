@@ -27,6 +27,22 @@ def check(nodes, initializers, weights, bits, depth=DEPTH):
     assert engine.info.weight_bytes * 8 / weights.size < bits + 0.5
 
 
+def test_bitsandbytes_weights_stay_in_4_bits():
+    values = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
+    codes = np.random.default_rng(0).integers(0, 16, COLUMNS * DEPTH, np.uint8)
+    scales = random_floats(codes.size // 64)
+    initializers = [
+        numpy_helper.from_array(codes[::2] << 4 | codes[1::2], "codes"),
+        numpy_helper.from_array(scales, "scales"),
+    ]
+    sizes = {"K": DEPTH, "N": COLUMNS, "block_size": 64, "quant_type": 0}
+    node = helper.make_node(
+        "MatMulBnb4", ["x", "codes", "scales"], ["y"], domain="com.microsoft", **sizes
+    )
+    weights = np.concatenate([values, -values])[codes] * scales.repeat(64)
+    check([node], initializers, weights.reshape(COLUMNS, DEPTH).T, 4 + 0.5)
+
+
 def test_float4_weights_stay_in_bytes():
     values = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     random = np.random.default_rng(0)

@@ -59,7 +59,10 @@ WeightOnlyPanels::WeightOnlyPanels(const Layer& layer)
       k_size_(layer.inputs[1].shape[0].value()),
       type_(layer.inputs[1].dtype),
       scale_rows_(is_half(type_) ? 0 : layer.inputs[operand::kScales].shape[0].value()),
-      zero_rows_(is_half(type_) ? 0 : layer.inputs[operand::kZeros].shape[0].value()) {}
+      zero_rows_(is_half(type_) ? 0 : layer.inputs[operand::kZeros].shape[0].value()) {
+  if (const auto* matmul = layer.as<op::WeightOnlyMatMul>())
+    levels_.assign(matmul->levels.begin(), matmul->levels.end());
+}
 
 std::optional<Tensor> WeightOnlyPanels::pack(const Layer& layer, int input,
                                              const Tensor& buffer) const {
@@ -70,7 +73,7 @@ std::optional<Tensor> WeightOnlyPanels::pack(const Layer& layer, int input,
 }
 
 bool WeightOnlyPanels::takes_digits() const {
-  return type_ == DataType::uint4 && k_size_ / scale_rows_ % kDigitBlock == 0 &&
+  return type_ == DataType::uint4 && levels_.empty() && k_size_ / scale_rows_ % kDigitBlock == 0 &&
          k_size_ / zero_rows_ % kDigitBlock == 0;
 }
 
@@ -84,7 +87,8 @@ CompactPanel WeightOnlyPanels::panel(const LaunchArgs& args, std::int64_t column
           floats_of(args, operand::kScales) + column * scale_rows_,
           floats_of(args, operand::kZeros) + column * zero_rows_,
           k_size_ / scale_rows_,
-          k_size_ / zero_rows_};
+          k_size_ / zero_rows_,
+          levels_.empty() ? nullptr : levels_.data()};
 }
 
 }  // namespace tinforge::cpu

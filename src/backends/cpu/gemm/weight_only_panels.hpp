@@ -30,6 +30,7 @@ class WeightOnlyPanels {
   DataType type_;
   std::int64_t scale_rows_;
   std::int64_t zero_rows_;
+  std::vector<float> levels_;
 };
 
 }  // namespace tinforge::cpu

@@ -24,10 +24,14 @@ constexpr std::int64_t kWidth = kPanelVectors * kLanes;
 constexpr std::int64_t kBytesAhead = 2048;
 constexpr std::int64_t kBlocksAhead = 8;
 
+// Here it stands for uint4 with levels.
+constexpr DataType kLevelled = float4_e2m1fn;
 template <DataType kType>
-constexpr std::int64_t kRowBytes = kType == uint4   ? kWidth / 2
-                                   : kType == uint8 ? kWidth
-                                                    : 2 * kWidth;
+constexpr bool kHasFourBits = kType == uint4 || kType == kLevelled;
+template <DataType kType>
+constexpr std::int64_t kRowBytes = kHasFourBits<kType> ? kWidth / 2
+                                   : kType == uint8    ? kWidth
+                                                       : 2 * kWidth;
 
 template <DataType kType>
 HWY_INLINE Floats load_half(const std::uint8_t* source) {
@@ -43,22 +47,35 @@ HWY_INLINE PanelRow load_row(const float* source) {
   return row;
 }
 
+HWY_INLINE Floats level_at(const float* levels, const auto& indices) {
+  if constexpr (kLanes == 16) {
+    return hn::TableLookupLanes(Whole::load(levels), hn::IndicesFromVec(kFloats, indices));
+  } else if constexpr (kLanes == 8) {
+    return hn::TwoTablesLookupLanes(kFloats, Whole::load(levels), Whole::load(levels + kLanes),
+                                    hn::IndicesFromVec(kFloats, indices));
+  } else {
+    return hn::GatherIndex(kFloats, levels, indices);
+  }
+}
+
 // Integers come with neither their zero points nor their scales.
 template <DataType kType>
-HWY_INLINE PanelRow decode_row(const std::uint8_t* weights, std::int64_t k) {
+HWY_INLINE PanelRow decode_row(const CompactPanel& panel, std::int64_t k) {
   const hn::RebindToSigned<decltype(kFloats)> integers;
   const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
-  const std::uint8_t* source = weights + (kType == uint4 ? k & -kRowsInWord : k) * kRowBytes<kType>;
+  const std::uint8_t* source =
+      panel.weights + (kHasFourBits<kType> ? k & -kRowsInWord : k) * kRowBytes<kType>;
   PanelRow row;
 #pragma GCC unroll 4
   for (int v = 0; v < kPanelVectors; ++v) {
     if constexpr (is_half(kType)) {
       row[v] = load_half<kType>(source + 2 * v * kLanes);
-    } else if constexpr (kType == uint4) {
+    } else if constexpr (kHasFourBits<kType>) {
       const auto words =
           hn::LoadU(integers, reinterpret_cast<const std::int32_t*>(source) + v * kLanes);
-      row[v] = hn::ConvertTo(
-          kFloats, hn::And(hn::ShiftRightSame(words, shift_in_word(k)), hn::Set(integers, 15)));
+      const auto values =
+          hn::And(hn::ShiftRightSame(words, shift_in_word(k)), hn::Set(integers, 15));
+      row[v] = kType == kLevelled ? level_at(panel.levels, values) : hn::ConvertTo(kFloats, values);
     } else {
       row[v] =
           hn::ConvertTo(kFloats, hn::PromoteTo(integers, hn::LoadU(bytes, source + v * kLanes)));
@@ -109,7 +126,7 @@ void dequantize_rows(const CompactPanel& panel, std::int64_t first_row, std::int
     const std::uint8_t* source = panel.weights;
     for (float* target = weights + (k - first_row) * kWidth; k < end; ++k, target += kWidth) {
       prefetch_ahead<kRowBytes<kType>>(source + k * kRowBytes<kType>);
-      const PanelRow row = decode_row<kType>(source, k);
+      const PanelRow row = decode_row<kType>(panel, k);
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) {
         Whole::store(is_half(kType) ? row[v] : hn::Mul(hn::Sub(row[v], zeros[v]), scales[v]),
@@ -123,16 +140,16 @@ void dequantize_rows(const CompactPanel& panel, std::int64_t first_row, std::int
 // The products of some rows of weights, for each left row and each vector of columns. Rows of
 // weights take turns among enough accumulators to hide the latency of a multiply-add.
 template <DataType kType, int kRows>
-HWY_INLINE auto block_products(const std::uint8_t* weights, Rows left, std::int64_t first,
+HWY_INLINE auto block_products(const CompactPanel& panel, Rows left, std::int64_t first,
                                std::int64_t end) {
   constexpr int kCount = kRows * kPanelVectors;
   constexpr int kTurns = std::max(8 / kCount, 1);
-  constexpr int kUnroll = kType == uint4 ? kRowsInWord : 4;
+  constexpr int kUnroll = kHasFourBits<kType> ? kRowsInWord : 4;
   std::array<Floats, kTurns * kCount> sums;
 #pragma GCC unroll 16
   for (Floats& sum : sums) sum = hn::Zero(kFloats);
   const auto add_row = [&](std::int64_t k, int turn) HWY_ATTR {
-    const PanelRow row = decode_row<kType>(weights, k);
+    const PanelRow row = decode_row<kType>(panel, k);
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) {
       Floats& sum = sums[turn % kTurns * kCount + i];
@@ -142,7 +159,7 @@ HWY_INLINE auto block_products(const std::uint8_t* weights, Rows left, std::int6
   };
   for (; first % kUnroll != 0 && first < end; ++first) add_row(first, 0);
   for (; first + kUnroll <= end; first += kUnroll) {
-    prefetch_ahead<kUnroll * kRowBytes<kType>>(weights + first * kRowBytes<kType>);
+    prefetch_ahead<kUnroll * kRowBytes<kType>>(panel.weights + first * kRowBytes<kType>);
 #pragma GCC unroll 8
     for (int turn = 0; turn < kUnroll; ++turn) add_row((first & -kUnroll) | turn, turn);
   }
@@ -162,7 +179,7 @@ template <DataType kType, int kRows>
   const auto add_block = [&](std::int64_t k, std::int64_t end, const float* scales,
                              const PanelRow& zeros) HWY_ATTR {
     const Rows left{gemm.left.data + k, gemm.left.stride};
-    const auto sums = block_products<kType, kRows>(panel.weights, gemm.left, k, end);
+    const auto sums = block_products<kType, kRows>(panel, gemm.left, k, end);
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
       const Floats weight =
@@ -194,8 +211,9 @@ template <DataType kType, int kRows>
 }
 
 template <class Visit>
-auto visit_type(DataType type, const Visit& visit) {
-  switch (type) {
+auto visit_type(const CompactPanel& panel, const Visit& visit) {
+  if (panel.levels != nullptr) return visit(std::integral_constant<DataType, kLevelled>());
+  switch (panel.type) {
     case uint4: return visit(std::integral_constant<DataType, uint4>());
     case uint8: return visit(std::integral_constant<DataType, uint8>());
     case float16: return visit(std::integral_constant<DataType, float16>());
@@ -205,12 +223,11 @@ auto visit_type(DataType type, const Visit& visit) {
 
 void dequantize(const CompactPanel& panel, std::int64_t first_row, std::int64_t rows,
                 float* weights) {
-  visit_type(panel.type,
-             [&](auto type) { dequantize_rows<type()>(panel, first_row, rows, weights); });
+  visit_type(panel, [&](auto type) { dequantize_rows<type()>(panel, first_row, rows, weights); });
 }
 
 bool multiply_compact(const CompactPanel& panel, const PanelGemm& gemm) {
-  return visit_type(panel.type, [&](auto type) {
+  return visit_type(panel, [&](auto type) {
     constexpr std::array kByRows{multiply_rows<type(), 1>, multiply_rows<type(), 2>,
                                  multiply_rows<type(), 3>, multiply_rows<type(), 4>};
     static_assert(kByRows.size() == kMostDirectRows);

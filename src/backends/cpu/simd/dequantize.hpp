@@ -16,6 +16,8 @@ struct CompactPanel {
   const float* zeros = nullptr;
   std::int64_t scale_block = 0;
   std::int64_t zero_block = 0;
+  /// As in op::WeightOnlyMatMul, unless it is null.
+  const float* levels = nullptr;
 };
 
 inline constexpr std::int64_t kRowsInWord = 8;

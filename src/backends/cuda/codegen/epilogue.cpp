@@ -106,6 +106,12 @@ EpilogueRegisters print_epilogue(KernelSource& source, const Layer& layer, std::
   return EpiloguePrinter(source, layer, width).print();
 }
 
+void print_epilogue_by_element(KernelSource& source, const Layer& layer) {
+  print_epilogue(source, layer, has_pairs(layer) ? 2 : 1);
+  source.line("INLINE i64 column_at(i64 place) {{ return {}; }}",
+              has_pairs(layer) ? "member_column(place, place % 2)" : "place");
+}
+
 std::int64_t epilogue_width(const Layer& layer, std::int64_t most) {
   if (!layer.program) return widest_vector(layer.anchor_type.shape.back(), most);
   const Dim& last = layer.program->extents.back();

@@ -53,7 +53,7 @@ KernelSpec KernelSource::finish(std::vector<KernelLaunch> launches) {
   }
   text += fmt::format(
       "  char* scratch;\n  int* fault;\n  long long fault_code;\n"
-      "  const char* upcoming;\n  long long prefetch_bytes, prefetching_blocks, launch;\n"
+      "  long long launch;\n  Lookahead lookahead;\n"
       "  long long size[{}];\n}};\n",
       sizes_.size() + 1);
   if (!layer_.device_symbol.empty()) {

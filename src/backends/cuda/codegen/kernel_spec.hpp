@@ -17,6 +17,8 @@ struct KernelLaunch {
   std::int64_t cluster = 1;
   /// Whether all blocks must run at once. It then starts only after the kernel before it has ended.
   bool is_cooperative = false;
+  /// Whether it only copies the first input to the output, and so is skipped if they are one.
+  bool only_copies = false;
 };
 
 /// How TMA reads tiles of `rows` rows from one of the layer's inputs: a matrix, the patches of a
@@ -39,8 +41,8 @@ struct KernelSpec {
   std::vector<TileSource> tiles;
   /// Whether it needs a large first-level cache, which takes the place of shared memory.
   bool wants_cache = false;
-  /// The size of the second input, if it is weights that all get read.
-  std::int64_t weight_bytes = 0;
+  /// The inputs that are weights which all get read, and their bytes. The largest comes last.
+  std::vector<std::pair<int, std::int64_t>> streamed;
   /// As in Tactic.
   std::function<std::optional<Tensor>(int input, const Tensor& buffer)> derive_weight;
   std::string packing;

@@ -41,23 +41,13 @@ INLINE void store_alone(const Rows& rows, const RunningSoftmax (&softmax)[kSlabs
   }
 }
 
+INLINE float fade_of(float peak, float highest) {
+  return unless_nan(quick::exp2((peak - finite_or_zero(highest)) * kLog2E));
+}
+
 // Eight columns of a row.
 struct Merged {
-  float peak = MINUS_INFINITY, total = 0, values[8] = {};
-
-  template <class PartAt>
-  INLINE Merged(int parts, PartAt part_at, int column) {
-#pragma unroll 8
-    for (int i = 0; i < parts; ++i) peak = fmaxf(peak, part_at(i)[kPeak]);
-#pragma unroll 8
-    for (int i = 0; i < parts; ++i) {
-      const float* part = part_at(i);
-      const float fade = unless_nan(quick::exp2((part[kPeak] - finite_or_zero(peak)) * kLog2E));
-      total = fmaf(fade, part[kTotal], total);
-      const auto eight = load<8>(part + column);
-      EACH(v, 8) values[v] = fmaf(fade, eight[v], values[v]);
-    }
-  }
+  float total = 0, values[8] = {};
 
   INLINE void leave(const Args& a, i64 row, int column, int keys) {
     EACH(v, 8) values[v] *= normaliser(total, keys);
@@ -90,25 +80,44 @@ INLINE void store_merged(const Rows& rows, const RunningSoftmax (&softmax)[kSlab
     const u32 index = threadIdx.x + i * kThreads;
     const int row = index / kResultChunks, column = index % kResultChunks * 8;
     if (row >= kQueries || row >= rows.count()) break;
-    Merged merged(kKeyWarps, [&](int warp) -> const float* { return parts[warp][row]; }, column);
+    float peak = MINUS_INFINITY;
+    EACH(warp, kKeyWarps) peak = fmaxf(peak, parts[warp][row][kPeak]);
+    Merged merged;
+    EACH(warp, kKeyWarps) {
+      const float* part = parts[warp][row];
+      const float fade = fade_of(part[kPeak], peak);
+      merged.total = fmaf(fade, part[kTotal], merged.total);
+      const auto eight = load<8>(part + column);
+      EACH(v, 8) merged.values[v] = fmaf(fade, eight[v], merged.values[v]);
+    }
     if (key_splits(a) == 1) {
       merged.leave(a, rows.result(row), column, rows.s.keys);
       continue;
     }
     float* partial = partial_row(a, rows.result(row), split);
     store(partial + column, merged.values);
-    if (column == 0) *reinterpret_cast<float2*>(partial + kPeak) = {merged.peak, merged.total};
+    if (column == 0) *reinterpret_cast<float2*>(partial + kPeak) = {peak, merged.total};
   }
 }
 
 #if SPLITS_KEYS
+// A lane for each split, so that a warp waits for memory once.
 KERNEL(128, 4) merge_splits(const __grid_constant__ Args a) {
-  const u32 index = blockIdx.x * 128 + threadIdx.x;
+  const u32 index = blockIdx.x * 4 + threadIdx.x / 32, split = threadIdx.x % 32;
   const u32 row = index / kResultChunks, column = index % kResultChunks * 8;
   wait_for_inputs(a);
   if (row >= all_heads(a) * query_count(a)) return;
-  Merged(
-      key_splits(a), [&](int split) -> const float* { return partial_row(a, row, split); }, column)
-      .leave(a, row, column, key_count(a));
+  const bool exists = split < key_splits(a);
+  const float* part = partial_row(a, row, exists ? split : 0);
+  const float peak = part[kPeak], total = part[kTotal];
+  const auto eight = load<8>(part + column);
+  const auto sum = [&](float x) {
+    return reduce_neighbours<32>(exists ? x : 0, [](float x, float y) { return x + y; });
+  };
+  const float fade =
+      fade_of(peak, reduce_neighbours<32>(peak, [](float x, float y) { return fmaxf(x, y); }));
+  Merged merged{sum(fade * total)};
+  EACH(v, 8) merged.values[v] = sum(fade * eight[v]);
+  if (split == 0) merged.leave(a, row, column, key_count(a));
 }
 #endif

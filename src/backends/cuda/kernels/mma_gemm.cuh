@@ -3,12 +3,23 @@
 
 constexpr int kTileWarps = kRowWarps * kColumnWarps;
 constexpr int kThreads = 32 * kTileWarps * kWarpsInK;
-constexpr int kBlockBytes = (kTileRows + kTileColumns) * 128;
+// With few rows, a stage has room for only kLeftRows.
+constexpr int kBlockBytes = (kLeftRows + kTileColumns) * 128;
 constexpr int kRounds = ceil_div(kBlocksInK, kWarpsInK);
-constexpr int kAhead = kRounds <= kStages ? kRounds : kStages - 1;
-// The warps of each slice of K load their own block.
+constexpr int kAhead = smaller(kRounds, kStages);
+// The warps of each slice of K load their own block, in pieces of 16 bytes.
 constexpr int kLoaders = 32 * kTileWarps;
-constexpr int kRowsPerLoader = kTileRows * 8 / kLoaders;
+constexpr int kLeftPieces = ceil_div(kLeftRows * 8, kLoaders);
+constexpr int kRightPieces = kTileColumns * 8 / kLoaders;
+constexpr int kPieces = kRightPieces + kLeftPieces;
+constexpr int kPairs = kWarpColumns / 16;
+// sm_75 has no asynchronous copies, so a round's pieces wait in registers until the next barrier.
+constexpr bool kHoldsPieces = __CUDA_ARCH__ < 800 && kRounds > kStages&& kPieceBytes == 16;
+
+// A warp's operands for 32 bytes of K.
+struct Operands {
+  u32 left[kSlabs][4], right[kPairs][4];
+};
 
 KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
   const int lane = threadIdx.x % 32;
@@ -29,38 +40,46 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
   const auto has_block = [&](int round) {
     return kBlocksInK % kWarpsInK == 0 || round * kWarpsInK + k_slice < kBlocksInK;
   };
-  const auto load_weights = [&](int round) {
-    if (!has_block(round)) return;
-    const char* source = weight_block(a, round * kWarpsInK + k_slice, first_column) + loader * 16;
-    const u32 target = block_at(round) + kTileRows * 128 + loader * 16;
-    EACH(i, kTileColumns * 8 / kLoaders)
-      copy_async(target + i * kLoaders * 16, source + i * kLoaders * 16);
+  LeftRow left_rows[kLeftPieces];
+  Packet<u32, 4> held[kPieces];
+  // The weights' pieces come first.
+  const auto is_loaded = [&](int piece) {
+    const int row = loader / 8 + (piece - kRightPieces) * (kLoaders / 8);
+    return piece < kRightPieces ||
+           (loader % 8 < 2 * kSteps && (kLeftRows * 8 % kLoaders == 0 || row < kLeftRows));
   };
-  LeftRow left_rows[kRowsPerLoader];
-  const auto load_left = [&](int round) {
-    if (!has_block(round) || loader % 8 >= 2 * kSteps) return;
-    const int k = (round * kWarpsInK + k_slice) * kBlockK + loader % 8 * (kBlockK / 8);
-    EACH(i, kRowsPerLoader) {
-      const int row = loader / 8 + i * (kLoaders / 8);
-      const u32 target = block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16;
-      bool exists = kGemmK % kBlockK == 0 || k < kGemmK;
-      const Element* source = left_element(a, left_rows[i], k, exists);
-      if constexpr (kPieceBytes == 16)
-        copy_async(target, source, exists);
-      else
-        copy_in_pieces<kPieceBytes>(target, source, (kGemmK - k) * int(sizeof(Element)));
-    }
+  const auto target_of = [&](int round, int piece) {
+    if (piece < kRightPieces)
+      return block_at(round) + kLeftRows * 128 + (piece * kLoaders + loader) * 16;
+    const int row = loader / 8 + (piece - kRightPieces) * (kLoaders / 8);
+    return block_at(round) + row * 128 + (loader % 8 ^ row % 8) * 16;
+  };
+  const auto load_piece = [&](int round, int piece, bool holds) {
+    if (!has_block(round) || !is_loaded(piece)) return;
+    const int block = round * kWarpsInK + k_slice, k = block * kBlockK + loader % 8 * (kBlockK / 8);
+    const bool is_left = piece >= kRightPieces;
+    bool exists = !is_left || kGemmK % kBlockK == 0 || k < kGemmK;
+    const void* source = weight_block(a, block, first_column) + (piece * kLoaders + loader) * 16;
+    if (is_left) source = left_element(a, left_rows[piece - kRightPieces], k, exists);
+    if (is_left && kPieceBytes < 16)
+      copy_in_pieces<kPieceBytes>(target_of(round, piece), source,
+                                  (kGemmK - k) * int(sizeof(Element)));
+    else if (holds)
+      held[piece] = load_if<4>(exists, static_cast<const u32*>(source));
+    else
+      copy_async(target_of(round, piece), source, exists);
   };
 
-  EACH(round, kAhead) load_weights(round);
-  EACH(i, kRowsPerLoader)
+  EACH(round, kAhead)
+    EACH(piece, kRightPieces) load_piece(round, piece, false);
+  EACH(i, kLeftPieces)
     left_rows[i] = left_row(a, smaller(first_row + loader / 8 + i * (kLoaders / 8), rows(a) - 1),
                             first_column);
   Accumulators tile;
   tile.start(a, first_row + warp_row, first_column + warp_column, k_slice == 0);
   wait_for_inputs(a);
   EACH(round, kAhead) {
-    load_left(round);
+    EACH(piece, kLeftPieces) load_piece(round, kRightPieces + piece, false);
     commit_copies();
   }
   // The warps of each slice of K run the epilogue for some of the runs.
@@ -72,35 +91,53 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
   };
   tile.fetch_first(a, owns);
 
-#pragma unroll 1
-  for (int round = 0; round < kRounds; ++round) {
-    wait_for_copies<kAhead - 1>();
-    if constexpr (kTileWarps == 1)
-      __syncwarp();
-    else
-      __syncthreads();
-    if (round + kAhead < kRounds) {
-      load_weights(round + kAhead);
-      load_left(round + kAhead);
-    }
-    commit_copies();
-    if (!has_block(round)) continue;
-    const u32 left = block_at(round) + (warp_row + lane % 16) * 128;
-    const u32 right = block_at(round) + (kTileRows + warp_column + lane % 8 + lane / 16 * 8) * 128;
+  const auto meet = [] { kTileWarps == 1 ? __syncwarp() : __syncthreads(); };
+  const auto read = [&](Operands& x, int round, int step) {
+    const int row = smaller(warp_row + lane % 16, kLeftRows - 1);
+    const u32 left = block_at(round) + row * 128 + ((2 * step + lane / 16) ^ row % 8) * 16;
+    const u32 right = block_at(round) + (kLeftRows + warp_column + lane % 8 + lane / 16 * 8) * 128 +
+                      ((2 * step + lane / 8 % 2) ^ lane % 8) * 16;
+    EACH(s, kSlabs) load_matrices(x.left[s], left + s * 16 * 128);
+    EACH(pair, kPairs) load_matrices(x.right[pair], right + pair * 16 * 128);
+  };
+  // Each step reads the next one's operands first. So the barrier between two rounds comes before
+  // the last step's multiplications, which then hide it and the copies into the freed stage.
+  Operands operands[2];
+  const auto run_round = [&](int round, bool loads) {
     EACH(step, kSteps) {
-      u32 slabs[kSlabs][4];
-      EACH(s, kSlabs)
-        load_matrices(slabs[s], left + s * 16 * 128 + ((2 * step + lane / 16) ^ lane % 8) * 16);
-      EACH(pair, kWarpColumns / 16) {
-        u32 b[4];
-        load_matrices(b, right + pair * 16 * 128 + ((2 * step + lane / 8 % 2) ^ lane % 8) * 16);
-        EACH(s, kSlabs) {
-          multiply_add<Element>(&tile.fragments[s][8 * pair], slabs[s], b[0], b[1]);
-          multiply_add<Element>(&tile.fragments[s][8 * pair + 4], slabs[s], b[2], b[3]);
-        }
+      if (step < kSteps - 1) {
+        read(operands[(step + 1) % 2], round, step + 1);
+      } else if (kRounds > 1) {
+        if (kHoldsPieces && round > 0 && round - 1 + kAhead < kRounds)
+          EACH(piece, kPieces)
+            if (is_loaded(piece)) store_shared(target_of(round - 1, piece), held[piece].word);
+        wait_for_copies<(kAhead > 1 ? kAhead - 2 : 0)>();
+        meet();
+        read(operands[0], round + 1, 0);
+        // The left operand may come from further away, so it goes first.
+        if (loads)
+          EACH(i, kPieces) load_piece(round + kAhead, kPieces - 1 - i, kHoldsPieces);
+        commit_copies();
       }
+      if (!has_block(round)) continue;
+      const Operands& x = operands[step % 2];
+      EACH(pair, kPairs)
+        EACH(s, kSlabs) {
+          multiply_add<Element>(&tile.fragments[s][8 * pair], x.left[s], x.right[pair][0],
+                                x.right[pair][1]);
+          multiply_add<Element>(&tile.fragments[s][8 * pair + 4], x.left[s], x.right[pair][2],
+                                x.right[pair][3]);
+        }
     }
-  }
+  };
+  wait_for_copies<kAhead - 1>();
+  meet();
+  read(operands[0], 0, 0);
+#pragma unroll 1
+  for (int round = 0; round < kRounds - kAhead; ++round) run_round(round, true);
+  if (threadIdx.x == 0) a.lookahead.prefetch(true);
+#pragma unroll 1
+  for (int round = kRounds - kAhead; round < kRounds; ++round) run_round(round, false);
 
   if constexpr (kWarpsInK > 1) {
     auto& partial =

@@ -233,17 +233,35 @@ INLINE void store(T* address, const Wide (&values)[N]) {
   }
 }
 
-// Programmatic dependent launch: a kernel may start while the one before it still runs. Until this
+// As in weight_stream.hpp.
+struct Lookahead {
+  struct {
+    const char* start;
+    i64 bytes;
+  } ranges[6];
+  u32 blocks, is_late, streams, triggers_early;
+
+  // One thread of each block calls it.
+  INLINE void prefetch(bool late) const {
+#if __CUDA_ARCH__ >= 900
+    if (blockIdx.x >= blocks || is_late != late) return;
+#pragma unroll 1
+    for (int i = 0; i < 6 && ranges[i].bytes > 0; ++i) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(ranges[i].start +
+                                                                      blockIdx.x * ranges[i].bytes),
+                   "r"(u32(ranges[i].bytes)));
+    }
+#endif
+  }
+};
+
+// Programmatic dependent launch: a kernel may start while those before it still run. Until this
 // call it touches only constants; the call also lets the next kernel start.
 template <class Args>
 INLINE void wait_for_inputs(const Args& a) {
 #if __CUDA_ARCH__ >= 900
-  // Meanwhile the first blocks bring the weights of the next kernel into the cache.
-  if (threadIdx.x == 0 && blockIdx.x < a.prefetching_blocks) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(a.upcoming +
-                                                                    blockIdx.x * a.prefetch_bytes),
-                 "r"(u32(a.prefetch_bytes)));
-  }
+  if (a.lookahead.triggers_early) asm volatile("griddepcontrol.launch_dependents;");
+  if (threadIdx.x == 0) a.lookahead.prefetch(false);
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

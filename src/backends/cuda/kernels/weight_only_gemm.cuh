@@ -19,9 +19,13 @@ INLINE float parameter_at(const float* all, int column, int chunk, int i) {
 INLINE void dequantize_chunk(const Args& a, Chunk quantized, int column, int chunk,
                              float (&weights)[8]) {
   EACH(i, 8) {
-    // The last place of 2^23 is 1, which spares a conversion.
     const u32 bits = quantized.word[i * kBits / 32] >> (i * kBits % 32) & ((1 << kBits) - 1);
+#ifdef HAS_LEVELS
+    const float whole = __ldg(kLevels + bits);
+#else
+    // The last place of 2^23 is 1, which spares a conversion.
     const float whole = __uint_as_float(0x4B000000 | bits) - 0x1p23f;
+#endif
     weights[i] = (whole - parameter_at<kZeroBlock>(a.in4, column, chunk, i)) *
                  parameter_at<kScaleBlock>(a.in3, column, chunk, i);
   }
@@ -52,15 +56,16 @@ KERNEL(128, 1) gemm(const __grid_constant__ Args a) {
   const int lane = threadIdx.x % 32;
   const int first_column = (blockIdx.x % kColumnBlocks * 4 + threadIdx.x / 32) * kWarpColumns;
   const i64 first_row = i64(blockIdx.x / kColumnBlocks) * kRows;
-  const auto column_at = [&](int c) { return smaller(first_column + c, kColumns - 1); };
+  const auto own_column = [&](int c) { return column_at(smaller(first_column + c, kColumns - 1)); };
   Chunk quantized[kAhead][kWarpColumns];
   const auto load_weights = [&](int first) {
     EACH(turn, kAhead)
       EACH(c, kWarpColumns)
-        quantized[turn][c] = load_chunk(a, column_at(c), smaller(first + 32 * turn, kChunks - 1));
+        quantized[turn][c] = load_chunk(a, own_column(c), smaller(first + 32 * turn, kChunks - 1));
   };
   load_weights(lane);
   wait_for_inputs(a);
+  if (threadIdx.x == 0) a.lookahead.prefetch(true);
   float accumulators[kRows][kWarpColumns] = {};
   for (int first = lane; first < kChunks; first += 32 * kAhead) {
     if (first != lane) load_weights(first);
@@ -81,23 +86,25 @@ KERNEL(128, 1) gemm(const __grid_constant__ Args a) {
       }
       EACH(c, kWarpColumns) {
         float weights[8];
-        dequantize_chunk(a, quantized[turn][c], column_at(c), chunk, weights);
+        dequantize_chunk(a, quantized[turn][c], own_column(c), chunk, weights);
         EACH(r, kRows)
           EACH(i, 8) accumulators[r][c] = fmaf(x[r][i], weights[i], accumulators[r][c]);
       }
     }
   }
-  float own = 0;
+  float own[kEpilogueWidth] = {};
   EACH(r, kRows)
     EACH(c, kWarpColumns) {
       const float sum =
           reduce_neighbours<32>(accumulators[r][c], [](float x, float y) { return x + y; });
-      if (lane == r * kWarpColumns + c) own = sum;
+      if (lane == r * kWarpColumns + c - c % kEpilogueWidth) own[c % kEpilogueWidth] = sum;
     }
   const i64 row = first_row + lane / kWarpColumns;
-  const int column = first_column + lane % kWarpColumns;
-  if (lane >= kRows * kWarpColumns || row >= rows(a) || column >= kColumns) return;
-  const float value[1] = {own + widen(a.in2[column])};
-  finish(a, row, column, value, fetch(a, row, column));
+  const int place = first_column + lane % kWarpColumns;
+  if (lane >= kRows * kWarpColumns || lane % kEpilogueWidth != 0 || row >= rows(a) ||
+      place >= kColumns)
+    return;
+  EACH(v, kEpilogueWidth) own[v] += widen(a.in2[column_at(place + v)]);
+  finish(a, row, place, own, fetch(a, row, place));
 }
 #endif

@@ -62,6 +62,7 @@ struct Ring {
 };
 
 INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
+  const u64 policy = cache_policy(a.lookahead.streams && s.row_units <= 2);
   const auto load_weights = [&](int index, int block, int column) {
     expect_bytes(s.full(index), kStageBytes);
     const int offset = s.rank % kPair * (kRightBytes / kPair);
@@ -70,7 +71,7 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
     if constexpr (kMulticast)
       copy_bytes_to_blocks(target, source, kRightBytes / 2, s.full(index), 3);
     else
-      copy_bytes(target, source, kRightBytes, s.full(index));
+      copy_bytes(target, source, kRightBytes, s.full(index), policy);
   };
   int row, column;
   s.locate(s.first_unit, row, column);
@@ -92,6 +93,7 @@ INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
       load_left(a, s.stage(ring.index), map, origin, column, blocks.first + i, s.full(ring.index));
     }
   }
+  a.lookahead.prefetch(true);
   // Under multicast, a block must not exit while the other may still arrive on its barriers, so it
   // waits for every stage to be released.
   for (int i = 0; kMulticast && i < kStages; ++i, ring.next())

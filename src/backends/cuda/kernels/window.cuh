@@ -43,8 +43,10 @@ struct Totals {
     EACH(v, kWidth) absorb(accumulators[v], pixel[v], weights[v], exists);
   }
   INLINE Accumulator operator[](int v) const {
-    return kAverages ? accumulators[v] / (Accumulator(kKernelZ) * kKernelY * kKernelX)
-                     : accumulators[v];
+    const Accumulator count = Accumulator(kKernelZ) * kKernelY * kKernelX;
+    // 16 bits hide the reciprocal's rounding.
+    if constexpr (kAverages && is_half<Element>) return accumulators[v] * (1 / count);
+    return kAverages ? accumulators[v] / count : accumulators[v];
   }
 };
 #endif

@@ -32,7 +32,7 @@ std::int64_t shared_bytes(const Layer& layer, std::int64_t rows, std::int64_t co
 
 Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   if (!layer.as<op::MatMul>() || !is_half(layer.inputs[0].dtype) || layer.has_bias() ||
-      tensor_core_shape(layer))
+      has_pairs(layer) || tensor_core_shape(layer))
     return {};
   const Dim& k_size = layer.inputs[0].shape.back();
   if (!k_size.is_constant() || k_size == 0 || k_size.value() > kLongestK ||

@@ -14,8 +14,9 @@ namespace {
 constexpr std::int64_t kMaskTableLength = 256;
 // Up to this many queries, heads that share their keys share a block, and blocks divide the keys.
 constexpr std::int64_t kMostFewQueries = 16;
-constexpr std::int64_t kMostKeySplits = 32;
-constexpr std::int64_t kFewestKeysInSplit = 256;
+constexpr std::int64_t kMostKeySplits = 32;  // A warp merges them.
+constexpr std::int64_t kFewestKeysInSplit = 128;
+constexpr std::int64_t kFewestKeysOfLongRow = 1024;
 constexpr std::int64_t kFewestKeysToSkip = 512;
 
 // For each thread: those beside its fragments and its mask, and the most in all.
@@ -152,7 +153,7 @@ Configs list_flash(const Layer& layer, const TacticContext& context, const GpuTa
   }
   // Long sequences go to the pipelined kernel, where there is one.
   const bool has_rival = !kPipelinedAttentionFamily.list(layer, context, target).empty();
-  const bool is_long = sizes.keys.evaluate(context.typical) >= 4 * kFewestKeysInSplit;
+  const bool is_long = sizes.keys.evaluate(context.typical) >= kFewestKeysOfLongRow;
   return cheapest(std::move(costed), !has_rival || sizes.gathers ? 9 : is_long ? 2 : 5, context);
 }
 
@@ -194,6 +195,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   source.constant("kMaskTableLength", kMaskTableLength);
   source.constant("kHasKeyMask", sizes.mask && !variant.has_row_mask(sizes));
   source.include("tensor_core");
+  if (splits != 1) source.include("reduce");
   source.line("#define USES_WARPGROUPS {:d}", variant.uses_warpgroups);
   if (variant.uses_warpgroups) {
     source.include("hopper");
@@ -214,7 +216,7 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
   const Dim split_rows = is_less(1, splits) * heads * sizes.queries;
   if (splits != 1)
     launches.push_back(
-        {"merge_splits", ceil_div(split_rows * (sizes.value_head_size / 8), 128), 128});
+        {"merge_splits", ceil_div(split_rows * (sizes.value_head_size / 8), 4), 128});
   KernelSpec spec = source.finish(std::move(launches));
   const std::int64_t partial_bytes = 4 * (round_up(sizes.value_head_size, 16) + 8);
   spec.wants_cache = sizes.gathers;

@@ -8,7 +8,7 @@
 
 #include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/codegen/step_printer.hpp"
-#include "backends/cuda/gpu_target.hpp"
+#include "backends/cuda/weight_stream.hpp"
 #include "base/parallel.hpp"
 
 namespace tinforge::cuda {
@@ -126,6 +126,12 @@ std::optional<GemmShape> tensor_core_shape(const Layer& layer) {
   return shape;
 }
 
+bool streams_weights(const GemmShape& shape, std::int64_t rows, const GpuTarget& target) {
+  constexpr std::int64_t kMostRows = 16;
+  return target.has_dependent_launch() && rows <= kMostRows &&
+         shape.columns * shape.taps * shape.channels * shape.element_bytes >= kFewestStreamedBytes;
+}
+
 GemmShape GemmShape::in_tiles(std::int64_t tile_columns) const {
   if (groups == 1) return *this;
   const std::int64_t chunk = kChunkBytes / element_bytes;
@@ -204,9 +210,10 @@ void pack_weights(KernelSpec& spec, const Layer& layer, const GemmShape& shape,
       weights.offset.value(),
       is_conv ? shape.taps * shape.group_channels : weights.strides[1].value(),
       is_conv ? 1 : weights.strides[0].value(), distance, epilogue_width(layer, tiling.run)};
-  spec.weight_bytes =
-      round_up(shape.columns, tiling.tile_columns) *
-      round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes);
+  spec.streamed = {
+      {operand::kWeights,
+       round_up(shape.columns, tiling.tile_columns) *
+           round_up(shape.taps * tiling.tap_pitch * shape.element_bytes, tiling.row_bytes)}};
   spec.packing = fmt::format("tiles {} {} {} {} {}", round_up(shape.columns, tiling.tile_columns),
                              tiling.tap_pitch, tiling.row_bytes, tiling.run,
                              shape.groups > 1 ? tiling.tile_columns : 0);
@@ -283,8 +290,7 @@ bool has_quantized_epilogue(const Layer& layer) {
 std::int64_t longest_run(const Layer& layer, const GemmShape& shape, std::int64_t warp_columns) {
   const bool fits = shape.columns % 16 == 0 && warp_columns % 64 == 0;
   // Each store should have 16 bytes.
-  const bool has_pairs = layer.program && layer.program->pair_distance > 0;
-  return fits && (has_pairs || is_8_bit_quantized(layer.outputs[0].dtype)) ? 16 : 8;
+  return fits && (has_pairs(layer) || is_8_bit_quantized(layer.outputs[0].dtype)) ? 16 : 8;
 }
 
 double epilogue_cycles(const Layer& layer) {

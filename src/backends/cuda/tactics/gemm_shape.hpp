@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backends/cuda/codegen/kernel_source.hpp"
+#include "backends/cuda/gpu_target.hpp"
 
 #pragma GCC visibility push(default)
 
@@ -29,6 +30,10 @@ struct GemmShape {
 };
 
 std::optional<GemmShape> tensor_core_shape(const Layer& layer);
+
+/// Whether reading the weights takes all the time. The kernel must then leave room for the next one
+/// to start loading its own, which timing it alone would not show.
+bool streams_weights(const GemmShape& shape, std::int64_t rows, const GpuTarget& target);
 
 /// How a kernel divides such a GEMM.
 struct GemmTiling {

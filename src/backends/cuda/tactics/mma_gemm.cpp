@@ -18,7 +18,9 @@ struct Tile {
   std::int64_t column_warps;
 };
 
-constexpr std::array<Tile, 11> kTiles{{{16, 32, 1, 1},
+// Beside wgmma, only the first ones can win.
+constexpr std::size_t kSmallTiles = 11;
+constexpr std::array<Tile, 15> kTiles{{{16, 32, 1, 1},
                                        {32, 32, 1, 1},
                                        {32, 32, 2, 1},
                                        {32, 64, 1, 2},
@@ -28,20 +30,30 @@ constexpr std::array<Tile, 11> kTiles{{{16, 32, 1, 1},
                                        {64, 96, 4, 1},
                                        {128, 32, 4, 1},
                                        {128, 64, 4, 1},
-                                       {128, 128, 2, 2}}};
+                                       {128, 128, 2, 2},
+                                       {128, 128, 2, 4},
+                                       {256, 64, 4, 1},
+                                       {128, 256, 2, 4},
+                                       {256, 128, 4, 2}}};
 
 struct MmaVariant {
   Tile tile;
   std::int64_t k_warps;
   std::int64_t stages;
+  std::int64_t left_rows;
 
   std::int64_t threads() const { return 32 * tile.row_warps * tile.column_warps * k_warps; }
   std::int64_t accumulators() const { return tile.rows * tile.columns * k_warps / threads(); }
   std::int64_t shared_bytes() const {
     const std::int64_t partial = k_warps > 1 ? threads() * accumulators() * 4 : 0;
-    return std::max(partial, stages * k_warps * (tile.rows + tile.columns) * 128);
+    return std::max(partial, stages * k_warps * (left_rows + tile.columns) * 128);
   }
 };
+
+// The rows of a tile that its stages hold.
+std::int64_t left_rows_of(const Tile& tile, const GemmShape& shape) {
+  return tile.rows == 16 ? std::clamp<std::int64_t>(shape.rows.upper_bound(), 1, 16) : tile.rows;
+}
 
 // A matrix instruction takes as long for two 8-bit values as for one 16-bit float.
 constexpr std::int64_t kBlockK = 64;
@@ -49,6 +61,8 @@ std::int64_t k_in_halves(const GemmShape& shape) {
   return shape.taps * shape.channels * shape.element_bytes / 2;
 }
 
+// The tiles that run at once then form a square, and share both operands in L2.
+constexpr std::int64_t kBandTiles = 8;
 constexpr std::int64_t kMostStages = 12;
 constexpr std::int64_t kMostThreads = 512;
 constexpr std::int64_t kMostResidentBlocks = 16;
@@ -85,7 +99,7 @@ double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& 
   const auto area = static_cast<double>(variant.tile.rows * variant.tile.columns);
   const bool preloads = rounds <= variant.stages && per_multiprocessor <= resident / 2;
   const auto bytes =
-      static_cast<double>(2 * k_size * (variant.tile.rows + (preloads ? 0 : variant.tile.columns)));
+      static_cast<double>(2 * k_size * (variant.left_rows + (preloads ? 0 : variant.tile.columns)));
   const double mma_cycles = area * static_cast<double>(k_size) / kMultiplyAddsPerCycle;
   const double busy =
       std::max(mma_cycles, bytes / kLoadBytesPerCycle) + area * epilogue_cycles(layer);
@@ -106,15 +120,19 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (!shape) return {};
   const std::int64_t rows = shape->rows.evaluate(context.typical);
   std::vector<std::pair<double, TacticConfig>> costed;
-  for (const Tile& tile : kTiles) {
+  const bool has_rival = target.has_wgmma() && shape->piece_bytes == 16;
+  for (const Tile& tile : std::span(kTiles).first(has_rival ? kSmallTiles : kTiles.size())) {
     const GemmShape tiled = shape->in_tiles(tile.columns);
     const std::int64_t blocks = ceil_div(k_in_halves(tiled), kBlockK);
+    const std::int64_t left_rows = left_rows_of(tile, tiled);
     for (const std::int64_t k_warps : {1, 2, 4, 8}) {
       const std::int64_t rounds = ceil_div(blocks, k_warps);
       for (const std::int64_t budget :
            {target.shared_bytes / 4, target.shared_bytes / 2 - 1024, target.shared_bytes}) {
-        const std::int64_t fitting = budget / (k_warps * (tile.rows + tile.columns) * 128);
-        const MmaVariant variant{tile, k_warps, std::min({rounds, fitting, kMostStages})};
+        if (budget == target.shared_bytes && streams_weights(*shape, rows, target)) continue;
+        const std::int64_t fitting = budget / (k_warps * (left_rows + tile.columns) * 128);
+        const MmaVariant variant{tile, k_warps, std::min({rounds, fitting, kMostStages}),
+                                 left_rows};
         if (k_warps > blocks || variant.threads() > kMostThreads ||
             variant.threads() * (variant.accumulators() + kLeastOtherRegisters) >
                 kRegistersPerMultiprocessor ||
@@ -130,6 +148,8 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
                                           {"depth_warps", k_warps},
                                           {"stages", variant.stages},
                                           {"rows_first", rows < shape->columns ? 1 : 0}}});
+        if (std::min(rows / tile.rows, shape->columns / tile.columns) > kBandTiles)
+          costed.back().second.parameters["band"] = kBandTiles;
       }
     }
   }
@@ -138,18 +158,15 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   const bool may_win =
       shape->group_channels * shape->element_bytes < kShortKBytes ||
       static_cast<double>(rows) * static_cast<double>(k_size * shape->columns) < kFewMultiplyAdds;
-  return cheapest(std::move(costed),
-                  !target.has_wgmma() || shape->piece_bytes < 16 ? 8
-                  : may_win                                      ? 4
-                                                                 : 1,
-                  context);
+  return cheapest(std::move(costed), !has_rival ? 8 : may_win ? 4 : 1, context);
 }
 
 KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
   const GemmShape shape = tensor_core_shape(layer).value().in_tiles(config.get("columns"));
   const Tile tile{config.get("rows"), config.get("columns"), config.get("row_warps"),
                   config.get("column_warps")};
-  const MmaVariant variant{tile, config.get("depth_warps"), config.get("stages")};
+  const MmaVariant variant{tile, config.get("depth_warps"), config.get("stages"),
+                           left_rows_of(tile, shape)};
   const std::int64_t blocks_at_once = std::clamp<std::int64_t>(
       std::min(target.shared_bytes / variant.shared_bytes(),
                kRegistersPerMultiprocessor /
@@ -162,10 +179,12 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
                           .warp_columns = tile.columns / tile.column_warps,
                           .tap_pitch = shape.channels,
                           .spare_registers = 32,
-                          .rows_first = config.get("rows_first") != 0};
+                          .rows_first = config.get("rows_first") != 0,
+                          .band = config.get("band")};
   KernelSource source(layer);
   print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
+  source.constant("kLeftRows", variant.left_rows);
   source.constant("kRowWarps", tile.row_warps);
   source.constant("kColumnWarps", tile.column_warps);
   source.constant("kWarpsInK", variant.k_warps);

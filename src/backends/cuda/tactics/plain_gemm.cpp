@@ -84,10 +84,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& /*config*/,
   source.size_function("rows", sizes.rows);
   source.size_function("columns", sizes.columns);
   source.size_function("k_size", sizes.k_size);
-  const bool has_pairs = layer.program && layer.program->pair_distance > 0;
-  print_epilogue(source, layer, has_pairs ? 2 : 1);
-  source.line("INLINE i64 column_at(i64 place) {{ return {}; }}",
-              has_pairs ? "member_column(place, place % 2)" : "place");
+  print_epilogue_by_element(source, layer);
   source.line(
       "INLINE Accumulator with_bias(const Args& a, i64 column, Accumulator sum) {{ return {}; }}",
       layer.has_bias() ? "Accumulator(sum + widen(a.in2[column]))" : "sum");

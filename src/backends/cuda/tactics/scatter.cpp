@@ -43,7 +43,10 @@ void add_scatter(KernelChain& chain, const Layer& layer, const GpuTarget& target
   const Dim voters = elects ? ceil_div(updates, kThreads) : 0;
   const Dim copiers =
       layer.is_in_place ? 0 : ceil_div(product(data.shape) * bytes, kThreads * kVectorBytes);
-  chain.launch({"prepare", min(max(voters, copiers), 4 * target.multiprocessors), kThreads},
+  chain.launch({.name = "prepare",
+                .blocks = min(max(voters, copiers), 4 * target.multiprocessors),
+                .threads = kThreads,
+                .only_copies = !elects},
                "prepare(a)", 4);
   chain.launch({"elect", voters, kThreads}, "elect(a)");
   chain.launch({"update", ceil_div(updates * pieces, kThreads), kThreads}, "update(a)");

@@ -1,6 +1,9 @@
 // GEMM with weight-only quantisation: packs 4- or 8-bit weights by column, and generates the GEMV
 // for few rows, or the kernel that dequantises them for another GEMM.
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <array>
 
 #include "backends/cuda/codegen/epilogue.hpp"
@@ -33,6 +36,10 @@ std::int64_t bits_of(const Layer& layer) {
   return layer.inputs[1].dtype == DataType::uint4 ? 4 : 8;
 }
 
+const std::vector<double>& levels_of(const Layer& layer) {
+  return layer.as<op::WeightOnlyMatMul>()->levels;
+}
+
 std::int64_t block_of(const Layer& layer, int parameter) {
   return layer.inputs[0].shape[1].value() / layer.inputs[parameter].shape[0].value();
 }
@@ -50,7 +57,8 @@ std::int64_t tensor_core_warps(const Layer& layer, const GpuTarget& target) {
   const bool has_room =
       left.dtype == DataType::float16 ||
       (left.dtype == DataType::bfloat16 && bits_of(layer) == 4 && target.architecture >= 80);
-  if (!has_room || !has_aligned_rows(left) || !left.shape[1].is_multiple_of(4 * lane_k) ||
+  if (!has_room || !levels_of(layer).empty() || !has_aligned_rows(left) ||
+      !left.shape[1].is_multiple_of(4 * lane_k) ||
       block_of(layer, operand::kScales) % lane_k != 0 ||
       block_of(layer, operand::kZeros) % lane_k != 0) {
     return 0;
@@ -68,15 +76,34 @@ std::int64_t tensor_core_warps(const Layer& layer, const GpuTarget& target) {
 Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   if (!layer.as<op::WeightOnlyMatMul>()) return {};
   const Ints result = evaluate(layer.anchor_type.shape, context.typical);
-  if (const std::int64_t warps = tensor_core_warps(layer, target))
-    return {{{}, {{"rows", result[0] <= 2 ? 2 : result[0] <= 4 ? 4 : 8}, {"warps", warps}}}};
+  if (const std::int64_t warps = tensor_core_warps(layer, target)) {
+    const std::int64_t rows = result[0] <= 2 ? 2 : result[0] <= 4 ? 4 : 8;
+    return {
+        {{}, {{"rows", rows}, {"warps", rows > 2 ? std::min(warps, kFillingWarps / 2) : warps}}}};
+  }
   // A warp takes several columns once there are warps enough.
   const std::int64_t share = result[1] / (kFillingWarps * target.multiprocessors);
   return {{{},
            {{"rows", result[0] == 1 ? 1 : 4},
-            {"columns", share >= 4   ? 4
-                        : share >= 2 ? 2
-                                     : 1}}}};
+            {"columns", share >= 4                       ? 4
+                        : share >= 2 || has_pairs(layer) ? 2
+                                                         : 1}}}};
+}
+
+// Returns the bytes of shared memory in which the warps stage their activations.
+std::int64_t print_staging(KernelSource& source, const Layer& layer, const TacticConfig& config) {
+  constexpr std::int64_t kMostStagedRows = 128;
+  const std::int64_t rows = config.get("rows");
+  const std::int64_t warps = config.get("warps");
+  const std::int64_t step = 4 * 128 / bits_of(layer);
+  const std::int64_t ahead = std::min({ceil_div(layer.inputs[0].shape[1].value(), step * warps),
+                                       kMostStagedRows / (rows * warps), std::int64_t{4}});
+  const std::int64_t pitch = ahead * step / 8 * 9 / 8 + 2;
+  source.constant("kAhead", ahead);
+  source.constant("kStagedPitch", pitch);
+  // More warps would spill registers.
+  source.constant("kBlocksAtOnce", std::clamp<std::int64_t>((rows > 2 ? 16 : 24) / warps, 1, 16));
+  return warps * (rows + 1) * pitch * 16;
 }
 
 KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
@@ -89,7 +116,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   const bool dequantizes = config.get("decodes") != 0;
   KernelSource source(layer);
   print_left_matrix(source, layer);
-  print_epilogue(source, layer, 1);
+  print_epilogue_by_element(source, layer);
   source.line("#define DEQUANTIZES {:d}", dequantizes);
   source.constant("kBits", bits);
   source.constant("kGemmK", k_size);
@@ -101,20 +128,27 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config,
   source.constant("kWarpColumns", config.get("columns"));
   source.constant("kHasAlignedRows", has_aligned_rows(left));
   source.size_function("rows", left.shape[0]);
+  const std::int64_t staged_bytes = warps > 0 ? print_staging(source, layer, config) : 0;
+  if (!levels_of(layer).empty()) {
+    source.line("#define HAS_LEVELS\n__device__ const float kLevels[] = {{{:a}}};",
+                fmt::join(levels_of(layer), ", "));
+  }
   source.include(warps > 0 ? "tensor_core" : "reduce");
   source.include(warps > 0 ? "weight_only_mma" : "weight_only_gemm");
   const auto gemv = [&](std::int64_t block_columns, std::int64_t block_warps) {
     return KernelLaunch{
         "gemm", ceil_div(left.shape[0], config.get("rows")) * ceil_div(columns, block_columns),
-        32 * block_warps};
+        32 * block_warps, staged_bytes};
   };
   KernelSpec spec = source.finish(
       {dequantizes ? KernelLaunch{"gemm", ceil_div(columns * ceil_div(k_size, kChunk), 256), 256}
        : warps > 0 ? gemv(16, warps)
                    : gemv(kWarps * config.get("columns"), kWarps)});
   if (dequantizes) spec.scratch_bytes = columns * k_size * width_of(left.dtype);
-  spec.wants_cache = true;
-  spec.weight_bytes = columns * round_up(k_size, kChunk) * bits / 8;
+  spec.wants_cache = warps == 0 || dequantizes;
+  for (const int input : {operand::kScales, operand::kZeros})
+    spec.streamed.emplace_back(input, 4 * columns * layer.inputs[input].shape[0].value());
+  spec.streamed.emplace_back(operand::kWeights, columns * round_up(k_size, kChunk) * bits / 8);
   spec.derive_weight = [](int input, const Tensor& buffer) -> std::optional<Tensor> {
     if (input == 1) return packed_weights(buffer);
     if (input != operand::kScales && input != operand::kZeros) return std::nullopt;

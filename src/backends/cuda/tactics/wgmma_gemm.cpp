@@ -193,6 +193,9 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
       first_side * shape->channels * shape->element_bytes > kMostBytesWithoutBands;
   std::vector<std::pair<double, TacticConfig>> costed;
   const auto consider = [&](WgmmaVariant variant) {
+    if (variant.blocks_at_once == 1 &&
+        streams_weights(*shape, shape->rows.evaluate(context.typical), target))
+      return;
     const GemmShape tiled = shape->in_tiles(variant.columns);
     variant.row_bytes = row_bytes(tiled);
     const std::int64_t units = variant.units(tiled).evaluate(context.typical);

@@ -104,7 +104,8 @@ void print_arithmetic(KernelSource& source, const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
   const DataType sum = compute_type(layer.anchor_type.dtype);
   const bool is_max = pool != nullptr && pool->is_max;
-  source.line("using Accumulator = {};", register_type(sum));
+  source.line("using Accumulator = {};\nusing Element = {};", register_type(sum),
+              stored_type(layer.inputs[0].dtype));
   source.constant("kAverages", pool != nullptr && !is_max);
   source.line(
       "struct Same {{ Accumulator value; INLINE Accumulator operator[](int) const {{ return value; "

@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -92,32 +93,30 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--tinforge", default="tinforge", help="the command's path")
+    parser.add_argument("--jobs", type=int, default=1, help="models to check at once")
     arguments = parser.parse_intermixed_args()
     names = arguments.names or sorted(
         path.parent.name for path in arguments.folder.glob("*/outputs2.npz")
     )
-    failures = 0
-    with tempfile.TemporaryDirectory() as scratch:
 
-        def tinforge(*words):
-            command = [
-                arguments.tinforge,
-                *words,
-                "--device",
-                arguments.device,
-                "--cache-dir",
-                scratch,
-            ]
-            return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    def check_one(name):
+        with tempfile.TemporaryDirectory() as scratch:
 
-        for name in names:
+            def tinforge(*words):
+                flags = ["--device", arguments.device, "--cache-dir", scratch]
+                command = [arguments.tinforge, *words, *flags]
+                return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
             try:
                 passes, text = check(arguments.folder / name, tinforge, Path(scratch))
             except subprocess.CalledProcessError as error:
                 passes, text = False, f"exit {error.returncode}: {error.stderr.strip()}"
-            print(f"{'ok  ' if passes else 'FAIL'} {name}: {text}", flush=True)
-            failures += not passes
-    sys.exit(1 if failures or not names else 0)
+        print(f"{'ok  ' if passes else 'FAIL'} {name}: {text}", flush=True)
+        return passes
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(check_one, names))
+    sys.exit(0 if results and all(results) else 1)
 
 
 if __name__ == "__main__":

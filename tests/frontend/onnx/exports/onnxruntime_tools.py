@@ -67,7 +67,7 @@ def weight_only(path, feeds):
     for name, quantizer, kernels in [
         ("nbits", MatMulNBitsQuantizer(onnx.load(path)), "weight_only"),
         ("nbits_gather", MatMulNBitsQuantizer(onnx.load(path), **both), "weight_only"),
-        ("bnb4", MatMulBnb4Quantizer(onnx.load(path), 1, 64), None),
+        ("bnb4", MatMulBnb4Quantizer(onnx.load(path), 1, 64), "weight_only"),
     ]:
         quantizer.process()
         quantizer.model.save_model_to_file(str(path.parent / f"{name}.onnx"))
