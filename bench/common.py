@@ -61,6 +61,10 @@ def case_path(folder: Path, model: str, batch: int) -> Path:
     return folder / "cases" / f"{model}-{batch}.npz"
 
 
+def cache_path(folder: Path, model: str, batch: int) -> Path:
+    return folder / "caches" / f"{model}-{batch}"
+
+
 def prepare(folder: Path, batches: dict[str, list[int]], exporters: list[str]) -> None:
     """Writes the exports and cases that `folder` lacks, several at once."""
     jobs: list[list[object]] = []

@@ -1,7 +1,7 @@
 """The time for a token in the whole loop, sampling included, and for reading a prompt.
 
 By default it makes seeded weights of Llama-3.2-1B's sizes, and so needs no network. The floor is
-one read of the weights and the cache.
+one read of the weights and the cache. `--peer` adds PyTorch, on a GPU.
 """
 
 import argparse
@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import common
+import duel
 import numpy as np
 
 import tinforge
@@ -26,7 +28,7 @@ SIZES = {
     "tiny": [2, 128, 256, 4, 2, 32, 1000, "llama", True],
 }
 CASES = ["16:1:128", "16:1:4096", "16:32:1024", "4:1:128", "4:1:4096"]
-PREFILL, STEPS, WARM_UP = 2048, 72, 8
+PREFILL, STEPS, WARM_UP, LONG = 2048, 72, 8, 10_000
 
 
 def shapes_of(sizes: list[Any]) -> Iterator[tuple[str, list[int]]]:
@@ -88,19 +90,25 @@ def prompts_for(generator: tinforge.Generator, batch: int, length: int) -> list[
     return np.random.default_rng(0).integers(0, generator.vocabulary, (batch, length)).tolist()
 
 
-def time_steps(
-    generator: tinforge.Generator, batch: int, context: int, weights: float, rate: float
-) -> str:
+def time_steps(generator: tinforge.Generator, batch: int, context: int) -> dict[str, float]:
     prompts = prompts_for(generator, batch, context)
     greedy = generator.generate(prompts, max_tokens=STEPS, stop_tokens=[])
-    ms = median_ms(greedy.__next__, STEPS, WARM_UP)
-    cache = greedy.cache_bytes
+    figures = {
+        "ms": median_ms(greedy.__next__, STEPS, WARM_UP),
+        "cache_mb": greedy.cache_bytes / 1e6,
+    }
     sampled = greedy.extend(max_tokens=STEPS, stop_tokens=[], temperature=0.8, top_p=0.9)
-    sampled_ms = median_ms(sampled.__next__, STEPS, WARM_UP)
-    return (
-        f"{ms:.3f} ms a token, {sampled_ms:.3f} with top-p; a read of {weights / 1e6:.0f} MB "
-        f"of weights and {cache / 1e6:.0f} MB of cache takes {1e3 * (weights + cache) / rate:.3f}"
-    )
+    return figures | {"top_p_ms": median_ms(sampled.__next__, STEPS, WARM_UP)}
+
+
+def memory_of(generator: tinforge.Generator, before: int) -> dict[str, float]:
+    """What a long generation adds to `before`, near its start and near its end."""
+    from decoding_torch import used_bytes
+
+    tokens = generator.generate(prompts_for(generator, 1, 128), max_tokens=LONG, stop_tokens=[])
+    used = [used_bytes() - before for i, _ in enumerate(tokens) if i in (WARM_UP, LONG - WARM_UP)]
+    needed = generator.engine.info.weight_bytes + tokens.cache_bytes
+    return {"needed_mb": needed / 1e6, "first_mb": used[0] / 1e6, "last_mb": used[1] / 1e6}
 
 
 def time_prefill(generator: tinforge.Generator) -> float:
@@ -110,29 +118,41 @@ def time_prefill(generator: tinforge.Generator) -> float:
     return median_ms(lambda: next(generator.generate(prompts, max_tokens=1)), count, 1)
 
 
-def run(model: str | Path, arguments: argparse.Namespace) -> None:
+def measure(model: str | Path, arguments: argparse.Namespace) -> Iterator[common.Record]:
     cases = [tuple(map(int, case.split(":"))) for case in arguments.cases]
+    sizes, rate = SIZES.get(arguments.model), arguments.gigabytes_per_second * 1e9
+    if arguments.peer:
+        import decoding_torch
+
+        rate = decoding_torch.bytes_per_second()
+        before = decoding_torch.used_bytes()
     for (bits, batch), group in itertools.groupby(cases, lambda case: case[:2]):
         options: dict[str, Any] = {"weight_bits": bits, "guard": False} if bits < 16 else {}
-        start = time.perf_counter()
         generator = tinforge.open_generator(
             model, device=arguments.device, batch_size=batch, **options
         )
-        info, status = generator.engine.info, generator.engine.cache_report.status
-        print(
-            f"{bits} bits, batch {batch}: {info.layers} layers, {info.weight_bytes / 1e6:.0f} MB "
-            f"of weights and {info.activation_bytes / 1e6:.0f} of activations, opened in "
-            f"{time.perf_counter() - start:.1f} s (cache {status})"
-        )
-        sizes = SIZES.get(arguments.model)
-        weights = bytes_in_a_step(sizes, bits) if sizes else info.weight_bytes
-        rate = arguments.gigabytes_per_second * 1e9
+        weights = bytes_in_a_step(sizes, bits) if sizes else generator.engine.info.weight_bytes
         for _, _, context in group:
-            found = time_steps(generator, batch, context, weights, rate)
-            print(f"  context {context}: {found}", flush=True)
-        if batch == 1:
-            print(f"  a prompt of {PREFILL}: {time_prefill(generator):.1f} ms", flush=True)
+            is_first = (bits, batch, context) == cases[0]
+            figures = memory_of(generator, before) if arguments.memory and is_first else {}
+            figures |= time_steps(generator, batch, context)
+            figures["floor_ms"] = 1e3 * (weights + 1e6 * figures["cache_mb"]) / rate
+            figures["gigabytes_per_second"] = rate / 1e9
+            if batch == 1 and context < PREFILL:
+                figures["prefill_ms"] = time_prefill(generator)
+            if arguments.peer and sizes and bits == 16 and batch in arguments.peer_batches:
+                step = decoding_torch.greedy_step(sizes, batch, context)
+                figures["peer_ms"] = median_ms(step, STEPS, WARM_UP)
+            name = f"{arguments.model}, {bits} bits, batch {batch}, {context:,} tokens"
+            yield {"name": name} | {key: float(f"{x:.4g}") for key, x in figures.items()}
         del generator
+
+
+def run(model: str | Path, arguments: argparse.Namespace) -> None:
+    for case in measure(model, arguments):
+        print(case, flush=True)
+        if arguments.save:
+            duel.save_results("decoding", "cuda", [case])
 
 
 def main() -> None:
@@ -141,6 +161,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="BITS:BATCH:CONTEXT")
     parser.add_argument("--device")
     parser.add_argument("--gigabytes-per-second", type=float, default=3000, help="for the floor")
+    parser.add_argument("--peer", action="store_true", help="also measures the floor's rate")
+    parser.add_argument("--peer-batches", type=int, nargs="*", default=[1, 32])
+    parser.add_argument("--memory", action="store_true", help=f"with --peer, over {LONG} tokens")
+    parser.add_argument(
+        "--save", action="store_true", help="keep a GPU's figures in bench/results/"
+    )
     arguments = parser.parse_args()
     if arguments.model not in SIZES:
         return run(arguments.model, arguments)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the models of deployed_models.py beside a peer, after checking their outputs.
+"""Checks the models of deployed_models.py and served_models.py, and times them beside a peer.
 
 On the CPU: in fp32 on one thread, beside ONNX Runtime; by default the sweep. On a GPU: in fp16,
 beside the faster of torch.compile and eager PyTorch, each as a CUDA graph; by default the ten
@@ -21,12 +21,13 @@ import duel
 import numpy as np
 import torch
 from deployed_models import DEPLOYED, SWEEP, Example
+from served_models import SERVED
 
 from tinforge import tools
 
 Steps = dict[str, Callable[[], object]]
 
-MODELS = DEPLOYED | SWEEP
+MODELS = DEPLOYED | SWEEP | SERVED
 # Pretrained models in RapidOCR's wheel, and their usual shapes. ONNX Runtime gives their outputs.
 RAPIDOCR = {
     "rapidocr_det": (1, 3, 736, 736),

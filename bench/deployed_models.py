@@ -149,10 +149,10 @@ def diffusion_unet() -> Example:
     return settled(model, image(32), torch.tensor([500.0]))
 
 
-def from_timm(name: str, side: int = 224) -> Example:
+def from_timm(name: str, side: int = 224, batch: int = 1, **sizes: Any) -> Example:
     import timm
 
-    return settled(sharpened(timm.create_model(name)), image(side))
+    return settled(sharpened(timm.create_model(name, **sizes)), torch.randn(batch, 3, side, side))
 
 
 def on_tensor(name: str, *shape: int, **sizes: Any) -> Example:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import chart
 import report_deployed
+import report_gpu
 import report_opening
 import report_precision
 import report_serving
@@ -234,6 +235,19 @@ def decoding_section() -> str:
     return "\n".join(["## Generating text on the CPU\n", *parts, table(*rows)])
 
 
+def gpu_decoding_section() -> str:
+    result = json.loads((RESULTS / "decoding_cuda.json").read_text())
+    first = result["cases"][0]
+    parts = [
+        "## Generating text on a GPU\n",
+        f"{result['setup']}.\n",
+        report_gpu.DECODING.format(rate=first["gigabytes_per_second"]),
+        table(*report_gpu.decoding_table(result)),
+        report_gpu.MEMORY.format(**first),
+    ]
+    return "\n".join(parts)
+
+
 def opening_section() -> str:
     result = json.loads((RESULTS / "opening.json").read_text())
     tables = [
@@ -257,7 +271,7 @@ def render() -> dict[Path, str]:
     sections = [section(device, results.get(device)) for device in PEERS]
     sections[1:1] = [others_section(), single_ops_section()]
     sections += [deployed_section(), opening_section(), serving_section()]
-    sections += [decoding_section(), precision_section()]
+    sections += [gpu_decoding_section(), decoding_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])
     picture = chart.draw([panel(device, result) for device, result in results.items()])
     docs = HERE.parent / "docs"

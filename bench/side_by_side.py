@@ -11,6 +11,7 @@ import contextlib
 import datetime
 import importlib.metadata
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -115,16 +116,17 @@ def time_torch(args: argparse.Namespace, batches: dict[str, list[int]]) -> list[
 
 
 def measure(args: argparse.Namespace, model: str, batch: int) -> tuple[str, Record]:
-    with tempfile.TemporaryDirectory() as cache:
-        subject = Subject(args, model, batch, cache)
-        if args.device == "cpu":
-            figures = time_on_cpu(args, subject)
-        else:
-            figures = {"tinforge": subject.figures | {"ms": subject.median_ms(200, warm_up=20)}}
-        if args.profile:
-            profile = common.output_of(*subject.command("bench", "--profile", "--iterations", 10))
-            with args.profile.open("a") as file:
-                print(f"{model}, batch {batch}\n{profile}", file=file)
+    cache = common.cache_path(args.folder, model, batch)
+    shutil.rmtree(cache, ignore_errors=True)
+    subject = Subject(args, model, batch, str(cache))
+    if args.device == "cpu":
+        figures = time_on_cpu(args, subject)
+    else:
+        figures = {"tinforge": subject.figures | {"ms": subject.median_ms(200, warm_up=20)}}
+    if args.profile:
+        profile = common.output_of(*subject.command("bench", "--profile", "--iterations", 10))
+        with args.profile.open("a") as file:
+            print(f"{model}, batch {batch}\n{profile}", file=file)
     return subject.hardware, figures
 
 
