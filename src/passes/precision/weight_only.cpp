@@ -183,6 +183,9 @@ std::optional<Value> keep_weights_quantized(Rewriter& r, const Node& node) {
   const std::optional<op::Constant> scales = distinct_rows(terms->scale.spread(r));
   if (!scales) return std::nullopt;
   const auto [quantized, shift] = as_unsigned(fold_constants(terms->quantized.spread(r)));
+  // A negative index, or one out of range, is the gather's own business.
+  if (!terms->levels.empty() && (shift != 0 || quantized.value.type() != uint4))
+    return std::nullopt;
   const Value zero = terms->zero ? terms->zero->spread(r)
                                  : r.broadcast_to(r.scalar(float32, 0), node.inputs[1].shape());
   const std::optional<op::Constant> zeros = distinct_rows(zero);

@@ -43,6 +43,21 @@ def test_bitsandbytes_weights_stay_in_4_bits():
     check([node], initializers, weights.reshape(COLUMNS, DEPTH).T, 4 + 0.5)
 
 
+@pytest.mark.parametrize("lowest", [-16, -8, 0])
+def test_weights_from_a_table_take_negative_indices(lowest):
+    table = random_floats(16)
+    codes = np.random.default_rng(0).integers(lowest, lowest + 16, (DEPTH, COLUMNS), np.int8)
+    arrays = {"table": table, "codes": codes, "scales": random_floats(COLUMNS)}
+    nodes = [
+        helper.make_node("Cast", ["codes"], ["indices"], to=TensorProto.INT64),
+        helper.make_node("Gather", ["table", "indices"], ["levels"]),
+        helper.make_node("Mul", ["levels", "scales"], ["w"]),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    initializers = [numpy_helper.from_array(one, name) for name, one in arrays.items()]
+    check(nodes, initializers, table[codes] * arrays["scales"], 32)
+
+
 def test_float4_weights_stay_in_bytes():
     values = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     random = np.random.default_rng(0)
