@@ -1,6 +1,7 @@
 """Top-k, scans and scatters against NumPy, at sizes on both sides of each change of algorithm."""
 
 import numpy as np
+import pytest
 from kernel_devices import engine_on, on_every_device, side_by_side
 
 DTYPES = {
@@ -136,3 +137,37 @@ def test_scatters_of_rows_of_any_width(device):
             wanted = data.copy()
             wanted[at[..., 0], at[..., 1]] = new
             np.testing.assert_array_equal(found, wanted)
+
+
+@on_every_device
+@pytest.mark.parametrize(
+    ("given", "expanded", "axis"),
+    [
+        ((2, 9, 1, 1), (2, 9, 3, 4), 1),
+        ((9, 1, 1), (1, 9, 3, 4), 1),
+        ((9, 3, 1), (2, 9, 3, 4), -3),
+        ((9, 1, 1), (2, 9, 2, 4), 1),
+        ((9, 1, 1), (2, 9, 3, 3), 1),
+        ((1,), (2, 5, 3, 4), 3),
+    ],
+)
+def test_expanded_indices_gather_and_scatter_as_stored_ones_do(device, given, expanded, axis):
+    def typed(shape):
+        return ",".join(map(str, shape))
+
+    text = f"""(float[2,5,3,4] x, int64[{typed(given)}] few, int64[{typed(expanded)}] many,
+                float[{typed(expanded)}] new) => (a, b, c, d) {{
+      shape = Shape(many)
+      spread = Expand(few, shape)
+      a = GatherElements<axis={axis}>(x, spread)
+      b = GatherElements<axis={axis}>(x, many)
+      c = ScatterElements<axis={axis}, reduction="add">(x, spread, new)
+      d = ScatterElements<axis={axis}, reduction="add">(x, many, new) }}"""
+    random = np.random.default_rng(0)
+    few = random.integers(-4, 4, given)
+    feed = {"few": few, "many": np.broadcast_to(few, expanded).copy()}
+    feed["x"], feed["new"] = (random.integers(0, 99, s).astype("f") for s in [(2, 5, 3, 4), expanded])
+    found = engine_on(device, text).run(feed)
+    np.testing.assert_array_equal(found["a"], found["b"])
+    np.testing.assert_array_equal(found["c"], found["d"])
+    assert not np.array_equal(found["c"], feed["x"])

@@ -21,15 +21,31 @@ Items gather(Call& n) {
   return {x.slice(axis, index + is_less(index, 0) * extent, 1).split_axis(axis, n[1].shape())};
 }
 
-Items gather_elements(Call& n) {
-  const int axis = n.axis(0, n[0].rank());
-  return {take_along(n[0], axis, n[1].checked(n[0].dim(axis)))};
-}
-
 struct Rows {
   Expr table;  // The data, with the indexed axes merged into its first.
   Expr rows;
 };
+
+// For an index of each element along `axis`. Those that are only repeated over the last axes, as
+// `index_add` and `expand` write them, address whole rows.
+Rows address_elements(Expr data, int axis, Expr indices) {
+  const int rank = indices.of_rank(data.rank()).rank();
+  int end = rank;
+  if (indices.value().as<op::Broadcast>() != nullptr) {
+    const Expr base = Expr(indices.region(), indices.value().input(0)).with_rank(rank);
+    while (end > axis + 1 && base.dim(end - 1) == 1 && indices.dim(end - 1) == data.dim(end - 1))
+      --end;
+    indices = base.reshape({base.shape().begin(), base.shape().begin() + end})
+                  .broadcast_to({indices.shape().begin(), indices.shape().begin() + end});
+  }
+  const Shape indexed(data.shape().begin(), data.shape().begin() + end);
+  return {data.merge_axes(0, end), flat_positions(indexed, axis, indices.checked(data.dim(axis)))};
+}
+
+Items gather_elements(Call& n) {
+  const auto [table, rows] = address_elements(n[0], n.axis(0, n[0].rank()), n[1]);
+  return {table.take(0, rows)};
+}
 
 // For indices whose last axis addresses the first axes of the data, after `batch_axes`.
 Rows address_rows(Expr data, Expr indices, int batch_axes) {
@@ -111,10 +127,8 @@ Items scatter_nd(Call& n) {
 }
 
 Items scatter_elements(Call& n) {
-  const Expr x = n[0];
-  const int axis = n.axis(0, x.rank());
-  const Expr places = flat_positions(x.shape(), axis, n[1].checked(x.dim(axis)));
-  return {scatter_by_node(n, x.flat(), places, n[2].of_shape(places.shape()))};
+  const auto [table, rows] = address_elements(n[0], n.axis(0, n[0].rank()), n[1]);
+  return {scatter_by_node(n, table, rows, n[2].of_shape(n[1].shape()))};
 }
 
 Items scatter_tensor(Call& n) {
