@@ -146,6 +146,20 @@ def test_nms(device):
 
 
 @on_every_device
+def test_nms_of_boxes_of_very_unlike_sizes(device):
+    random = np.random.default_rng(0)
+    corners = random.integers(0, [3000, 40], (3000, 2))
+    sides = random.integers(4, 30, (3000, 2)) * random.choice([1, 4, 30], (3000, 1), p=[0.9, 0.08, 0.02])
+    boxes = np.hstack([corners, corners + sides]).astype("f")
+    scores = random.random(3000, "f")
+    engine = engine_on(device, NMS)
+    for overlap in [0, 0.0625, 0.5]:
+        limits = {"most": np.array(3000), "overlap": np.float32(overlap), "least": np.float32(0)}
+        found = engine.run({"boxes": boxes[None], "scores": scores[None, None]} | limits)["y"]
+        assert found[:, 2].tolist() == greedy_nms(boxes, scores, **limits)
+
+
+@on_every_device
 def test_nms_within_classes(device):
     text = """(float[2,700,4] boxes, float[2,700,3] scores) => (n, b, s, c) {
       n, b, s, c = EfficientNMS_TRT<max_output_boxes=90, iou_threshold=0.25,

@@ -1,9 +1,10 @@
 // Greedy non-maximum suppression. Candidates come off a heap, so that those past the limit are
-// never sorted, and each is compared with the kept boxes a vector at a time. Threads share the
-// groups.
+// never sorted. Each is compared, a vector at a time, with the kept boxes in its bands of the
+// image. Threads share the groups.
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/tactics.hpp"
@@ -18,11 +19,13 @@ class SuppressLauncher final : public Launcher {
         boxes_(layer.inputs[0].shape[1].evaluate(sizes)),
         groups_(layer.anchor_type.shape[0].evaluate(sizes)),
         most_(layer.anchor_type.shape[1].evaluate(sizes)),
+        most_bands_(std::max<std::int64_t>(most_ / kBlockBoxes, 1)),
         pixel_(static_cast<float>(layer.as<op::Suppress>()->pixel)),
         has_classes_(layer.anchor_inputs > op::Suppress::kClasses),
         team_(groups_ == 1 ? Team(1) : team.sized_for(static_cast<double>(groups_ * boxes_))) {
     workspace_.add<Ranked>(boxes_);
-    kept_offset_ = workspace_.add<KeptBlock>(ceil_div(most_, kBlockBoxes));
+    kept_offset_ = workspace_.add<KeptBlock>(most_ / kBlockBoxes + most_bands_ + 1);
+    heads_offset_ = workspace_.add<KeptBlock*>(most_bands_ + 1);
   }
 
   std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
@@ -34,6 +37,8 @@ class SuppressLauncher final : public Launcher {
 
  private:
   static constexpr std::int64_t kBlockBoxes = 32;
+  // A box is kept in the band where it starts, unless it ends more than so many bands further on.
+  static constexpr std::int64_t kWidestReach = 2;
 
   struct Ranked {
     float score;
@@ -52,10 +57,25 @@ class SuppressLauncher final : public Launcher {
     std::array<std::array<float, kBlockBoxes>, 4> corners;
     std::array<float, kBlockBoxes> areas;
     std::array<std::int32_t, kBlockBoxes> labels;
+    int count;
+    const KeptBlock* earlier;
+  };
+  // Along the first axis. Exporters set classes apart by adding offsets to their boxes.
+  struct Bands {
+    std::int64_t count = 1;
+    float start = 0;
+    float density = 0;
+
+    // It never falls as `x` rises.
+    std::int64_t of(float x) const {
+      const float band = std::min((x - start) * density, static_cast<float>(count));
+      return band > 0 ? std::min(static_cast<std::int64_t>(band), count - 1) : 0;
+    }
   };
 
   // A corner that is NaN makes the area NaN, and so overlaps nothing.
-  bool overlaps_any(const Box& box, const KeptBlock& kept, int count, float threshold) const {
+  bool overlaps_any(const Box& box, const KeptBlock& kept, float threshold) const {
+    const int count = kept.count;
     const float pixel = pixel_;
     int overlaps = 0;
 #pragma omp simd reduction(| : overlaps)
@@ -88,6 +108,26 @@ class SuppressLauncher final : public Launcher {
     return box;
   }
 
+  // Each is about twice as wide as a box.
+  Bands bands_for(std::int64_t group, std::span<const Ranked> candidates,
+                  const LaunchArgs& args) const {
+    if (most_bands_ == 1 || std::ssize(candidates) < 8 * kBlockBoxes) return {};
+    float low = HUGE_VALF;
+    float high = -HUGE_VALF;
+    float widths = 0;
+    for (const Ranked& candidate : candidates) {
+      const Box box = box_at(group, candidate.position, args);
+      if (!std::isfinite(box.area)) continue;
+      low = std::min(low, box.corners[0]);
+      high = std::max(high, box.corners[2]);
+      widths += box.corners[2] - box.corners[0];
+    }
+    const float count = std::min((high - low) * static_cast<float>(candidates.size()) / widths / 2,
+                                 static_cast<float>(most_bands_));
+    if (!(count > 2 * kWidestReach) || !std::isnormal(count / (high - low))) return {};
+    return {std::min(static_cast<std::int64_t>(count), most_bands_), low, count / (high - low)};
+  }
+
   void run_group(std::int64_t group, const LaunchArgs& args, std::byte* workspace) const {
     const float* scores = floats_of(args, 1) + group * boxes_;
     const auto* is_candidate = static_cast<const std::uint8_t*>(args.inputs[2]) + group * boxes_;
@@ -102,24 +142,37 @@ class SuppressLauncher final : public Launcher {
     }
     std::make_heap(heap, heap + waiting);
 
-    auto* blocks = part_of<KeptBlock>(workspace, kept_offset_);
+    const Bands bands = bands_for(group, std::span(heap, waiting), args);
+    auto* unused = part_of<KeptBlock>(workspace, kept_offset_);
+    // The latest block of each band, and then that of the wide boxes.
+    auto** heads = part_of<KeptBlock*>(workspace, heads_offset_);
+    std::fill_n(heads, bands.count + 1, nullptr);
     auto* positions = static_cast<std::int64_t*>(args.output) + group * most_;
     std::int64_t kept = 0;
     while (waiting > 0 && kept < most_) {
       std::pop_heap(heap, heap + waiting);
       const std::int64_t position = heap[--waiting].position;
       const Box box = box_at(group, position, args);
-      bool is_beaten = false;
-      for (std::int64_t first = 0; first < kept && !is_beaten; first += kBlockBoxes) {
-        is_beaten = overlaps_any(box, blocks[first / kBlockBoxes],
-                                 static_cast<int>(std::min(kBlockBoxes, kept - first)), threshold);
+      const auto beats = [&](const KeptBlock* block) {
+        while (block != nullptr && !overlaps_any(box, *block, threshold)) block = block->earlier;
+        return block != nullptr;
+      };
+      const std::int64_t first = bands.of(box.corners[0]);
+      const std::int64_t last = std::max(first, bands.of(box.corners[2]));
+      if (std::any_of(heads + std::max<std::int64_t>(first - kWidestReach, 0), heads + last + 1,
+                      beats) ||
+          beats(heads[bands.count])) {
+        continue;
       }
-      if (is_beaten) continue;
-      KeptBlock& block = blocks[kept / kBlockBoxes];
-      for (int side = 0; side < 4; ++side)
-        block.corners[side][kept % kBlockBoxes] = box.corners[side];
-      block.areas[kept % kBlockBoxes] = box.area;
-      block.labels[kept % kBlockBoxes] = box.label;
+      KeptBlock*& head = heads[last - first > kWidestReach ? bands.count : first];
+      if (head == nullptr || head->count == kBlockBoxes) {
+        unused->count = 0;
+        unused->earlier = head;
+        head = unused++;
+      }
+      for (int side = 0; side < 4; ++side) head->corners[side][head->count] = box.corners[side];
+      head->areas[head->count] = box.area;
+      head->labels[head->count++] = box.label;
       positions[kept++] = position;
     }
     std::fill(positions + kept, positions + most_, -1);
@@ -129,11 +182,13 @@ class SuppressLauncher final : public Launcher {
   std::int64_t boxes_;
   std::int64_t groups_;
   std::int64_t most_;
+  std::int64_t most_bands_;
   float pixel_;
   bool has_classes_;
   Team team_;
   WorkspaceLayout workspace_;
   std::int64_t kept_offset_;
+  std::int64_t heads_offset_;
 };
 
 }  // namespace
