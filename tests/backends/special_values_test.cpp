@@ -49,6 +49,12 @@ TEST_P(SpecialValues, FunctionsAreAccurateEverywhere) {
   }
 }
 
+TEST_P(SpecialValues, TanhEndsAtExactlyOne) {
+  const Tensor large =
+      float_tensor(DataType::float32, {4}, std::vector{-HUGE_VAL, -12.0, 20.0, 1e30});
+  expect_agreement([](CaseBuilder& b) { b.out(b.unary(Opcode::tanh, b.in({4}))); }, {large}, {});
+}
+
 TEST_P(SpecialValues, ArithmeticKeepsInfinitiesAndNan) {
   const Tensor few =
       float_tensor(DataType::float32, {7, 1}, {0, 2, -3, 0.5, kNan, HUGE_VAL, -HUGE_VAL});

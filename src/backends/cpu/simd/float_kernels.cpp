@@ -1,6 +1,7 @@
 // Elementwise float32 functions, row reductions and range checks over tiles. Transcendental
 // functions are minimax polynomials or Highway's, with the C library for arguments out of range.
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -40,26 +41,46 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(splat(1), hn::Add(splat(1), odds));
 }
 
-// erfc of a non-negative x, from a minimax fit of its logarithm. The absolute error is 1e-7.
-HWY_INLINE Floats erf_tail(Floats x) {
-  const Floats end = splat(4.25F);
-  const Floats a = hn::Min(end, x);
-  const Floats slope =
-      polynomial(a, -1.62790904F, -0.91841022F, -0.148504543F, 0.0282704938F, -0.000717014588F,
-                 -0.00161776019F, 0.000548597881F, -8.2291241e-05F, 4.91180765e-06F);
-  return hn::IfThenZeroElse(hn::Gt(x, end), small_power_of_two(hn::Mul(a, slope)));
+// A minimax rational fit, which passes 1 soon after 9. The relative error is 3e-7.
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats a = clamp(x, -11, 11);
+  const Floats square = hn::Mul(a, a);
+  const Floats above =
+      polynomial(square, 1.0F, 0.133826867F, 0.00349745783F, 2.06358236e-05F, 1.33842937e-08F);
+  const Floats below =
+      polynomial(square, 1.0F, 0.467160076F, 0.0258843619F, 0.000328851747F, 7.79025015e-07F);
+  return clamp(hn::Div(hn::Mul(a, above), below), -1, 1);
 }
 
-HWY_INLINE Floats error_function(Floats x) {
+// log2(erfc(x)) for a non-negative x, from a minimax fit. erfc's absolute error is 1e-7.
+constexpr float kTailEnd = 4.25F;
+HWY_INLINE Floats log_erf_tail(Floats x) {
+  const Floats a = hn::Min(splat(kTailEnd), x);
+  return hn::Mul(
+      a, polynomial(a, -1.62790904F, -0.91841022F, -0.148504543F, 0.0282704938F, -0.000717014588F,
+                    -0.00161776019F, 0.000548597881F, -8.2291241e-05F, 4.91180765e-06F));
+}
+
+HWY_INLINE Floats erf_tail(Floats x, Floats logarithm) {
+  return hn::IfThenZeroElse(hn::Gt(x, splat(kTailEnd)), small_power_of_two(logarithm));
+}
+
+HWY_INLINE Floats error_function(Floats x, Floats log_tail) {
   const Floats near = hn::Mul(x, polynomial(hn::Mul(x, x), 1.12837909F, -0.376119671F, 0.112740648F,
                                             -0.0263695387F, 0.00416703341F));
-  const Floats far = hn::CopySign(hn::Sub(splat(1), erf_tail(hn::Abs(x))), x);
+  const Floats far = hn::CopySign(hn::Sub(splat(1), erf_tail(hn::Abs(x), log_tail)), x);
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.75F)), near, far);
 }
 
-HWY_INLINE Floats gelu(Floats x) {
-  const Floats scaled = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
-  const Floats tail = hn::Mul(erf_tail(scaled), splat(0.5F));
+// The argument of erf's tail in `kOpcode`.
+template <Opcode kOpcode>
+HWY_INLINE Floats tail_start(Floats x) {
+  if constexpr (kOpcode == Opcode::erf) return hn::Abs(x);
+  return hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+}
+
+HWY_INLINE Floats gelu(Floats x, Floats log_tail) {
+  const Floats tail = hn::Mul(erf_tail(tail_start<Opcode::gelu>(x), log_tail), splat(0.5F));
   return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(splat(1), tail)));
 }
 
@@ -137,10 +158,8 @@ HWY_INLINE Floats compute(Floats x, [[maybe_unused]] Floats y) {
     return mend_outside(x, -kWaveRange, kWaveRange, hn::Cos(kFloats, x), cosf);
   }
   if constexpr (kOpcode == atan) return mend_outside(x, -1e30F, 1e30F, hn::Atan(kFloats, x), atanf);
-  if constexpr (kOpcode == tanh) return keep_nan(x, hn::Tanh(kFloats, x));
-  if constexpr (kOpcode == erf) return error_function(x);
+  if constexpr (kOpcode == tanh) return hyperbolic_tangent(x);
   if constexpr (kOpcode == sigmoid) return HWY_NAMESPACE::sigmoid(x);
-  if constexpr (kOpcode == gelu) return HWY_NAMESPACE::gelu(x);
   if constexpr (kOpcode == gelu_tanh) return HWY_NAMESPACE::gelu_tanh(x);
   if constexpr (kOpcode == add) return hn::Add(x, y);
   if constexpr (kOpcode == sub) return hn::Sub(x, y);
@@ -189,6 +208,37 @@ void map(const Tile* operands, Tile result, TileSize size) {
     if (const Part part{size.columns - column}; part.count > 0) {
       part.store(compute<kOpcode>(x.rest(part), y.rest(part)), target + column);
     }
+  }
+}
+
+// erf or GELU, in two loops: in one, too few vectors would be in flight to hide their latency.
+template <Opcode kOpcode>
+HWY_FLATTEN void map_with_tail(const Tile* operands, Tile result, TileSize size) {
+  constexpr std::int64_t kRun = 256;
+  alignas(64) std::array<float, kRun> logarithms;
+  const Tile source = *operands;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const std::int64_t columns = source.is_splat ? 1 : size.columns;
+    for (std::int64_t first = 0; first < columns; first += kRun) {
+      const float* x = source.row<float>(row) + first;
+      float* target = result.row<float>(row) + first;
+      const auto each = [count = std::min(kRun, columns - first)](const auto& step) HWY_ATTR {
+        std::int64_t i = 0;
+        for (; i + kLanes <= count; i += kLanes) step(i, Whole{});
+        if (i < count) step(i, Part{count - i});
+      };
+      each([&](std::int64_t i, auto lanes) HWY_ATTR {
+        Whole::store(log_erf_tail(tail_start<kOpcode>(lanes.load(x + i))), &logarithms[i]);
+      });
+      each([&](std::int64_t i, auto lanes) HWY_ATTR {
+        const Floats own = lanes.load(x + i);
+        const Floats tail = Whole::load(&logarithms[i]);
+        lanes.store(kOpcode == Opcode::erf ? error_function(own, tail) : gelu(own, tail),
+                    target + i);
+      });
+    }
+    std::fill(result.row<float>(row) + columns, result.row<float>(row) + size.columns,
+              *result.row<float>(row));
   }
 }
 
@@ -292,8 +342,10 @@ TileKernel map_among(Opcode opcode) {
 
 TileKernel find_map(Opcode opcode) {
   using enum Opcode;
+  if (opcode == erf) return map_with_tail<erf>;
+  if (opcode == gelu) return map_with_tail<gelu>;
   return map_among<neg, abs, floor, ceil, round, sqrt, rsqrt, exp, log, log1p, sin, cos, atan, tanh,
-                   erf, sigmoid, gelu, gelu_tanh, add, sub, mul, div, pow, min, max>(opcode);
+                   sigmoid, gelu_tanh, add, sub, mul, div, pow, min, max>(opcode);
 }
 
 template <Opcode kOpcode>
