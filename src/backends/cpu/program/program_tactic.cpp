@@ -29,6 +29,7 @@ constexpr double kNearAccessCycles = 1;
 constexpr std::int64_t kWidestNearStride = 4;
 constexpr double kTransposedAccessCycles = 1;
 constexpr std::int64_t kFewestTransposedRows = 8;
+constexpr double kPassesOfANorm = 3;
 constexpr double kStepStartCycles = 8;
 constexpr double kChainedShareOfAStart = 0.25;
 constexpr std::int64_t kAmortizingColumns = 256;
@@ -104,6 +105,11 @@ class TilingChooser {
   double column_cost(int axis) const {
     double scattered = 0;
     for (const Ints& strides : accesses_) scattered += access_cycles(strides, axis);
+    // A norm whose rows exceed a tile loads them again in each pass.
+    if (!program_.stores_per_row &&
+        element_count(std::span(extents_).last(program_.row_axes)) > kTileElements) {
+      scattered *= kPassesOfANorm;
+    }
     const std::vector<bool> varies = varies_along(program_, axis, axis + 1);
     const auto gathered = std::ranges::count_if(program_.steps, [&](const Instruction& step) {
       return step.offset != Instruction::kNone && varies[step.offset];
