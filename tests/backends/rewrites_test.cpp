@@ -196,6 +196,18 @@ TEST_P(Rewrites, ANanReachesOnlyItsOwnWindows) {
   EXPECT_EQ(count_reached(float32, {1, 56, 56, 64}, {{3, 3}}, 64, 1, NAN), 9 * 64);
 }
 
+TEST_P(Rewrites, AnOutlierReachesOnlyItsOwnWindowsOfFiveBySeven) {
+  EXPECT_EQ(count_reached(float32, {1, 56, 56, 32}, {{5, 7}}, 16, 1, 1e7), 35 * 16);
+}
+
+TEST_P(Rewrites, ANanReachesOnlyItsOwnWindowsOfOneRow) {
+  EXPECT_EQ(count_reached(float32, {1, 30, 80, 64}, {{1, 11}, {}, {1, 3}}, 64, 1, NAN), 11 * 64);
+}
+
+TEST_P(Rewrites, AnOutlierReachesOnlyItsOwnDilatedWindowsAndGroup) {
+  EXPECT_EQ(count_reached(float32, {1, 48, 48, 64}, {{3, 3}, {}, {2, 3}}, 64, 2, 1e7), 9 * 32);
+}
+
 TEST_P(Rewrites, AnInfinityReachesOnlyItsOwnGroup) {
   EXPECT_EQ(count_reached(float16, {1, 28, 28, 128}, {{3, 3}}, 128, 32, HUGE_VAL), 9 * 4);
 }

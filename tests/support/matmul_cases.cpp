@@ -17,16 +17,27 @@ void add_sizes(CaseList& list) {
     std::int64_t columns;
     Precisions precisions;
   };
-  const std::vector<MatMulCase> matmuls{
-      {1, 1, 1, single_and_half()},       {7, 13, 5, all_floats()},
-      {1, 512, 1000, single_and_half()},  {3, 1031, 72, single_and_half()},
-      {65, 33, 129, single_and_half()},   {64, 64, 64, all_floats()},
-      {128, 384, 192, all_floats()},      {197, 136, 264, single_and_half()},
-      {16, 2048, 64, single_and_half()},  {601, 16, 24, single_and_half()},
-      {301, 401, 139, single()},          {13, 40, 2100, single_and_half()},
-      {257, 72, 1, single_and_half()},    {9, 21, 10, integers()},
-      {784, 58, 58, single_and_half()},   {196, 116, 116, single_and_half()},
-      {9, 21, 10, {{DataType::float64}}}, {3, 9000, 40, {{DataType::float16}}}};
+  const std::vector<MatMulCase> matmuls{{1, 1, 1, single_and_half()},
+                                        {7, 13, 5, all_floats()},
+                                        {1, 512, 1000, single_and_half()},
+                                        {3, 1031, 72, single_and_half()},
+                                        {65, 33, 129, single_and_half()},
+                                        {64, 64, 64, all_floats()},
+                                        {128, 384, 192, all_floats()},
+                                        {197, 136, 264, single_and_half()},
+                                        {16, 2048, 64, single_and_half()},
+                                        {601, 16, 24, single_and_half()},
+                                        {301, 401, 139, single()},
+                                        {13, 40, 2100, single_and_half()},
+                                        {257, 72, 1, single_and_half()},
+                                        {9, 21, 10, integers()},
+                                        {784, 58, 58, single_and_half()},
+                                        {196, 116, 116, single_and_half()},
+                                        {9, 21, 10, {{DataType::float64}}},
+                                        {200, 401, 19, {{DataType::float64}}},
+                                        {1, 77, 203, single()},
+                                        {95, 4, 3, single()},
+                                        {3, 9000, 40, {{DataType::float16}}}};
   for (const MatMulCase& p : matmuls) {
     list.add(fmt::format("linear_{}x{}x{}", p.rows, p.k_size, p.columns), p.precisions,
              [=](CaseBuilder& b) { b.out(linear(b, b.in({p.rows, p.k_size}), p.columns)); });
@@ -80,7 +91,7 @@ void add_operands(CaseList& list) {
     b.out(b.matmul(b.in({2, 3, 5, 24}), b.weights({1, 3, 24, 17}, 24)));
   };
   list.add("matmul_broadcast_batch", single_and_half(), broadcast);
-  list.add("matmul_broadcast_batch", {{DataType::int32}}, broadcast);
+  list.add("matmul_broadcast_batch", {{DataType::int32}, {DataType::float64}}, broadcast);
   list.add("matmul_heads", single_and_half(),
            [](CaseBuilder& b) {
              const Value x = b.in({Dim::symbol("n"), Dim::symbol("m"), 4, 32});

@@ -23,10 +23,6 @@ using Configs = std::vector<TacticConfig>;
 
 // Below this many multiply-adds, a layer is over too soon for a choice to matter.
 constexpr double kLeastTunedWork = 1 << 16;
-// Winograd's method needs enough channels to pay for its transforms, and enough tiles to pay for
-// reading its larger weights.
-constexpr std::int64_t kFewestWinogradChannels = 16;
-constexpr std::int64_t kFewestWinogradTiles = 12;
 // Multiplying tap by tap adds up each one's result, which enough channels and padding pay for.
 constexpr std::int64_t kFewestTapChannels = 32;
 constexpr double kLeastPaddingShare = 0.15;
@@ -79,6 +75,10 @@ bool is_float32(const Layer& layer) {
   return has_anchor<Kinds...>(layer) && layer.anchor_type.dtype == DataType::float32;
 }
 
+bool is_float64_matmul(const Layer& layer) {
+  return has_anchor<op::MatMul>(layer) && layer.anchor_type.dtype == DataType::float64;
+}
+
 bool suits_attention(const Layer& layer) {
   return is_float32<op::Attention>(layer) &&
          (!layer.as<op::Attention>()->has_mask ||
@@ -115,17 +115,6 @@ Configs quad_configs(const Layer& /*layer*/, const TacticContext& /*context*/) {
 // Beside both of the VNNI kernels, it cannot win.
 Configs pair_configs(const Layer& /*layer*/, const TacticContext& /*context*/) {
   return Configs(has_vnni() && has_quad_kernel() ? 0 : 1);
-}
-
-// The tile at which Winograd's method should beat a direct convolution, or 0.
-std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
-  const Ints result = evaluate(layer.anchor_type.shape, sizes);
-  if (std::min(result[3], layer.inputs[0].shape[3].value()) < kFewestWinogradChannels) return 0;
-  for (const std::int64_t side : {4, 2}) {
-    const std::int64_t tiles = result[0] * ceil_div(result[1], side) * ceil_div(result[2], side);
-    if (tiles >= kFewestWinogradTiles && std::min(result[1], result[2]) >= side) return side;
-  }
-  return 0;
 }
 
 Configs likely_winograd(const Layer& layer, const TacticContext& context) {
@@ -244,6 +233,7 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"onednn", suits_float_onednn, without_config<make_onednn_tactic>, no_config, one_if_tuned},
     {"matmul", is_float32<op::MatMul, op::WeightOnlyMatMul>, make_matmul, one_config,
      other_blockings},
+    {"doubles", is_float64_matmul, without_config<make_double_tactic>},
     {"conv", suits_conv, make_conv, one_config, other_blockings},
 });
 

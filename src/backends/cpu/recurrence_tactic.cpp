@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM in one layer. At each step, a task multiplies a block of the state by all
-// gates' weights for one panel of hidden units, and applies the gates while they are in cache.
+// gates' weights for some hidden units, and applies the gates while they are in cache.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -42,6 +42,7 @@ class RecurrenceLauncher final : public Launcher {
         hidden_(layer.inputs[operand::kWeights].shape[0].value()),
         panels_(hidden_, hidden_),
         state_bytes_(batch_ * hidden_ * std::int64_t{sizeof(float)}),
+        width_(batch_ <= kStripRows ? gemm_kernels().row_columns : gemm_kernels().panel_columns),
         workspace_bytes_(op_.gates() * kRecurrenceBlockRows * width_ * std::int64_t{sizeof(float)}),
         team_(team.sized_for(static_cast<double>(batch_ * op_.gates() * hidden_ * hidden_) /
                              kRecurrenceMultiplyAddsPerElement)) {}
@@ -59,15 +60,17 @@ class RecurrenceLauncher final : public Launcher {
       std::memcpy(args.more_outputs[0], args.inputs[op::Recurrence::kFirstState + 1], state_bytes_);
     const std::int64_t row_blocks = ceil_div(batch_, kRecurrenceBlockRows);
     std::int64_t now = 0;
+    const std::int64_t tasks = row_blocks * ceil_div(hidden_, width_);
     const Team::Task task = [&](std::int64_t index, std::byte* workspace) {
+      // Alone, a thread starts each step with the weights that the last one left in its cache.
+      if (team_.size() == 1 && now % 2 == 1) index = tasks - 1 - index;
       run_block(args, {now, index % row_blocks * kRecurrenceBlockRows, index / row_blocks * width_},
                 state, next, part_of<float>(workspace, 0));
     };
     for (std::int64_t step = 0; step < steps_; ++step, std::swap(state, next)) {
       now = op_.backwards ? steps_ - 1 - step : step;
-      team_.run(row_blocks * ceil_div(hidden_, width_),
-                part_of<std::byte>(args.scratch, round_up(state_bytes_, 64)), workspace_bytes_,
-                task);
+      team_.run(tasks, part_of<std::byte>(args.scratch, round_up(state_bytes_, 64)),
+                workspace_bytes_, task);
     }
   }
 
@@ -92,14 +95,13 @@ class RecurrenceLauncher final : public Launcher {
     std::array<Tile, 4> input;
     for (int gate = 0; gate < op_.gates(); ++gate) {
       float* accumulators = workspace + gate * kRecurrenceBlockRows * width_;
-      kernels_.multiply(
-          {{state + at.row * hidden_, hidden_},
-           panels_.panel(floats_of(args, operand::kWeights) + gate * panels_.size(), at.unit),
-           {floats_of(args, operand::kBias) + gate * hidden_ + at.unit, 0},
-           {accumulators, width_},
-           size.rows,
-           size.columns,
-           hidden_});
+      panels_.multiply({.left = {state + at.row * hidden_, hidden_},
+                        .start = {floats_of(args, operand::kBias) + gate * hidden_ + at.unit, 0},
+                        .result = {accumulators, width_},
+                        .rows = size.rows,
+                        .columns = size.columns,
+                        .k_size = hidden_},
+                       floats_of(args, operand::kWeights) + gate * panels_.size(), at.unit);
       own[gate] = tile_at(accumulators, width_);
       input[gate] = tile_at(
           floats_of(args, 0) + (at.step * batch_ + at.row) * all_gates + gate * hidden_ + at.unit,
@@ -152,14 +154,14 @@ class RecurrenceLauncher final : public Launcher {
     return {block.apply(mul, reveal, reveal, block.apply(tanh, fresh, sum)), sum};
   }
 
-  const GemmKernels& kernels_ = gemm_kernels();
-  std::int64_t width_ = kernels_.panel_columns;
   op::Recurrence op_;
   std::int64_t steps_;
   std::int64_t batch_;
   std::int64_t hidden_;
   Panels panels_;
   std::int64_t state_bytes_;
+  /// Few rows need more units to pay for starting each gate's kernels.
+  std::int64_t width_;
   std::int64_t workspace_bytes_;
   Team team_;
 };

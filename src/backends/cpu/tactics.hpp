@@ -18,14 +18,19 @@ std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfi
                                            Team team);
 std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config, Team team);
 
+/// A float64 MatMul with any epilogue.
+std::unique_ptr<Tactic> make_double_tactic(const Layer& layer, Team team);
+
 /// A float32 Conv of one group with constant weights, which multiplies no padding.
 std::unique_ptr<Tactic> make_tap_tactic(const Layer& layer, Team team);
 /// The share of a Conv's taps that lie in its padding.
 double padding_share(const Layer& layer, const Sizes& sizes);
 
-/// A float32 3x3 Conv by Winograd's method, in tiles whose `side` is 2 or 4 outputs.
+/// A float32 Conv by Winograd's method, in tiles whose `side` is 2 or 4 outputs.
 std::unique_ptr<Tactic> make_winograd_tactic(const Layer& layer, std::int64_t side, Team team);
 bool suits_winograd(const Layer& layer);
+/// The side at which it should beat a direct convolution, or 0.
+std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes);
 
 /// A float32 Pool, or a depthwise Conv with any epilogue.
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);

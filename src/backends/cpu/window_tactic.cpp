@@ -78,6 +78,7 @@ class WindowLauncher final : public Launcher {
     WindowRun work{.input = floats_of(args, 0),
                    .pixel_step = walk_.pixel_step() * channels_,
                    .taps = taps,
+                   .taps_across = walk_.taps_across(),
                    .channels = channels_,
                    .weights = inputs_ > 1 ? floats_of(args, 1) : nullptr,
                    .bias = inputs_ > 2 ? floats_of(args, 2) : nullptr,

@@ -232,13 +232,18 @@ void BlockedGemm::run_task(std::int64_t task, const LaunchArgs& args, std::byte*
         (is_half(weight_only_.value().panel(args, first).type) || !has_outlier(gemm));
     const bool has_digits =
         is_direct && uses_digits_ && digits_.split(gemm.left.data, k_size, digits);
-    for (std::int64_t column = first; column < last; column += width) {
-      gemm.columns = std::min(width, last - column);
+    const bool is_one_row = part.rows == 1 && problem_.is_right_packed && part.k_size == k_size;
+    for (std::int64_t column = first; column < last; column += gemm.columns) {
+      gemm.columns = is_one_row ? last - first : std::min(width, last - column);
       gemm.result = target.at(0, column - first);
       if (part.first_k > 0) {
         gemm.start = {gemm.result.data, result.stride};
       } else if (bias != nullptr) {
         gemm.start = {bias + (column - first), 0};
+      }
+      if (is_one_row) {
+        panels_.multiply(gemm, right, column);
+        continue;
       }
       if (has_digits) {
         digits_.multiply(weight_only_.value().panel(args, column), digits, gemm);

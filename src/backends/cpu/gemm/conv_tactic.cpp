@@ -34,7 +34,14 @@ class ConvGemm final : public BlockedGemm {
         walk_(layer, sizes),
         input_size_(product(layer.inputs[0].shape).evaluate(sizes)),
         channels_(layer.inputs[0].shape.back().evaluate(sizes)),
-        group_channels_(layer.inputs[1].shape.back().evaluate(sizes)) {}
+        group_channels_(layer.inputs[1].shape.back().evaluate(sizes)),
+        adjacent_ends_(walk_.tap_count(), walk_.tap_count()) {
+    for (std::int64_t tap = walk_.tap_count() - 1; tap > 0; --tap) {
+      const bool is_adjacent =
+          group_channels_ == channels_ && walk_.tap_pixel(tap) == walk_.tap_pixel(tap - 1) + 1;
+      adjacent_ends_[tap - 1] = is_adjacent ? adjacent_ends_[tap] : tap;
+    }
+  }
 
  private:
   Rows left_rows(const float* input, const LeftPart& part, Destination buffer) const override {
@@ -55,7 +62,10 @@ class ConvGemm final : public BlockedGemm {
       const bool is_inside = walk_.is_inside(run, tap);
       const std::int64_t offset =
           (run.pixel + walk_.tap_pixel(tap)) * channels_ + from - tap * group_channels_;
-      for (++tap; is_inside && tap * group_channels_ < end && continues(run, tap);) ++tap;
+      const std::int64_t last = adjacent_ends_[tap];
+      tap = run.is_interior ? last : tap + 1;
+      while (tap < last && tap * group_channels_ < end && walk_.is_inside(run, tap) == is_inside)
+        ++tap;
       const std::int64_t count = std::min(end, tap * group_channels_) - from;
       float* target = buffer.data + (from - part.first_k);
       if (is_inside) {
@@ -73,16 +83,13 @@ class ConvGemm final : public BlockedGemm {
     }
   }
 
-  bool continues(const WindowWalk::Run& run, std::int64_t tap) const {
-    return group_channels_ == channels_ && walk_.tap_pixel(tap) == walk_.tap_pixel(tap - 1) + 1 &&
-           walk_.is_inside(run, tap);
-  }
-
   const GemmKernels& kernels_;
   WindowWalk walk_;
   std::int64_t input_size_;
   std::int64_t channels_;
   std::int64_t group_channels_;
+  /// For each tap, the first later one that does not follow on in memory.
+  Ints adjacent_ends_;
 };
 
 }  // namespace

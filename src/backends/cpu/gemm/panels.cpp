@@ -33,6 +33,21 @@ Rows Panels::panel(const float* packed, std::int64_t column, std::int64_t first_
   return {packed + column * k_size_ + first_k * stride, stride};
 }
 
+void Panels::multiply(PanelGemm gemm, const float* packed, std::int64_t column) const {
+  for (const std::int64_t end = column + gemm.columns; column < end; column += gemm.columns) {
+    gemm.right = panel(packed, column);
+    if (gemm.rows == 1 && end - column >= kernels_->row_columns) {
+      gemm.columns = kernels_->row_columns;
+      kernels_->multiply_row(gemm, kernels_->panel_columns * k_size_);
+    } else {
+      gemm.columns = std::min(kernels_->panel_columns, end - column);
+      kernels_->multiply(gemm);
+    }
+    if (gemm.start.data != nullptr) gemm.start.data += gemm.columns;
+    gemm.result = gemm.result.at(0, gemm.columns);
+  }
+}
+
 // Each thread takes one run of whole panels, so that it has the new pages to itself.
 Tensor pack_panels(const RightOperand& operand, const float* elements, Team team) {
   const Panels panels(operand.k_size(), operand.columns());

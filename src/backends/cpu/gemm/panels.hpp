@@ -18,6 +18,8 @@ class Panels {
             float* packed) const;
   /// The panel that starts at `column`, from row `first_k` on.
   Rows panel(const float* packed, std::int64_t column, std::int64_t first_k = 0) const;
+  /// Runs `gemm` for any number of columns, whose right operand starts at that panel.
+  void multiply(PanelGemm gemm, const float* packed, std::int64_t column) const;
 
  private:
   const GemmKernels* kernels_;

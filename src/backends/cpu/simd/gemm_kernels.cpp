@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
 constexpr std::int64_t kUnroll = 4;
+constexpr int kRowPanels = 8 / kPanelVectors;
 
 // Given the choice of instruction, GCC shuffles and spills a strip's accumulators, which costs a
 // sixth of the speed.
@@ -186,6 +187,28 @@ void multiply_ragged_strip(const PanelGemm& gemm, std::int64_t first_row, std::i
   }
 }
 
+void multiply(const PanelGemm& gemm);
+
+// In a dense result, what a row's last vector spills is overwritten by the rows after it. So only
+// the last few need the buffer. Returns how many are done.
+std::int64_t multiply_spilling(const PanelGemm& gemm) {
+  const Destination& to = gemm.result;
+  if (to.stride != gemm.columns || to.residual != nullptr || gemm.start.stride != 0 ||
+      gemm.rows < 2 * kLanes) {
+    return 0;
+  }
+  alignas(64) std::array<float, kPanelColumns> bias;
+  PanelGemm whole = gemm;
+  whole.columns = (gemm.columns + kLanes - 1) / kLanes * kLanes;
+  whole.rows -= (whole.columns - 1) / gemm.columns;
+  if (gemm.start.data != nullptr) {
+    pack_rows(gemm.start.data, 0, {1, gemm.columns}, bias.data(), 0);
+    whole.start.data = bias.data();
+  }
+  multiply(whole);
+  return whole.rows;
+}
+
 void multiply(const PanelGemm& gemm) {
   constexpr std::int64_t kLine = 64;
   const std::int64_t iterations = gemm.k_size / kUnroll;
@@ -196,7 +219,8 @@ void multiply(const PanelGemm& gemm) {
                 std::min(kLine, (gemm.upcoming_bytes + all_iterations - 1) / all_iterations)};
   }
   const bool is_ragged = gemm.columns % kLanes != 0;
-  for (std::int64_t row = 0, end = 0; row < gemm.rows; row = end) {
+  for (std::int64_t row = is_ragged ? multiply_spilling(gemm) : 0, end = 0; row < gemm.rows;
+       row = end) {
     // A very short strip is bound by FMA latency, so the last two share their rows evenly.
     const std::int64_t left = gemm.rows - row;
     const std::int64_t rows = left <= kStripRows ? left : std::min(kStripRows, (left + 1) / 2);
@@ -208,6 +232,28 @@ void multiply(const PanelGemm& gemm) {
       strip_kernel(rows, gemm.columns)(gemm, row, end, prefetch);
     }
   }
+}
+
+// One panel's accumulators are too few to hide the latency of a multiply-add.
+void multiply_row(const PanelGemm& gemm, std::int64_t panel_step) {
+  constexpr int kCount = kRowPanels * kPanelVectors;
+  std::array<Floats, kCount> sums;
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i)
+    sums[i] = gemm.start.data != nullptr ? Whole::load(gemm.start.data + i * kLanes) : splat(0);
+  const float* right = gemm.right.data;
+  for (const float* left = gemm.left.data; left != gemm.left.data + gemm.k_size; ++left) {
+    const Floats x = splat(*left);
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) {
+      sums[i] = hn::MulAdd(
+          x, Whole::load(right + i / kPanelVectors * panel_step + i % kPanelVectors * kLanes),
+          sums[i]);
+    }
+    right += kPanelColumns;
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) deliver(sums[i], gemm.result, 0, i * kLanes, Whole{});
 }
 
 void pack(const float* source, std::int64_t row_stride, std::int64_t column_stride, TileSize size,
@@ -344,7 +390,9 @@ const GemmKernels* kernel_table() {
   static const GemmKernels table{hwy::TargetName(HWY_TARGET),
                                  kLanes,
                                  kPanelColumns,
+                                 kRowPanels * kPanelColumns,
                                  multiply,
+                                 multiply_row,
                                  pack,
                                  dots,
                                  exponentiate,

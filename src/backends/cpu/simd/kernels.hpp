@@ -107,7 +107,10 @@ struct GemmKernels {
   const char* instruction_set;
   std::int64_t lanes;
   std::int64_t panel_columns;
+  std::int64_t row_columns;
   void (*multiply)(const PanelGemm& gemm);
+  /// The same for one row and `row_columns`, which lie in whole panels `panel_step` apart.
+  void (*multiply_row)(const PanelGemm& gemm, std::int64_t panel_step);
   /// Copies `size` from a strided matrix into rows `target_stride` apart, and fills each row up to
   /// a whole number of vectors with zeros.
   void (*pack)(const float* source, std::int64_t row_stride, std::int64_t column_stride,
@@ -136,6 +139,7 @@ struct WindowRun {
   std::int64_t pixel_step;  ///< From one window to the next.
   const Tap* taps;
   std::int64_t tap_count;
+  std::int64_t taps_across;  ///< In a row of the window.
   std::int64_t pixels;
   std::int64_t channels;
   const float* weights;  ///< For a convolution, [taps,channels].
@@ -160,25 +164,34 @@ SlidingKernel sliding_kernel(std::int64_t taps, std::int64_t stride);
 inline constexpr float kNearPoint = 0.625F;
 inline constexpr float kFarPoint = 1.5F;
 
+/// The pixels under a tile, row by row, for each patch of the filters in turn.
+struct TileInput {
+  const float* const* pixels;
+  std::int64_t patches;
+  /// How many of the first patches have all their taps.
+  std::int64_t whole_patches;
+  std::int64_t channels;
+  const float* weights;  ///< Of the squares, [patches,channels].
+};
+
 /// Weighted sums of the squares of a tile's inputs, over the channels.
 struct TileEnergy {
   float total;
-  /// Of the four pixels in the middle, one of which lies under every window.
+  /// Of the pixels in the middle, one of which lies under every window.
   float least_central;
 };
 
-/// The transforms of a square tile of n outputs a side, which has (n + 2)^2 points.
+/// The transforms of a tile of n outputs a side, which has n + 2 points a side.
 struct WinogradKernels {
-  /// From the pixels under the tile, to points `stride` apart that have room for whole vectors.
-  TileEnergy (*to_points)(const float* const* pixels, const float* channel_weights,
-                          std::int64_t channels, float* points, std::int64_t stride);
-  /// Adds the bias, which may be null, and delivers the first `size` pixels of the tile. The
-  /// Destination's rows are pixels, `image_width` to a row of the image.
+  /// To points `stride` apart, each [patches,channels] with room for a last whole vector.
+  TileEnergy (*to_points)(const TileInput& input, float* points, std::int64_t stride);
+  /// Adds the bias, which may be null, and delivers the first `size` pixels of the tile, which lie
+  /// `steps` of the Destination's rows apart.
   void (*to_pixels)(Rows points, std::int64_t channels, const float* bias, TileSize size,
-                    std::int64_t image_width, const Destination& result);
+                    TileSize steps, const Destination& result);
 };
-/// `side` is 2 or 4.
-WinogradKernels winograd_kernels(std::int64_t side);
+/// `side` is 2 or 4. A tile that is no square is one row.
+WinogradKernels winograd_kernels(std::int64_t side, bool is_square);
 
 }  // namespace tinforge::cpu
 

@@ -93,30 +93,56 @@ void fold_run(const WindowRun& shared) {
 // The sides of most images in a network are a multiple of this or of 8.
 constexpr int kSlidingPixels = 7;
 
+// Adds kTaps adjacent taps to each pixel's total. Their inputs start `at` and their weights at
+// `own`.
+template <int kTaps, int kStride, bool kIsInterior, std::size_t kPixels, class Lanes>
+HWY_INLINE void slide_taps(const WindowRun& run, std::int64_t at, const float* own,
+                           std::int64_t first, std::int64_t end,
+                           std::array<Floats, kPixels>& totals, Lanes lanes) {
+  constexpr int kReach = (kPixels - 1) * kStride + kTaps;
+  std::array<Floats, kTaps> weights;
+#pragma GCC unroll 7
+  for (int k = 0; k < kTaps; ++k) weights[k] = lanes.load(own + k * run.channels);
+#pragma GCC unroll 21
+  for (int i = 0; i < kReach; ++i, at += run.channels) {
+    // Otherwise GCC keeps each multiple of the step, and runs out of registers.
+    asm("" : "+r"(at));
+    if (!kIsInterior && (i < first || i >= end)) continue;
+    const Floats x = lanes.load(run.input + at);
+#pragma GCC unroll 7
+    for (int k = i % kStride; k < kTaps; k += kStride) {
+      if (const int pixel = (i - k) / kStride; k <= i && pixel < int{kPixels})
+        totals[pixel] = hn::MulAdd(x, weights[k], totals[pixel]);
+    }
+  }
+}
+
+// A row of any other length goes in pieces.
+constexpr int kAnyTaps = 0;
+constexpr int kPieceTaps = 4;
+
 template <int kTaps, int kStride, int kPixels, bool kIsInterior, class Lanes>
 HWY_INLINE void slide_block(const WindowRun& run, std::int64_t pixel, std::int64_t channel,
                             std::int64_t first, std::int64_t end, Lanes lanes) {
-  constexpr int kReach = (kPixels - 1) * kStride + kTaps;
   std::array<Floats, kPixels> totals;
   const Floats bias = run.bias != nullptr ? lanes.load(run.bias + channel) : splat(0);
 #pragma GCC unroll 8
   for (Floats& total : totals) total = bias;
   for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
-    std::array<Floats, kTaps> weights;
-#pragma GCC unroll 7
-    for (int k = 0; k < kTaps; ++k)
-      weights[k] = lanes.load(run.weights + tap->weights + k * run.channels + channel);
-    std::int64_t at = tap->input + pixel * run.pixel_step + channel;
-#pragma GCC unroll 21
-    for (int i = 0; i < kReach; ++i, at += run.channels) {
-      // Otherwise GCC keeps each multiple of the step, and runs out of registers.
-      asm("" : "+r"(at));
-      if (!kIsInterior && (i < first || i >= end)) continue;
-      const Floats x = lanes.load(run.input + at);
-#pragma GCC unroll 7
-      for (int k = i % kStride; k < kTaps; k += kStride) {
-        if (const int own = (i - k) / kStride; k <= i && own < kPixels)
-          totals[own] = hn::MulAdd(x, weights[k], totals[own]);
+    const std::int64_t at = tap->input + pixel * run.pixel_step + channel;
+    const float* weights = run.weights + tap->weights + channel;
+    if constexpr (kTaps != kAnyTaps) {
+      slide_taps<kTaps, kStride, kIsInterior>(run, at, weights, first, end, totals, lanes);
+    } else {
+      std::int64_t k = 0;
+      for (; k + kPieceTaps <= run.taps_across; k += kPieceTaps) {
+        slide_taps<kPieceTaps, kStride, kIsInterior>(run, at + k * run.channels,
+                                                     weights + k * run.channels, first - k, end - k,
+                                                     totals, lanes);
+      }
+      for (; k < run.taps_across; ++k) {
+        slide_taps<1, kStride, kIsInterior>(run, at + k * run.channels, weights + k * run.channels,
+                                            first - k, end - k, totals, lanes);
       }
     }
   }
@@ -133,7 +159,8 @@ void slide_by(const WindowRun& shared, std::int64_t first, std::int64_t end) {
   for (std::int64_t pixel = 0; pixel < run.pixels; pixel += kPixels) {
     const std::int64_t own_first = first - pixel * kStride;
     const std::int64_t own_end = end - pixel * kStride;
-    const bool is_interior = own_first <= 0 && own_end >= (kPixels - 1) * kStride + kTaps &&
+    const bool is_interior = own_first <= 0 &&
+                             own_end >= (kPixels - 1) * kStride + run.taps_across &&
                              pixel + kPixels <= run.pixels;
     std::int64_t channel = 0;
     for (; channel + kLanes <= run.channels; channel += kLanes) {
@@ -165,7 +192,7 @@ SlidingKernel find_sliding(std::int64_t taps, std::int64_t stride) {
     case 3: return stride == 1 ? slide<3, 1> : slide<3, 2>;
     case 5: return stride == 1 ? slide<5, 1> : slide<5, 2>;
     case 7: return stride == 1 ? slide<7, 1> : slide<7, 2>;
-    default: return nullptr;
+    default: return stride == 1 && taps >= kPieceTaps ? slide<kAnyTaps, 1> : nullptr;
   }
 }
 

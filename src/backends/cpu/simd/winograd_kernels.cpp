@@ -1,5 +1,6 @@
-// The input and output transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), vectorised along the
-// channels. The input transform also sums squares, for the accuracy check of each tile.
+// The input and output transforms of Winograd's F(2, 3) and F(4, 3) along one axis or two,
+// vectorised along the channels. The input transform also sums squares, for the accuracy check of
+// each tile.
 
 #include <algorithm>
 
@@ -65,17 +66,23 @@ HWY_INLINE Line<kCount> across(const std::array<Line<kLength>, kCount>& lines, i
   return line;
 }
 
+// A tile of one row has nothing to transform downwards.
+HWY_INLINE Line<1> line_to_points(const Line<1>& d) { return d; }
+HWY_INLINE Line<1> line_to_pixels(const Line<1>& m) { return m; }
+
+template <int kRows>
 struct Energies {
+  static constexpr int kCentral = kRows == 1 ? 2 : 4;
   Floats total;
-  Line<4> central;
+  Line<kCentral> central;
 };
 
-template <int kSpan, class Lanes>
+template <int kRows, int kSpan, class Lanes>
 HWY_INLINE void vector_to_points(const float* const* pixels, std::int64_t channel, float* points,
-                                 std::int64_t stride, Floats weights, Energies& energies,
-                                 Lanes lanes) {
-  std::array<Line<kSpan>, kSpan> rows;
-  for (int y = 0; y < kSpan; ++y) {
+                                 std::int64_t stride, Floats weights, bool is_whole,
+                                 Energies<kRows>& energies, Lanes lanes) {
+  std::array<Line<kSpan>, kRows> rows;
+  for (int y = 0; y < kRows; ++y) {
     Line<kSpan> row;
     Floats squares = hn::Zero(kFloats);
 #pragma GCC unroll 6
@@ -86,32 +93,38 @@ HWY_INLINE void vector_to_points(const float* const* pixels, std::int64_t channe
     energies.total = hn::MulAdd(squares, weights, energies.total);
     rows[y] = line_to_points(row);
   }
+  if (is_whole) {
 #pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) {
-    const Floats x = lanes.load(pixels[(kSpan / 2 - i / 2) * kSpan + kSpan / 2 - i % 2] + channel);
-    energies.central[i] = hn::MulAdd(hn::Mul(x, x), weights, energies.central[i]);
+    for (int i = 0; i < Energies<kRows>::kCentral; ++i) {
+      const Floats x =
+          lanes.load(pixels[(kRows / 2 - i / 2) * kSpan + kSpan / 2 - i % 2] + channel);
+      energies.central[i] = hn::MulAdd(hn::Mul(x, x), weights, energies.central[i]);
+    }
   }
-  for (int x = 0; x < kSpan; ++x) {
-    const Line<kSpan> column = line_to_points(across(rows, x));
 #pragma GCC unroll 6
-    for (int y = 0; y < kSpan; ++y)
+  for (int x = 0; x < kSpan; ++x) {
+    const Line<kRows> column = line_to_points(across(rows, x));
+#pragma GCC unroll 6
+    for (int y = 0; y < kRows; ++y)
       Whole::store(column[y], points + (y * kSpan + x) * stride + channel);
   }
 }
 
-template <int kSpan>
-TileEnergy to_points(const float* const* pixels, const float* channel_weights,
-                     std::int64_t channels, float* points, std::int64_t stride) {
-  const Floats zero = hn::Zero(kFloats);
-  Energies energies{zero, {zero, zero, zero, zero}};
-  std::int64_t channel = 0;
-  for (; channel + kLanes <= channels; channel += kLanes) {
-    vector_to_points<kSpan>(pixels, channel, points, stride, Whole::load(channel_weights + channel),
-                            energies, Whole{});
-  }
-  if (const Part part{channels - channel}; part.count > 0) {
-    vector_to_points<kSpan>(pixels, channel, points, stride, part.load(channel_weights + channel),
-                            energies, part);
+template <int kRows, int kSpan>
+TileEnergy to_points(const TileInput& shared, float* points, std::int64_t stride) {
+  const TileInput input = shared;  // Vector stores may alias anything but a local copy.
+  Energies<kRows> energies{hn::Zero(kFloats)};
+  for (Floats& pixel : energies.central) pixel = hn::Zero(kFloats);
+  for (std::int64_t patch = 0; patch < input.patches; ++patch, points += input.channels) {
+    const float* const* pixels = input.pixels + patch * kRows * kSpan;
+    const float* weights = input.weights + patch * input.channels;
+    const auto transform = [&](std::int64_t channel, auto lanes) HWY_ATTR {
+      vector_to_points<kRows, kSpan>(pixels, channel, points, stride, lanes.load(weights + channel),
+                                     patch < input.whole_patches, energies, lanes);
+    };
+    std::int64_t channel = 0;
+    for (; channel + kLanes <= input.channels; channel += kLanes) transform(channel, Whole{});
+    if (channel < input.channels) transform(channel, Part{input.channels - channel});
   }
   float least = kInfinity;
   for (const Floats& pixel : energies.central)
@@ -119,44 +132,50 @@ TileEnergy to_points(const float* const* pixels, const float* channel_weights,
   return {hn::ReduceSum(kFloats, energies.total), least};
 }
 
-template <int kSpan, class Lanes>
-HWY_INLINE void vector_to_pixels(Rows points, Floats bias, TileSize size, std::int64_t image_width,
+template <int kRows, int kSpan, class Lanes>
+HWY_INLINE void vector_to_pixels(Rows points, Floats bias, TileSize size, TileSize steps,
                                  const Destination& result, Lanes lanes) {
-  std::array<Line<kSpan - 2>, kSpan> columns;
-  for (int x = 0; x < kSpan; ++x) {
-    Line<kSpan> column;
+  constexpr int kHeight = std::max(kRows - 2, 1);
+  std::array<Line<kHeight>, kSpan> columns;
 #pragma GCC unroll 6
-    for (int y = 0; y < kSpan; ++y)
+  for (int x = 0; x < kSpan; ++x) {
+    Line<kRows> column;
+#pragma GCC unroll 6
+    for (int y = 0; y < kRows; ++y)
       column[y] = Whole::load(points.data + (y * kSpan + x) * points.stride);
     columns[x] = line_to_pixels(column);
   }
-  for (int y = 0; y < size.rows; ++y) {
+  for (int y = 0; y < kHeight && y < size.rows; ++y) {
     const Line<kSpan - 2> row = line_to_pixels(across(columns, y));
 #pragma GCC unroll 4
     for (int x = 0; x < kSpan - 2; ++x) {
-      if (x < size.columns) deliver(hn::Add(row[x], bias), result, y * image_width + x, 0, lanes);
+      if (x < size.columns)
+        deliver(hn::Add(row[x], bias), result, y * steps.rows + x * steps.columns, 0, lanes);
     }
   }
 }
 
-template <int kSpan>
-void to_pixels(Rows points, std::int64_t channels, const float* bias, TileSize size,
-               std::int64_t image_width, const Destination& result) {
+template <int kRows, int kSpan>
+void to_pixels(Rows points, std::int64_t channels, const float* bias, TileSize size, TileSize steps,
+               const Destination& result) {
   for (std::int64_t channel = 0; channel < channels; channel += kLanes) {
     const Part part{channels - channel};
     const Floats added = bias != nullptr ? part.load(bias + channel) : hn::Zero(kFloats);
     const Rows from{points.data + channel, points.stride};
     if (part.count >= kLanes) {
-      vector_to_pixels<kSpan>(from, added, size, image_width, result.at(0, channel), Whole{});
+      vector_to_pixels<kRows, kSpan>(from, added, size, steps, result.at(0, channel), Whole{});
     } else {
-      vector_to_pixels<kSpan>(from, added, size, image_width, result.at(0, channel), part);
+      vector_to_pixels<kRows, kSpan>(from, added, size, steps, result.at(0, channel), part);
     }
   }
 }
 
-WinogradKernels find_winograd(std::int64_t side) {
-  if (side == 2) return {to_points<4>, to_pixels<4>};
-  return {to_points<6>, to_pixels<6>};
+template <int kRows, int kSpan>
+constexpr WinogradKernels kTransforms{to_points<kRows, kSpan>, to_pixels<kRows, kSpan>};
+
+WinogradKernels find_winograd(std::int64_t side, bool is_square) {
+  if (side == 2) return is_square ? kTransforms<4, 4> : kTransforms<1, 4>;
+  return is_square ? kTransforms<6, 6> : kTransforms<1, 6>;
 }
 
 }  // namespace
@@ -168,8 +187,8 @@ namespace tinforge::cpu {
 
 HWY_EXPORT(find_winograd);
 
-WinogradKernels winograd_kernels(std::int64_t side) {
-  return HWY_DYNAMIC_DISPATCH(find_winograd)(side);
+WinogradKernels winograd_kernels(std::int64_t side, bool is_square) {
+  return HWY_DYNAMIC_DISPATCH(find_winograd)(side, is_square);
 }
 
 }  // namespace tinforge::cpu
