@@ -49,7 +49,7 @@ std::span<const Knob> all_knobs() {
       switch_for("widen_channels", "GPU: pad a convolution's few or uneven input channels"),
       switch_for("transpose_weights", "GPU: store a matmul's weights by output column"),
       switch_for("split_reductions", "Reduce very few, very long rows in two stages"),
-      switch_for("winograd", "CPU: let 3x3 convolutions use Winograd's method"),
+      switch_for("winograd", "CPU: let convolutions use Winograd's method"),
       {"libraries",
        "auto",
        {"auto", "avoid", "prefer"},
@@ -113,7 +113,8 @@ bool restricts_tactics(const Knobs& knobs) {
 
 std::vector<TacticConfig> allowed_tactics(const Knobs& knobs, std::vector<TacticConfig> configs) {
   if (value_of(knobs, "winograd") == "off") {
-    drop_unless_all(configs, [](const auto& config) { return config.family == "winograd"; });
+    drop_unless_all(configs,
+                    [](const auto& config) { return config.family.starts_with("winograd"); });
   }
   const std::string libraries = value_of(knobs, "libraries");
   if (libraries == "avoid") drop_unless_all(configs, is_in_library);

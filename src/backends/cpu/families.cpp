@@ -133,14 +133,20 @@ Configs other_winograd(const Layer& layer, const TacticContext& context) {
   return configs;
 }
 
+Configs likely_pair_winograd(const Layer& layer, const TacticContext& context) {
+  return Configs(!has_vnni() && pair_winograd_pays(layer, context.typical) ? 1 : 0);
+}
+
 Configs likely_taps(const Layer& layer, const TacticContext& context) {
   const bool pays = layer.inputs[1].shape.back().value() >= kFewestTapChannels &&
                     padding_share(layer, context.typical) >= kLeastPaddingShare;
   return Configs(pays ? 1 : 0);
 }
 
-Configs other_taps(const Layer& layer, const TacticContext& context) {
-  return Configs(context.optimization_level == 5 && likely_taps(layer, context).empty() ? 1 : 0);
+// At the highest level, a family is tried even where it is not likely to win.
+template <auto kLikely>
+Configs if_unlikely(const Layer& layer, const TacticContext& context) {
+  return Configs(context.optimization_level == 5 && kLikely(layer, context).empty() ? 1 : 0);
 }
 
 bool is_worth_tuning(const Layer& layer, const TacticContext& context) {
@@ -224,12 +230,14 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"suppress", has_anchor<op::Suppress>, without_config<make_suppress_tactic>},
     {"roi_align", has_anchor<op::RoiAlign>, without_config<make_roi_align_tactic>},
     {"window", suits_window, without_config<make_window_tactic>},
+    {"winograd_pairs", suits_pair_winograd, without_config<make_pair_winograd_tactic>,
+     likely_pair_winograd, if_unlikely<likely_pair_winograd>},
     {"bands", suits_bands, without_config<make_band_tactic>},
     {"quads", suits_quads, with_kernel<make_quad_kernel>, quad_configs},
     {"onednn", suits_int8_onednn, with_kernel<make_onednn_low_precision_kernel>},
     {"pairs", is_int8_gemm, with_kernel<make_pair_kernel>, pair_configs},
     {"winograd", is_winograd_conv, make_winograd, likely_winograd, other_winograd},
-    {"taps", suits_taps, without_config<make_tap_tactic>, likely_taps, other_taps},
+    {"taps", suits_taps, without_config<make_tap_tactic>, likely_taps, if_unlikely<likely_taps>},
     {"onednn", suits_float_onednn, without_config<make_onednn_tactic>, no_config, one_if_tuned},
     {"matmul", is_float32<op::MatMul, op::WeightOnlyMatMul>, make_matmul, one_config,
      other_blockings},

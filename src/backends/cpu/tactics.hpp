@@ -32,6 +32,11 @@ bool suits_winograd(const Layer& layer);
 /// The side at which it should beat a direct convolution, or 0.
 std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes);
 
+/// The same method for a Conv of 8-bit integers, exactly.
+std::unique_ptr<Tactic> make_pair_winograd_tactic(const Layer& layer, Team team);
+bool suits_pair_winograd(const Layer& layer);
+bool pair_winograd_pays(const Layer& layer, const Sizes& sizes);
+
 /// A float32 Pool, or a depthwise Conv with any epilogue.
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);
 bool is_depthwise(const Layer& layer);

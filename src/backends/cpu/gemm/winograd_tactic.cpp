@@ -15,8 +15,6 @@
 namespace tinforge::cpu {
 namespace {
 
-constexpr std::int64_t kFewestBlockTiles = 36;
-constexpr std::int64_t kMostBlockTiles = 72;
 constexpr std::int64_t kMostWinogradTaps = 1024;
 // The most that a tile's sum of squares may exceed a window's. The error that the rest of the tile
 // then brings into that window's outputs is about 2e-5 of their usual size.
@@ -39,20 +37,15 @@ class WinogradLauncher final : public Launcher {
         has_bias_(layer.has_bias()),
         zeros_(filters_.channels),
         epilogue_(layer, sizes, {}),
-        team_(team) {
-    // A block's points stay in the core's cache, unless that leaves too few to reuse the weights.
-    const std::int64_t fitting = core_cache_bytes() / 2 / (points_ * filters_.k_size * 4);
-    blocks_ = ceil_div(tiles_.count(), std::clamp(fitting, kFewestBlockTiles, kMostBlockTiles));
-    if (blocks_ > team_.size()) blocks_ = round_up(blocks_, team_.size());
-    block_tiles_ = ceil_div(tiles_.count(), blocks_);
-    blocks_ = ceil_div(tiles_.count(), block_tiles_);
-    parts_ = std::min(ceil_div(team_.size(), blocks_ * groups_),
+        team_(team),
+        blocks_(tiles_.in_blocks(points_ * filters_.k_size * 4, team.size())) {
+    parts_ = std::min(ceil_div(team_.size(), blocks_.count * groups_),
                       ceil_div(filters_.count, kernels_.panel_columns));
     tile_stride_ =
         round_up(filters_.k_size + round_up(filters_.channels, 16) - filters_.channels, 16);
     // An odd number of cache lines spreads the points over all cache sets.
-    inputs_stride_ = (block_tiles_ * tile_stride_) | 16;
-    accumulators_stride_ = round_up(block_tiles_ * kernels_.panel_columns, 16) | 16;
+    inputs_stride_ = (blocks_.tiles * tile_stride_) | 16;
+    accumulators_stride_ = round_up(blocks_.tiles * kernels_.panel_columns, 16) | 16;
     workspace_.add<float>(points_ * inputs_stride_);
     accumulators_offset_ = workspace_.add<float>(points_ * accumulators_stride_);
     windows_offset_ = workspace_.add<float>(side * filters_.taps * filters_.channels);
@@ -63,7 +56,7 @@ class WinogradLauncher final : public Launcher {
   std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
 
   void launch(const LaunchArgs& args) override {
-    team_.run(blocks_ * groups_ * parts_, args.scratch, workspace_.bytes(),
+    team_.run(blocks_.count * groups_ * parts_, args.scratch, workspace_.bytes(),
               [&](std::int64_t task, std::byte* workspace) { run_task(task, args, workspace); });
   }
 
@@ -168,12 +161,12 @@ class WinogradLauncher final : public Launcher {
 
   void run_task(std::int64_t task, const LaunchArgs& args, std::byte* workspace) const {
     const Work work = work_of(task, args, workspace);
-    const std::int64_t first = task / parts_ / groups_ * block_tiles_;
-    const std::int64_t count = std::min(block_tiles_, tiles_.count() - first);
+    const std::int64_t first = task / parts_ / groups_ * blocks_.tiles;
+    const std::int64_t count = std::min(blocks_.tiles, tiles_.count() - first);
     auto* inputs = part_of<float>(workspace, 0);
     auto* accumulators = part_of<float>(workspace, accumulators_offset_);
-    std::array<Place, kMostBlockTiles> places;
-    std::bitset<kMostBlockTiles> is_accurate;
+    std::array<Place, WinogradTiles::kMostInBlock> places;
+    std::bitset<WinogradTiles::kMostInBlock> is_accurate;
     for (std::int64_t i = 0; i < count; ++i) {
       places[i] = tiles_.place_of(first + i);
       is_accurate[i] = transform_input(work, places[i], inputs + i * tile_stride_);
@@ -217,8 +210,7 @@ class WinogradLauncher final : public Launcher {
   std::vector<float> zeros_;
   Epilogue epilogue_;
   Team team_;
-  std::int64_t blocks_;
-  std::int64_t block_tiles_;
+  WinogradTiles::Blocks blocks_;
   std::int64_t parts_;  ///< How many tasks share a block's filters.
   std::int64_t tile_stride_;
   std::int64_t inputs_stride_;

@@ -70,22 +70,13 @@ WinogradTiles::Place WinogradTiles::place_of(std::int64_t tile) const {
   return place;
 }
 
-void WinogradTiles::find_pixels(const Place& place, const float* input, const float* zeros,
-                                const float** pixels) const {
-  const std::int64_t first = place.input_pixel * channels_;
-  if (place.is_interior) {
-    for (const Pixel& pixel : pixels_) *pixels++ = input + first + pixel.elements;
-    return;
-  }
-  for (const Pixel& pixel : pixels_) {
-    bool is_inside = true;
-#pragma GCC unroll 3
-    for (int axis = 0; axis < WindowWalk::kMostAxes; ++axis) {
-      const std::int64_t index = place.start[axis] + pixel.offset[axis];
-      is_inside &= static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(input_[axis]);
-    }
-    *pixels++ = is_inside ? input + (first + pixel.elements) : zeros;
-  }
+WinogradTiles::Blocks WinogradTiles::in_blocks(std::int64_t tile_bytes, int threads) const {
+  constexpr std::int64_t kFewestInBlock = 36;
+  const std::int64_t fitting = core_cache_bytes() / 2 / tile_bytes;
+  std::int64_t blocks = ceil_div(count_, std::clamp(fitting, kFewestInBlock, kMostInBlock));
+  if (blocks > threads) blocks = round_up(blocks, threads);
+  const std::int64_t tiles = ceil_div(count_, blocks);
+  return {ceil_div(count_, tiles), tiles};
 }
 
 }  // namespace tinforge::cpu

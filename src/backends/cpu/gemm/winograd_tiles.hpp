@@ -33,9 +33,18 @@ class WinogradTiles {
   TileSize output_steps() const { return output_steps_; }
   /// Of all patches, one after the other, each row by row.
   std::int64_t pixel_count() const { return std::ssize(pixels_); }
-  /// Sets that many addresses: within `input`, or `zeros` for the padding.
-  void find_pixels(const Place& place, const float* input, const float* zeros,
-                   const float** pixels) const;
+  /// Sets that many addresses: within `input`, or that of a pixel of `padding`.
+  template <class Element>
+  void find_pixels(const Place& place, const Element* input, const Element* padding,
+                   const Element** pixels) const;
+
+  struct Blocks {
+    std::int64_t count;
+    std::int64_t tiles;
+  };
+  static constexpr std::int64_t kMostInBlock = 72;
+  /// A block's points stay in the core's cache, unless that leaves too few to reuse the weights.
+  Blocks in_blocks(std::int64_t tile_bytes, int threads) const;
 
  private:
   struct Pixel {
@@ -59,5 +68,24 @@ class WinogradTiles {
   TileSize output_steps_{};
   std::vector<Pixel> pixels_;
 };
+
+template <class Element>
+void WinogradTiles::find_pixels(const Place& place, const Element* input, const Element* padding,
+                                const Element** pixels) const {
+  const std::int64_t first = place.input_pixel * channels_;
+  if (place.is_interior) {
+    for (const Pixel& pixel : pixels_) *pixels++ = input + first + pixel.elements;
+    return;
+  }
+  for (const Pixel& pixel : pixels_) {
+    bool is_inside = true;
+#pragma GCC unroll 3
+    for (int axis = 0; axis < WindowWalk::kMostAxes; ++axis) {
+      const std::int64_t index = place.start[axis] + pixel.offset[axis];
+      is_inside &= static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(input_[axis]);
+    }
+    *pixels++ = is_inside ? input + (first + pixel.elements) : padding;
+  }
+}
 
 }  // namespace tinforge::cpu
