@@ -69,6 +69,7 @@ void add_geometries(CaseList& list) {
       {"depthwise_long_rows", {1, 3, 70, 300}, 300, {{1, 7}, {}, {}, {0, 9}}, single(), 300},
       {"depthwise_9x9", {1, 11, 29, 19}, 19, {{9, 9}}, single(), 19},
       {"depthwise_31_causal", {2, 45, 24}, 24, {{31}, {}, {}, {30}}, single(), 24},
+      {"depthwise_dilated", {1, 9, 70, 520}, 520, {{5, 5}, {}, {2, 3}}, single(), 520},
       {"depthwise_1d", {2, 50, 24}, 24, {{4}}, usual, 24},
       {"depthwise_3d", {1, 4, 5, 9, 8}, 8, {{3, 3, 3}}, usual, 8},
       {"depthwise_multiplier", {1, 8, 8, 6}, 12, {{3, 3}}, usual, 6},

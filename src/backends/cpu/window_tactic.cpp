@@ -22,8 +22,13 @@ WindowKind kind_of(const Layer& layer) {
 
 SlidingKernel sliding_kernel_for(const Layer& layer) {
   const Window& window = window_of(layer);
-  if (layer.as<op::Conv>() == nullptr || window.kernel.empty() || window.dilations.back() != 1)
+  // With a wider dilation, too few pixels of a block share their taps.
+  constexpr std::int64_t kWidestDilation = 4;
+  if (layer.as<op::Conv>() == nullptr || window.kernel.empty() ||
+      window.dilations.back() >
+          (window.strides.back() == 1 && window.kernel.back() > 3 ? kWidestDilation : 1)) {
     return nullptr;
+  }
   return sliding_kernel(window.kernel.back(), window.strides.back());
 }
 
@@ -33,6 +38,7 @@ class WindowLauncher final : public Launcher {
       : walk_(layer, sizes),
         kernel_(window_kernel(kind_of(layer))),
         sliding_(sliding_kernel_for(layer)),
+        dilation_(sliding_ != nullptr ? window_of(layer).dilations.back() : 1),
         inputs_(layer.anchor_inputs),
         channels_(layer.anchor_type.shape.back().evaluate(sizes)),
         block_pixels_(choose_block()),
@@ -58,7 +64,8 @@ class WindowLauncher final : public Launcher {
     const std::int64_t pixels = ceil_div(kBlockElements, channels_);
     const std::int64_t width = walk_.output_width();
     if (sliding_ == nullptr) return round_up(pixels, 4);
-    return round_up(pixels, width <= 2 * pixels ? width : width % 7 == 0 ? 7 : 8);
+    return round_up(pixels,
+                    width <= 2 * pixels * dilation_ ? width : (width % 7 == 0 ? 7 : 8) * dilation_);
   }
 
   // Where a pool's pixels lie side by side, vectors can span several, which few channels need.
@@ -70,6 +77,23 @@ class WindowLauncher final : public Launcher {
     return run;
   }
 
+  // Pixels that are a dilation apart share their taps. The first one's window starts at `start`.
+  void slide(const WindowRun& row, std::int64_t start) const {
+    const auto steps_to = [&](std::int64_t distance) {
+      return distance > 0 ? ceil_div(distance, dilation_) : 0;
+    };
+    for (std::int64_t phase = 0; phase < std::min(dilation_, row.pixels); ++phase) {
+      WindowRun run = row;
+      run.input += phase * channels_;
+      run.pixel_step *= dilation_;
+      run.pixels = steps_to(row.pixels - phase);
+      run.result = row.result.at(phase, 0);
+      run.result.stride *= dilation_;
+      run.result.residual_stride *= dilation_;
+      sliding_(run, steps_to(-start - phase), steps_to(walk_.input_width() - start - phase));
+    }
+  }
+
   void run_block(std::int64_t first, const LaunchArgs& args, std::byte* workspace) const {
     const Block block{
         first, 0, {std::min(block_pixels_, walk_.output_pixels() - first), channels_}};
@@ -79,6 +103,7 @@ class WindowLauncher final : public Launcher {
                    .pixel_step = walk_.pixel_step() * channels_,
                    .taps = taps,
                    .taps_across = walk_.taps_across(),
+                   .tap_step = dilation_ * channels_,
                    .channels = channels_,
                    .weights = inputs_ > 1 ? floats_of(args, 1) : nullptr,
                    .bias = inputs_ > 2 ? floats_of(args, 2) : nullptr,
@@ -97,7 +122,7 @@ class WindowLauncher final : public Launcher {
       work.pixels = run.length;
       work.result = result.at(done, 0);
       if (sliding_ != nullptr) {
-        sliding_(work, -run.start.back(), walk_.input_width() - run.start.back());
+        slide(work, run.start.back());
       } else {
         kernel_(as_one_pixel_if_dense(work));
       }
@@ -108,6 +133,7 @@ class WindowLauncher final : public Launcher {
   WindowWalk walk_;
   WindowKernel kernel_;
   SlidingKernel sliding_;
+  std::int64_t dilation_;
   int inputs_;
   std::int64_t channels_;
   std::int64_t block_pixels_;

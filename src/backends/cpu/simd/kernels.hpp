@@ -140,6 +140,7 @@ struct WindowRun {
   const Tap* taps;
   std::int64_t tap_count;
   std::int64_t taps_across;  ///< In a row of the window.
+  std::int64_t tap_step;     ///< From one of those to the next.
   std::int64_t pixels;
   std::int64_t channels;
   const float* weights;  ///< For a convolution, [taps,channels].
@@ -154,7 +155,7 @@ WindowKernel window_kernel(WindowKind kind);
 
 /// A depthwise convolution that reads each pixel once for all the taps of a window's row. The run
 /// has the first tap of each row that is inside the input, and may itself reach into the padding:
-/// counted from that tap, only the pixels from `first` up to `end` are inside.
+/// counted from that tap in `tap_step`s, only the pixels from `first` up to `end` are inside.
 using SlidingKernel = void (*)(const WindowRun& run, std::int64_t first, std::int64_t end);
 /// For rows of so many adjacent taps; null if there is none.
 SlidingKernel sliding_kernel(std::int64_t taps, std::int64_t stride);

@@ -24,7 +24,7 @@ HWY_INLINE void prefetch_ahead(const WindowRun& run, std::int64_t pixel, std::in
   for (std::int64_t i = first; i < first + count; i += kLineFloats) {
     __builtin_prefetch(run.result.data + pixel * run.result.stride + i);
   }
-  const std::int64_t spread = run.pixel_step > run.channels ? 2 : 1;
+  const std::int64_t spread = run.pixel_step > run.tap_step ? 2 : 1;
   for (std::int64_t tap = std::max<std::int64_t>(run.tap_count - taps, 0); tap < run.tap_count;
        ++tap) {
     const float* input = run.input + (run.taps[tap].input + pixel * run.pixel_step);
@@ -104,7 +104,7 @@ HWY_INLINE void slide_taps(const WindowRun& run, std::int64_t at, const float* o
 #pragma GCC unroll 7
   for (int k = 0; k < kTaps; ++k) weights[k] = lanes.load(own + k * run.channels);
 #pragma GCC unroll 21
-  for (int i = 0; i < kReach; ++i, at += run.channels) {
+  for (int i = 0; i < kReach; ++i, at += run.tap_step) {
     // Otherwise GCC keeps each multiple of the step, and runs out of registers.
     asm("" : "+r"(at));
     if (!kIsInterior && (i < first || i >= end)) continue;
@@ -136,12 +136,12 @@ HWY_INLINE void slide_block(const WindowRun& run, std::int64_t pixel, std::int64
     } else {
       std::int64_t k = 0;
       for (; k + kPieceTaps <= run.taps_across; k += kPieceTaps) {
-        slide_taps<kPieceTaps, kStride, kIsInterior>(run, at + k * run.channels,
+        slide_taps<kPieceTaps, kStride, kIsInterior>(run, at + k * run.tap_step,
                                                      weights + k * run.channels, first - k, end - k,
                                                      totals, lanes);
       }
       for (; k < run.taps_across; ++k) {
-        slide_taps<1, kStride, kIsInterior>(run, at + k * run.channels, weights + k * run.channels,
+        slide_taps<1, kStride, kIsInterior>(run, at + k * run.tap_step, weights + k * run.channels,
                                             first - k, end - k, totals, lanes);
       }
     }
