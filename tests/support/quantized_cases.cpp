@@ -80,6 +80,8 @@ void add_wide_convolutions(CaseList& list, DataType left) {
     convolve({1, 5, 530, 4}, {17, 3, 3, 4}, {{3, 3}});
     convolve({1, 40, 45, 80}, {3, 3, 2, 80}, {{3, 2}, {2, 1}, {}, {4, 0}});
     convolve({1, 4, 5, 6}, {275, 3, 3, 6}, {{3, 3}});
+    convolve({2, 13, 15, 37}, {43, 5, 3, 37}, {{5, 3}, {}, {2, 1}});
+    convolve({1, 3, 7, 6, 32}, {16, 3, 3, 3, 32}, {{3, 3, 3}});
   });
 }
 
@@ -108,6 +110,13 @@ void add_requantizing(CaseList& list, DataType quantized) {
       b.out(quantize(b.relu(b.add(scaled(), residual({n, columns})))));
       b.out(quantize(b.sub(residual({n, columns}), dequantize(quantize(scaled())))));
       b.out(quantize(b.div(b.sub(per_column(), scaled()), 4)));
+      const auto gated = [&](Value x) {
+        const Value gate = quantize(b.mul(b.clip(b.add(b.mul(x, 0.125), 0.5), 0, 1), 64));
+        return b.mul(b.mul(x, dequantize(gate)), 0.0625);
+      };
+      b.out(quantize(gated(dequantize(quantize(scaled())))));
+      b.out(gated(residual({n, columns})));
+      b.out(b.add(gated(residual({n, 1})), gated(residual({n, columns}))));
       b.out(b.binary(Opcode::min, b.mul(scaled(), b.in({n, 1})), b.in({n, columns})));
       b.out(b.cast(b.mul(scaled(), 8), quantized));
       const Value joined = b.concat({scaled(), residual({n, 7})}, 1);

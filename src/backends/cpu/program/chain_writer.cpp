@@ -7,6 +7,8 @@
 #include <map>
 #include <optional>
 
+#include "backends/cpu/program/byte_tables.hpp"
+
 namespace tinforge::cpu {
 namespace {
 
@@ -39,6 +41,7 @@ std::optional<Link::Kind> link_for(const Program& program, const Instruction& st
                                    bool is_reversed) {
   using enum Link::Kind;
   const Instruction& other = program.steps[is_reversed ? step.operands[0] : step.operands.back()];
+  if (is_look_up(step)) return Link::Kind::look_up;
   if (step.opcode == Opcode::cast) return cast_link(other.type, step.type);
   if (is_word(step.type)) {
     if (step.opcode == Opcode::select) return select;
@@ -87,7 +90,8 @@ class ChainWriter {
       links.push_back(load(first));
     Link link{
         .kind = link_for(program_, step, is_reversed).value(),
-        .function = step.opcode == Opcode::cast ? truncate_to_int32 : float_kernel(step.opcode)};
+        .function = step.opcode == Opcode::cast ? truncate_to_int32 : float_kernel(step.opcode),
+        .table = step.value.data()};
     if (link.kind >= Link::Kind::add) link.operand = place_of(operands[is_reversed ? 0 : 1]);
     if (link.kind == Link::Kind::select) link.otherwise = place_of(operands[2]);
     if (link.kind != Link::Kind::keep) links.push_back(link);

@@ -231,8 +231,9 @@ void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64
 
 void gather_tile(StridedTile source, std::int64_t first, Tile offsets, Tile guards, Tile result,
                  TileSize size, std::int64_t width) {
-  if (offsets.data == nullptr && guards.data == nullptr) {
-    source.data += first * width;
+  const bool has_one_offset = offsets.is_splat && offsets.row_bytes == 0;
+  if ((offsets.data == nullptr || has_one_offset) && guards.data == nullptr) {
+    source.data += (first + (has_one_offset ? *offsets.row<std::int64_t>(0) : 0)) * width;
     return copy_tile(source, {result.data, result.row_bytes / width, 1}, size, width);
   }
   if (width == 4 && guards.data == nullptr && offsets.is_splat &&

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/program/byte_tables.hpp"
 #include "backends/cpu/team.hpp"
 
 namespace tinforge::cpu {
@@ -93,6 +94,10 @@ void TileProgram::run(int pass, const Cursor& cursor) const {
 Tile TileProgram::evaluate_step(const Step& step, Tile slot, TileSize size,
                                 const Cursor& cursor) const {
   const Instruction& instruction = *step.instruction;
+  if (is_look_up(instruction)) {
+    look_up(instruction, values(cursor)[instruction.operands[0]], slot, size);
+    return slot;
+  }
   if (step.operation) {
     TileOperation::Operands operands;
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {

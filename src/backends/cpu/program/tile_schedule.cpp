@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/program/byte_tables.hpp"
 #include "backends/cpu/program/chain_writer.hpp"
 #include "backends/cpu/program/tile_program.hpp"
 #include "backends/cpu/team.hpp"
@@ -46,6 +47,7 @@ Program with_explicit_casts(const Layer& layer) {
         {.kind = compute, .type = layer.outputs[0].dtype, .operands = {result}});
   }
   append_cast(program, layer.outputs[0].dtype);
+  tabulate_functions_of_bytes(program);
   if (program.rank() == 1) {
     program.extents.insert(program.extents.begin(), 1);
     each_affine(program, [](Affine& affine) { affine.strides.insert(affine.strides.begin(), 0); });

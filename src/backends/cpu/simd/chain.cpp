@@ -68,7 +68,9 @@ struct Place {
 
 struct PlacedLink {
   Kind kind;
+  std::array<float, 2> numbers;
   TileKernel function;
+  const void* table;
   Place operand;
   Place otherwise;
 };
@@ -116,6 +118,11 @@ struct Block {
     std::int32_t word = 0;
     std::memcpy(&word, at, sizeof word);
     return as_floats(hn::Set(kIntegers, word));
+  }
+
+  template <Kind kKind>
+  HWY_INLINE void apply(float number) {
+    map([other = splat(number)](Floats x) HWY_ATTR { return combine<kKind>(x, other); });
   }
 
   template <Kind kKind>
@@ -213,6 +220,10 @@ struct Block {
         if (!are_within(kModerateExponent)) break;
         return map([](Floats x) HWY_ATTR { return moderate_exp(x); });
       case Kind::call: break;
+      case Kind::look_up:
+        return map([table = static_cast<const float*>(link.table)](Floats x) HWY_ATTR {
+          return hn::GatherIndex(kFloats, table, hn::And(as_integers(x), hn::Set(kIntegers, 0xFF)));
+        });
       case Kind::check_finite:
         return each([&](Floats& x, int)
                         HWY_ATTR { checked = hn::Or(checked, lanes.used_or(0, hn::Sub(x, x))); });
@@ -233,6 +244,18 @@ struct Block {
       case Kind::bit_and: return apply<Kind::bit_and>(place);
       case Kind::bit_or: return apply<Kind::bit_or>(place);
       case Kind::select: return select(place, link.otherwise);
+      case Kind::shift: return apply<Kind::add>(link.numbers[0]);
+      case Kind::scale: return apply<Kind::mul>(link.numbers[0]);
+      case Kind::divide: return apply<Kind::div>(link.numbers[0]);
+      case Kind::scale_and_shift:
+        apply<Kind::mul>(link.numbers[0]);
+        // Fused, they would round once, and so unlike the same steps in another layout.
+        each([](Floats& x, int) HWY_ATTR { asm("" : "+v"(x.raw)); });
+        return apply<Kind::add>(link.numbers[1]);
+      case Kind::clamp:
+        apply<Kind::at_least>(link.numbers[0]);
+        return apply<Kind::at_most>(link.numbers[1]);
+      default: __builtin_unreachable();
     }
     call(link.function);
   }
@@ -282,6 +305,34 @@ bool run_placed(std::span<const PlacedLink> links, TileSize size) {
   return run_blocks<1>(links, kDown, part, edge) && has_passed;
 }
 
+// Gives the link a form that needs no address, or merges it into the one before and returns false.
+bool take_number(PlacedLink& link, PlacedLink* before) {
+  float number = 0;
+  std::memcpy(&number, link.operand.data, sizeof number);
+  const auto become = [&](Kind kind, float first, float second = 0) {
+    link.kind = kind;
+    link.numbers = {first, second};
+    return true;
+  };
+  switch (link.kind) {
+    case Kind::sub: number = -number; [[fallthrough]];
+    case Kind::add:
+      if (before == nullptr || before->kind != Kind::scale) return become(Kind::shift, number);
+      before->kind = Kind::scale_and_shift;
+      break;
+    case Kind::at_most:
+      if (before == nullptr || before->kind != Kind::clamp || before->numbers[1] != kInfinity)
+        return become(Kind::clamp, -kInfinity, number);
+      break;
+    case Kind::mul: return become(Kind::scale, number);
+    case Kind::div: return become(Kind::divide, number);
+    case Kind::at_least: return become(Kind::clamp, number, kInfinity);
+    default: return true;
+  }
+  before->numbers[1] = number;
+  return false;
+}
+
 bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
   alignas(64) std::array<std::array<std::byte, kLargeBlock * kVectorBytes>, kMostChainSteps> spills;
   // Rows that follow each other without gaps are one long row, which has only one ragged end.
@@ -294,16 +345,22 @@ bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
     return {tile.data, tile.row_bytes, width, {kLanes * width, tile.row_bytes}, tile.is_splat};
   };
   std::array<PlacedLink, kMostLinks> placed;
-  for (std::size_t i = 0; i < links.size(); ++i) {
-    const Kind kind = placed[i].kind = links[i].kind;
-    placed[i].function = links[i].function;
-    if (kind >= Kind::keep && kind < Kind::add) continue;
-    const bool has_words =
-        kind == Kind::load_words || kind == Kind::store_words || kind >= Kind::add;
-    placed[i].operand = place_of(links[i].operand, has_words ? sizeof(float) : 1);
-    if (kind == Kind::select) placed[i].otherwise = place_of(links[i].otherwise, sizeof(float));
+  PlacedLink* next = placed.data();
+  for (const Link& link : links) {
+    const Kind kind = next->kind = link.kind;
+    next->function = link.function;
+    next->table = link.table;
+    if (kind < Kind::keep || kind >= Kind::add) {
+      const bool has_words =
+          kind == Kind::load_words || kind == Kind::store_words || kind >= Kind::add;
+      next->operand = place_of(link.operand, has_words ? sizeof(float) : 1);
+    }
+    if (kind == Kind::select) next->otherwise = place_of(link.otherwise, sizeof(float));
+    const bool has_number =
+        kind >= Kind::add && next->operand.is_splat && next->operand.row_bytes == 0;
+    if (!has_number || take_number(*next, next == placed.data() ? nullptr : next - 1)) ++next;
   }
-  return run_placed(std::span(placed).first(links.size()),
+  return run_placed(std::span(placed.data(), next),
                     is_dense ? TileSize{1, size.rows * size.columns} : size);
 }
 

@@ -27,7 +27,8 @@ struct Link {
     square,
     sigmoid,
     exp,
-    call,  ///< Of `function`, which the two above also use for large arguments.
+    call,     ///< Of `function`, which the two above also use for large arguments.
+    look_up,  ///< The word of `table` that the low byte counts to.
     check_finite,
     // `accumulator op operand`, or the other way round.
     add,
@@ -47,6 +48,12 @@ struct Link {
     bit_and,
     bit_or,
     select,  ///< `accumulator ? operand : otherwise`.
+    // `run_chain` makes these of one or two links whose operands are a single number.
+    shift,
+    scale,
+    divide,
+    scale_and_shift,
+    clamp,
   };
 
   Kind kind;
@@ -55,6 +62,7 @@ struct Link {
   int operand = 0;
   int otherwise = 0;
   TileKernel function = nullptr;
+  const void* table = nullptr;
 };
 
 inline constexpr int kMostChainSteps = 24;
