@@ -355,9 +355,10 @@ std::shared_ptr<EngineCore> open_core(const EngineFile& file, const EngineOption
 }
 
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
-                                      const EngineOptions& options) {
+                                      const EngineOptions& options, const EngineCore* sibling) {
   const EngineOptions own = options_for_rank(source, options);
   return open_on_each(own, [&](BuildContext context) {
+    if (sibling != nullptr && own.targets.empty()) sibling->share_with(context);
     return Opener(own, std::move(context))
         .open(refitted(source, options.weights),
               path.empty() ? "" : std::filesystem::absolute(path).lexically_normal());

@@ -13,9 +13,11 @@ namespace tinforge {
 /// `open_engine`, for the parts of Tinforge that look inside.
 std::shared_ptr<EngineCore> open_core(const std::string& path, const EngineOptions& options);
 std::shared_ptr<EngineCore> open_core(const EngineFile& file, const EngineOptions& options);
-/// Compiles a source through the cache. `path`, if any, only labels the entry.
+/// Compiles a source through the cache. `path`, if any, only labels the entry. Weights that
+/// `sibling` holds already are not held again.
 std::shared_ptr<EngineCore> open_core(const Source& source, const std::string& path,
-                                      const EngineOptions& options);
+                                      const EngineOptions& options,
+                                      const EngineCore* sibling = nullptr);
 
 /// What an engine's file holds, but for the executables: the caller may change it, and open it. The
 /// weights are shared, not copied.

@@ -101,14 +101,16 @@ class ExportedDecoder final : public Decoder {
     std::iota(positions.begin(), positions.end(), start);
     if (model_.caches == Export::Caches::copied) lengths_[row] = start + count;
     Ints mask(start + count, 1);
-    if (model_.caches == Export::Caches::shared) mask.resize(lengths_[row]);
-    Feeder feeder{model_.decoder};
+    const bool starts = start == 0 && model_.starter;
+    if (model_.caches == Export::Caches::shared && !starts) mask.resize(lengths_[row]);
+    Feeder feeder{starts ? model_.starter.value() : model_.decoder};
     feeder.give_row(ports.ids, {ids.begin(), ids.begin() + count});
     feeder.give_row(ports.mask, mask);
     feeder.give_row(ports.positions, positions);
     feeder.give(ports.has_past, integer_tensor(DataType::boolean, {1}, {start > 0 ? 1 : 0}));
     feeder.give(kPastMarker, Tensor(DataType::uint8, {start}));
-    const Tensor all = states_[row].run(feeder.inputs).at(ports.logits);
+    const Tensor all =
+        (starts ? start_caches(row, feeder) : states_[row].run(feeder.inputs)).at(ports.logits);
     if (all.size() == 0 || all.shape().empty() || all.shape().back() != model_.vocabulary) {
       fail<ModelError>("the logits have shape {}, but the vocabulary has {} tokens",
                        to_string(all.shape()), model_.vocabulary);
@@ -134,6 +136,18 @@ class ExportedDecoder final : public Decoder {
   }
 
  private:
+  TensorMap start_caches(int row, Feeder& starter) {
+    for (const auto& [name, empty] : model_.first) starter.give(name, empty);
+    TensorMap results = starter.run();
+    for (const auto& [past, present] : model_.carried) {
+      const Tensor& cache = results.at(present);
+      if (cache.shape().size() != 4)
+        fail<ModelError>("the cache '{}' has shape {}", present, to_string(cache.shape()));
+      states_[row].set(past, with_capacity(cache, lengths_[row]));
+    }
+    return results;
+  }
+
   static Ints with_batch(const Tensor& tensor) {
     Ints shape = tensor.shape();
     shape.insert(shape.begin(), 1);

@@ -36,6 +36,8 @@ struct Export {
   std::int64_t first_chunk = 0;
   std::int64_t later_chunk = 0;
   std::optional<Source> source;
+  /// Reads the first chunk and gives its caches, if `decoder` cannot.
+  std::optional<Engine> starter;
 };
 
 /// How optimum starts the names of caches, as inputs and as outputs.

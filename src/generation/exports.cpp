@@ -40,8 +40,27 @@ Tensor empty_cache(const OnnxSignature::Port& input, const Layout& layout) {
   return {input.dtype.value(), {1, size(1, layout.heads), 0, size(3, layout.head_size)}};
 }
 
-Engine open_edited(const edit::Model& model, const Path& file, const EngineOptions& options) {
-  return Engine(open_core({SourceKind::onnx, edit::to_onnx(model)}, file, options));
+std::shared_ptr<EngineCore> open_edited(const edit::Model& model, const Path& file,
+                                        const EngineOptions& options,
+                                        const EngineCore* sibling = nullptr) {
+  // Each branch of a merged export lacks some of its inputs.
+  EngineOptions own = options;
+  std::erase_if(own.input_shapes, [&](const auto& pair) {
+    return std::ranges::count(model.graph.inputs, pair.first, &edit::Declaration::name) == 0;
+  });
+  return open_core({SourceKind::onnx, edit::to_onnx(model)}, file, own, sibling);
+}
+
+// The branch of a merged export that reads a prompt, on the weights of the other.
+Engine open_starter(edit::Model model, const Path& file, const Export::Ports& ports,
+                    const TensorMap& empty_caches, EngineOptions options,
+                    const EngineCore& decoder) {
+  for (const std::string& name : {ports.ids, ports.positions, ports.mask})
+    options.input_shapes[name] = {1, kTunedPast};
+  for (const auto& [name, empty] : empty_caches) options.input_shapes[name] = empty.shape();
+  options.knobs.try_emplace("weight_packings", "1");
+  keep_last_logits(model.graph, ports.logits);
+  return Engine(open_edited(model, file, options, &decoder));
 }
 
 bool is_of_source(const std::string& name) { return name.find("encoder") != std::string::npos; }
@@ -78,6 +97,15 @@ Model open_export(const Path& file, edit::Model model, const Layout& layout, Mod
     fail<UnsupportedError>(
         "'{}' takes no ids and cache; export it for a task that ends in -with-past", file.string());
   }
+  const IsKept is_kept = [&](const std::string& name) {
+    return name == ports.logits ||
+           std::ranges::any_of(carried, [&](const auto& pair) { return pair.second == name; });
+  };
+  std::optional<edit::Model> starting = is_merged ? std::optional(model) : std::nullopt;
+  if (starting &&
+      !(take_branch(starting->graph, false, is_kept) && take_branch(model.graph, true, is_kept))) {
+    starting.reset();
+  }
   Export::Caches caches = Export::Caches::copied;
   if (share_buffers(model.graph, ports.mask, carried)) {
     caches = Export::Caches::shared;
@@ -87,12 +115,10 @@ Model open_export(const Path& file, edit::Model model, const Layout& layout, Mod
     options.input_shapes[kPastMarker] = {kTunedPast};
     for (const auto& [name, empty] : first) options.input_shapes[name][2] = 2 * kTunedPast;
   }
-  keep_outputs(model.graph, [&](const std::string& name) {
-    return name == ports.logits ||
-           std::ranges::any_of(carried, [&](const auto& pair) { return pair.second == name; });
-  });
+  keep_outputs(model.graph, is_kept);
   keep_last_logits(model.graph, ports.logits);
-  const Engine engine = open_edited(model, file, options);
+  const std::shared_ptr<EngineCore> core = open_edited(model, file, options);
+  const Engine engine(core);
   const TensorSpec* logits = find_port(engine.signature().outputs, ports.logits);
   if (logits == nullptr || !logits->type || !is_float(*logits->type))
     fail<UnsupportedError>("'{}' has no float output '{}'", file.string(), ports.logits);
@@ -100,17 +126,19 @@ Model open_export(const Path& file, edit::Model model, const Layout& layout, Mod
   if (logits->shape && !logits->shape->empty() && logits->shape->back().size > 0)
     facts.vocabulary = logits->shape->back().size;
   carried.merge(held);
-  const Export whole{.decoder = engine,
-                     .ports = ports,
-                     .carried = carried,
-                     .first = first,
-                     .caches = caches,
-                     .vocabulary = facts.vocabulary,
-                     .first_chunk = reads_one   ? 1
-                                    : is_merged ? kLongestFirstChunk
-                                                : kExportChunk,
-                     .later_chunk = reads_one || is_merged ? 1 : kExportChunk,
-                     .source = layout.source};
+  Export whole{.decoder = engine,
+               .ports = ports,
+               .carried = carried,
+               .first = first,
+               .caches = caches,
+               .vocabulary = facts.vocabulary,
+               .first_chunk = reads_one   ? 1
+                              : is_merged ? kLongestFirstChunk
+                                          : kExportChunk,
+               .later_chunk = reads_one || is_merged ? 1 : kExportChunk,
+               .source = layout.source};
+  if (starting)
+    whole.starter = open_starter(std::move(*starting), file, ports, first, options, *core);
   return {engine, facts, [whole](Queue& queue) { return make_exported_decoder(whole, queue); }};
 }
 
@@ -129,7 +157,8 @@ Export::Source split_off_source(const Path& file, edit::Model& model,
   edit::Model encoding = edit::from_onnx(load_onnx(encoder));
   std::vector<edit::Declaration>& outputs = encoding.graph.outputs;
   outputs.resize(std::min<std::size_t>(outputs.size(), 1));
-  return {open_edited(encoding, encoder, options), open_edited(projections, file, options)};
+  return {Engine(open_edited(encoding, encoder, options)),
+          Engine(open_edited(projections, file, options))};
 }
 
 void describe_source(const Engine& encoder, const Export::Ports& ports, const Config& config,

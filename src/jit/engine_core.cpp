@@ -175,7 +175,7 @@ void EngineCore::compile_profiles(const std::vector<Profile>& profiles) {
 
 std::shared_ptr<const Plan> EngineCore::load_plan(Executable& executable, const Tactics& tactics) {
   return load(executable, tactics, context_.backend,
-              {source_weights_, &weights_, context_.controls.weight_budget,
+              {source_weights_, weights_.get(), context_.controls.weight_budget,
                std::bind_front(&EngineCore::report, this)});
 }
 
@@ -299,7 +299,7 @@ EngineCore::Variant EngineCore::compile_variant(ImportOptions options, const Pla
                      .knobs = settings_.knobs,
                      .controls = context_.controls,
                      .name_suffix = suffix,
-                     .store = &weights_};
+                     .store = weights_.get()};
   if (settings_.precision == Precision::bf16 && !backend().capabilities().multiplies_bfloat16)
     how.precision.storage_type.reset();
   if (context_.keeps_executables && deciding_shapes_.empty()) how.weights = source_weights_;
@@ -339,7 +339,7 @@ EngineInfo EngineCore::info() const {
   }
   if (!plans.empty()) add_layers(*plans[0], info);
   info.accuracy = report_precision(settings_, findings_, plans.empty() ? nullptr : plans[0].get());
-  info.weight_bytes = weights_.bytes();
+  info.weight_bytes = weights_->bytes();
   for (const auto& plan : plans) {
     info.activation_bytes = std::max(info.activation_bytes, activation_bytes(*plan, plan->typical));
     info.streamed_bytes += plan->streamed_bytes;

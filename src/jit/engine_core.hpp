@@ -47,6 +47,8 @@ struct BuildContext {
   GraphEdit edit;
   /// Whether the engine may be stored, and so must keep its executables.
   bool keeps_executables = false;
+  /// Another engine's, on the same back end, if the two are to share their weights.
+  std::shared_ptr<WeightStore> weights;
 };
 
 /// A source and its plans: one for each profile, and variants that are compiled at first sight.
@@ -62,6 +64,11 @@ class EngineCore {
   const Findings& findings() const { return findings_; }
   Backend& backend() const { return *context_.backend; }
   Cache& cache() const { return *context_.cache; }
+  /// Has a build share this engine's back end and weights.
+  void share_with(BuildContext& other) const {
+    other.backend = context_.backend;
+    other.weights = weights_;
+  }
   const OnnxSignature& declared() const { return declared_; }
   const Signature& signature() const { return signature_; }
 
@@ -115,7 +122,8 @@ class EngineCore {
   BuildSettings settings_;
   Findings findings_;
   BuildContext context_;
-  WeightStore weights_{context_.backend};
+  std::shared_ptr<WeightStore> weights_ =
+      context_.weights ? context_.weights : std::make_shared<WeightStore>(context_.backend);
   OnnxSignature declared_;
   Signature signature_;
 

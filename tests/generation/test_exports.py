@@ -64,13 +64,13 @@ CONCAT = named(
     {ATTEND.format("_new", "")} {MIX.format("_new", CAUSAL)} logits = MatMul(y, head) }}""",
     "_new",
 )
-MERGED = f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("")})
+MERGED = named(f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("")})
     => (float[b,n,301] logits, {PRESENT.format("")}) {NUMBERS} {{
     logits, "present.0.key", "present.0.value" = If(use_cache_branch) <
-        then_branch = a () => (za, ka, va) {{
-            {ATTEND.format("a", "")} {MIX.format("a", UNMASKED)} za = MatMul(y, head) }},
+        then_branch = a () => (za, k_new, v_new) {{
+            {ATTEND.format("_new", "")} {MIX.format("_new", UNMASKED)} za = MatMul(y, head) }},
         else_branch = b () => (zb, kb, vb) {{
-            {ATTEND.format("b", "")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head) }}> }}"""
+            {ATTEND.format("b", "")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head) }}> }}""", "_new")
 # The decoder adds the sum of the source's embeddings to its result.
 ENCODER = """g (int64[b,s] input_ids, int64[b,s] attention_mask) => (float[b,s,32] hidden) {
     hidden = Gather(table, input_ids) }"""
@@ -129,7 +129,7 @@ def test_an_export_generates(form):
         shapes = {"ids": (1, 1), "attention_mask": (1, 9), "k0": (1, 2, 9, 16), "v0": (1, 2, 9, 16)}
         context.set_input_shapes(shapes)
         assert context.can_update_in_place("k0", "new_k0")
-    if form == "concat":
+    if form in ("concat", "merged"):
         caches = {f"past_key_values.0.{part}": (1, 2, 9, 16) for part in ("key", "value")}
         context.set_input_shapes({"input_ids": (1, 3), "tinforge/past": (4,)} | caches)
         assert context.can_update_in_place("past_key_values.0.key", "present.0.key")
@@ -139,6 +139,15 @@ def test_an_export_generates(form):
     list(batch.extend([[3, 4], []], max_tokens=5))
     for sequence in batch.sequence:
         assert sequence[-5:] == model.logits(sequence[:-1])[-5:].argmax(-1).tolist()
+
+
+def test_a_merged_export_holds_its_weights_once():
+    Path("config.json").write_text(json.dumps({"vocab_size": VOCABULARY}))
+    held = []
+    for text in (CONCAT, MERGED):
+        Export(text)
+        held.append(tinforge.open_generator(".").engine.info.weight_bytes)
+    assert held[1] < 1.1 * held[0]
 
 
 def test_an_encoder_decoder_export_generates():
