@@ -62,6 +62,18 @@ void give_capacity(edit::Graph& graph, const Carried& carried) {
   }
 }
 
+// transformers' cache joins each past to an empty tensor, which leaves a Concat of one input.
+void bypass_copies(edit::Graph& graph, const Carried& carried) {
+  edit::Renaming pasts;
+  for (edit::Node& node : graph.nodes) {
+    edit::rename_reads(node, pasts);
+    if ((node.is("Concat") || node.is("Identity")) && node.inputs.size() == 1 &&
+        node.outputs.size() == 1 && carried.contains(node.inputs[0])) {
+      pasts[node.outputs[0]] = node.inputs[0];
+    }
+  }
+}
+
 // Whether each row of the node's result comes from that row of its first input alone.
 bool works_by_row(const edit::Node& node, const edit::NameSet& constants) {
   static const std::set<std::string> kPointwise{"Add", "Cast", "Div", "Identity", "Mul", "Tanh"};
@@ -160,6 +172,7 @@ bool share_buffers(edit::Graph& graph, const std::string& mask, const Carried& c
 }
 
 bool append_in_place(edit::Graph& graph, const Carried& carried) {
+  bypass_copies(graph, carried);
   const auto producers = edit::producers_in(graph);
   for (const auto& [past, present] : carried) {
     if (!producers.contains(present)) return false;

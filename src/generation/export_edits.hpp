@@ -28,7 +28,7 @@ bool take_branch(edit::Graph& graph, bool condition, const IsKept& is_kept);
 bool share_buffers(edit::Graph& graph, const std::string& mask, const Carried& carried);
 
 /// Caches that grow by a Concat get a fixed capacity, and are written in place. False, with no
-/// change, unless all do.
+/// change to the results, unless all do.
 bool append_in_place(edit::Graph& graph, const Carried& carried);
 
 /// That output becomes its last token's row, and the layer that makes it computes no other.

@@ -35,7 +35,7 @@ GENAI = """g (int64[b,n] ids, int64[b,t] attention_mask, float[b,2,p,d] k0, floa
 # Attention written out over caches that a Concat joins, and for a merged export, with no mask.
 ATTEND = """
     flat = Gather(table, input_ids) rows = Reshape(flat, split) x = Transpose<perm=[0,2,1,3]>(rows)
-    k{0} = Concat<axis=-2>("past_key_values.0.{1}key", x)
+    old = Concat<axis=-2>("past_key_values.0.{1}key") k{0} = Concat<axis=-2>(old, x)
     v{0} = Concat<axis=2>("past_key_values.0.{1}value", x)"""
 MIX = """
     kt = Transpose<perm=[0,1,3,2]>(k{0}) raw = MatMul(x, kt) scores = Mul(raw, quarter) {1}
