@@ -1,48 +1,15 @@
-// Mixtures of experts. The tokens are sorted by expert, and the host reads how many each one has.
-// So an expert is plain matmuls by constant matrices, over its own tokens only.
+// Mixtures of experts: their routers, activations and quantised weights.
 #include <algorithm>
 #include <functional>
 
 #include "frontend/formulas.hpp"
 #include "frontend/low_bit_types.hpp"
+#include "frontend/onnx/import/expert_dispatch.hpp"
 #include "frontend/onnx/import/operators.hpp"
 #include "frontend/onnx/import/quantized_weights.hpp"
-#include "ir/folding.hpp"
 
 namespace tinforge::importer {
 namespace {
-
-constexpr std::int64_t kMostExperts = 4096;
-
-/// Maps rows [m, input] to [m, output] for the expert of that number.
-using Expert = std::function<Expr(std::int64_t, Expr)>;
-
-// Gives each row of `x` to the experts that `chosen` [row, k] names, and returns [row, k, width].
-Expr dispatch(Expr x, Expr chosen, const Dim& expert_count, const Dim& width,
-              const Expert& expert) {
-  Region& region = x.region();
-  const std::int64_t experts = fixed_size(region, expert_count, "the number of experts");
-  if (experts > kMostExperts)
-    fail<UnsupportedError>("it has {} experts; the limit is {}", experts, kMostExperts);
-  const Expr slots = chosen.flat();
-  const Dim& total = slots.dim(0);
-  const Expr order = emit(op::TopK{total, false}, {slots});
-  const Expr counts =
-      equal(region.positions(experts, 0, 2), slots).cast(DataType::int64).sum({1}).flat();
-  const Expr all_ends = counts.running(ReduceKind::sum, 0);
-  Shape ends{0};
-  for (std::int64_t first = 0; first < experts; first += kMaxSizeValues) {
-    const Expr part = all_ends.slice(0, first, std::min(kMaxSizeValues, experts - first));
-    for (const Dim& end : read_sizes(part)) ends.push_back(max(end, 0));
-  }
-  Expr results = region.zeros(x.dtype(), {total, width});
-  for (std::int64_t i = 0; i < experts; ++i) {
-    const Expr own = order.slice(0, ends[i], max(ends[i + 1] - ends[i], 0));
-    const Expr y = expert(i, x.take(0, own / max(chosen.dim(1), 1)));
-    results = scatter_rows(results, own, y.of_shape({own.dim(0), width}));
-  }
-  return results.split_axis(0, chosen.shape());
-}
 
 Items grouped_matmul(Call& n) {
   const Expr weights = n.flag("transB") ? n[1].transpose({0, 2, 1}) : n[1].of_rank(3);

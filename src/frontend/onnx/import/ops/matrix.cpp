@@ -1,11 +1,15 @@
 #include "frontend/formulas.hpp"
 #include "frontend/loops.hpp"
+#include "frontend/onnx/import/expert_dispatch.hpp"
 #include "frontend/onnx/import/operators.hpp"
 
 namespace tinforge::importer {
 namespace {
 
-Items matrix_product(Call& n) { return {general_matmul(n[0], n[1])}; }
+Items matrix_product(Call& n) {
+  const std::optional<Expr> by_experts = matmul_by_experts(n[0], n[1]);
+  return {by_experts ? *by_experts : general_matmul(n[0], n[1])};
+}
 
 Expr scaled(Expr x, double factor) {
   if (factor == 1) return x;
