@@ -70,6 +70,8 @@ void add_geometries(CaseList& list) {
       {"depthwise_9x9", {1, 11, 29, 19}, 19, {{9, 9}}, single(), 19},
       {"depthwise_31_causal", {2, 45, 24}, 24, {{31}, {}, {}, {30}}, single(), 24},
       {"depthwise_dilated", {1, 9, 70, 520}, 520, {{5, 5}, {}, {2, 3}}, single(), 520},
+      {"depthwise_of_colours", {2, 7, 171, 3}, 3, {{3, 9}, {2, 1}, {1, 2}}, single(), 3},
+      {"of_one_channel", {1, 9000, 1}, 1, {{31}}, single()},
       {"depthwise_1d", {2, 50, 24}, 24, {{4}}, usual, 24},
       {"depthwise_3d", {1, 4, 5, 9, 8}, 8, {{3, 3, 3}}, usual, 8},
       {"depthwise_multiplier", {1, 8, 8, 6}, 12, {{3, 3}}, usual, 6},

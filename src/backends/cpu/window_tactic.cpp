@@ -20,11 +20,27 @@ WindowKind kind_of(const Layer& layer) {
   return pool->is_max ? WindowKind::max : WindowKind::average;
 }
 
+// Where pixels of few channels lie side by side, so many count as one, to fill the vectors.
+std::int64_t joined_pixels(const Layer& layer) {
+  constexpr std::int64_t kFewestChannelsApart = 8;
+  const Window& window = window_of(layer);
+  const bool joins = layer.as<op::Conv>() != nullptr && !window.kernel.empty() &&
+                     window.strides.back() == 1 &&
+                     layer.anchor_type.shape.back().value() < kFewestChannelsApart;
+  return joins ? 32 : 1;
+}
+
+// Otherwise each launch lays them out.
+bool has_derived_weights(const Layer& layer) {
+  return layer.as<op::Conv>() == nullptr ||
+         (is_fixed_weight(layer.inputs[1]) && joined_pixels(layer) == 1);
+}
+
 SlidingKernel sliding_kernel_for(const Layer& layer) {
   const Window& window = window_of(layer);
   // With a wider dilation, too few pixels of a block share their taps.
   constexpr std::int64_t kWidestDilation = 4;
-  if (layer.as<op::Conv>() == nullptr || window.kernel.empty() ||
+  if (layer.as<op::Conv>() == nullptr || window.kernel.empty() || joined_pixels(layer) > 1 ||
       window.dilations.back() >
           (window.strides.back() == 1 && window.kernel.back() > 3 ? kWidestDilation : 1)) {
     return nullptr;
@@ -41,6 +57,12 @@ class WindowLauncher final : public Launcher {
         dilation_(sliding_ != nullptr ? window_of(layer).dilations.back() : 1),
         inputs_(layer.anchor_inputs),
         channels_(layer.anchor_type.shape.back().evaluate(sizes)),
+        joined_(joined_pixels(layer)),
+        filter_bytes_(has_derived_weights(layer)
+                          ? 0
+                          : round_up((walk_.tap_count() + 1) * joined_ * channels_ *
+                                         width_of(DataType::float32),
+                                     64)),
         block_pixels_(choose_block()),
         epilogue_(layer, sizes, {block_pixels_, channels_}),
         team_(team.sized_for(static_cast<double>(walk_.output_pixels() * channels_) *
@@ -49,16 +71,55 @@ class WindowLauncher final : public Launcher {
     taps_offset_ = workspace_.add<Tap>(walk_.tap_count());
   }
 
-  std::size_t scratch_bytes() const override { return team_.scratch_bytes(workspace_.bytes()); }
+  std::size_t scratch_bytes() const override {
+    return filter_bytes_ + team_.scratch_bytes(workspace_.bytes());
+  }
 
   void launch(const LaunchArgs& args) override {
-    team_.run(ceil_div(walk_.output_pixels(), block_pixels_), args.scratch, workspace_.bytes(),
+    Filters filters{inputs_ > 1 ? floats_of(args, 1) : nullptr,
+                    inputs_ > 2 ? floats_of(args, 2) : nullptr};
+    if (filter_bytes_ > 0) filters = laid_out(filters, static_cast<float*>(args.scratch));
+    team_.run(ceil_div(walk_.output_pixels(), block_pixels_),
+              part_of<std::byte>(args.scratch, filter_bytes_), workspace_.bytes(),
               [&](std::int64_t task, std::byte* workspace) {
-                run_block(task * block_pixels_, args, workspace);
+                run_block(task * block_pixels_, filters, args, workspace);
               });
   }
 
  private:
+  struct Filters {
+    const float* weights;
+    const float* bias;
+  };
+
+  // From [channels,taps] to [taps,joined pixels,channels], with the bias as a last tap.
+  Filters laid_out(const Filters& given, float* target) const {
+    const std::int64_t taps = walk_.tap_count();
+    float* next = target;
+    for (std::int64_t tap = 0; tap < taps + (given.bias != nullptr ? 1 : 0); ++tap) {
+      for (std::int64_t i = 0; i < channels_; ++i)
+        next[i] = tap < taps ? given.weights[i * taps + tap] : given.bias[i];
+      for (std::int64_t i = channels_; i < joined_ * channels_; ++i) next[i] = next[i - channels_];
+      next += joined_ * channels_;
+    }
+    return {target, given.bias != nullptr ? target + taps * joined_ * channels_ : nullptr};
+  }
+
+  void fold_joined(WindowRun run) const {
+    const bool is_dense =
+        run.result.stride == channels_ &&
+        (run.result.residual == nullptr || run.result.residual_stride == channels_);
+    if (!is_dense) return kernel_(run);
+    const std::int64_t rest = run.pixels % joined_;
+    run.pixels /= joined_;
+    run.result.stride = run.result.residual_stride = run.pixel_step = run.channels *= joined_;
+    kernel_(run);
+    run.input += run.pixels * run.pixel_step;
+    run.result = run.result.at(std::exchange(run.pixels, 1), 0);
+    run.channels = rest * channels_;
+    kernel_(run);
+  }
+
   // Whole rows where they are short. Otherwise a multiple of each kernel's pixels, where that fits.
   std::int64_t choose_block() const {
     const std::int64_t pixels = ceil_div(kBlockElements, channels_);
@@ -94,7 +155,8 @@ class WindowLauncher final : public Launcher {
     }
   }
 
-  void run_block(std::int64_t first, const LaunchArgs& args, std::byte* workspace) const {
+  void run_block(std::int64_t first, const Filters& filters, const LaunchArgs& args,
+                 std::byte* workspace) const {
     const Block block{
         first, 0, {std::min(block_pixels_, walk_.output_pixels() - first), channels_}};
     const Destination result = epilogue_.begin(block, args, workspace);
@@ -105,8 +167,8 @@ class WindowLauncher final : public Launcher {
                    .taps_across = walk_.taps_across(),
                    .tap_step = dilation_ * channels_,
                    .channels = channels_,
-                   .weights = inputs_ > 1 ? floats_of(args, 1) : nullptr,
-                   .bias = inputs_ > 2 ? floats_of(args, 2) : nullptr,
+                   .weights = filters.weights,
+                   .bias = filters.bias,
                    .divisor = static_cast<float>(walk_.tap_count())};
     for (std::int64_t done = 0; done < block.size.rows; done += work.pixels) {
       const WindowWalk::Run run = sliding_ != nullptr
@@ -117,12 +179,15 @@ class WindowLauncher final : public Launcher {
       work.tap_count = 0;
       for (std::int64_t tap = 0; tap < walk_.tap_count(); tap += step) {
         if (!walk_.is_inside(run, tap, axes)) continue;
-        taps[work.tap_count++] = {(run.pixel + walk_.tap_pixel(tap)) * channels_, tap * channels_};
+        taps[work.tap_count++] = {(run.pixel + walk_.tap_pixel(tap)) * channels_,
+                                  tap * joined_ * channels_};
       }
       work.pixels = run.length;
       work.result = result.at(done, 0);
       if (sliding_ != nullptr) {
         slide(work, run.start.back());
+      } else if (joined_ > 1) {
+        fold_joined(work);
       } else {
         kernel_(as_one_pixel_if_dense(work));
       }
@@ -136,6 +201,8 @@ class WindowLauncher final : public Launcher {
   std::int64_t dilation_;
   int inputs_;
   std::int64_t channels_;
+  std::int64_t joined_;
+  std::int64_t filter_bytes_;
   std::int64_t block_pixels_;
   Epilogue epilogue_;
   Team team_;
@@ -148,7 +215,8 @@ class WindowTactic final : public PlainTactic<WindowLauncher> {
   using PlainTactic::PlainTactic;
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
-    if (input != 1 || layer().anchor_inputs < 2) return std::nullopt;
+    if (input != 1 || layer().anchor_inputs < 2 || !has_derived_weights(layer()))
+      return std::nullopt;
     const Tensor filters = dense_weight(layer().inputs[1], buffer);
     const std::int64_t channels = filters.shape()[0];
     return transposed(filters.reshaped({channels, filters.size() / channels}), Axes{1, 0});
@@ -160,7 +228,7 @@ class WindowTactic final : public PlainTactic<WindowLauncher> {
 bool is_depthwise(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
   return conv != nullptr && layer.inputs[0].shape.back() == conv->groups &&
-         layer.anchor_type.shape.back() == conv->groups && is_fixed_weight(layer.inputs[1]);
+         layer.anchor_type.shape.back() == conv->groups && layer.inputs[1].is_dense();
 }
 
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team) {
