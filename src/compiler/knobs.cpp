@@ -41,6 +41,7 @@ std::span<const Knob> all_knobs() {
       switch_for("fuse_attention", "Run attention as one kernel"),
       switch_for("skip_masked_tiles", "Summarise attention masks, to skip the tiles they hide"),
       switch_for("pack_tokens", "Leave out the padded tokens that reach no output"),
+      switch_for("slice_early", "Compute only the rows of matmuls that a later slice takes"),
       switch_for("recover_gelu", "Turn arithmetic that equals GELU into one operation"),
       switch_for("flatten_products", "Run a batch of matmuls with one weight as one matmul"),
       switch_for("fold_scales", "Move constant scales and shifts into the weights before them"),

@@ -18,6 +18,7 @@
 #include "passes/precision/quantize_early.hpp"
 #include "passes/precision/quantize_steps.hpp"
 #include "passes/precision/weight_only.hpp"
+#include "passes/slice_early.hpp"
 #include "passes/storage.hpp"
 
 namespace tinforge {
@@ -120,6 +121,8 @@ Graph simplify(const Graph& source, const PassOptions& options) {
         graph, options);
   }
   graph = pack_tokens(std::move(graph), options);
+  if (!options.skipped.contains("slice_early"))
+    graph = slice_early(std::move(graph), options.capabilities);
   if (!options.skipped.contains("fuse_epilogues"))
     graph = merge_rotations(std::move(graph), options.capabilities);
   const auto widen = [&](Rewriter& r, const Node& node) {

@@ -233,6 +233,16 @@ void add_reductions(CaseList& list) {
         },
         {{{"n", 333}}, {{"n", 64}}, {{"n", 5}}});
   }
+  list.add(
+      "fused_head_on_one_token", single_and_half(),
+      [](CaseBuilder& b) {
+        const Dim n = Dim::symbol("n");
+        const Value x = b.in({3, n, 64});
+        const Value y = b.emit(op::Normalize{{2}, 1e-5, true}, {b.add(projection(b, x, 64), x)});
+        const Value z = b.add(projection(b, b.unary(Opcode::gelu, projection(b, y, 96)), 64), y);
+        b.out(b.slice(z, 1, n - 1, 1));
+      },
+      {{{"n", 37}}, {{"n", 1}}});
   list.add("fused_residual_and_norm", single_and_half(), [](CaseBuilder& b) {
     const Value windows = b.reshape(b.transpose(b.in({3, 5, 4, 96}), {1, 0, 2, 3}), {60, 96});
     const Value sum = b.add(windows, b.in({60, 96}));
