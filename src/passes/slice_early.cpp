@@ -63,15 +63,18 @@ class RowDemands {
  public:
   explicit RowDemands(const Graph& graph) : facts_(graph.nodes.size()) {
     const std::vector<int> uses = count_uses(graph);
+    for (const auto& node : graph.nodes) {
+      const bool keeps_rows_apart =
+          is_any<op::Pointwise, op::Reduce, op::Reshape, op::Transpose>(node->op);
+      facts_[node->id].follows_matmul =
+          is_matmul(node->op) || (keeps_rows_apart && any_input(*node, &Facts::follows_matmul));
+    }
     for (const auto& node : std::views::reverse(graph.nodes)) {
       if (uses[node->id] > 0 && !node->is_foldable) pass_on(*node, uses[node->id]);
     }
     for (const auto& node : graph.nodes) {
       Facts& own = facts_[node->id];
-      own.is_narrowed =
-          own.place && (is_matmul(node->op) || std::ranges::any_of(node->inputs, [&](Value x) {
-                          return facts_[x.node().id].is_narrowed;
-                        }));
+      own.is_narrowed = own.place && (is_matmul(node->op) || any_input(*node, &Facts::is_narrowed));
     }
   }
 
@@ -93,6 +96,7 @@ class RowDemands {
 
  private:
   struct Facts {
+    bool follows_matmul = false;
     std::optional<WantedRows> rows;
     int readers_of_rows = 0;
     /// Set if the node could compute only those rows.
@@ -100,6 +104,10 @@ class RowDemands {
     bool is_narrowed = false;
     Value narrowed;
   };
+
+  bool any_input(const Node& node, bool Facts::* fact) const {
+    return std::ranges::any_of(node.inputs, [&](Value x) { return facts_[x.node().id].*fact; });
+  }
 
   // The axis of an input that the rows come from, unless each row needs all of it.
   static std::optional<int> source_axis(const Node& node, std::size_t input, int axis) {
@@ -116,25 +124,22 @@ class RowDemands {
   }
 
   void pass_on(const Node& node, int uses) {
-    if (node.outputs.size() != 1 || product(node.outputs[0].shape) == 0) return;
-    if (const std::optional<int> axis = narrow_axis(node)) {
+    if (node.outputs.size() != 1 || std::ranges::count(node.outputs[0].shape, Dim(0)) > 0) return;
+    if (const std::optional<int> axis = narrow_axis(node);
+        axis && any_input(node, &Facts::follows_matmul)) {
       const Value x = node.inputs[0];
       return want(x, {x.dim(*axis), elements_after(x.shape(), *axis),
                       std::get<op::Slice>(node.op).starts[*axis], node.output().dim(*axis)});
     }
     Facts& own = facts_[node.id];
-    if (!own.rows || own.readers_of_rows != uses ||
-        !(is_matmul(node.op) ||
-          is_any<op::Pointwise, op::Reduce, op::Reshape, op::Transpose>(node.op))) {
-      return;
-    }
+    if (!own.follows_matmul || !own.rows || own.readers_of_rows != uses) return;
     const std::optional<RowAxis> place = axis_of_rows(node.outputs[0].shape, *own.rows);
     if (!place || (is_matmul(node.op) && place->axis + 1 == node.output().rank())) return;
     own.place = place;
     if (is_any<op::Reshape>(node.op)) return want(node.inputs[0], *own.rows);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const std::optional<int> axis = source_axis(node, i, place->axis);
-      if (!axis) continue;
+      if (!axis || !facts_[node.inputs[i].node().id].follows_matmul) continue;
       WantedRows rows = *own.rows;
       rows.inner = place->after * elements_after(node.inputs[i].shape(), *axis);
       want(node.inputs[i], rows);
