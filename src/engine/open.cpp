@@ -10,6 +10,7 @@
 
 #include "accuracy/accuracy.hpp"
 #include "accuracy/weight_digests.hpp"
+#include "backends/compiler_error.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -182,8 +183,7 @@ class Opener {
     Accuracy accuracy(source, settings, options_, context_, findings);
     try {
       return through_cache(source, "", settings, accuracy.calibrate(), accuracy, context);
-    } catch (const DeviceError& error) {
-      if (std::string_view(error.what()).find("NVRTC") == std::string_view::npos) throw;
+    } catch (const NoCompilerError& error) {
       fail<DeviceError>(
           "the guard could not pass the engine with the kernels that it holds: {}. Open it once "
           "with NVRTC and save it, or turn the guard off with --no-guard (guard=False)",

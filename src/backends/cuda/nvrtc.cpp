@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "backends/compiler_error.hpp"
 #include "backends/cuda/nvidia_library.hpp"
 #include "backends/cuda_module.hpp"
 #include "base/error.hpp"
@@ -122,8 +123,12 @@ const Nvrtc* start(NvidiaLibrary library) {
 }
 
 const Nvrtc& started_nvrtc() {
-  static const Nvrtc* const api = start(NvidiaLibrary(find_library(Library::nvrtc)));
-  return *api;
+  try {
+    static const Nvrtc* const api = start(NvidiaLibrary(find_library(Library::nvrtc)));
+    return *api;
+  } catch (const DeviceError& error) {
+    throw NoCompilerError(error.what());
+  }
 }
 
 std::string architecture_option(const GpuTarget& target) {
@@ -238,7 +243,7 @@ std::string compile_kernels(const std::string& source, const GpuTarget& target,
   }
   if (const FoundLibrary& nvrtc = find_library(Library::nvrtc);
       nvrtc.path.empty() && tuning_cache.find(key_for(13))) {
-    fail<DeviceError>(
+    fail<NoCompilerError>(
         "the kernels are for CUDA 13, and the driver for CUDA 12. Update the driver to 580 or "
         "later, build with NVRTC 12, or compile them here: {}",
         nvrtc.absence);
