@@ -149,7 +149,9 @@ def test_nms(device):
 def test_nms_of_boxes_of_very_unlike_sizes(device):
     random = np.random.default_rng(0)
     corners = random.integers(0, [3000, 40], (3000, 2))
-    sides = random.integers(4, 30, (3000, 2)) * random.choice([1, 4, 30], (3000, 1), p=[0.9, 0.08, 0.02])
+    sides = random.integers(4, 30, (3000, 2)) * random.choice(
+        [1, 4, 30], (3000, 1), p=[0.9, 0.08, 0.02]
+    )
     boxes = np.hstack([corners, corners + sides]).astype("f")
     scores = random.random(3000, "f")
     engine = engine_on(device, NMS)

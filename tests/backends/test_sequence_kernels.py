@@ -166,7 +166,9 @@ def test_expanded_indices_gather_and_scatter_as_stored_ones_do(device, given, ex
     random = np.random.default_rng(0)
     few = random.integers(-4, 4, given)
     feed = {"few": few, "many": np.broadcast_to(few, expanded).copy()}
-    feed["x"], feed["new"] = (random.integers(0, 99, s).astype("f") for s in [(2, 5, 3, 4), expanded])
+    feed["x"], feed["new"] = (
+        random.integers(0, 99, s).astype("f") for s in [(2, 5, 3, 4), expanded]
+    )
     found = engine_on(device, text).run(feed)
     np.testing.assert_array_equal(found["a"], found["b"])
     np.testing.assert_array_equal(found["c"], found["d"])

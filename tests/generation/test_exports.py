@@ -64,13 +64,16 @@ CONCAT = named(
     {ATTEND.format("_new", "")} {MIX.format("_new", CAUSAL)} logits = MatMul(y, head) }}""",
     "_new",
 )
-MERGED = named(f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("")})
+MERGED = named(
+    f"""g (int64[b,n] input_ids, bool[1] use_cache_branch, {CACHES.format("")})
     => (float[b,n,301] logits, {PRESENT.format("")}) {NUMBERS} {{
     logits, "present.0.key", "present.0.value" = If(use_cache_branch) <
         then_branch = a () => (za, k_new, v_new) {{
             {ATTEND.format("_new", "")} {MIX.format("_new", UNMASKED)} za = MatMul(y, head) }},
         else_branch = b () => (zb, kb, vb) {{
-            {ATTEND.format("b", "")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head) }}> }}""", "_new")
+            {ATTEND.format("b", "")} {MIX.format("b", CAUSAL)} zb = MatMul(y, head) }}> }}""",
+    "_new",
+)
 # The decoder adds the sum of the source's embeddings to its result.
 ENCODER = """g (int64[b,s] input_ids, int64[b,s] attention_mask) => (float[b,s,32] hidden) {
     hidden = Gather(table, input_ids) }"""

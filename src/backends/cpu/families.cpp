@@ -223,7 +223,8 @@ struct TacticFamily {
 
 constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"tiles", is_program, without_config<make_program_tactic>},
-    {"sequence", is_sequential, without_config<make_sequence_tactic>},
+    {"sequence", has_anchor<op::Cumulative, op::Scatter>, without_config<make_sequence_tactic>},
+    {"sequence", has_anchor<op::TopK, op::NonZero>, without_config<make_selection_tactic>},
     {"attention", suits_attention, without_config<make_attention_tactic>},
     {"recurrence", is_float32<op::Recurrence>, without_config<make_recurrence_tactic>},
     {"fourier", has_anchor<op::Fourier>, without_config<make_fourier_tactic>},

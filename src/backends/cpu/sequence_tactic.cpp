@@ -141,7 +141,6 @@ std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team) {
   if (layer.as<op::Cumulative>() != nullptr) {
     return std::make_unique<PlainTactic<CumulativeLauncher>>(layer, team);
   }
-  if (layer.as<op::Scatter>() == nullptr) return make_selection_tactic(layer, team);
   return std::make_unique<PlainTactic<ScatterLauncher>>(layer, team);
 }
 

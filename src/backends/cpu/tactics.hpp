@@ -57,7 +57,7 @@ std::unique_ptr<Tactic> make_fourier_tactic(const Layer& layer, Team team);
 std::unique_ptr<Tactic> make_suppress_tactic(const Layer& layer, Team team);
 std::unique_ptr<Tactic> make_roi_align_tactic(const Layer& layer, Team team);
 
-/// A Cumulative or Scatter of any type, or one of the next.
+/// A Cumulative or Scatter of any type.
 std::unique_ptr<Tactic> make_sequence_tactic(const Layer& layer, Team team);
 /// A TopK of any type, or a NonZero.
 std::unique_ptr<Tactic> make_selection_tactic(const Layer& layer, Team team);

@@ -123,8 +123,10 @@ class MaskedTactic final : public Tactic {
 
 class ReferenceBackend final : public HostBackend {
  public:
+  explicit ReferenceBackend(Capabilities capabilities) : capabilities_(std::move(capabilities)) {}
+
   const DeviceInfo& info() const override { return info_; }
-  Capabilities capabilities() const override { return {.optimizes = false}; }
+  Capabilities capabilities() const override { return capabilities_; }
 
   std::vector<TacticConfig> candidates(const Layer& /*layer*/,
                                        const TacticContext& /*context*/) override {
@@ -137,12 +139,19 @@ class ReferenceBackend final : public HostBackend {
   }
 
  private:
+  Capabilities capabilities_;
   DeviceInfo info_{"reference", "plain reference kernels", "reference"};
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> make_reference_backend() { return std::make_shared<ReferenceBackend>(); }
+std::shared_ptr<Backend> make_reference_backend() {
+  return make_reference_backend({.optimizes = false});
+}
+
+std::shared_ptr<Backend> make_reference_backend(Capabilities capabilities) {
+  return std::make_shared<ReferenceBackend>(std::move(capabilities));
+}
 
 std::unique_ptr<Tactic> make_reference_tactic(const Layer& layer) {
   if (layer.mask) return std::make_unique<MaskedTactic>(layer);

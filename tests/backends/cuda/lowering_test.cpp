@@ -2,7 +2,6 @@
 #include <gmock/gmock.h>
 
 #include "backends/cuda/cuda_backend.hpp"
-#include "backends/host_backend.hpp"
 #include "backends/reference/reference_backend.hpp"
 #include "passes/pass_test.hpp"
 #include "support/devices.hpp"
@@ -16,23 +15,6 @@ using testing::Not;
 using testing::StartsWith;
 
 Capabilities of_hopper() { return cuda::capabilities_of({90, 132}); }
-
-class GpuLayersOnTheHost final : public HostBackend {
- public:
-  const DeviceInfo& info() const override { return info_; }
-  Capabilities capabilities() const override { return of_hopper(); }
-  std::vector<TacticConfig> candidates(const Layer& /*layer*/,
-                                       const TacticContext& /*context*/) override {
-    return {{"reference"}};
-  }
-  std::unique_ptr<Tactic> make_tactic(const Layer& layer, const TacticConfig& /*config*/,
-                                      const TacticContext& /*context*/) override {
-    return make_reference_tactic(layer);
-  }
-
- private:
-  DeviceInfo info_{"reference", "a GPU's layers", "layers of a GPU"};
-};
 
 std::vector<Case> float32_cases(const std::string& prefix) {
   std::vector<Case> found;
@@ -48,7 +30,7 @@ std::vector<Case> float32_cases(const std::string& prefix) {
 TEST(GpuLowering, KeepsTheResults) {
   for (const Case& one : float32_cases("fused_")) {
     Executor source = reference_executor(one.sample().graph);
-    Executor lowered = executor_for(one.sample().graph, std::make_shared<GpuLayersOnTheHost>(),
+    Executor lowered = executor_for(one.sample().graph, make_reference_backend(of_hopper()),
                                     {.typical = one.sizes[0]});
     for (const Sizes& sizes : one.sizes) {
       const std::vector<Tensor> inputs = one.sample().inputs(sizes);

@@ -9,7 +9,8 @@ import tinforge
 
 EXPERTS, OUTPUTS, DEPTH = 5, 96, 128
 FORMS = {
-    "weights first": "own = Gather(w, ids) v = Unsqueeze(x, two) z = MatMul(own, v) y = Squeeze(z, two)",
+    "weights first": """own = Gather(w, ids) v = Unsqueeze(x, two)
+        z = MatMul(own, v) y = Squeeze(z, two)""",
     "weights second": """at = Unsqueeze(ids, one) own = GatherND(w, at) v = Unsqueeze(x, one)
         turned = Transpose<perm=[0,2,1]>(own) z = MatMul(v, turned) y = Squeeze(z, one)""",
 }

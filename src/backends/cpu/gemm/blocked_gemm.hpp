@@ -25,6 +25,9 @@ inline bool packs_right(const Layer& layer, const TacticConfig& config) {
          config.get("packs", 1) != 0;
 }
 
+/// A Conv's filters as one right operand for each group.
+RightOperand filters_by_group(const Layer& layer, const Sizes& sizes);
+
 /// Runs GEMMs in blocks that fit a core's cache, each with its epilogue. Subclasses say where
 /// the left operand's rows come from.
 class BlockedGemm : public Launcher {

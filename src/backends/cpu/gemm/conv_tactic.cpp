@@ -12,13 +12,7 @@ namespace {
 // Each output pixel is a row of the left operand: its window's taps, copied a block at a time.
 class ConvGemm final : public BlockedGemm {
  public:
-  static RightOperand right_operand(const Layer& layer, const Sizes& sizes) {
-    const Ints filters = evaluate(layer.inputs[1].shape, sizes);
-    const std::int64_t groups = layer.as<op::Conv>()->groups;
-    const std::int64_t k_size = element_count(std::span(filters).subspan(1));
-    const std::int64_t columns = filters[0] / groups;
-    return {{groups, k_size, columns}, {columns * k_size, 1, k_size}};
-  }
+  static constexpr auto right_operand = filters_by_group;
 
   ConvGemm(const Layer& layer, const Sizes& sizes, const TacticConfig& config, Team team)
       : BlockedGemm(layer, sizes,
@@ -93,6 +87,14 @@ class ConvGemm final : public BlockedGemm {
 };
 
 }  // namespace
+
+RightOperand filters_by_group(const Layer& layer, const Sizes& sizes) {
+  const Ints filters = evaluate(layer.inputs[1].shape, sizes);
+  const std::int64_t groups = layer.as<op::Conv>()->groups;
+  const std::int64_t k_size = element_count(std::span(filters).subspan(1));
+  const std::int64_t columns = filters[0] / groups;
+  return {{groups, k_size, columns}, {columns * k_size, 1, k_size}};
+}
 
 std::unique_ptr<Tactic> make_conv_tactic(const Layer& layer, const TacticConfig& config,
                                          Team team) {

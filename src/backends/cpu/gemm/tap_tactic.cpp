@@ -12,11 +12,7 @@ namespace {
 
 class TapGemm final : public Launcher {
  public:
-  static RightOperand right_operand(const Layer& layer, const Sizes& sizes) {
-    const Ints filters = evaluate(layer.inputs[1].shape, sizes);
-    const std::int64_t k_size = element_count(std::span(filters).subspan(1));
-    return {{k_size, filters[0]}, {1, k_size}};
-  }
+  static constexpr auto right_operand = filters_by_group;
 
   TapGemm(const Layer& layer, const Sizes& sizes, const TacticConfig& /*config*/, Team team)
       : kernels_(gemm_kernels()),

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+
 #include <utility>
+#include "backends/cpu/program/tile_program.hpp"
 
 #include "base/convert.hpp"
 
@@ -42,13 +44,6 @@ std::optional<bool> truth_in(const Program& piece, const Instruction& step, cons
   const std::int64_t end = first_reaching(step, *axis, step.limit.evaluate(sizes), sizes);
   if (first >= std::min(end, extent)) return false;
   return first == 0 && end >= extent ? std::optional(true) : std::nullopt;
-}
-
-void renumber(Instruction& step, const std::vector<int>& moved) {
-  for (int& operand : step.operands) operand = moved[operand];
-  for (int* other : {&step.offset, &step.guard}) {
-    if (*other != Instruction::kNone) *other = moved[*other];
-  }
 }
 
 // Steps keep their order, so the result ends up last.

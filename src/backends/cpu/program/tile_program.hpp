@@ -9,6 +9,9 @@
 
 namespace tinforge::cpu {
 
+/// Has a step refer to each other one by its position in `moved`.
+void renumber(Instruction& step, const std::vector<int>& moved);
+
 /// The layer's program with two loop axes at least, and with a cast step wherever a load or the
 /// store changes the type.
 Program with_explicit_casts(const Layer& layer);

@@ -22,14 +22,18 @@ void append_cast(Program& program, DataType type) {
 
 }  // namespace
 
+void renumber(Instruction& step, const std::vector<int>& moved) {
+  for (int& operand : step.operands) operand = moved[operand];
+  for (int* other : {&step.offset, &step.guard}) {
+    if (*other != Instruction::kNone) *other = moved[*other];
+  }
+}
+
 Program with_explicit_casts(const Layer& layer) {
   Program program = layer.program ? *layer.program : identity_epilogue(layer.anchor_type);
   std::vector<int> moved;
   for (Instruction& step : std::exchange(program.steps, {})) {
-    for (int& operand : step.operands) operand = moved[operand];
-    for (int* other : {&step.offset, &step.guard}) {
-      if (*other != Instruction::kNone) *other = moved[*other];
-    }
+    renumber(step, moved);
     const DataType type = step.type;
     if (step.kind == Instruction::Kind::load) step.type = layer.inputs[step.input].dtype;
     program.steps.push_back(std::move(step));
