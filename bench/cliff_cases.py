@@ -363,6 +363,14 @@ WINDOWS = {
     "conv depthwise x2": conv(IMAGES, (128, 1, 3, 3), pad=1, group=64),
     "conv 1-d": conv((1, 32, 2000), (32, 32, 11), grows=2, pad=25, dilation=5),
     "conv 1-d of audio": conv((1, 1, 16000), (64, 1, 10), grows=2, stride=5),
+    "filter of one channel": conv((1, 1, 16000), (1, 1, 127), grows=2),
+    "depthwise by an input": on(
+        (1, 128, 31, 31),
+        f"""{ints("a", 0, 0, 0)} {ints("b", 1, 7, 7)} {ints("axes", 0, 2, 3)}
+        {ints("s", 128, 1, 7, 7)} k = Slice(x, a, b, axes) w = Reshape(k, s)
+        y = Conv <group = 128> (x, w)""",
+        lambda t, x: t.conv2d(x, x[:1, :, :7, :7].transpose(0, 1), groups=128),
+    ),
     "conv 3-d": conv((1, 32, 4, 28, 28), (32, 32, 3, 3, 3), pad=1),
     "conv transpose": on(
         (1, 64, 32, 32),
@@ -393,6 +401,14 @@ CONTRACTIONS = {
         "d = Cast <to = 11> (x) y = MatMul(d, d)",
         lambda t, x: x.double() @ x.double(),
         gives="double[] y",
+    ),
+    "gathered experts": on(
+        (16, 256, 1),
+        f"""{ints("a", 0)} {ints("b", 8)} {ints("axes", 1)} {ints("rows", -1)}
+        scores = Slice(x, a, b, axes) best = ArgMax <axis = 1> (scores) at = Reshape(best, rows)
+        own = Gather(w, at) y = MatMul(own, x)""",
+        lambda t, x, w: w[x[:, :8, 0].argmax(1)] @ x,
+        w=(8, 256, 256),
     ),
     "einsum": on(
         (1, 100, 256),

@@ -108,6 +108,10 @@ def slowest_layers(engine: tinforge.Engine, feed: Feed, count: int = 12) -> str:
     return "\n".join(f"    {one}" for one in sorted(layers, key=lambda one: -one.seconds)[:count])
 
 
+def has_cpu_flag(ending: str) -> bool:
+    return any(word.endswith(ending) for word in Path("/proc/cpuinfo").read_text().split())
+
+
 def save_results(name: str, device: str, cases: list[common.Record]) -> None:
     """Replaces those cases in bench/results/."""
     path = common.HERE / "results" / f"{name}_{device}.json"
@@ -116,7 +120,11 @@ def save_results(name: str, device: str, cases: list[common.Record]) -> None:
     if device == "cpu":
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         model = next((line for line in lines if line.startswith("model name")), platform.machine())
-        setup = f"{model.split(': ')[-1]}, one thread. ONNX Runtime {onnxruntime.__version__}"
+        vectors = "AVX-512" if has_cpu_flag("avx512f") else "AVX2"
+        setup = (
+            f"{model.split(': ')[-1]}, {vectors}, one thread. "
+            f"ONNX Runtime {onnxruntime.__version__}"
+        )
     else:
         import torch
 

@@ -88,7 +88,8 @@ def main() -> None:
     for case in duel.measured_cases(partial(measure, options), cases, 1):
         print(f"{case['peer_ms'] / case['ms']:5.2f}×", case, flush=True)
         if options.save:
-            duel.save_results("quantized", "cpu", [case])
+            name = "quantized" if duel.has_cpu_flag("_vnni") else "quantized_without_vnni"
+            duel.save_results(name, "cpu", [case])
 
 
 if __name__ == "__main__":

@@ -181,9 +181,9 @@ def single_ops_section() -> str:
 
 
 def deployed_section() -> str:
-    models, quantized, cliffs = (
+    models, quantized, without_vnni, cliffs = (
         json.loads((RESULTS / f"{name}_cpu.json").read_text())
-        for name in ("deployed", "quantized", "cliffs")
+        for name in ("deployed", "quantized", "quantized_without_vnni", "cliffs")
     )
     parts = [
         "## More architectures on the CPU\n",
@@ -191,9 +191,11 @@ def deployed_section() -> str:
         report_deployed.METHOD,
         table(*report_deployed.model_table(models, "ONNX Runtime")),
         "## 8 bits on the CPU\n",
-        f"{quantized['setup']}.\n",
         report_deployed.QUANTIZED,
+        f"With VNNI: {quantized['setup']}.\n",
         table(*report_deployed.quantized_table(quantized)),
+        f"Without VNNI: {without_vnni['setup']}.\n",
+        table(*report_deployed.quantized_table(without_vnni)),
         "## Cliffs on the CPU\n",
         f"{cliffs['setup']}.\n",
         report_deployed.CLIFFS.format(count=len(cliffs["cases"])),

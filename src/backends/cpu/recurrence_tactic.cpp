@@ -42,10 +42,11 @@ class RecurrenceLauncher final : public Launcher {
         hidden_(layer.inputs[operand::kWeights].shape[0].value()),
         panels_(hidden_, hidden_),
         state_bytes_(batch_ * hidden_ * std::int64_t{sizeof(float)}),
-        width_(batch_ <= kStripRows ? gemm_kernels().row_columns : gemm_kernels().panel_columns),
-        workspace_bytes_(op_.gates() * kRecurrenceBlockRows * width_ * std::int64_t{sizeof(float)}),
         team_(team.sized_for(static_cast<double>(batch_ * op_.gates() * hidden_ * hidden_) /
-                             kRecurrenceMultiplyAddsPerElement)) {}
+                             kRecurrenceMultiplyAddsPerElement)),
+        width_(block_width()),
+        workspace_bytes_(op_.gates() * kRecurrenceBlockRows * width_ *
+                         std::int64_t{sizeof(float)}) {}
 
   std::size_t scratch_bytes() const override {
     return round_up(state_bytes_, 64) + team_.scratch_bytes(workspace_bytes_);
@@ -80,6 +81,14 @@ class RecurrenceLauncher final : public Launcher {
     std::int64_t row;
     std::int64_t unit;
   };
+
+  // Few rows need more units to pay for starting each gate's kernels, if no thread then idles.
+  std::int64_t block_width() const {
+    const GemmKernels& kernels = gemm_kernels();
+    const bool is_wide =
+        batch_ <= kStripRows && ceil_div(hidden_, kernels.row_columns) >= team_.size();
+    return is_wide ? kernels.row_columns : kernels.panel_columns;
+  }
 
   static Tile tile_at(const float* data, std::int64_t stride) {
     return {reinterpret_cast<std::byte*>(const_cast<float*>(data)),
@@ -160,10 +169,9 @@ class RecurrenceLauncher final : public Launcher {
   std::int64_t hidden_;
   Panels panels_;
   std::int64_t state_bytes_;
-  /// Few rows need more units to pay for starting each gate's kernels.
+  Team team_;
   std::int64_t width_;
   std::int64_t workspace_bytes_;
-  Team team_;
 };
 
 class RecurrenceTactic final : public PlainTactic<RecurrenceLauncher> {
