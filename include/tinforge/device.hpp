@@ -10,6 +10,9 @@
 
 namespace tinforge {
 
+/// The cores that this thread can keep busy: its affinity mask, within its cgroup's quota.
+int available_cores();
+
 /// A device's memory, for callers with no CUDA code of their own and no engine at hand. Copies
 /// share it, and any number of threads may use it.
 class DeviceMemory {

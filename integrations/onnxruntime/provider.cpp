@@ -26,6 +26,8 @@ EngineOptions options_of(const OrtSessionOptions* session) {
   }
   if (!ordinal.empty() && (options.device.empty() || options.device == "cuda"))
     options.device = "cuda:" + ordinal;
+  // The host ignores OMP_NUM_THREADS too, which Ultralytics sets to 1.
+  if (options.threads == 0) options.threads = available_cores();
   if (!options.weights.empty())
     throw InputError("the provider cannot refit weights: ONNX Runtime has already folded some");
   return options;

@@ -93,9 +93,11 @@ def _wrap_constructor(session_class: Any) -> None:
         has_own = not names and sess_options is not None and sess_options.has_providers()
         if NAME not in names and not has_own:
             assert _default is not None
-            first = NAME if provider_options else _default
+            threads = sess_options.intra_op_num_threads if sess_options is not None else 0
+            own = ({"threads": str(threads)} if threads > 0 else {}) | _default[1]
+            first = NAME if provider_options else (NAME, own)
             providers = [first, *(providers or ["CPUExecutionProvider"])]
-            provider_options = [_default[1], *provider_options] if provider_options else None
+            provider_options = [own, *provider_options] if provider_options else None
         construct(self, path_or_bytes, sess_options, providers, provider_options, **more)
 
     session_class.__init__ = with_tinforge

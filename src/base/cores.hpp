@@ -3,14 +3,13 @@
 #include <filesystem>
 #include <optional>
 
+#include "tinforge/device.hpp"
+
 #pragma GCC visibility push(default)
 
 namespace tinforge {
 
-/// The cores that this thread can keep busy: its affinity mask, within its cgroup's quota.
-int available_cores();
-
-/// The CPU threads to use unless told otherwise: those cores, within OMP_NUM_THREADS.
+/// The CPU threads to use unless told otherwise: the available cores, within OMP_NUM_THREADS.
 int default_threads();
 
 /// The tightest CPU quota of this process's cgroup and its ancestors, in cores. `root` is where

@@ -161,6 +161,31 @@ assert InferenceSession("model.onnx").get_providers()[0] == tinforge.onnxruntime
     assert [Path(name).exists() for name in ("first", "second", "own")] == [False, True, True]
 
 
+@pytest.mark.parametrize("asked", [0, 1, 5])
+def test_threads_follow_the_session_and_not_openmp(asked):
+    dense_model()
+    run_python(
+        f"""
+import os, pathlib, onnxruntime, tinforge
+
+def workers():
+    tasks = pathlib.Path("/proc/self/task").glob("*/comm")
+    return [path.read_text() for path in tasks].count("tinforge\\n")
+
+tinforge.onnxruntime.make_default(device="cpu")
+settings = onnxruntime.SessionOptions()
+settings.intra_op_num_threads = {asked}
+session = onnxruntime.InferenceSession("model.onnx", settings)
+found = workers()
+if {asked} == 0:
+    del os.environ["OMP_NUM_THREADS"]
+    tinforge.open_engine("model.onnx", device="cpu")
+assert found == ({asked} - 1 if {asked} else workers()), found
+""",
+        OMP_NUM_THREADS="1",
+    )
+
+
 def test_tensors_are_copied_for_a_device_with_memory_of_its_own():
     shutil.copytree(ROOT / "build/lib", "lib")
     shutil.copy(ROOT / "build/tests/libsimulated_gpu.so", "lib/libtinforge_cuda.so")
