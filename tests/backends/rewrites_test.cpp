@@ -208,6 +208,21 @@ TEST_P(Rewrites, AnOutlierReachesOnlyItsOwnDilatedWindowsAndGroup) {
   EXPECT_EQ(count_reached(float32, {1, 48, 48, 64}, {{3, 3}, {}, {2, 3}}, 64, 2, 1e7), 9 * 32);
 }
 
+TEST_P(Rewrites, AGroupedConvolutionOfBytesIsExact) {
+  const Case grouped{.precision = {float32}, .build = [](CaseBuilder& own) {
+                       const Value x = own.in(int8, {1, 24, 24, 48}, Range{-128, 127});
+                       const Value w = own.constant(
+                           random_tensor(int8, {64, 3, 3, 24}, {-128, 127}, own.random()));
+                       own.out(own.emit(op::Conv{WindowSpec{{3, 3}}.over(x), 2},
+                                        {own.cast(x, int32), own.cast(w, int32)}));
+                     }};
+  const std::vector<Tensor> image = grouped.sample().inputs({});
+  Executor executor = executor_for(grouped.sample().graph, backend, {.optimization_level = 0});
+  EXPECT_EQ(difference(executor.run(image)[0],
+                       reference_executor(grouped.sample().graph).run(image)[0], {}),
+            "");
+}
+
 TEST_P(Rewrites, AnInfinityReachesOnlyItsOwnGroup) {
   EXPECT_EQ(count_reached(float16, {1, 28, 28, 128}, {{3, 3}}, 128, 32, HUGE_VAL), 9 * 4);
 }

@@ -37,7 +37,8 @@ struct WinogradFilters {
   WinogradFilters(const Layer& layer, const WinogradPatches& patches, std::int64_t side);
 
   std::int64_t plain_offset() const { return transformed.size(); }
-  /// For each channel of each patch, the sum of the squares of its weights.
+  /// For each channel of each patch, the sum of the squares of its weights. If one is infinite, all
+  /// tiles are computed directly.
   std::int64_t energy_offset() const { return transformed.size() + plain.size(); }
   std::int64_t size() const { return round_up(energy_offset() + k_size, 16); }
 

@@ -173,7 +173,8 @@ class WinogradLauncher final : public Launcher {
     }
     const std::int64_t width = kernels_.panel_columns;
     const std::int64_t k_size = filters_.k_size;
-    for (std::int64_t column = work.first_column; column < work.end_column; column += width) {
+    for (std::int64_t column = work.first_column; column < work.end_column && is_accurate.any();
+         column += width) {
       for (std::int64_t point = 0; point < points_; ++point) {
         const Rows weights = filters_.transformed.panel(work.weights, column, point * k_size);
         kernels_.multiply({.left = {inputs + point * inputs_stride_, tile_stride_},
