@@ -143,7 +143,8 @@ class ExportedDecoder final : public Decoder {
       const Tensor& cache = results.at(present);
       if (cache.shape().size() != 4)
         fail<ModelError>("the cache '{}' has shape {}", present, to_string(cache.shape()));
-      states_[row].set(past, with_capacity(cache, lengths_[row]));
+      const bool is_copied = model_.caches == Export::Caches::copied;
+      states_[row].set(past, is_copied ? cache : with_capacity(cache, lengths_[row]));
     }
     return results;
   }

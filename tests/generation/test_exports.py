@@ -153,6 +153,28 @@ def test_a_merged_export_holds_its_weights_once():
     assert held[1] < 1.1 * held[0]
 
 
+def test_a_merged_export_may_trim_its_cache():
+    # The logits are the sum of the last five embeddings, or of a whole prompt's.
+    branch = """() => (z{0}, kept{0}) {{
+        rows{0} = Gather(table, input_ids) new{0} = Unsqueeze(rows{0}, one)
+        all{0} = Concat<axis=2>({1} new{0}) kept{0} = Slice(all{0}, start, end, two)
+        sum{0} = ReduceSum<keepdims=0>(all{0}, two) z{0} = MatMul(sum{0}, head) }}"""
+    past = '"past_key_values.0.key"'
+    model = Export(f"""g (int64[1,n] input_ids, bool[1] use_cache_branch, float[1,1,p,32] {past})
+        => (float[1,1,301] logits, float[1,1,t,32] "present.0.key")
+        <int64[1] one = {{1}}, int64[1] two = {{2}},
+         int64[1] start = {{-4}}, int64[1] end = {{99}}> {{
+        logits, "present.0.key" = If(use_cache_branch) <
+            then_branch = a {branch.format("a", past + ",")},
+            else_branch = b {branch.format("b", "")}> }}""")
+    Path("config.json").write_text(json.dumps({"vocab_size": VOCABULARY}))
+    ids = list(prompt(9))
+    found = list(tinforge.open_generator(".").generate(ids, max_tokens=6))
+    for step in range(6):
+        ids.append((model.table[ids[-5:] if step else ids].sum(0) @ model.head).argmax())
+    assert found == ids[9:]
+
+
 def test_an_encoder_decoder_export_generates():
     model = Export(named(TRANSLATOR, "_new", "decoder."), "decoder_model_merged.onnx")
     config = {"vocab_size": VOCABULARY, "is_encoder_decoder": True, "decoder_start_token_id": 7}
