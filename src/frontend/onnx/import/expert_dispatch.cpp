@@ -14,6 +14,8 @@ namespace {
 constexpr std::int64_t kMostExperts = 4096;
 // Each expert takes as long to start as a few vectors take to copy so many elements each.
 constexpr std::int64_t kElementsToStartAnExpert = 1024;
+// Fewer are copied sooner than a device can tell the host its counts.
+constexpr std::int64_t kFewestCopiedElements = 1 << 20;
 
 // Each of `vectors` [count, depth] times its own of `matrices`, which are [count, depth, outputs]
 // or, if `is_transposed`, [count, outputs, depth].
@@ -32,8 +34,10 @@ std::optional<Expr> multiply_gathered(Expr vectors, Expr matrices, bool is_trans
   const Expr stored = matrices.region().wrap(gathered.input(0));
   const Expr table = is_transposed ? stored.transpose({0, 2, 1}) : stored;
   const std::int64_t experts = table.dim(0).value();
+  const std::int64_t elements = table.count(1, 3).value();
   if (table.dim(1) != vectors.dim(1) || experts == 0 || experts > kMostExperts ||
-      table.count(1, 3).value() < kElementsToStartAnExpert * experts) {
+      elements < kElementsToStartAnExpert * experts ||
+      vectors.dim(0).upper_bound() < kFewestCopiedElements / elements) {
     return std::nullopt;
   }
   return dispatch(

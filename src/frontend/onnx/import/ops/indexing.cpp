@@ -33,7 +33,8 @@ Rows address_elements(Expr data, int axis, Expr indices) {
   int end = rank;
   if (indices.value().as<op::Broadcast>() != nullptr) {
     const Expr base = Expr(indices.region(), indices.value().input(0)).with_rank(rank);
-    while (end > axis + 1 && base.dim(end - 1) == 1 && indices.dim(end - 1) == data.dim(end - 1))
+    while (end > axis + 1 && base.dim(end - 1) == 1 && indices.dim(end - 1) == data.dim(end - 1) &&
+           data.dim(end - 1) != 0)
       --end;
     indices = base.reshape({base.shape().begin(), base.shape().begin() + end})
                   .broadcast_to({indices.shape().begin(), indices.shape().begin() + end});
