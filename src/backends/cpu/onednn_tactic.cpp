@@ -233,9 +233,7 @@ bool suits_onednn(const Layer& layer) {
 std::unique_ptr<Tactic> make_onednn_tactic(const Layer& layer, Team team) {
   try {
     if (fits_post_ops(layer)) return std::make_unique<OnednnTactic>(layer, team);
-    const auto [anchor, epilogue] = split_epilogue(layer);
-    return make_split_tactic(layer, std::make_unique<OnednnTactic>(anchor, team),
-                             make_program_tactic(epilogue, team));
+    return with_epilogue_apart<OnednnTactic>(layer, team);
   } catch (const dnnl::error& error) {
     fail<UnsupportedError>("oneDNN: {}", error.what());
   }

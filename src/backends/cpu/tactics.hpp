@@ -12,6 +12,15 @@ namespace tinforge::cpu {
 /// A program alone, of any types.
 std::unique_ptr<Tactic> make_program_tactic(const Layer& layer, Team team);
 
+/// Runs the anchor by `AnchorTactic(anchor, args..., team)`, then any epilogue as a program.
+template <class AnchorTactic>
+std::unique_ptr<Tactic> with_epilogue_apart(const Layer& layer, Team team, const auto&... args) {
+  if (!layer.program) return std::make_unique<AnchorTactic>(layer, args..., team);
+  const auto [anchor, epilogue] = split_epilogue(layer);
+  return make_split_tactic(layer, std::make_unique<AnchorTactic>(anchor, args..., team),
+                           make_program_tactic(epilogue, team));
+}
+
 /// A float32 MatMul, or a Conv as one GEMM for each group, with any epilogue. The config may limit
 /// a block's M, N and K, as `rows`, `columns` and `depth`.
 std::unique_ptr<Tactic> make_matmul_tactic(const Layer& layer, const TacticConfig& config,

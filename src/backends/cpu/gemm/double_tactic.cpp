@@ -58,10 +58,7 @@ class DoubleLauncher final : public Launcher {
 }  // namespace
 
 std::unique_ptr<Tactic> make_double_tactic(const Layer& layer, Team team) {
-  if (!layer.program) return std::make_unique<PlainTactic<DoubleLauncher>>(layer, team);
-  const auto [anchor, epilogue] = split_epilogue(layer);
-  return make_split_tactic(layer, make_double_tactic(anchor, team),
-                           make_program_tactic(epilogue, team));
+  return with_epilogue_apart<PlainTactic<DoubleLauncher>>(layer, team);
 }
 
 }  // namespace tinforge::cpu

@@ -197,23 +197,19 @@ bool suits_pair_winograd(const Layer& layer) {
 }
 
 bool pair_winograd_pays(const Layer& layer, const Sizes& sizes) {
-  constexpr std::int64_t kFewestTiles = 12;
   // What the transforms and the short GEMMs cost, as so much more K.
   constexpr std::int64_t kTransformK = 24;
   const WinogradPatches patches(window_of(layer));
   const PairFilters filters(layer, patches);
   const std::int64_t tiles = WinogradTiles(layer, patches, kPairSide, sizes).count();
-  return tiles >= kFewestTiles &&
+  return tiles >= WinogradTiles::kFewestToPay &&
          static_cast<double>(tiles * filters.points) *
                  static_cast<double>((filters.k_size + kTransformK) * filters.count) <
              0.9 * multiply_adds(layer, sizes);
 }
 
 std::unique_ptr<Tactic> make_pair_winograd_tactic(const Layer& layer, Team team) {
-  if (!layer.program) return std::make_unique<PairWinogradTactic>(layer, team);
-  const auto [anchor, epilogue] = split_epilogue(layer);
-  return make_split_tactic(layer, make_pair_winograd_tactic(anchor, team),
-                           make_program_tactic(epilogue, team));
+  return with_epilogue_apart<PairWinogradTactic>(layer, team);
 }
 
 }  // namespace tinforge::cpu

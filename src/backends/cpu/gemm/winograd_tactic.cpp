@@ -256,8 +256,6 @@ bool suits_winograd(const Layer& layer) {
 }
 
 std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
-  // With fewer tiles, reading the larger weights takes the time.
-  constexpr std::int64_t kFewestTiles = 12;
   // In vector multiply-adds for each point: a transform of one vector, to it and from it.
   constexpr double kInputCost = 7;
   constexpr double kOutputCost = 14;
@@ -277,16 +275,14 @@ std::int64_t promising_winograd_side(const Layer& layer, const Sizes& sizes) {
         (static_cast<double>(filters.k_size) + kOutputCost) * vectors(filters.count) +
         kInputCost * static_cast<double>(patches.list.size()) * vectors(filters.channels);
     const double cost = static_cast<double>(tiles * patches.points(side)) * point_cost;
-    if (tiles >= kFewestTiles && cost <= kLargestShare * direct) return side;
+    if (tiles >= WinogradTiles::kFewestToPay && cost <= kLargestShare * direct) return side;
   }
   return 0;
 }
 
 std::unique_ptr<Tactic> make_winograd_tactic(const Layer& layer, std::int64_t side, Team team) {
   if (simple_epilogue(layer)) return std::make_unique<WinogradTactic>(layer, side, team);
-  const auto [anchor, epilogue] = split_epilogue(layer);
-  return make_split_tactic(layer, std::make_unique<WinogradTactic>(anchor, side, team),
-                           make_program_tactic(epilogue, team));
+  return with_epilogue_apart<WinogradTactic>(layer, team, side);
 }
 
 }  // namespace tinforge::cpu

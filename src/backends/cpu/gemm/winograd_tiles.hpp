@@ -27,6 +27,9 @@ class WinogradTiles {
   WinogradTiles(const Layer& layer, const WinogradPatches& patches, std::int64_t side,
                 const Sizes& sizes);
 
+  /// With fewer tiles, reading the larger weights takes the time.
+  static constexpr std::int64_t kFewestToPay = 12;
+
   std::int64_t count() const { return count_; }
   Place place_of(std::int64_t tile) const;
   /// Output pixels from one of a tile's rows to the next, and from column to column.

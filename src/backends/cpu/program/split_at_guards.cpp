@@ -6,10 +6,9 @@
 #include <algorithm>
 #include <optional>
 #include <set>
-
 #include <utility>
-#include "backends/cpu/program/tile_program.hpp"
 
+#include "backends/cpu/program/tile_program.hpp"
 #include "base/convert.hpp"
 
 namespace tinforge::cpu {
