@@ -184,9 +184,9 @@ def yolo11n(candidates: int) -> Example:
     return Call(model, detect).eval(), (x,)
 
 
-def whisper_encoder() -> Example:
-    model = from_transformers("WhisperModel", encoder_layers=2, decoder_layers=1)
-    return settled(model.get_encoder(), torch.randn(1, 80, 3000))
+def whisper_encoder(batch: int = 1, layers: int = 2, **sizes: Any) -> Example:
+    model = from_transformers("WhisperModel", encoder_layers=layers, decoder_layers=1, **sizes)
+    return settled(model.get_encoder(), torch.randn(batch, 80, 3000))
 
 
 DEPLOYED: dict[str, Callable[[], Example]] = {

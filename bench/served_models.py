@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from deployed_models import Example, from_timm, from_transformers, on_tensor, settled, text
+from deployed_models import Example, from_timm, on_tensor, settled, text, whisper_encoder
 
 DECODER = {
     "hidden_size": 1024,
@@ -17,18 +17,6 @@ DECODER = {
     "head_dim": 128,
     "use_cache": False,
 }
-
-
-def whisper_encoder() -> Example:
-    model = from_transformers(
-        "WhisperModel",
-        d_model=768,
-        encoder_attention_heads=12,
-        encoder_ffn_dim=3072,
-        encoder_layers=3,
-        decoder_layers=1,
-    )
-    return settled(model.get_encoder(), torch.randn(4, 80, 3000))
 
 
 def sd_unet() -> Example:
@@ -73,7 +61,9 @@ SERVED: dict[str, Callable[[], Example]] = {
     "segformer_512": partial(on_tensor, "SegformerForSemanticSegmentation", 4, 3, 512, 512),
     "wav2vec2_10s": partial(on_tensor, "Wav2Vec2Model", 4, 160000, num_hidden_layers=3),
     "hifigan_8s": partial(on_tensor, "SpeechT5HifiGan", 1, 500, 80, initializer_range=0.03),
-    "whisper_small_encoder": whisper_encoder,
+    "whisper_small_encoder": partial(
+        whisper_encoder, 4, 3, d_model=768, encoder_attention_heads=12, encoder_ffn_dim=3072
+    ),
     "t5_encoder": partial(text, "T5EncoderModel", 8, 512, num_layers=3),
     "clip_text": partial(text, "CLIPTextModel", 32, 77, num_hidden_layers=4),
     "qwen3": partial(text, "Qwen3Model", 2, 1024, **DECODER),
