@@ -48,6 +48,8 @@ struct Capabilities {
   bool computes_masks = false;
   /// Whether a matmul's epilogue may walk its columns with several axes, and read them in pairs.
   bool pairs_columns = false;
+  /// Whether an epilogue on 16 bits may have extra stores, and any extra store a place of its own.
+  bool absorbs_readers = false;
   /// Whether a Recurrence may take 16-bit inputs and weights, and give 16-bit outputs at each step.
   bool recurs_in_half = false;
   /// Whether bfloat16 is as fast as float16.

@@ -156,7 +156,10 @@ std::string to_string(const Program& program) {
   if (program.column_axes > 1) text += fmt::format("\n  columns of {} axes", program.column_axes);
   if (program.stores_per_pair) text += "\n  one result for each pair";
   if (program.may_approximate) text += "\n  roughly";
-  for (const int step : program.extra_stores) text += fmt::format("\n  store ${} too", step);
+  for (const auto& [step, place] : program.extra_stores) {
+    text += fmt::format("\n  store ${} too", step);
+    if (place != program.store) text += " " + affine_text(place);
+  }
   return text + fmt::format("\n  store{} {}\n", program.stores_per_row ? " per row" : "",
                             affine_text(program.store));
 }

@@ -52,6 +52,11 @@ struct Instruction {
   bool is_partner() const { return kind == Kind::anchor && !affine.strides.empty(); }
 };
 
+struct StoredStep {
+  int step;
+  Affine place;
+};
+
 /// A fused layer: scalar steps for each point of a loop nest, which has one axis or more. The last
 /// `row_axes` axes form the rows that reductions fold; a row may be empty. The last step is stored
 /// at `store`, rounded if the output is a narrower float.
@@ -62,8 +67,8 @@ struct Program {
   Affine store;
   /// Whether each row stores one value, and not one at each of its points.
   bool stores_per_row = false;
-  /// Steps that are stored too, each at the same place of one more of the layer's outputs.
-  std::vector<int> extra_stores;
+  /// Steps that are stored too, each in one more of the layer's outputs.
+  std::vector<StoredStep> extra_stores;
   /// Whether it ends in a quantisation to 8 bits that the user permitted, which hides small errors.
   bool may_approximate = false;
 
@@ -87,7 +92,7 @@ std::vector<bool> varies_along(const Program& program, int first, int last);
 /// is: the last bit can decide its result.
 bool is_jump(const Program& program, const Instruction& step);
 
-/// Calls `visit` on the affine of each step that has one, and on the store's.
+/// Calls `visit` on the affine of each step that has one, and on the stores'.
 template <class ProgramType, class Visitor>
 void each_affine(ProgramType& program, const Visitor& visit) {
   using enum Instruction::Kind;
@@ -96,6 +101,7 @@ void each_affine(ProgramType& program, const Visitor& visit) {
       visit(step.affine);
   }
   visit(program.store);
+  for (auto& extra : program.extra_stores) visit(extra.place);
 }
 
 /// Axis i becomes what axis `order[i]` was.

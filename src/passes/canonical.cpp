@@ -25,9 +25,26 @@ std::optional<Value> gather_as_slice(Builder& b, const op::Gather& gather, const
                    infer_types(gather, {in[0].type(), in[1].type()})[0].shape);
 }
 
+// A bias that is looked up as [queries, keys, heads] is looked up with its heads first instead.
+std::optional<Value> transpose_table(Builder& b, const op::Transpose& transpose, Value x) {
+  constexpr std::int64_t kLargestTable = 1 << 16;
+  const auto* gather = x.as<op::Gather>();
+  if (gather == nullptr || gather->axis != 0 || transpose.order != Axes{2, 0, 1} ||
+      x.node().is_foldable)
+    return std::nullopt;
+  const Value table = x.input(0);
+  if (table.rank() != 2 || !table.node().is_foldable ||
+      product(table.shape()).upper_bound() > kLargestTable)
+    return std::nullopt;
+  return b.gather(b.transpose(table, {1, 0}), x.input(1), 1);
+}
+
 }  // namespace
 
 std::optional<Value> CanonicalBuilder::rewrite(const Op& operation, const Values& inputs) {
+  if (const auto* transpose = std::get_if<op::Transpose>(&operation)) {
+    if (const auto found = transpose_table(*this, *transpose, inputs[0])) return found;
+  }
   if (is_any<op::Reshape, op::Transpose>(operation)) return merge_views(operation, inputs[0]);
   std::optional<Value> result;
   if (const auto* pointwise = std::get_if<op::Pointwise>(&operation)) {

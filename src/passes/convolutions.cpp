@@ -3,6 +3,7 @@
 // assumes finite weights, so other weights get an explicitly padded input.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -121,6 +122,56 @@ std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node) {
                           {x.dim(0) * product(window.output), k_size});
   operands[1] = r.transpose(r.reshape(weights, {weights.dim(0), k_size}), {1, 0});
   return r.reshape(r.emit(op::MatMul{}, operands), node.outputs[0].shape);
+}
+
+std::optional<Value> taps_as_channels(Rewriter& r, const Node& node,
+                                      const PrecisionPolicy& policy) {
+  const op::Conv* conv = as_dense_convolution(node);
+  if (conv == nullptr || conv->window.kernel.empty() || !r.capabilities().gains_from_half ||
+      !policy.has_16_bits(node.inputs[0].dtype(), node.sources))
+    return std::nullopt;
+  const std::int64_t multiple = r.capabilities().channel_multiple;
+  const std::int64_t channels = node.inputs[0].dim(-1).value();
+  const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(channels));
+  op::Conv gathered = *conv;
+  Window& window = gathered.window;
+  const std::int64_t taps = window.kernel.back();
+  const std::int64_t width = round_up(taps * padded, multiple);
+  const Dim outputs = window.output.back();
+  // The copy must be small beside the result, or beside the input.
+  const bool is_small = width <= 2 * node.output().dim(-1).value() || outputs == 1;
+  if (padded >= multiple || window.strides.back() > 1 || 5 * width > 3 * taps * multiple ||
+      !is_small)
+    return std::nullopt;
+  Values operands = r.mapped(node.inputs);
+  const int last = operands[0].rank() - 2;
+  const auto widen = [&](Value x, const Dim& before, const Dim& pixels) {
+    Shape offsets(x.rank(), 0);
+    offsets[last] = before;
+    Shape shape = x.shape();
+    shape[last] = pixels;
+    shape.back() = padded;
+    return resized(r, x, offsets, shape);
+  };
+  const auto joined = [&](Value x, const Dim& pixels) {
+    Shape shape(x.shape().begin(), x.shape().begin() + last);
+    shape.insert(shape.end(), {pixels, width});
+    return r.reshape(x, shape);
+  };
+  // The spare taps read a pixel of zeros, after all that the others reach.
+  const Dim reach = max(outputs + (taps - 1) * window.dilations.back(),
+                        operands[0].dim(last) + window.pads_before.back());
+  const Value tap = r.iota(width / padded, 1, 2);
+  const Value pixel = r.select(
+      r.binary(Opcode::less, tap, static_cast<double>(taps)),
+      r.add(r.iota(outputs, 0, 2), r.mul(tap, static_cast<double>(window.dilations.back()))),
+      r.size_value(reach));
+  operands[0] = joined(
+      r.gather(widen(operands[0], window.pads_before.back(), reach + 1), pixel, last), outputs);
+  operands[1] = joined(widen(operands[1], 0, width / padded), 1);
+  window.kernel.back() = window.dilations.back() = 1;
+  window.pads_before.back() = 0;
+  return r.emit(gathered, operands);
 }
 
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy) {

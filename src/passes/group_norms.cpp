@@ -15,6 +15,10 @@ constexpr std::int64_t kWidestNarrowGroup = 32;
 // Below either, one launch with a block for each group does better than several.
 constexpr std::int64_t kFewestElementsForChunks = 1 << 21;
 constexpr std::int64_t kFewestPixelsForChunks = 1024;
+constexpr std::int64_t kMostPixelsOfOneLaunch = 8192;
+// For a norm over all of a sample, whose elements lie together.
+constexpr std::int64_t kShortestRowForChunks = 1 << 17;
+constexpr std::int64_t kLengthOfPlainChunks = 4096;
 
 // For [images, pixels, groups, channels], where a group's channels are too few for a vector. It
 // sums over the pixels with all channels side by side, and only then within the groups.
@@ -45,7 +49,9 @@ Value normalize_groups_in_chunks(Builder& b, const op::Normalize& normalize, Val
   const Dim& groups = grouped.dim(2);
   const Dim& width = grouped.dim(3);
   const DataType type = compute_type(grouped.dtype());
-  const std::int64_t length = pixels.lower_bound() >= (1 << 16) ? 256 : 64;
+  const std::int64_t length = groups * width == 1                 ? kLengthOfPlainChunks
+                              : pixels.lower_bound() >= (1 << 16) ? 256
+                                                                  : 64;
   const Dim chunks = ceil_div(pixels, length);
   const Value stored = b.reshape(grouped, {images, pixels, groups * width});
   // Each reduction pads and widens for itself, so that neither result is stored.
@@ -74,7 +80,8 @@ Value normalize_groups_in_chunks(Builder& b, const op::Normalize& normalize, Val
   };
   const Value mean = group_mean(b.mul(by_group(means), counts));
   const Value apart = b.sub(by_group(means), mean);
-  const Value variance = group_mean(b.add(by_group(squares), b.mul(b.mul(apart, apart), counts)));
+  const Value variance =
+      b.add(group_mean(by_group(squares)), group_mean(b.mul(b.mul(apart, apart), counts)));
   const Value scale = b.unary(Opcode::rsqrt, b.add(variance, normalize.epsilon));
   const Shape shape = width.is_multiple_of(8) ? grouped.shape() : stored.shape();
   const auto spread = [&](Value values) {
@@ -96,9 +103,18 @@ std::optional<Shape> as_groups(const op::Normalize& normalize, const Shape& stor
     if (part == grouped.size()) return std::nullopt;
     grouped[part] = grouped[part] * stored[axis];
   }
-  const bool suits = normalize.centered && part >= 2 && is_static({grouped[2], grouped[3]}) &&
-                     grouped[3].value() <= kWidestNarrowGroup;
+  const bool suits = normalize.centered && is_static({grouped[2], grouped[3]});
   return suits ? std::optional(grouped) : std::nullopt;
+}
+
+bool gains_from_chunks(const Shape& grouped) {
+  const Dim& pixels = grouped[1];
+  if (grouped[2] * grouped[3] != 1)
+    return pixels.upper_bound() >= kMostPixelsOfOneLaunch ||
+           (pixels.upper_bound() >= kFewestPixelsForChunks &&
+            product(grouped).upper_bound() >= kFewestElementsForChunks);
+  return pixels.upper_bound() >= kShortestRowForChunks &&
+         (pixels.is_constant() || pixels.is_multiple_of(8));
 }
 
 }  // namespace
@@ -130,12 +146,12 @@ std::optional<Value> normalize_as_stored(Rewriter& r, op::Normalize normalize, V
   const std::optional<Shape> grouped = as_groups(normalize, stored);
   const bool is_interpreted = r.capabilities().interprets_programs;
   Value normal;
-  if (grouped && !is_interpreted && grouped->at(1).upper_bound() >= kFewestPixelsForChunks &&
-      product(stored).upper_bound() >= kFewestElementsForChunks) {
+  if (grouped && !is_interpreted && gains_from_chunks(*grouped)) {
     normal = normalize_groups_in_chunks(r, normalize, r.reshape(view.base, *grouped));
   } else if (view.strides()) {
     return std::nullopt;
-  } else if (grouped && is_interpreted && grouped->back() != 1) {
+  } else if (grouped && is_interpreted && grouped->back() != 1 &&
+             grouped->back().value() <= kWidestNarrowGroup) {
     normal = normalize_groups_by_channel(r, normalize, r.reshape(view.base, *grouped));
   } else {
     normal = decompose(r, normalize, {r.reshape(view.base, stored)});

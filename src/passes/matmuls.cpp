@@ -102,6 +102,26 @@ void follow_pointwise(const Rewriter& r, Value value, std::set<int>& reached) {
   }
 }
 
+bool feeds_function(const Rewriter& r, Value value) {
+  return std::ranges::any_of(r.users(value), [&](const Node* user) {
+    const auto* pointwise = std::get_if<op::Pointwise>(&user->op);
+    return pointwise != nullptr
+               ? is_expensive(pointwise->opcode) && arity(pointwise->opcode) == 1
+               : is_any<op::Reshape>(user->op) && feeds_function(r, user->output());
+  });
+}
+
+bool is_transposed_later(const Rewriter& r, Value value, int depth = 0) {
+  return depth < kLongestAffineChain &&
+         std::ranges::any_of(
+             r.users(value),
+             [&](const Node* user) {
+               return is_any<op::Transpose>(user->op) ||
+                      (is_any<op::Reshape, op::Pointwise>(user->op) &&
+                       is_transposed_later(r, user->output(), depth + 1));
+             });
+}
+
 // Whether one epilogue could read both, as that of a gated feed-forward block does.
 bool are_gate_and_value(const Rewriter& r, const std::vector<const Node*>& siblings) {
   if (!r.capabilities().pairs_columns || siblings.size() != 2 ||
@@ -159,6 +179,27 @@ std::optional<Value> split_batch_axis(Rewriter& r, const Node& node,
   return r.reshape(r.emit(node.op, operands), node.outputs[0].shape);
 }
 
+std::optional<Value> widen_columns(Rewriter& r, const Node& node, const PassOptions& options) {
+  // Below these, the copy that drops the padding costs more than narrow stores do.
+  constexpr std::int64_t kFewestColumns = 64;
+  constexpr std::int64_t kFewestResults = 1 << 19;
+  if (!is_any<op::MatMul>(node.op) || !has_constant_weights(node) ||
+      !r.capabilities().gains_from_half ||
+      !options.precision.has_16_bits(node.outputs[0].dtype, node.sources))
+    return std::nullopt;
+  const std::int64_t columns = node.output().dim(1).value();
+  if (columns % 4 == 0 || columns < kFewestColumns || is_transposed_later(r, node.output()) ||
+      options.typical_of(product(node.outputs[0].shape)).value_or(0) < kFewestResults)
+    return std::nullopt;
+  Values operands = r.mapped(node.inputs);
+  for (Value& x : std::span(operands).subspan(1)) {
+    Shape after(x.rank(), 0);
+    after.back() = round_up(columns, kMergedColumnMultiple) - columns;
+    x = r.pad(x, Shape(x.rank(), 0), after, r.scalar(x.dtype(), 0));
+  }
+  return r.slice(r.emit(node.op, operands), 1, 0, columns);
+}
+
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {
   if (node.outputs.empty() || !constant_side(node.output())) return std::nullopt;
   std::vector<AffineStep> steps;
@@ -211,6 +252,12 @@ std::optional<Value> merge_matmuls(Rewriter& r, const Node& node) {
   std::vector<const Node*> siblings;
   for (const Node* user : r.users(node.inputs[0])) {
     if (can_merge(*user)) siblings.push_back(user);
+  }
+  // Beside attention's projections, that of a parallel MLP keeps its activation as an epilogue.
+  const auto has_function = [&](const Node* one) { return feeds_function(r, one->output()); };
+  if (siblings.size() > 3 && std::ranges::count_if(siblings, has_function) == 1) {
+    if (has_function(&node)) return std::nullopt;
+    std::erase_if(siblings, has_function);
   }
   // Any other pair that pointwise ops follow gains more from an epilogue each.
   const auto has_epilogue = [&](const Node* one) { return feeds_pointwise(r, one->output()); };

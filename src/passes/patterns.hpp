@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/precision/policy.hpp"
+#include "passes/pipeline.hpp"
 #include "passes/rewriter.hpp"
 
 #pragma GCC visibility push(default)
@@ -9,6 +9,8 @@ namespace tinforge {
 
 /// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
 std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
+/// v softmax(s)', as attention between channels-first tensors has it, becomes (softmax(s) v')'.
+std::optional<Value> put_weights_first(Rewriter& r, const Node& node);
 /// softmax(q k') v, with any scales and masks on the scores, becomes Attention.
 std::optional<Value> recover_attention(Rewriter& r, const Node& node);
 /// Attention's kernels apply its scale after q k', which must then stay far from overflowing.
@@ -42,6 +44,11 @@ std::optional<Value> pad_for_any_weights(Rewriter& r, const Node& node);
 std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node);
 /// Pads a convolution's input channels, or an 8-bit matmul's K, to the back end's multiple.
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
+/// Where a convolution in 16 bits has so few channels that padding them would double its work, its
+/// taps along the last axis become channels.
+std::optional<Value> taps_as_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
+/// Pads the weights of a large matmul in 16 bits, so that its rows can be stored in whole vectors.
+std::optional<Value> widen_columns(Rewriter& r, const Node& node, const PassOptions& options);
 /// A large pool of stride 1 becomes one along each axis.
 std::optional<Value> separate_pool(Rewriter& r, const Node& node);
 /// A convolution that makes a few channels of each one becomes a depthwise one, of repeated
@@ -52,7 +59,8 @@ std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A weighted sum along a concatenation becomes one for each part.
 std::optional<Value> sum_by_parts(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.
-std::optional<Value> split_long_reduction(Rewriter& r, const Node& node);
+std::optional<Value> split_long_reduction(Rewriter& r, const Node& node,
+                                          const PassOptions& options);
 
 }  // namespace tinforge
 

@@ -4,6 +4,7 @@
 #include "passes/pipeline.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "passes/fusion/fusion.hpp"
 #include "passes/fusion/program_writer.hpp"
@@ -42,6 +43,10 @@ bool is_s_curve(const Node& node) {
          (pointwise->opcode == Opcode::erf || pointwise->opcode == Opcode::tanh);
 }
 
+bool takes_transposed_softmax(const Node& node) {
+  return is_any<op::Transpose>(node.op) && node.inputs[0].as<op::Softmax>();
+}
+
 bool gives_bytes(const Node& node) {
   return !node.outputs.empty() && is_byte(node.outputs[0].dtype);
 }
@@ -49,6 +54,14 @@ bool gives_bytes(const Node& node) {
 bool has_channels(const Node& node) {
   return is_any<op::Conv>(node.op) ||
          (is_any<op::MatMul>(node.op) && is_8_bit_quantized(node.inputs[0].dtype()));
+}
+
+bool has_few_channels(const Node& node) {
+  return is_any<op::Conv>(node.op) && node.inputs[0].dim(-1).upper_bound() <= 4;
+}
+
+bool has_odd_columns(const Node& node) {
+  return is_any<op::MatMul>(node.op) && !node.output().dim(-1).is_multiple_of(4);
 }
 
 bool is_batched_matmul(const Node& node) {
@@ -81,6 +94,13 @@ void run(const std::vector<Pass>& passes, Graph& graph, const PassOptions& optio
 
 }  // namespace
 
+std::optional<std::int64_t> PassOptions::typical_of(const Dim& size) const {
+  SymbolSet symbols;
+  size.collect_symbols(symbols);
+  if (!std::ranges::includes(std::views::keys(typical), symbols)) return std::nullopt;
+  return size.evaluate(typical);
+}
+
 Graph canonicalize(const Graph& source, const PassOptions& given) {
   PassOptions options = given;
   // Attention on float32 will be stored in 16 bits.
@@ -88,6 +108,7 @@ Graph canonicalize(const Graph& source, const PassOptions& given) {
     able.max_head_size = std::max(able.max_head_size, able.max_half_head_size);
   Graph graph = Rewriter::apply(source, options.capabilities);
   run({{recover_gelu, is_s_curve, "recover_gelu"},
+       {put_weights_first, takes_transposed_softmax},
        {recover_attention, is_kind<op::MatMul>},
        {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
        {flatten_matmul, is_kind<op::MatMul>, "flatten_products"},
@@ -134,14 +155,25 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   const auto pad_heads = [&](Rewriter& r, const Node& node) {
     return widen_heads(r, node, options.precision);
   };
+  const auto pad_columns = [&](Rewriter& r, const Node& node) {
+    return widen_columns(r, node, options);
+  };
+  const auto gather_taps = [&](Rewriter& r, const Node& node) {
+    return taps_as_channels(r, node, options.precision);
+  };
+  const auto split_reduction = [&](Rewriter& r, const Node& node) {
+    return split_long_reduction(r, node, options);
+  };
   run({{split_batch, is_batched_matmul},
        {pad_heads, has_uneven_heads, "widen_channels"},
        {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
+       {pad_columns, has_odd_columns, "widen_channels"},
+       {gather_taps, has_few_channels, "widen_channels"},
        {widen, has_channels, "widen_channels"},
        {separate_pool, is_kind<op::Pool>},
        {repeat_depthwise_channels, has_groups},
        {extend_concatenation, is_long_concatenation},
-       {split_long_reduction, is_kind<op::Reduce>, "split_reductions"}},
+       {split_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);
   return graph;
 }
@@ -157,6 +189,7 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   if (options.precision.storage_type) store_in_half(layers, capabilities, options.precision);
   if (fuses_epilogues) attach_extra_stores(layers);
   if (fuses_epilogues && !capabilities.interprets_programs) merge_into_reductions(layers);
+  if (fuses_epilogues && capabilities.absorbs_readers) absorb_readers(layers, options.precision);
   if (capabilities.wants_transposed_weights && !options.skipped.contains("transpose_weights")) {
     transpose_weights(layers);
   }

@@ -20,6 +20,8 @@ struct PassOptions {
   bool zeroes_padding = false;
   /// The sizes that layers will be tuned for, as far as they are known.
   Sizes typical;
+
+  std::optional<std::int64_t> typical_of(const Dim& size) const;
 };
 
 /// Runs the passes that come before quantisation. Calibration measures the operands of this graph's

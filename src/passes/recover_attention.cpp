@@ -207,6 +207,25 @@ void share_heads(Rewriter& r, Value& keys, Value& values) {
 
 }  // namespace
 
+std::optional<Value> put_weights_first(Rewriter& r, const Node& node) {
+  if (!is_any<op::MatMul>(node.op) || node.has_bias()) return std::nullopt;
+  const auto swapped = [&](Value x) {
+    Axes order = identity_order(x.rank());
+    std::swap(order.end()[-1], order.end()[-2]);
+    return r.transpose(x, order);
+  };
+  Value weights = node.inputs[1];
+  const auto* transpose = weights.as<op::Transpose>();
+  if (transpose == nullptr || transpose->order.back() != weights.rank() - 2 ||
+      !std::is_sorted(transpose->order.begin(), transpose->order.end() - 1))
+    return std::nullopt;
+  weights = weights.input(0);
+  const auto* softmax = weights.as<op::Softmax>();
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !r.has_one_use(weights))
+    return std::nullopt;
+  return swapped(r.emit(node.op, {r.mapped(weights), swapped(r.mapped(node.inputs[0]))}));
+}
+
 std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
   if (!is_any<op::MatMul>(node.op) || node.has_bias()) return std::nullopt;
   Value weights = node.inputs[0];

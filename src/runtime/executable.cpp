@@ -58,6 +58,7 @@ TINFORGE_ARCHIVED(Recipe, steps)
 TINFORGE_ARCHIVED(Affine, offset, strides)
 TINFORGE_ARCHIVED(Instruction, kind, type, operands, opcode, reduction, constant, affine, limit,
                   input, offset, guard)
+TINFORGE_ARCHIVED(StoredStep, step, place)
 TINFORGE_ARCHIVED(Program, extents, row_axes, steps, store, stores_per_row, extra_stores,
                   may_approximate, column_axes, pair_distance, stores_per_pair)
 TINFORGE_ARCHIVED(MaskProgram, program, type, axis_of_loop)

@@ -333,9 +333,13 @@ TEST_F(SumByParts, LeavesPartsThatAlternateOrLieAlongAnotherAxis) {
 
 using SplitLongReduction = PassTest;
 
+std::optional<Value> split_reduction(Rewriter& r, const Node& node) {
+  return split_long_reduction(r, node, {});
+}
+
 TEST_F(SplitLongReduction, SplitsOneLongSum) {
   b.out(b.reduce(ReduceKind::sum, b.in({1 << 20}), {0}));
-  EXPECT_THAT(ops_of(after(split_long_reduction)),
+  EXPECT_THAT(ops_of(after(split_reduction)),
               Contains("reduce<kind=sum axes=[2]> : float32[1,256,1]"));
 }
 
@@ -343,7 +347,7 @@ TEST_F(SplitLongReduction, LeavesShortRowsManyRowsAndFloat16) {
   b.out(b.reduce(ReduceKind::sum, b.in({1 << 16}), {0}));
   b.out(b.reduce(ReduceKind::sum, b.in({32, 1 << 20}), {1}));
   b.out(b.reduce(ReduceKind::sum, b.in(float16, {1 << 20}), {0}));
-  EXPECT_FALSE(fires(split_long_reduction));
+  EXPECT_FALSE(fires(split_reduction));
 }
 
 using TransposeWeights = PassTest;

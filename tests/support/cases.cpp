@@ -55,8 +55,9 @@ Sample Case::sample() const {
 }
 
 LayerGraph Case::layers(const Capabilities& capabilities) const {
-  return to_layers(sample().graph,
-                   {capabilities, {precision.storage_type, precision.quantized_type}});
+  return to_layers(
+      sample().graph,
+      {capabilities, {precision.storage_type, precision.quantized_type}, {}, false, sizes[0]});
 }
 
 Precisions single() { return {{DataType::float32}}; }
@@ -90,6 +91,7 @@ const std::vector<Case>& all_cases() {
     add_attention_cases(made);
     add_program_cases(made);
     add_fusion_cases(made);
+    add_epilogue_cases(made);
     return made;
   }();
   return list.cases();

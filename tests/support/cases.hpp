@@ -103,11 +103,14 @@ class CaseList {
   std::vector<Case> cases_;
 };
 
+Value projection(CaseBuilder& b, Value x, std::int64_t columns);
+
 void add_matmul_cases(CaseList& list);
 void add_window_cases(CaseList& list);
 void add_quantized_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
 void add_program_cases(CaseList& list);
 void add_fusion_cases(CaseList& list);
+void add_epilogue_cases(CaseList& list);
 
 }  // namespace tinforge::test

@@ -4,15 +4,17 @@
 #include <cmath>
 
 #include "base/convert.hpp"
+#include "ir/recipe.hpp"
 #include "support/cases.hpp"
 
 namespace tinforge::test {
-namespace {
 
 Value projection(CaseBuilder& b, Value x, std::int64_t columns) {
   const std::int64_t k_size = x.dim(-1).value();
   return b.add(b.matmul(x, b.weights({k_size, columns}, k_size)), b.weights({columns}));
 }
+
+namespace {
 
 // The three ways in which exporters turn the first `2 * half` columns of each head.
 Value rotated(CaseBuilder& b, int form, Value x, Value cosines, Value sines) {
@@ -154,6 +156,30 @@ void add_computed_masks(CaseList& list) {
             hide_unless(b, b.binary(Opcode::less, b.integer(DataType::int64, -1), behind), bias)));
       },
       {{{"n", 200}}, {{"n", 33}}});
+  list.add("fused_table_of_positions", single_and_half(), [](CaseBuilder& b) {
+    const Value behind = b.sub(b.iota(150, 0, 2), b.iota(150, 1, 2));
+    const Value buckets =
+        b.constant(evaluate_constants(b.binary(Opcode::min, b.unary(Opcode::abs, behind), 31)));
+    const Value bias =
+        b.with_rank(b.transpose(b.gather(b.weights({32, 3}), buckets, 0), {2, 0, 1}), 4);
+    b.out(attend(b, {2, 150, 3, 16}, 150, b.div(b.add(bias, b.in({2, 1, 1, 150})), 3)));
+  });
+  list.add("fused_buckets_by_logarithm", single_and_half(),
+           [=](CaseBuilder& b) {
+             const Value apart = b.unary(Opcode::abs, b.sub(b.iota(n, 0, 2), b.iota(n, 1, 2)));
+             const Value buckets =
+                 b.cast(b.unary(Opcode::log, b.add(b.cast(apart, DataType::float32), 1.5)),
+                        DataType::int64);
+             b.out(attend(
+                 b, {2, n, 3, 16}, n,
+                 b.with_rank(b.transpose(b.gather(b.weights({32, 3}), buckets, 0), {2, 0, 1}), 4)));
+           },
+           {{{"n", 70}}, {{"n", 33}}});
+  list.add("fused_weights_second", single_and_half(), [](CaseBuilder& b) {
+    const Shape shape{2, 3, 16, 50};
+    const Value scores = b.matmul(b.transpose(b.in(shape), {0, 1, 3, 2}), b.in(shape));
+    b.out(b.matmul(b.in(shape), b.transpose(b.emit(op::Softmax{3}, {scores}), {0, 1, 3, 2})));
+  });
   list.add("fused_cache", all_floats(),
            [=](CaseBuilder& b) {
              const Shape cache{3, 2, 600, 32};

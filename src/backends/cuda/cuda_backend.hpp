@@ -23,6 +23,7 @@ inline Capabilities capabilities_of(const GpuTarget& target) {
           .reads_sizes_on_device = true,
           .computes_masks = true,
           .pairs_columns = true,
+          .absorbs_readers = true,
           .recurs_in_half = true,
           .multiplies_bfloat16 = target.multiplies_bfloat16(),
           .claims = std::bind_front(has_kernel_for, target)};

@@ -25,7 +25,8 @@ TensorMap::TensorMap(const Device& device, const Layer& layer, const TileSource&
       steps_{1, 1} {
   Ints shape = evaluate(layer.inputs[tiles.input].shape, sizes);
   Ints strides = evaluate(layer.inputs[tiles.input].strides, sizes);
-  const Ints result = evaluate(layer.anchor_type.shape, sizes);
+  Ints result = evaluate(layer.anchor_type.shape, sizes);
+  result.end()[-2] += tiles.halo;
   if (layer.as<op::Attention>() != nullptr) {
     describe_heads(shape, strides);
   } else if (element_count(shape) == 0 ||

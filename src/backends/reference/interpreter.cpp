@@ -31,15 +31,17 @@ class Interpreter {
 
   void run() {
     for (const Instruction& step : program_.steps) values_.push_back(values_of(step));
-    store(values_.back(), layer_.outputs[0].dtype, args_.output);
-    for (std::size_t i = 0; i < program_.extra_stores.size(); ++i)
-      store(values_[program_.extra_stores[i]], layer_.outputs[i + 1].dtype, args_.more_outputs[i]);
+    store(values_.back(), program_.store, layer_.outputs[0].dtype, args_.output);
+    for (std::size_t i = 0; i < program_.extra_stores.size(); ++i) {
+      const auto& [step, place] = program_.extra_stores[i];
+      store(values_[step], place, layer_.outputs[i + 1].dtype, args_.more_outputs[i]);
+    }
   }
 
  private:
-  void store(const Tensor& values, DataType type, void* output) const {
+  void store(const Tensor& values, const Affine& place, DataType type, void* output) const {
     const Tensor result = values.type() == type ? values : converted(values, type);
-    const Ints addresses = positions(program_.store);
+    const Ints addresses = positions(place);
     const std::int64_t stride = program_.stores_per_row ? width() : 1;
     for (std::int64_t point = 0; point < result.size(); point += stride) {
       std::memcpy(static_cast<std::byte*>(output) + addresses[point] * width_of(type),

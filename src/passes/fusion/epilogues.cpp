@@ -74,6 +74,38 @@ bool can_be_epilogue(const Layer& layer) {
          });
 }
 
+bool fills_output_in_order(const Layer& layer) {
+  if (!layer.program) return true;
+  const Program& program = *layer.program;
+  return !program.stores_per_row && layer.outputs[0].offset == 0 &&
+         program.store == Affine{0, dense_strides(program.extents)} &&
+         product(program.extents) == product(layer.outputs[0].shape);
+}
+
+bool has_functions(const Program& program) {
+  return std::ranges::any_of(program.steps, [](const Instruction& step) {
+    return step.kind == Kind::compute && step.opcode >= Opcode::exp &&
+           step.opcode <= Opcode::gelu_tanh;
+  });
+}
+
+bool has_own_half_kernel(const Layer& layer) {
+  constexpr std::int64_t kChannelMultiple = 8;
+  if (!layer.has_weights() || !is_half(layer.inputs[operand::kWeights].dtype)) return false;
+  const Operand& x = layer.inputs[0];
+  const Operand& weights = layer.inputs[operand::kWeights];
+  if (!is_static(weights.shape) || !is_static(weights.strides) || weights.offset != 0 ||
+      product(weights.shape) == 0)
+    return false;
+  const auto* conv = layer.as<op::Conv>();
+  if (conv == nullptr) return x.shape.size() == 2 && x.strides[1] == 1;
+  const bool is_depthwise = weights.shape[0] == conv->groups && weights.shape.back() == 1;
+  return !conv->window.kernel.empty() && conv->window.kernel.size() <= 3 &&
+         conv->unread_channels == 0 &&
+         (is_depthwise ||
+          (conv->groups == 1 && x.shape.back().is_multiple_of(kChannelMultiple) && x.offset == 0));
+}
+
 void erase_layers(LayerGraph& graph, const std::vector<bool>& is_absorbed) {
   std::vector<Layer> kept;
   for (std::size_t index = 0; index < graph.layers.size(); ++index) {

@@ -1,93 +1,130 @@
-// Multi-output fusion: a layer that only quantises or casts a program's result becomes one more
-// store of that program, which saves a launch and a read. A cast joins only a float32 result, so
-// that it rounds once either way.
+// Multi-output fusion: a pointwise layer becomes one more store of the layer that makes its latest
+// input, which saves a launch and a read. It sees that input as it is stored, so this assumes
+// nothing of values.
+
 #include <algorithm>
+#include <functional>
 
 #include "passes/fusion/epilogues.hpp"
 #include "passes/fusion/fusion.hpp"
+#include "passes/fusion/layer_editor.hpp"
 #include "passes/precision/quantize_steps.hpp"
 
 namespace tinforge {
 namespace {
 
+constexpr std::size_t kMostAbsorbedSteps = 32;
+constexpr std::size_t kMostOutputs = 4;
+
+// It is given the producer, the reader and the buffer between them, and may change the producer.
+using Absorb = std::function<bool(Layer&, const Layer&, int)>;
+
+void absorb_pointwise_layers(LayerGraph& graph, const Absorb& absorb) {
+  std::vector<int> last_writers(graph.buffers.size(), -1);
+  std::vector<bool> is_absorbed(graph.layers.size());
+  // No output moves back across a host step: its memory or its sizes may not exist until after it.
+  int last_host_step = -1;
+  for (int index = 0; index < std::ssize(graph.layers); ++index) {
+    const Layer& layer = graph.layers[index];
+    if (layer.is_host_step()) last_host_step = index;
+    int writer = index;
+    if (can_be_epilogue(layer) && layer.outputs.size() == 1 && !layer.inputs.empty()) {
+      const auto writer_of = [&](const Operand& input) { return last_writers[input.buffer]; };
+      const Operand latest = std::ranges::max(layer.inputs, {}, writer_of);
+      const int producer = writer_of(latest);
+      const auto is_apart = [&](const Operand& input) {
+        return input.buffer == latest.buffer || writer_of(input) < producer;
+      };
+      is_absorbed[index] = producer > last_host_step &&
+                           std::ranges::all_of(layer.inputs, is_apart) &&
+                           std::ranges::count(graph.layers[producer].outputs,
+                                              layer.outputs[0].buffer, &Operand::buffer) == 0 &&
+                           absorb(graph.layers[producer], layer, latest.buffer);
+      if (is_absorbed[index]) writer = producer;
+    }
+    for (const Operand& output : layer.outputs)
+      last_writers[output.buffer] = std::max(last_writers[output.buffer], writer);
+  }
+  erase_layers(graph, is_absorbed);
+}
+
 // One that checks its range stays apart, so that an overflow names the layer that reads it.
 bool only_casts(const Layer& layer) {
   return layer.program->steps.size() == 1 && layer.inputs.size() == 1 &&
-         !layer.inputs[0].is_constant && layer.inputs[0].dtype == DataType::float32 &&
-         is_half(layer.outputs[0].dtype);
+         layer.inputs[0].dtype == DataType::float32 && is_half(layer.outputs[0].dtype);
 }
 
-bool fills_output_in_order(const Layer& layer) {
-  const Program& program = *layer.program;
-  return !program.stores_per_row && layer.outputs[0].offset == 0 &&
-         program.store == Affine{0, dense_strides(program.extents)} &&
-         product(program.extents) == product(layer.outputs[0].shape);
+bool absorb_conversion(Layer& producer, const Layer& reader, int buffer) {
+  if (producer.anchor || !fills_output_in_order(producer) || !fills_output_in_order(reader) ||
+      producer.outputs[0].buffer != buffer ||
+      !(only_quantizes(reader) ? !has_jumps_beside_quantize(*producer.program)
+                               : only_casts(reader)))
+    return false;
+  LayerEditor editor(producer);
+  const std::optional<StoredStep> store = editor.append(reader, buffer, false);
+  if (!store || store->place != editor.store_of(buffer).place) return false;
+  editor.add_store(*store, reader.outputs[0]);
+  producer = editor.finish();
+  return true;
 }
 
-// Appends the reader's program, which is in the form of an epilogue of one or two axes.
-void add_store(Layer& producer, const Program& conversion, const Layer& reader) {
-  Program& program = *producer.program;
-  const int result = static_cast<int>(program.steps.size()) - 1;
-  const Shape rows = dense_strides(Shape(program.extents.begin(), program.extents.end() - 1));
-  std::vector<int> places;
-  for (Instruction step : conversion.steps) {
-    const bool is_result = step.kind == Instruction::Kind::anchor;
-    places.push_back(is_result ? result : static_cast<int>(program.steps.size()));
-    if (is_result) continue;
-    for (int& operand : step.operands) operand = places[operand];
-    if (step.guard != Instruction::kNone) step.guard = places[step.guard];
-    if (!step.affine.strides.empty()) {
-      Shape strides;
-      for (const Dim& count : rows)
-        strides.push_back(conversion.rank() > 1 ? count * step.affine.strides[0] : 0);
-      strides.push_back(step.affine.strides.back());
-      step.affine.strides = strides;
-    }
-    if (step.kind == Instruction::Kind::load) {
-      producer.inputs.push_back(reader.inputs[step.input]);
-      step.input = static_cast<int>(producer.inputs.size()) - 1;
-    }
-    program.steps.push_back(std::move(step));
-  }
-  program.extra_stores.push_back(places.back());
-  // The first result stays the last step.
-  program.steps.push_back({.kind = Instruction::Kind::compute,
-                           .type = program.steps[result].type,
-                           .operands = {result}});
-  program.may_approximate |= conversion.may_approximate;
-  producer.outputs.push_back(reader.outputs[0]);
+// A layer with a 16-bit first result and no jumps approximates its functions.
+bool keeps_accuracy_and_speed(const Layer& producer, const Layer& reader) {
+  const auto jumps = [&](const Instruction& step) { return is_jump(*reader.program, step); };
+  if (std::ranges::any_of(reader.program->steps, jumps))
+    return !producer.program || !has_functions(*producer.program);
+  return is_half(reader.outputs[0].dtype) || !has_functions(*reader.program);
+}
+
+// Whether the reader's accesses are as wide as the producer's.
+bool keeps_vectors(const Program& program, std::size_t first_step, const StoredStep& store) {
+  std::int64_t width = 8;
+  while (!program.extents.back().is_multiple_of(width)) width /= 2;
+  const auto is_whole = [&](const Affine& affine) {
+    const auto is_aligned = [&](const Dim& size) { return size.is_multiple_of(width); };
+    return affine.strides.back() == 1 && is_aligned(affine.offset) &&
+           std::all_of(affine.strides.begin(), affine.strides.end() - 1, is_aligned);
+  };
+  return is_whole(store.place) &&
+         std::ranges::all_of(std::span(program.steps).subspan(first_step),
+                             [&](const Instruction& step) {
+                               return step.kind != Instruction::Kind::load ||
+                                      step.affine.strides.back() == 0 || is_whole(step.affine);
+                             });
+}
+
+bool may_take_stores(const Layer& layer) {
+  if (layer.anchor && !has_own_half_kernel(layer)) return false;
+  const std::optional<Program>& program = layer.program;
+  return layer.outputs.size() < kMostOutputs &&
+         (!program ||
+          (!program->stores_per_row && !program->may_approximate && program->pair_distance == 0));
 }
 
 }  // namespace
 
-void attach_extra_stores(LayerGraph& graph) {
-  std::vector<int> producers(graph.buffers.size(), -1);
-  std::vector<bool> is_absorbed(graph.layers.size());
-  for (int index = 0; index < std::ssize(graph.layers); ++index) {
-    const Layer& layer = graph.layers[index];
-    // No output moves back across a host step: its memory or its sizes may not exist until after
-    // it.
-    if (layer.is_host_step()) std::ranges::fill(producers, -1);
-    if (layer.anchor || !fills_output_in_order(layer)) continue;
-    const bool quantizes = only_quantizes(layer);
-    if (!quantizes && !only_casts(layer)) {
-      producers[layer.outputs[0].buffer] = index;
-      continue;
-    }
-    const auto input = std::ranges::find(layer.inputs, false, &Operand::is_constant);
-    if (producers[input->buffer] < 0 || input->offset != 0 || !can_be_epilogue(layer)) continue;
-    Layer& producer = graph.layers[producers[input->buffer]];
-    if (quantizes && has_jumps_beside_quantize(*producer.program)) continue;
-    const auto conversion = as_epilogue(
-        *layer.program, static_cast<int>(input - layer.inputs.begin()), producer.program->extents);
-    if (!conversion || conversion->rank() > 2 ||
-        conversion->store != Affine{0, dense_strides(conversion->extents)}) {
-      continue;
-    }
-    add_store(producer, *conversion, layer);
-    is_absorbed[index] = true;
-  }
-  erase_layers(graph, is_absorbed);
+void attach_extra_stores(LayerGraph& graph) { absorb_pointwise_layers(graph, absorb_conversion); }
+
+void absorb_readers(LayerGraph& graph, const PrecisionPolicy& policy) {
+  absorb_pointwise_layers(graph, [&](Layer& producer, const Layer& reader, int buffer) {
+    const Operand& output = reader.outputs[0];
+    // The guard looks for overflows in a float32 build, and at first results alone.
+    const bool has_16_bits = is_half(output.dtype) || is_half(producer.outputs[0].dtype);
+    if (!has_16_bits || !may_take_stores(producer) || reader.program->may_approximate ||
+        reader.program->steps.size() > kMostAbsorbedSteps ||
+        graph.buffers[output.buffer].kind != Buffer::Kind::activation ||
+        policy.widening_of(reader.sources) != policy.widening_of(producer.sources) ||
+        !keeps_accuracy_and_speed(producer, reader))
+      return false;
+    LayerEditor editor(producer);
+    const std::size_t first_step = editor.program().steps.size();
+    const std::optional<StoredStep> store = editor.append(reader, buffer, true);
+    if (!store || !keeps_vectors(editor.program(), first_step, *store)) return false;
+    editor.add_store(*store, output);
+    producer = editor.finish();
+    if (!only_casts(reader)) merge_sources(producer.sources, reader.sources);
+    return true;
+  });
 }
 
 }  // namespace tinforge

@@ -22,6 +22,9 @@ void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities);
 /// Where a program's result is also read quantised or in 16 bits, the program stores each form.
 void attach_extra_stores(LayerGraph& graph);
 
+/// The same for any short pointwise program beside 16 bits, and for epilogues too.
+void absorb_readers(LayerGraph& graph, const PrecisionPolicy& policy);
+
 /// Where a reducing program is the first to read another's result, over the same loops, it computes
 /// and stores that result too: a residual beside its norm, or a mean beside its variance.
 void merge_into_reductions(LayerGraph& graph);

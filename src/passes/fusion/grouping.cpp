@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "ir/printer.hpp"
 #include "passes/canonical.hpp"
+#include "passes/fusion/anchor_operands.hpp"
 #include "passes/fusion/fusion.hpp"
 #include "passes/fusion/interpreted.hpp"
 #include "passes/fusion/mask_program.hpp"
@@ -22,11 +23,6 @@ namespace {
 
 constexpr std::size_t kMostNodesInGroup = 96;
 constexpr int kLongestViewChain = 12;
-
-bool is_fusible(const Op& operation) {
-  return is_view(operation) || is_any<op::Pointwise, op::Reduce, op::Concat, op::Pad, op::Gather,
-                                      op::Iota, op::SizeValues>(operation);
-}
 
 // A broadcast of a constant stays a view, unless an anchor needs it whole.
 bool is_constant(const Node& node) { return node.is_foldable && !is_any<op::Broadcast>(node.op); }
@@ -52,37 +48,6 @@ bool may_be_epilogue(Value value, int deepest) {
   return false;
 }
 
-// Whether a stride can be 0 in a tensor that is not empty, as that of a broadcast can.
-bool may_repeat(const Dim& stride) {
-  SymbolSet symbols;
-  stride.collect_symbols(symbols);
-  Sizes ones;
-  for (const std::string& name : symbols) ones[name] = 1;
-  return stride.evaluate(ones) == 0;
-}
-
-// Whether an anchor can read its input with these strides.
-bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
-                   const Capabilities& capabilities) {
-  const Value x = anchor.inputs[input];
-  const auto is_unit = [&](int axis) { return x.dim(axis) == 1 || strides[x.rank() + axis] == 1; };
-  const auto is_repeated = [&](int axis) {
-    return x.dim(axis) != 1 && may_repeat(strides[x.rank() + axis]);
-  };
-  if (std::ranges::any_of(strides, [](const Dim& stride) { return stride.lower_bound() < 0; }))
-    return false;
-  if (is_matmul(anchor.op)) {
-    return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
-  }
-  if (is_any<op::Scatter>(anchor.op))
-    return input == 2 && is_unit(-1) && (x.dim(0) == 1 || strides[0] == x.dim(1));
-  if (is_any<op::Recurrence>(anchor.op))
-    return capabilities.recurs_in_half && input == 0 && is_unit(-1);
-  const auto* attention = std::get_if<op::Attention>(&anchor.op);
-  return attention != nullptr &&
-         (input < 3 ? is_unit(-1) : input == operand::kMask && attention->has_mask);
-}
-
 class Grouper {
  public:
   Grouper(const Graph& graph, const PassOptions& options)
@@ -94,6 +59,7 @@ class Grouper {
         is_wanted_(graph.nodes.size()),
         is_recomputed_(graph.nodes.size()),
         capabilities_(options.capabilities),
+        options_(options),
         stores_scaled_accumulators_(options.capabilities.gains_from_half),
         is_interpreted_(options.capabilities.interprets_programs) {}
 
@@ -217,14 +183,18 @@ class Grouper {
                               : !is_stored_[node.id];
     });
     const std::optional<Shape> strides = view.strides();
-    if (strides && takes_strides(anchor, input, *strides, capabilities_)) return view;
+    if (strides && takes_strides(anchor, input, *strides, capabilities_) &&
+        !(input == 0 && strides->back() != 1 && wants_whole_rows(anchor, view.base, options_)))
+      return view;
     return {.base = without_reshapes(x)};
   }
 
   Layer anchor_for(const Node& node) {
     std::optional<WrittenMask> mask;
     if (may_compute_mask(node))
-      mask = write_mask(node, [&](const Node& part) { return !is_stored_[part.id]; });
+      mask = write_mask(node, [&](const Node& part) {
+        return !is_stored_[part.id] && !is_small_lookup(part, options_);
+      });
     std::vector<Operand> inputs;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (mask && i == operand::kMask) continue;
@@ -256,17 +226,6 @@ class Grouper {
     for (const Node* node : written.nodes) is_recomputed_[node->id] = true;
     layer.anchor_inputs = static_cast<int>(layer.inputs.size());
     layer.mask = std::move(written.mask);
-  }
-
-  // Libraries read the stride of an axis of size 1 too, so it gets one that a matrix could have.
-  static void settle_unit_axes(Operand& matrix) {
-    const std::size_t columns = matrix.shape.size() - 1;
-    for (const auto& [axis, other] :
-         {std::pair(columns, columns - 1), std::pair(columns - 1, columns)}) {
-      if (matrix.shape[axis] != 1) continue;
-      const bool leads = axis < other && matrix.strides[other] == 1;
-      matrix.strides[axis] = leads ? matrix.shape[other] : 1;
-    }
   }
 
   bool is_free(const Node& node) const {
@@ -311,11 +270,24 @@ class Grouper {
     }
   }
 
-  // A concatenation is written part by part if it has many, or if a part may become an epilogue.
+  // Whether a reduction lies just behind the value, and would have to be stored apart from it.
+  bool ends_norm(Value value, int depth = 0) const {
+    constexpr int kDeepest = 7;
+    const Node& node = value.node();
+    if (is_interpreted_ || depth == kDeepest || is_stored_[node.id] || uses_[node.id] > 1)
+      return false;
+    if (is_any<op::Reduce>(node.op)) return depth > 2;
+    return is_any<op::Pointwise, op::Transpose>(node.op) &&
+           std::ranges::any_of(node.inputs,
+                               [&](Value input) { return ends_norm(input, depth + 1); });
+  }
+
+  // A concatenation is written part by part if it has many, or if a part may become an epilogue or
+  // ends a norm.
   std::vector<std::pair<Value, Destination>> pieces_of(const Node& root) const {
     // An interpreter gains from each part apart, and a launch costs it little.
     const auto is_apart = [&](Value part) {
-      return may_be_epilogue(part, is_interpreted_ ? 48 : 8);
+      return may_be_epilogue(part, is_interpreted_ ? 48 : 8) || ends_norm(part);
     };
     const Shape strides = dense_strides(root.outputs[0].shape);
     const auto* concat = std::get_if<op::Concat>(&root.op);
@@ -348,9 +320,27 @@ class Grouper {
         group = group_of(root);
         written = write_program(value, destination, is_inside);
       }
+      if (const Node* norm = transposed_norm(root, std::get<WrittenProgram>(written).program)) {
+        is_stored_[norm->id] = true;
+        return programs_for(root);
+      }
       layers.push_back(layer_for(root, std::get<WrittenProgram>(written)));
     }
     return layers;
+  }
+
+  // A GPU's threads share a row, and would scatter it element by element. A copy goes in tiles.
+  const Node* transposed_norm(const Node& root, const Program& program) const {
+    const auto reads_rows = [&](const Instruction& step) {
+      return step.kind == Instruction::Kind::load && step.affine.strides.back() == 1 &&
+             step.affine.strides[0] != 0;
+    };
+    if (is_interpreted_ || program.row_axes != 1 || program.stores_per_row ||
+        program.store.strides.back() == 1 || std::ranges::none_of(program.steps, reads_rows))
+      return nullptr;
+    const Node* node = &root;
+    while (is_any<op::Reshape, op::Transpose>(node->op)) node = &node->inputs[0].node();
+    return is_stored_[node->id] ? nullptr : node;
   }
 
   bool is_read_in_parts(const Node& node) const {
@@ -428,6 +418,7 @@ class Grouper {
   /// Whether each reader computes it for itself: a widening, or part of a mask that is not stored.
   std::vector<bool> is_recomputed_;
   const Capabilities& capabilities_;
+  const PassOptions& options_;
   bool stores_scaled_accumulators_;
   bool is_interpreted_;
   /// Each 8-bit matmul, by the last node that scales its accumulators.

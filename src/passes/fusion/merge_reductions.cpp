@@ -14,14 +14,6 @@ namespace {
 
 constexpr std::size_t kMostMergedSteps = 48;
 
-// Beside a 16-bit result, these would become approximations.
-bool has_functions(const Program& program) {
-  return std::ranges::any_of(program.steps, [](const Instruction& step) {
-    return step.kind == Instruction::Kind::compute && step.opcode >= Opcode::exp &&
-           step.opcode <= Opcode::gelu_tanh;
-  });
-}
-
 // Splits the loops of both until they are the same.
 bool align_loops(Program& first, Program& second) {
   if (first.stores_per_row || second.stores_per_row) {
@@ -82,8 +74,8 @@ bool merge(Layer producer, Layer& reader) {
   if (places.empty() || places.back() + 1 != std::ssize(steps)) return false;
   second.steps.clear();
   for (int step = 0; step < std::ssize(steps); ++step) second.steps.push_back(steps[step]);
-  for (int& extra : second.extra_stores) extra = places[extra];
-  second.extra_stores.push_back(stored);
+  for (StoredStep& extra : second.extra_stores) extra.step = places[extra.step];
+  second.extra_stores.push_back({stored, second.store});
   merged.outputs.push_back(producer.outputs[0]);
   merge_sources(merged.sources, producer.sources);
   reader = std::move(merged);

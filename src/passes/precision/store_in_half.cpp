@@ -60,6 +60,30 @@ bool only_moves(const Layer& layer) {
   });
 }
 
+// A norm's sum is in float64 only so that no square overflows, and those of float16 cannot.
+void narrow_norm(Layer& layer, const std::vector<bool>& is_lowered) {
+  std::vector<Instruction>& steps = layer.program->steps;
+  const auto is_of_norm = [&](const Instruction& step) {
+    if (step.type != DataType::float64) {
+      return step.opcode == Opcode::cast || std::ranges::none_of(step.operands, [&](int operand) {
+               return steps[operand].type == DataType::float64;
+             });
+    }
+    if (step.operands.empty()) return false;
+    const Instruction& first = steps[step.operands[0]];
+    if (step.kind == Instruction::Kind::reduce) return step.reduction == ReduceKind::sum;
+    if (step.opcode == Opcode::cast)
+      return first.kind == Instruction::Kind::load && is_lowered[first.input];
+    return step.opcode == Opcode::sqrt || step.opcode == Opcode::abs ||
+           (step.opcode == Opcode::mul && step.operands[0] == step.operands[1] &&
+            first.opcode == Opcode::cast);
+  };
+  if (!std::ranges::all_of(steps, is_of_norm)) return;
+  for (Instruction& step : steps) {
+    if (step.type == DataType::float64) step.type = DataType::float32;
+  }
+}
+
 class HalfStorage {
  public:
   HalfStorage(LayerGraph& graph, const Capabilities& capabilities, const PrecisionPolicy& policy)
@@ -195,8 +219,16 @@ class HalfStorage {
       if (i >= half_operands && is_exact[i]) is_barred_[buffer] = true;
     }
     const bool has_few_bits = uses_half || (gains_from_half_ && is_8_bit_matmul(layer));
+    const auto is_narrow = [&](const Operand& input) { return is_wanted_[input.buffer]; };
+    const bool reads_16_bits =
+        gains_from_half_ && !layer.anchor && std::ranges::any_of(layer.inputs, is_narrow);
     for (const Operand& output : layer.outputs) {
-      if (has_few_bits && ranges_[output.buffer] <= Range::ordinary)
+      const Range range = ranges_[output.buffer];
+      if ((has_few_bits && range <= Range::ordinary) ||
+          (reads_16_bits &&
+           (range == Range::normalized ||
+            (layer.inputs.size() == 1 && only_moves(layer) && range <= Range::ordinary &&
+             product(layer.program->extents) == product(output.shape)))))
         is_wanted_[output.buffer] = true;
       const bool is_state = layer.as<op::Recurrence>() && &output != &layer.outputs.back();
       if ((!uses_half && !layer.program) || is_state) is_barred_[output.buffer] = true;
@@ -266,6 +298,13 @@ class HalfStorage {
           widening = copy_layer(whole(layer.outputs[0].buffer), whole(output), layer.sources);
         }
       }
+    }
+    if (gains_from_half_ && !layer.anchor) {
+      std::vector<bool> is_lowered;
+      for (const Operand& input : layer.inputs)
+        is_lowered.push_back(input.dtype == DataType::float32 &&
+                             graph_.buffers[input.buffer].type.dtype == DataType::float16);
+      narrow_norm(layer, is_lowered);
     }
     for (auto* operands : {&layer.inputs, &layer.outputs}) {
       for (Operand& operand : *operands) operand.dtype = graph_.buffers[operand.buffer].type.dtype;

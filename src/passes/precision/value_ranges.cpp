@@ -52,66 +52,128 @@ Range range_of_compute(const Instruction& step, const std::vector<Range>& ranges
     case Opcode::mul:
       return step.operands[0] == step.operands[1] ? std::max(first, Range::unbounded)
                                                   : mixed(first, last);
+    case Opcode::add:
+      return first == Range::normalized && last == first ? Range::ordinary : mixed(first, last);
     default: return mixed(first, last);
   }
 }
 
-Range range_of_program(const Layer& layer, const std::vector<Range>& buffers, Range anchor,
-                       double largest) {
-  std::vector<Range> ranges;
-  for (const Instruction& step : layer.program->steps) {
-    switch (step.kind) {
-      case Kind::constant: ranges.push_back(range_of_constant(step.value, largest)); break;
-      case Kind::anchor: ranges.push_back(anchor); break;
-      case Kind::load: ranges.push_back(buffers[layer.inputs[step.input].buffer]); break;
-      case Kind::compute:
-        ranges.push_back(range_of_compute(step, ranges));
-        // An 8-bit matmul's accumulators are large only until they are scaled.
-        if (is_8_bit_matmul(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
-            ranges.back() == Range::whole) {
-          ranges.back() = Range::ordinary;
-        }
-        break;
-      case Kind::reduce:
-        ranges.push_back(std::max(ranges[step.operands[0]], Range::unbounded));
-        break;
-      default: ranges.push_back(range_of_type(step.type));
+// The part that a value has in a norm.
+enum class Spread : std::uint8_t { none, squares, deviation, inverse };
+
+struct Estimate {
+  Range range = Range::constant;
+  Spread spread = Spread::none;
+  /// Names the data that the value is, perhaps centred, or whose spread it is.
+  const void* origin = nullptr;
+};
+
+// With the origin that goes with it.
+Estimate spread_of(const Instruction& step, const std::vector<Estimate>& known) {
+  const Estimate& first = known[step.operands[0]];
+  const Estimate& last = known[step.operands.back()];
+  const auto of = [](Spread spread, const Estimate& from) {
+    return Estimate{{}, spread, from.origin};
+  };
+  const Estimate unrelated{.origin = &step};
+  if (step.kind == Kind::reduce) return first.spread == Spread::squares ? first : unrelated;
+  switch (step.opcode) {
+    case Opcode::sqrt:
+      return first.spread == Spread::squares ? of(Spread::deviation, first) : unrelated;
+    case Opcode::rsqrt:
+      return first.spread == Spread::squares ? of(Spread::inverse, first) : unrelated;
+    case Opcode::cast: return first;
+    case Opcode::sub: return of(Spread::none, first);
+    case Opcode::select: return of(Spread::none, known[step.operands[1]]);
+    case Opcode::div:
+      if (last.spread == Spread::deviation && first.range == Range::constant)
+        return of(Spread::inverse, last);
+      return first.spread == Spread::squares ? first : unrelated;
+    case Opcode::mul:
+      if (step.operands[0] == step.operands[1]) return of(Spread::squares, first);
+      [[fallthrough]];
+    case Opcode::add:
+    case Opcode::max: {
+      const Estimate& spread = last.spread > first.spread ? last : first;
+      return spread.spread == Spread::squares || spread.spread == Spread::deviation ? spread
+                                                                                    : unrelated;
     }
+    default: return unrelated;
   }
-  return ranges.back();
+}
+
+bool normalizes(const Instruction& step, const std::vector<Estimate>& known) {
+  const Estimate& first = known[step.operands[0]];
+  const Estimate& last = known[step.operands.back()];
+  if (first.origin != last.origin || std::min(first.spread, last.spread) != Spread::none)
+    return false;
+  return step.opcode == Opcode::mul
+             ? std::max(first.spread, last.spread) == Spread::inverse
+             : step.opcode == Opcode::div && last.spread == Spread::deviation;
+}
+
+Estimate estimate_program(const Layer& layer, const std::vector<Estimate>& buffers, Range anchor,
+                          double largest) {
+  std::vector<Range> ranges;
+  std::vector<Estimate> known;
+  for (const Instruction& step : layer.program->steps) {
+    Estimate own = step.operands.empty() ? Estimate{.origin = &step} : spread_of(step, known);
+    own.range = range_of_type(step.type);
+    if (step.kind == Kind::constant) own.range = range_of_constant(step.value, largest);
+    if (step.kind == Kind::anchor) own.range = anchor;
+    if (step.kind == Kind::load) {
+      const Estimate& stored = buffers[layer.inputs[step.input].buffer];
+      own = {stored.range, stored.spread, stored.spread == Spread::none ? &stored : stored.origin};
+    }
+    if (step.kind == Kind::reduce) own.range = std::max(ranges[step.operands[0]], Range::unbounded);
+    if (step.kind == Kind::compute) {
+      own.range = range_of_compute(step, ranges);
+      // An 8-bit matmul's accumulators are large only until they are scaled.
+      if (is_8_bit_matmul(layer) && step.opcode == Opcode::mul && is_float(step.type) &&
+          own.range == Range::whole)
+        own.range = Range::ordinary;
+      if (own.range == Range::unbounded && normalizes(step, known))
+        own = {Range::normalized, Spread::none, &step};
+    }
+    ranges.push_back(own.range);
+    known.push_back(own);
+  }
+  return known.back();
 }
 
 }  // namespace
 
 std::vector<Range> estimate_ranges(const LayerGraph& graph, double largest) {
-  std::vector<Range> ranges;
+  std::vector<Estimate> buffers;
   for (const Buffer& buffer : graph.buffers) {
-    ranges.push_back(buffer.kind == Buffer::Kind::constant
-                         ? range_of_constant(buffer.value, largest)
-                     : buffer.kind == Buffer::Kind::input ? range_of_type(buffer.type.dtype)
-                                                          : Range::constant);
+    buffers.push_back({buffer.kind == Buffer::Kind::constant
+                           ? range_of_constant(buffer.value, largest)
+                       : buffer.kind == Buffer::Kind::input ? range_of_type(buffer.type.dtype)
+                                                            : Range::constant});
   }
   for (const Layer& layer : graph.layers) {
     Range range = is_8_bit_matmul(layer) ? Range::whole : Range::ordinary;
-    if (layer.as<op::Cumulative>() || layer.as<op::Scatter>() || layer.as<op::Pool>()) {
-      range = std::max(range, ranges[layer.inputs[0].buffer]);
-    }
+    const auto include = [&](const Operand& input) {
+      range = std::max(range, buffers[input.buffer].range);
+    };
+    if (layer.as<op::Cumulative>() || layer.as<op::Scatter>() || layer.as<op::Pool>())
+      include(layer.inputs[0]);
     // A mask is still a mask after a collective.
-    if (layer.as<op::External>()) {
-      for (const Operand& input : layer.inputs) {
-        if (is_float(input.dtype)) range = std::max(range, ranges[input.buffer]);
-      }
+    for (const Operand& input : layer.inputs) {
+      if (layer.as<op::External>() && is_float(input.dtype)) include(input);
     }
     // A huge bias reaches the result as it is.
-    if (layer.has_bias()) {
-      range = std::max(range, ranges[layer.inputs[operand::kBias].buffer]);
-    }
-    if (layer.program) range = range_of_program(layer, ranges, range, largest);
+    if (layer.has_bias()) include(layer.inputs[operand::kBias]);
+    const Estimate result =
+        layer.program ? estimate_program(layer, buffers, range, largest) : Estimate{range};
     for (const Operand& output : layer.outputs) {
-      const Range own = is_float(output.dtype) ? range : range_of_type(output.dtype);
-      ranges[output.buffer] = std::max(ranges[output.buffer], own);
+      const Range own = is_float(output.dtype) ? result.range : range_of_type(output.dtype);
+      buffers[output.buffer] = {std::max(buffers[output.buffer].range, own), result.spread,
+                                result.origin};
     }
   }
+  std::vector<Range> ranges(buffers.size());
+  std::ranges::transform(buffers, ranges.begin(), &Estimate::range);
   return ranges;
 }
 

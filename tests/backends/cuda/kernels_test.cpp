@@ -25,8 +25,9 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
   std::string kind =
       fmt::format("{} {} {}", config.family, layer.anchor ? name_of(*layer.anchor) : "",
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
-  for (const char* feature : {"turns", "paired", "unrolled", "run", "cluster", "interleaved",
-                              "shares_screening", "decodes", "few_queries", "beside", "warps"})
+  for (const char* feature :
+       {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening",
+        "decodes", "few_queries", "beside", "warps", "strips"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps"})
     kind += config.get(feature) > 1 ? feature : "";
@@ -39,6 +40,7 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
                         mask ? mask->dtype : DataType::boolean);
   }
   if (layer.program && layer.program->pair_distance > 0) kind += " pairs";
+  if (layer.anchor && layer.outputs.size() > 1) kind += " stores";
   if (layer.is_in_place) kind += " in place";
   if (size_of(layer.outputs.back().dtype) == 1) kind += " to bytes";
   return layer.anchor ? kind : kind + summary_of(layer);

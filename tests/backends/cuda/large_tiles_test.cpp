@@ -41,6 +41,21 @@ TEST_F(LargeTiles, ConvolutionsOnCuda) {
       {{{"n", 23}}, {{"n", 1}}});
 }
 
+TEST_F(LargeTiles, StripsOnCuda) {
+  check(
+      [&](CaseBuilder& b) {
+        const auto convolve = [&](const Shape& shape, const WindowSpec& spec, Ints weights) {
+          const Value x = b.in(shape);
+          const std::int64_t fan_in = element_count(weights) / weights[0];
+          b.out(b.emit(op::Conv{spec.over(x), 1}, {x, b.weights(weights, fan_in)}));
+        };
+        convolve({n, 41, 77, 64}, {{3, 3}}, {48, 3, 3, 64});
+        convolve({n, 2900, 96}, {{5}, {}, {3}}, {128, 5, 96});
+        convolve({n, 5, 19, 30, 16}, {{3, 2, 3}, {1, 2, 1}}, {24, 3, 2, 3, 16});
+      },
+      {{{"n", 19}}, {{"n", 1}}});
+}
+
 TEST_F(LargeTiles, TapsInPaddingOnCuda) {
   check(
       [&](CaseBuilder& b) {

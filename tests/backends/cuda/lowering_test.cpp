@@ -80,6 +80,20 @@ TEST(GpuLowering, AReductionStoresWhatItIsTheFirstToRead) {
       << to_string(norm);
 }
 
+TEST(GpuLowering, AttentionIsFoundWithItsWeightsSecond) {
+  EXPECT_THAT(summaries_of(float32_cases("fused_weights_second").at(0).layers(of_hopper())),
+              Contains(StartsWith("attention")));
+}
+
+TEST(GpuLowering, AMaskLooksUpNoSmallTable) {
+  for (const char* prefix : {"fused_table_of", "fused_buckets"}) {
+    for (const Layer& layer : float32_cases(prefix).at(0).layers(of_hopper()).layers) {
+      for (const Instruction& step : layer.mask.value_or(MaskProgram{}).program.steps)
+        EXPECT_EQ(step.offset, Instruction::kNone) << to_string(layer);
+    }
+  }
+}
+
 // An encoder layer with masked mean pooling.
 Sample padded_batch() {
   CaseBuilder b(DataType::float32, 0);

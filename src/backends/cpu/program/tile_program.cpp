@@ -81,7 +81,8 @@ void TileProgram::run(int pass, const Cursor& cursor) const {
   if (program_.stores_per_row && is_reduced(tiling_.row_axis)) stored.rows = 1;
   if (program_.stores_per_row && is_reduced(tiling_.column_axis)) stored.columns = 1;
   for (int output = 0; output <= std::ssize(program_.extra_stores); ++output) {
-    const std::size_t step = output == 0 ? steps_.size() - 1 : program_.extra_stores[output - 1];
+    const std::size_t step =
+        output == 0 ? steps_.size() - 1 : program_.extra_stores[output - 1].step;
     const std::int64_t width = steps_[step].width;
     std::byte* place = place_in(output, width);
     if (results[step].data == place) continue;

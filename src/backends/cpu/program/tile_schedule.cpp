@@ -42,7 +42,7 @@ Program with_explicit_casts(const Layer& layer) {
   }
   if (!program.extra_stores.empty()) {
     const int result = moved.back();
-    for (int output = 1; int& step : program.extra_stores) {
+    for (int output = 1; auto& [step, place] : program.extra_stores) {
       program.steps.push_back(
           {.kind = compute, .type = layer.outputs[output++].dtype, .operands = {moved[step]}});
       step = static_cast<int>(program.steps.size()) - 1;
@@ -85,7 +85,7 @@ TileProgram::TileProgram(const Program& program, const Sizes& sizes, const Tilin
   const std::vector<std::vector<int>> targets = pass_targets();
   for (const std::vector<int>& reductions : targets) add_pass(reductions, false);
   std::vector<int> stored{static_cast<int>(steps_.size()) - 1};
-  stored.insert(stored.end(), program.extra_stores.begin(), program.extra_stores.end());
+  for (const StoredStep& extra : program.extra_stores) stored.push_back(extra.step);
   add_pass(stored, targets.empty());
 }
 
@@ -194,8 +194,8 @@ int TileProgram::direct_output(int step) const {
     return Instruction::kNone;
   }
   if (step + 1 == std::ssize(steps_)) return 0;
-  const std::vector<int>& extras = program_.extra_stores;
-  const auto extra = std::ranges::find(extras, step);
+  const std::vector<StoredStep>& extras = program_.extra_stores;
+  const auto extra = std::ranges::find(extras, step, &StoredStep::step);
   return extra == extras.end() ? Instruction::kNone : static_cast<int>(extra - extras.begin()) + 1;
 }
 

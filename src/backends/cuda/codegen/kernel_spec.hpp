@@ -28,6 +28,8 @@ struct TileSource {
   std::int64_t rows;
   /// 128 or 64.
   std::int64_t row_bytes = 128;
+  /// So many more patches follow each line of a convolution's.
+  std::int64_t halo = 0;
 };
 
 /// Generated kernels that run one layer, one after the other. Each takes the same `Args`, whose

@@ -15,8 +15,9 @@ using Kind = Instruction::Kind;
 constexpr int kNone = Instruction::kNone;
 
 bool has_quick_form(Opcode opcode) {
-  constexpr std::array kQuick{Opcode::add,     Opcode::sub,  Opcode::mul,      Opcode::exp,
-                              Opcode::sigmoid, Opcode::gelu, Opcode::gelu_tanh};
+  constexpr std::array kQuick{Opcode::add,       Opcode::sub,     Opcode::mul,
+                              Opcode::exp,       Opcode::sigmoid, Opcode::gelu,
+                              Opcode::gelu_tanh, Opcode::div,     Opcode::sqrt};
   return std::ranges::count(kQuick, opcode) > 0;
 }
 
@@ -61,6 +62,15 @@ StepPrinter::StepPrinter(KernelSource& source, const Layer& layer, const Program
       is_quick_(may_be_quick(layer, program)),
       is_vector_(varies_along(program, vector_axis, vector_axis + 1)),
       changes_in_row_(varies_along(program, program.rank() - program.row_axes, program.rank())) {}
+
+void StepPrinter::use_steady_forms() {
+  is_steady_ = true;
+  // A mask's bits only carry its value.
+  is_quick_ |= is_half(layer_.anchor_type.dtype) &&
+               std::ranges::none_of(program_.steps, [&](const Instruction& step) {
+                 return step.opcode != Opcode::bitcast && is_jump(program_, step);
+               });
+}
 
 std::string StepPrinter::name(int step) const {
   return fmt::format("s{}{}", step, changes_in_row_[step] ? part_ : "");
@@ -222,22 +232,23 @@ void StepPrinter::forget_part() {
 }
 
 void StepPrinter::print_store(const std::string& condition) {
-  print_store(static_cast<int>(program_.steps.size()) - 1, 0, condition);
-  for (int output = 1; const int step : program_.extra_stores)
-    print_store(step, output++, condition);
+  print_store(static_cast<int>(program_.steps.size()) - 1, program_.store, 0, condition);
+  for (int output = 1; const auto& [step, place] : program_.extra_stores)
+    print_store(step, place, output++, condition);
 }
 
-void StepPrinter::print_store(int step, int output, const std::string& condition) {
+void StepPrinter::print_store(int step, const Affine& place, int output,
+                              const std::string& condition) {
   const bool has_lanes =
       !program_.stores_per_row || vector_axis_ < program_.rank() - program_.row_axes;
-  const bool is_whole = has_lanes && is_aligned(program_.store, layer_.outputs[output].offset);
+  const bool is_whole = has_lanes && is_aligned(place, layer_.outputs[output].offset);
   const auto saturating =
       is_whole && width_ % 4 == 0 ? saturating_cast_of(program_, step) : std::nullopt;
   if (saturating) step = saturating->source;
   print(step);
   const std::string_view type = register_type(program_.steps[step].type);
   const std::string address = fmt::format("a.out{} + {}", output > 0 ? std::to_string(output) : "",
-                                          affine(program_.store, !is_whole));
+                                          affine(place, !is_whole));
   if (is_whole) {
     source_.line("if ({0}) {{ {1} all[{2}]; EACH(v, {2}) all[v] = {3}; {4}({5}, all); }}",
                  condition, type, width_, value(step),

@@ -19,7 +19,7 @@ class StepPrinter {
   /// Names what changes along the row from here on, so that several parts of a row can coexist.
   void set_part(std::string suffix) { part_ = std::move(suffix); }
   /// Has steps call `load_steady_if` and `select_steady`, which the kernel defines.
-  void use_steady_forms() { is_steady_ = true; }
+  void use_steady_forms();
   /// Declares the positions along `axes`, the last fastest, at the `index`th vector among them.
   void print_positions(const std::string& index, const Axes& axes);
   /// Prints the step after those that it needs, unless it has been. Reductions are the caller's.
@@ -45,7 +45,7 @@ class StepPrinter {
   void supply_packet(int step, std::string expression) { packets_[step] = std::move(expression); }
 
  private:
-  void print_store(int step, int output, const std::string& condition);
+  void print_store(int step, const Affine& place, int output, const std::string& condition);
   std::string_view load_function() const { return is_steady_ ? "load_steady_if" : "load_if"; }
   std::string position(int axis) const;
   std::string affine(const Affine& terms, bool at_lane);

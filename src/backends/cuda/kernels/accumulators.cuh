@@ -55,12 +55,19 @@ struct Accumulators {
 
   Accumulator fragments[kSlabs][kWarpColumns / 2];
   Fetched fetched[kRuns];
+  Columns columns[kRunsPerRow];
   i64 first_row;
   int first_column;
+#if HAS_HALO
+  int result_rows[kRows];
+#endif
 
   // Where a thread's rows share what they load for each column, runs go down before across.
   static INLINE int down(int run) { return kSharesColumns ? run % kRows : run / kRunsPerRow; }
   static INLINE int across(int run) { return kSharesColumns ? run / kRows : run % kRunsPerRow; }
+  static INLINE int run_at(int h, int group) {
+    return kSharesColumns ? group * kRows + h : h * kRunsPerRow + group;
+  }
 
   INLINE Accumulator& at(int run, int i) {
     return fragments[down(run) / 2][across(run) * 2 * kRun + i / 2 * 4 + down(run) % 2 * 2 + i % 2];
@@ -71,9 +78,22 @@ struct Accumulators {
   INLINE void add(int run, int part, FourAccumulators more) {
     EACH(i, 4) at(run, 4 * part + i) += more.at[i];
   }
-  INLINE i64 row_of(int run) const {
-    return first_row + (down(run) / 2 * kSlabPitch + down(run) % 2 * 8);
+  INLINE i64 row_of(int run) const { return result_row(down(run)); }
+  INLINE i64 tiled_row(int h) const { return first_row + (h / 2 * kSlabPitch + h % 2 * 8); }
+#if HAS_HALO
+  INLINE i64 result_row(int h) const { return result_rows[h]; }
+  // Tiles count each line's halo as rows too. Those get a row past the last, and are dropped.
+  INLINE void find_rows(const Args& a) {
+    EACH(h, kRows) {
+      const u32 row = tiled_row(h), line = row / u32(output_x(a) + kHalo);
+      const bool exists = row - line * u32(output_x(a) + kHalo) < output_x(a);
+      result_rows[h] = exists ? row - line * kHalo : rows(a);
+    }
   }
+#else
+  INLINE i64 result_row(int h) const { return tiled_row(h); }
+  INLINE void find_rows(const Args&) {}
+#endif
   INLINE int column_of(int run) const { return first_column + across(run) * 4 * kRun; }
   INLINE int column_to_read(int run) const {
     return kColumns % kTileColumns == 0 ? column_of(run) : smaller(column_of(run), kColumns - kRun);
@@ -83,14 +103,12 @@ struct Accumulators {
   INLINE void start(const Args& a, i64 row, int column, bool adds_bias) {
     first_row = row + threadIdx.x % 32 / 4;
     first_column = column + threadIdx.x % 4 * kRun;
+    find_rows(a);
     EACH(group, kRunsPerRow) {
-      const auto run_at = [&](int h) {
-        return kSharesColumns ? group * kRows + h : h * kRunsPerRow + group;
-      };
       const auto bias =
-          load_if<kRun, true>(kHasBias && adds_bias, bias_of(a) + column_of(run_at(0)));
+          load_if<kRun, true>(kHasBias && adds_bias, bias_of(a) + column_of(run_at(0, group)));
       EACH(h, kRows)
-        EACH(i, kRun) at(run_at(h), i) = bias[i];
+        EACH(i, kRun) at(run_at(h, group), i) = bias[i];
     }
   }
 
@@ -103,18 +121,19 @@ struct Accumulators {
   INLINE void fetch_first(const Args& a, Owns owns) {
     EACH(run, kFetchAhead)
       if (owns(run)) fetch_run(a, run);
+    EACH(group, kHoldsColumns ? kRunsPerRow : 0)
+      columns[group] = fetch_columns(a, 0, column_to_read(run_at(0, group)));
   }
 
   template <class Owns>
   INLINE void finish_all(const Args& a, Owns owns) {
-    Columns shared[kRunsPerRow];
     u32 spoilt_runs = 0;
     EACH(run, kRuns) {
-      if (kSharesColumns && down(run) == 0) {
+      if (kSharesColumns && !kHoldsColumns && down(run) == 0) {
         EACH(ahead, kColumnsAhead + 1) {
           const int group = across(run) + ahead;
           if ((run == 0 || ahead == kColumnsAhead) && group < kRunsPerRow)
-            shared[group] = fetch_columns(a, 0, column_to_read(group * kRows));
+            columns[group] = fetch_columns(a, 0, column_to_read(group * kRows));
         }
       }
       if (owns(run) && row_of(run) < rows(a) && !note_nan(run, spoilt_runs)) {
@@ -123,9 +142,10 @@ struct Accumulators {
           if (kColumns % kTileColumns != 0 && column >= kColumns) continue;
           Accumulator values[kEpilogueWidth];
           EACH(i, kEpilogueWidth) values[i] = at(run, part * kEpilogueWidth + i);
-          finish(a, row_of(run), column, values,
-                 kEpilogueWidth == kRun ? fetched[run] : fetch(a, row_of(run), column),
-                 kSharesColumns ? shared[across(run)] : fetch_columns(a, 0, column));
+          finish(
+              a, row_of(run), column, values,
+              kEpilogueWidth == kRun ? fetched[run] : fetch(a, row_of(run), column),
+              kSharesColumns || kHoldsColumns ? columns[across(run)] : fetch_columns(a, 0, column));
         }
       }
       // The registers of finished accumulators take further loads.

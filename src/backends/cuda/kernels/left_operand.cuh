@@ -14,7 +14,7 @@ INLINE int first_channel(u32 column) {
 }
 
 INLINE LeftRow left_row(const Args& a, i64 row, int column) {
-  const Pixel p = window_corner(a, RowCounter(row));
+  const Pixel p = window_corner(a, RowCounter(row), output_x(a));
   return {a.in0 + (pixel_offset(a, p.image, p.z, p.y, p.x) + first_channel(column)), p.z, p.y, p.x};
 }
 

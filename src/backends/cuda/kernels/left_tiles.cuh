@@ -1,18 +1,27 @@
 // Loads tiles of a GEMM's left operand by TMA: in tiled mode for a matrix, and in im2col mode for
-// an implicit-GEMM convolution.
+// an implicit-GEMM convolution. There a tile may be a strip, with a halo of kHalo more pixels, of
+// which each tap along x reads a shifted part.
 
 #if IS_CONVOLUTION
 using TileOrigin = Pixel;
+constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockK);
+constexpr int kStripTaps = kHalo > 0 ? kKernelX : 1, kTapShift = kDilationX;
 
 // Under multicast, the second block of the last cluster may have no rows. It loads from the
 // tensor's last pixel onwards.
 INLINE Pixel tile_origin(const Args& a, int row) {
-  return window_corner(a, u32(smaller<i64>(row, rows(a) - 1)));
+  return window_corner(a, u32(smaller<i64>(row, tiled_rows(a) - 1)), output_x(a) + kHalo);
+}
+
+// The block of K that comes at `place`, when those that share a strip come together.
+INLINE int block_at(int place) {
+  const int strip = place / kStripTaps;
+  return (strip / kBlocksPerTap * kStripTaps + place % kStripTaps) * kBlocksPerTap +
+         strip % kBlocksPerTap;
 }
 
 INLINE void load_left(const Args& a, u32 target, const TensorMap& map, const Pixel& origin,
                       int column, int block, u32 barrier) {
-  constexpr int kBlocksPerTap = ceil_div<int>(kTapChannels, kBlockK);
   const int tap = block / kBlocksPerTap;
   const int channel = first_channel(column) + block % kBlocksPerTap * kBlockK;
   const int right = tap % kKernelX * kDilationX, down = tap / kKernelX % kKernelY * kDilationY;
@@ -37,7 +46,9 @@ INLINE void find_live_blocks(const Args& a, int row, int row_count, int& first, 
 }
 #else
 using TileOrigin = int;
+constexpr int kStripTaps = 1, kTapShift = 0;
 
+INLINE int block_at(int place) { return place; }
 INLINE int tile_origin(const Args&, int row) { return row; }
 INLINE void load_left(const Args& a, u32 target, const TensorMap& map, int row, int, int block,
                       u32 barrier) {

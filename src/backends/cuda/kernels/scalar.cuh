@@ -277,6 +277,14 @@ INLINE float tanh(float x) {
 INLINE float add(float a, float b) { return a + b; }
 INLINE float sub(float a, float b) { return a - b; }
 INLINE float mul(float a, float b) { return a * b; }
+INLINE float div(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 INLINE float exp(float x) { return exp2(x * 1.44269504f); }
 INLINE float sigmoid(float x) { return __fdividef(1.f, 1.f + exp(-x)); }
 INLINE float gelu_tanh(float x) {

@@ -1,4 +1,4 @@
-// Scatter as a copy, then the updates: combined by compare-and-swap, or with no combiner, stored by
+// Scatter as a copy, then the updates: combined atomically, or with no combiner, stored by
 // the last update of each row, which an atomic maximum elects.
 
 INLINE i64 item() { return i64(blockIdx.x) * 256 + threadIdx.x; }
@@ -30,11 +30,25 @@ INLINE void elect(const Args& a) {
   if (item() < updates(a)) atomicMax(votes(a) + a.in1[item()], u64(item()));
 }
 
+// The float32 instruction flushes subnormals, which cannot matter beside an update this large.
+template <class T>
+INLINE bool add_at_once(T* total, T x) {
+  if constexpr (is_same<T, float>) {
+    if (fabsf(x) >= 0x1p-100f) return atomicAdd(total, x), true;
+  } else if constexpr (is_same<T, double> || is_same<T, int> || is_same<T, u32>) {
+    return atomicAdd(total, x), true;
+  } else if constexpr (is_same<T, i64> || is_same<T, u64>) {
+    return atomicAdd(reinterpret_cast<u64*>(total), u64(x)), true;
+  }
+  return false;
+}
+
 INLINE void update(const Args& a) {
   if (item() >= updates(a) * pieces(a)) return;
   const i64 index = item() / pieces(a), row = a.in1[index];
   const i64 place = row * pieces(a) + item() % pieces(a);
 #if COMBINES
+  if (kAdds && add_at_once(a.out + place, a.in2[item()])) return;
   // An 8- or 16-bit element is swapped as part of its word, whose other bytes keep their values.
   const int shift = u64(a.out + place) % sizeof(Word) * 8;
   Word* word = reinterpret_cast<Word*>(u64(a.out + place) - shift / 8);

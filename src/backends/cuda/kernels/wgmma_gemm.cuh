@@ -3,14 +3,20 @@
 // the other's main loop. A cluster either multicasts the weights or does split-K.
 constexpr int kConsumers = 128 * kGroups;
 constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
-constexpr int kLeftBytes = kTileRows * kRowBytes;
+constexpr int kLeftBytes = (kTileRows + kHalo) * kRowBytes;
 constexpr int kRightBytes = kTileColumns * kRowBytes;
-constexpr int kStageBytes = kLeftBytes + kRightBytes;
+// A stage has the weights of kStageTaps blocks of K. Left tiles have a ring of their own, long
+// enough that a stage's release frees the tile that comes with its next use.
+constexpr int kStageBytes = kStageTaps * kRightBytes;
+constexpr int kLeftPitch = ceil_div(kLeftBytes, 1024) * 1024;
+constexpr int kStagesPerLeft = kStripTaps / kStageTaps;
+constexpr int kRingBytes = kStages * kStageBytes + kLeftTiles * kLeftPitch;
 constexpr int kPartialBytes = kSplits > 1 ? kTileRows * kTileColumns * 4 : 0;
 constexpr int kPair = kMulticast ? 2 : 1;
 constexpr int kCluster = kPair * kSplits;
 constexpr int kTileWarps = kPingPong ? 4 : 4 * kGroups;
 
+// Counted in stages.
 struct BlocksInK {
   int first, count;
 };
@@ -22,10 +28,12 @@ struct Schedule {
   u32 unit_step = gridDim.x / kCluster;
   u32 row_units;
 
-  INLINE explicit Schedule(const Args& a) : row_units(ceil_div<i64>(rows(a), kTileRows * kPair)) {}
+  INLINE explicit Schedule(const Args& a)
+      : row_units(ceil_div<i64>(tiled_rows(a), kTileRows * kPair)) {}
   INLINE u32 units() const { return row_units * kColumnTiles; }
   INLINE u32 stage(int index) const { return base + index * kStageBytes; }
-  INLINE u32 partials() const { return stage(kStages); }
+  INLINE u32 left(int index) const { return stage(kStages) + index * kLeftPitch; }
+  INLINE u32 partials() const { return base + kRingBytes; }
   INLINE u32 full(int index) const { return partials() + kPartialBytes + 8 * index; }
   INLINE u32 empty(int index) const { return full(kStages + index); }
   INLINE u32 gathered() const { return full(2 * kStages); }
@@ -42,55 +50,71 @@ struct Schedule {
     locate(unit, row, column);
     find_live_blocks(a, row - rank % kPair * kTileRows, kPair * kTileRows, all.first, all.count);
 #endif
-    if constexpr (kSplits == 1) return all;
-    const int before = rank * all.count / kSplits;
-    return {all.first + before, int((rank + 1) * all.count / kSplits) - before};
+    if constexpr (kSplits == 1) return {all.first / kStageTaps, all.count / kStageTaps};
+    const int lefts = all.count / kStripTaps, before = rank * lefts / kSplits;
+    return {all.first / kStageTaps + before * kStagesPerLeft,
+            (int((rank + 1) * lefts / kSplits) - before) * kStagesPerLeft};
   }
 };
 
 struct Ring {
   int index = 0;
   u32 phase = 0;
+  // The left tile, and how many stages have used it.
+  int own_left = 0, uses = 0;
 
+  INLINE int left() const { return kStagesPerLeft == 1 ? index : own_left; }
   INLINE void next() {
     if (++index == kStages) index = 0, phase ^= 1;
+    if (kStagesPerLeft == 1 || ++uses < kStagesPerLeft) return;
+    uses = 0;
+    if (++own_left == kLeftTiles) own_left = 0;
   }
   INLINE void skip(int count) {
     phase ^= (index + count) / kStages % 2;
     index = (index + count) % kStages;
+    own_left = (own_left + count / kStagesPerLeft) % kLeftTiles;
   }
 };
 
 INLINE void produce(const Args& a, const TensorMap& map, const Schedule& s) {
   const u64 policy = cache_policy(a.lookahead.streams && s.row_units <= 2);
-  const auto load_weights = [&](int index, int block, int column) {
-    expect_bytes(s.full(index), kStageBytes);
-    const int offset = s.rank % kPair * (kRightBytes / kPair);
-    const u32 target = s.stage(index) + kLeftBytes + offset;
-    const char* source = weight_block(a, block, column) + offset;
-    if constexpr (kMulticast)
-      copy_bytes_to_blocks(target, source, kRightBytes / 2, s.full(index), 3);
-    else
-      copy_bytes(target, source, kRightBytes, s.full(index), policy);
+  const auto load_weights = [&](int index, int place, int column, bool are_there) {
+    expect_bytes(s.full(index),
+                 (are_there ? 0 : kStageBytes) + (place % kStagesPerLeft == 0 ? kLeftBytes : 0));
+    if (are_there) return;
+    EACH(tap, kStageTaps) {
+      const int offset = s.rank % kPair * (kRightBytes / kPair);
+      const u32 target = s.stage(index) + tap * kRightBytes + offset;
+      const char* source = weight_block(a, block_at(place * kStageTaps + tap), column) + offset;
+      if constexpr (kMulticast)
+        copy_bytes_to_blocks(target, source, kRightBytes / 2, s.full(index), 3);
+      else
+        copy_bytes(target, source, kRightBytes, s.full(index), policy);
+    }
   };
   int row, column;
   s.locate(s.first_unit, row, column);
   prefetch_map(map);
   BlocksInK blocks = s.blocks(a, s.first_unit);
   int early = smaller(kStages, blocks.count);
-  for (int i = 0; i < early; ++i) load_weights(i, blocks.first + i, column);
+  for (int i = 0; i < early; ++i) load_weights(i, blocks.first + i, column, false);
   wait_for_inputs(a);
   Ring ring;
+  bool has_lapped = false;
   for (u32 unit = s.first_unit; unit < s.units(); unit += s.unit_step, early = 0) {
     s.locate(unit, row, column);
     const TileOrigin origin = tile_origin(a, row);
     blocks = s.blocks(a, unit);
     for (int i = 0; i < blocks.count; ++i, ring.next()) {
+      has_lapped |= ring.phase;
       if (i >= early) {
         wait_for_phase(s.empty(ring.index), ring.phase ^ 1);
-        load_weights(ring.index, blocks.first + i, column);
+        load_weights(ring.index, blocks.first + i, column, kKeepsWeights && has_lapped);
       }
-      load_left(a, s.stage(ring.index), map, origin, column, blocks.first + i, s.full(ring.index));
+      if (ring.uses > 0) continue;
+      load_left(a, s.left(ring.left()), map, origin, column,
+                block_at((blocks.first + i) * kStageTaps), s.full(ring.index));
     }
   }
   a.lookahead.prefetch(true);
@@ -124,10 +148,9 @@ INLINE void reduce_split_k(const Schedule& s, Accumulators& tile) {
       EACH(other, kSplits - 1)
         EACH(h, kRun / 4) {
           const int sender = other + (other >= s.rank);
-          tile.add(
-              run, h,
-              *reinterpret_cast<const FourAccumulators*>(shared_memory + kStages * kStageBytes +
-                                                         sender * kShareBytes + offset_of(run, h)));
+          tile.add(run, h,
+                   *reinterpret_cast<const FourAccumulators*>(
+                       shared_memory + kRingBytes + sender * kShareBytes + offset_of(run, h)));
         }
 }
 
@@ -161,13 +184,18 @@ INLINE void consume(const Args& a, const Schedule& s) {
 #pragma unroll 1
     for (int i = 0; i < blocks; ++i) {
       wait_for_phase(s.full(ring.index), ring.phase);
-      const u64 left = describe_matrix<kRowBytes>(s.stage(ring.index) + group_row * kRowBytes);
-      const u64 right = describe_matrix<kRowBytes>(s.stage(ring.index) + kLeftBytes);
+      const u32 first_row = group_row + ring.uses * kStageTaps * kTapShift;
+      const u64 left = describe_matrix<kRowBytes>(s.left(ring.left()) + first_row * kRowBytes);
+      const u64 right = describe_matrix<kRowBytes>(s.stage(ring.index));
       begin_wgmma();
-      EACH(step, kSteps)
-        EACH(slab, kSlabs)
-          wgmma_tile(tile.fragments[slab], left + (slab * 4 * kRowBytes + step * 2),
-                     right + step * 2, true);
+      // The swizzle goes by the address, so a matrix may start at any row of a strip.
+      EACH(tap, kStageTaps)
+        EACH(step, kLiveSteps)
+          EACH(slab, kSlabs) {
+            const u64 shifted = left + ((slab * 64 + tap * kTapShift) * kRowBytes / 16 + step * 2);
+            wgmma_tile(tile.fragments[slab], shifted, right + (tap * kRightBytes / 16 + step * 2),
+                       true);
+          }
       commit_wgmma();
       wait_for_wgmma<1>();
       if (i > 0) release(previous);

@@ -74,9 +74,10 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
   };
 
   if constexpr (kIsUnrolled) {
+    if (kHasComputedWeights) wait_for_inputs(a);
     decltype(weights_at(a, 0, 0)) weights[kTaps];
     EACH(tap, kTaps) weights[tap] = weights_at(a, tap, channel);
-    wait_for_inputs(a);
+    if (!kHasComputedWeights) wait_for_inputs(a);
     EACH(z, kKernelZ)
       EACH(row, kSpanY)
         EACH(column, kSpanX) {
@@ -90,6 +91,23 @@ KERNEL(kThreads, 1) window(const __grid_constant__ Args a) {
               totals[j][i].add(pixel, weights[(z * kKernelY + tap_y) * kKernelX + tap_x], exists);
             }
         }
+  } else if constexpr (kTileX > 1) {
+    // A large kernel goes a line at a time, whose weights alone are in registers.
+    wait_for_inputs(a);
+#pragma unroll 1
+    for (int line = 0; line < kKernelZ * kKernelY; ++line) {
+      const int z = front + line / kKernelY * kDilationZ, row = top + line % kKernelY * kDilationY;
+      decltype(weights_at(a, 0, 0)) weights[kKernelX];
+      EACH(tap, kKernelX) weights[tap] = weights_at(a, line * kKernelX + tap, channel);
+      EACH(column, kSpanX) {
+        bool exists;
+        const auto pixel = read(z, row, left + column, exists);
+        EACH(i, kTileX) {
+          const int tap = tap_at(column, i, kStrideX, kDilationX, kKernelX);
+          if (tap >= 0) totals[0][i].add(pixel, weights[tap], exists);
+        }
+      }
+    }
   } else {
     wait_for_inputs(a);
     for (int z = 0; z < kKernelZ; ++z) {

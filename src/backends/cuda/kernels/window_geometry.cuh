@@ -6,15 +6,15 @@ struct Pixel {
   int z, y, x;
 };
 
-// The first input pixel under the window of an output pixel.
+// The first input pixel under the window of an output pixel, with lines counted as `width` long.
 template <class Counter>
-INLINE Pixel window_corner(const Args& a, Counter pixel) {
-  const Counter line = pixel / Counter(output_x(a));
+INLINE Pixel window_corner(const Args& a, Counter pixel, i64 width) {
+  const Counter line = pixel / Counter(width);
   const Counter plane = line / Counter(output_y(a));
   const Counter image = plane / Counter(output_z(a));
   return {i64(image), int(plane - image * output_z(a)) * kStrideZ - int(pad_z(a)),
           int(line - plane * output_y(a)) * kStrideY - int(pad_y(a)),
-          int(pixel - line * output_x(a)) * kStrideX - int(pad_x(a))};
+          int(pixel - line * width) * kStrideX - int(pad_x(a))};
 }
 
 INLINE bool is_inside(const Args& a, int z, int y, int x) {

@@ -162,10 +162,14 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
   const std::int64_t k_size = shape.taps * tiling.tap_pitch;
   const std::int64_t fetched = std::max<std::int64_t>(registers.fetched, 1);
   const bool shares_columns = has_whole_runs && has_quantized_epilogue(layer);
-  const bool loads_columns_ahead = tiling.spare_registers >= 2 * registers.columns + 4 * fetched;
-  const std::int64_t spare =
-      tiling.spare_registers -
-      (shares_columns ? (loads_columns_ahead ? 2 : 1) * registers.columns : 0);
+  // Columns that are loaded before the main loop cost the epilogue no wait.
+  const std::int64_t all_columns = runs / (2 * tiling.slabs) * registers.columns;
+  const bool holds_columns =
+      has_whole_runs && all_columns > 0 && all_columns + 2 * fetched <= tiling.spare_registers;
+  std::int64_t spare = tiling.spare_registers - (holds_columns ? all_columns : 0);
+  const bool loads_columns_ahead = spare >= 2 * registers.columns + 4 * fetched;
+  if (shares_columns && !holds_columns) spare -= (loads_columns_ahead ? 2 : 1) * registers.columns;
+  source.constant("kHoldsColumns", holds_columns);
   source.line("using Accumulator = {};", register_type(compute_type(layer.anchor_type.dtype)));
   source.constant("kRun", tiling.run);
   source.constant("kRowBytes", tiling.row_bytes);
@@ -186,6 +190,8 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
   source.constant("kBand", tiling.band);
   source.constant("kHasBias", layer.has_bias() ? 1 : 0);
   source.size_function("rows", shape.rows);
+  source.constant("kHalo", tiling.halo);
+  source.line("#define HAS_HALO {:d}", tiling.halo > 0);
   // Integers have no NaN.
   const auto* conv = layer.as<op::Conv>();
   const bool has_idle_weights = conv != nullptr && is_float(layer.anchor_type.dtype) &&
@@ -300,10 +306,14 @@ double epilogue_cycles(const Layer& layer) {
   constexpr double kLoadInstructions = 5;
   constexpr double kExpensiveInstructions = 10;
   double instructions = size_of(layer.outputs[0].dtype) == 1 ? 1 : kStoreInstructions;
-  for (const Instruction& step : layer.program.value_or(Program{}).steps) {
+  const Program program = layer.program.value_or(identity_epilogue(layer.anchor_type));
+  const std::vector<bool> changes = varies_along(program, program.rank() - 1, program.rank());
+  instructions += kStoreInstructions * static_cast<double>(layer.outputs.size() - 1);
+  for (std::size_t index = 0; index < program.steps.size(); ++index) {
+    const Instruction& step = program.steps[index];
     if (step.kind == Instruction::Kind::load)
       instructions += has_quantized_epilogue(layer) ? 1 : kLoadInstructions;
-    if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode))
+    if (step.kind == Instruction::Kind::compute && !checks_range(step.opcode) && changes[index])
       instructions += is_expensive(step.opcode) ? kExpensiveInstructions : 1;
   }
   if (layer.program && layer.program->stores_per_pair) instructions /= 2;

@@ -54,6 +54,8 @@ struct GemmTiling {
   std::int64_t run = 8;
   /// Unless it is 0, tiles go through the first operand in bands of so many.
   std::int64_t band = 0;
+  /// Rows that tiles count after each line of a convolution's result, and that are not stored.
+  std::int64_t halo = 0;
 };
 
 /// Prints what kernels/accumulators.cuh needs, then that file.

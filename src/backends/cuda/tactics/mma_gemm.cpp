@@ -67,6 +67,8 @@ constexpr std::int64_t kMostStages = 12;
 constexpr std::int64_t kMostThreads = 512;
 constexpr std::int64_t kMostResidentBlocks = 16;
 // A thread's registers beside its accumulators: to run at all, and to run without spilling.
+// Those that split-K passes through shared memory.
+constexpr double kPartialResultsPerCycle = 12;
 constexpr std::int64_t kLeastOtherRegisters = 64;
 constexpr std::int64_t kAmpleOtherRegisters = 96;
 
@@ -101,8 +103,9 @@ double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& 
   const auto bytes =
       static_cast<double>(2 * k_size * (variant.left_rows + (preloads ? 0 : variant.tile.columns)));
   const double mma_cycles = area * static_cast<double>(k_size) / kMultiplyAddsPerCycle;
-  const double busy =
-      std::max(mma_cycles, bytes / kLoadBytesPerCycle) + area * epilogue_cycles(layer);
+  const double busy = std::max(mma_cycles, bytes / kLoadBytesPerCycle) +
+                      area * epilogue_cycles(layer) +
+                      area * static_cast<double>(variant.k_warps - 1) / kPartialResultsPerCycle;
   // What one warp does alone, and the trips to memory that the stages cannot hide.
   const double serial =
       kStartupCycles +
@@ -172,13 +175,17 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
                kRegistersPerMultiprocessor /
                    (variant.threads() * (variant.accumulators() + kAmpleOtherRegisters))),
       1, 4);
+  const std::int64_t spare =
+      std::min<std::int64_t>(kRegistersPerMultiprocessor / (variant.threads() * blocks_at_once),
+                             255) -
+      variant.accumulators() - kLeastOtherRegisters;
   const GemmTiling tiling{.tile_rows = tile.rows,
                           .tile_columns = tile.columns,
                           .slabs = tile.rows / tile.row_warps / 16,
                           .slab_pitch = 16,
                           .warp_columns = tile.columns / tile.column_warps,
                           .tap_pitch = shape.channels,
-                          .spare_registers = 32,
+                          .spare_registers = std::clamp<std::int64_t>(spare, 32, 64),
                           .rows_first = config.get("rows_first") != 0,
                           .band = config.get("band")};
   KernelSource source(layer);

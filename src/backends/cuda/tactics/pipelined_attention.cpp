@@ -59,7 +59,10 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (!suits(layer, target)) return {};
   const AttentionSizes sizes(layer);
   const std::int64_t keys = sizes.keys.evaluate(context.typical);
-  if ((sizes.queries.evaluate(context.typical) < kFewestQueries || keys < kFewestKeys ||
+  const bool is_small =
+      keys < kFewestKeysWithGathers &&
+      2 * sizes.blocks(kFewestQueries).evaluate(context.typical) < target.multiprocessors;
+  if ((sizes.queries.evaluate(context.typical) < kFewestQueries || keys < kFewestKeys || is_small ||
        (sizes.gathers && keys < kFewestKeysWithGathers)) &&
       std::max(sizes.head_size, sizes.value_head_size) <= kWidestPart) {
     return {};

@@ -35,6 +35,7 @@ void add_scatter(KernelChain& chain, const Layer& layer, const GpuTarget& target
              bytes == 8 ? "u64" : "u32", type_of_bytes.at(piece_of(layer) * bytes));
   if (kind.combine) print_combiner(chain, *kind.combine, data.dtype);
   chain.constant("kElects", elects);
+  chain.constant("kAdds", kind.combine == ReduceKind::sum);
   chain.size_function("elements", product(data.shape));
   chain.size_function("pieces", pieces);
   chain.size_function("updates", updates);

@@ -16,6 +16,7 @@ namespace {
 constexpr std::int64_t kThreads = 128;
 constexpr std::int64_t kMostUnrolledPixels = 160;
 constexpr double kMostUnrolledRegisters = 140;
+constexpr double kMostPixelBytes = 640;
 
 // A thread's instructions, beside one for each multiply-add and each value that it loads.
 constexpr double kSetupInstructions = 80;
@@ -28,7 +29,7 @@ constexpr double kLoopCostRatio = 2;
 const Window* window_of(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
   const auto* pool = layer.as<op::Pool>();
-  const bool is_depthwise = conv != nullptr && layer.inputs[1].is_constant &&
+  const bool is_depthwise = conv != nullptr && is_static(layer.inputs[1].shape) &&
                             layer.inputs[1].offset == 0 && layer.inputs[1].shape.back() == 1 &&
                             layer.inputs[1].shape[0] == conv->groups;
   const Window* window = is_depthwise ? &conv->window : pool != nullptr ? &pool->window : nullptr;
@@ -75,25 +76,36 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   const double taps = static_cast<double>(element_count(window->kernel));
   std::vector<std::pair<double, TacticConfig>> costed;
   for (std::int64_t width = widest; width >= 1 && width * 4 >= widest; width /= 2) {
-    for (const auto& [x, y] : std::array<std::pair<int, int>, 7>{
-             {{1, 1}, {2, 1}, {4, 1}, {2, 2}, {4, 2}, {7, 1}, {7, 2}}}) {
+    for (const auto& [x, y] : std::array<std::pair<int, int>, 9>{
+             {{1, 1}, {2, 1}, {4, 1}, {2, 2}, {4, 2}, {7, 1}, {7, 2}, {8, 1}, {14, 1}}}) {
       const Tiling tiling{width, x, y};
       const double pixels = tiling.pixels(*window);
       const auto lanes = static_cast<double>(pools_bytes(layer) ? ceil_div(width, 2) : width);
       const double weight_registers = layer.as<op::Conv>() ? taps * lanes : 0;
-      const bool is_unrolled = pixels <= kMostUnrolledPixels &&
-                               weight_registers + x * y * lanes <= kMostUnrolledRegisters;
-      if ((y > 1 && window->kernel.size() == 1) || (!is_unrolled && x * y > 1)) continue;
+      const auto fits = [&](double lines) {
+        return pixels / lines <= kMostUnrolledPixels &&
+               weight_registers / lines + x * y * lanes <= kMostUnrolledRegisters;
+      };
+      const bool is_unrolled = fits(1);
+      const bool goes_by_lines =
+          y == 1 && x > 1 && fits(taps / static_cast<double>(window->kernel.back()));
+      if ((y > 1 && window->kernel.size() == 1) || (!is_unrolled && !goes_by_lines && x * y > 1))
+        continue;
       const double work = kSetupInstructions +
                           std::min(pixels, taps * x * y) * (kInstructionsPerPixel + lanes) +
                           (taps * kInstructionsPerTap + weight_registers) +
                           x * y * lanes * (taps + kInstructionsPerResult);
+      // The compiler loads all pixels at once, and few threads then fit.
+      const bool is_crowded =
+          is_unrolled && pixels * static_cast<double>(width * bytes) > kMostPixelBytes;
       const auto threads = static_cast<double>(tiling.threads(layer).evaluate(context.typical));
       const double cycles = std::hypot(
           threads * work / (kLanesPerMultiprocessor * static_cast<double>(target.multiprocessors)),
           kCyclesPerIssue * work);
       costed.emplace_back(
-          cycles * (is_unrolled ? 1 : kLoopCostRatio),
+          cycles * ((is_unrolled && !is_crowded) || (!is_unrolled && goes_by_lines)
+                        ? 1
+                        : kLoopCostRatio),
           TacticConfig{{}, {{"width", width}, {"x", x}, {"y", y}, {"unrolled", is_unrolled}}});
     }
   }
@@ -116,9 +128,16 @@ void print_arithmetic(KernelSource& source, const Layer& layer) {
           ? "load<kEpilogueWidth, true>(a.in2 + channel)"
           : fmt::format("Same{{{}}}",
                         literal(identity_of(is_max ? ReduceKind::max : ReduceKind::sum, sum))));
-  source.line("INLINE auto weights_at(const Args& a, int tap, i64 channel) {{ return {}; }}",
-              pool != nullptr ? "Same{1}"
-                              : "load<kEpilogueWidth, true>(a.in1 + tap * channels(a) + channel)");
+  // Constant weights are transposed, and others read as they lie.
+  const bool has_computed_weights = pool == nullptr && !layer.inputs[1].is_constant;
+  source.constant("kHasComputedWeights", has_computed_weights);
+  if (has_computed_weights)
+    source.include("computed_taps");
+  else
+    source.line("INLINE auto weights_at(const Args& a, int tap, i64 channel) {{ return {}; }}",
+                pool != nullptr
+                    ? "Same{1}"
+                    : "load<kEpilogueWidth, true>(a.in1 + tap * channels(a) + channel)");
   source.line(
       "INLINE void absorb(Accumulator& sum, Accumulator x, Accumulator weight, bool exists) {{ {} "
       "}}",
@@ -143,7 +162,7 @@ KernelSpec generate_window(const Layer& layer, const TacticConfig& config,
   source.include("window");
   KernelSpec spec = source.finish({{"window", ceil_div(threads, kThreads), kThreads}});
   spec.wants_cache = true;
-  if (const auto* conv = layer.as<op::Conv>()) {
+  if (const auto* conv = layer.as<op::Conv>(); conv != nullptr && layer.inputs[1].is_constant) {
     spec.derive_weight = [channels = conv->groups](int input,
                                                    const Tensor& weights) -> std::optional<Tensor> {
       if (input != 1) return std::nullopt;

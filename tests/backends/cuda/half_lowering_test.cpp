@@ -1,0 +1,142 @@
+// The passes that a GPU gets in 16 bits, checked on any machine by the reference kernels.
+#include <gmock/gmock.h>
+
+#include "backends/cuda/cuda_backend.hpp"
+#include "backends/reference/reference_backend.hpp"
+#include "passes/pass_test.hpp"
+#include "support/devices.hpp"
+#include "support/plans.hpp"
+
+namespace tinforge::test {
+namespace {
+
+using testing::Contains;
+using testing::Not;
+using testing::StartsWith;
+
+Capabilities of_hopper() { return cuda::capabilities_of({90, 132}); }
+
+std::vector<Case> half_cases(const std::string& prefix) {
+  std::vector<Case> found;
+  std::ranges::copy_if(all_cases(), std::back_inserter(found), [&](const Case& one) {
+    return one.name.starts_with(prefix) && one.name.ends_with("_float16");
+  });
+  EXPECT_FALSE(found.empty());
+  return found;
+}
+
+void expect_same_results(const Case& one, const std::shared_ptr<Backend>& backend) {
+  Executor source = reference_executor(one.sample().graph);
+  Executor lowered = executor_for(one.sample().graph, backend,
+                                  {.precision = {one.precision.storage_type},
+                                   .optimization_level = 1,
+                                   .typical = one.sizes[0]});
+  for (const Sizes& sizes : one.sizes) {
+    const std::vector<Tensor> inputs = one.sample().inputs(sizes);
+    const Tensor expected = source.run(inputs)[0];
+    EXPECT_EQ(
+        difference(lowered.run(inputs)[0], expected, {1e-2, 1e-2 * typical_magnitude(expected)}),
+        "")
+        << one.name;
+  }
+}
+
+TEST(GpuLowering, KeepsTheResultsIn16Bits) {
+  for (const char* prefix :
+       {"absorbed_", "narrowed_", "conv_5x5_of_one", "conv_9x9_of", "conv_whole_rows"}) {
+    for (const Case& one : half_cases(prefix))
+      expect_same_results(one, make_reference_backend(of_hopper()));
+  }
+}
+
+TEST(GpuLowering, PointwiseReadersJoinTheLayerBefore) {
+  for (const auto& [prefix, layers] :
+       {std::pair("absorbed_activation", 4), {"absorbed_part", 3}, {"absorbed_windows", 3}}) {
+    const LayerGraph graph = half_cases(prefix).at(0).layers(of_hopper());
+    EXPECT_EQ(graph.layers.size(), layers) << to_string(graph);
+  }
+}
+
+TEST(GpuLowering, OnlyWhatIsDividedByItsOwnDeviationIsStoredIn16Bits) {
+  const auto stored_type = [](bool is_own) {
+    CaseBuilder b(DataType::float32, 0);
+    const auto linear = [&] { return b.matmul(b.in({4, 16}), b.weights({16, 24})); };
+    const Value x = linear();
+    const Value deviation =
+        b.unary(Opcode::sqrt, b.add(b.reduce(ReduceKind::sum, b.mul(x, x), {1}), 1e-12));
+    const Value y = b.div(is_own ? x : linear(), deviation);
+    b.out(b.unary(Opcode::tanh, y));
+    b.out(b.unary(Opcode::sin, y));
+    const LayerGraph graph = to_layers(b.done().graph, {of_hopper(), {DataType::float16}});
+    return graph.layers.back().inputs[0].dtype;
+  };
+  EXPECT_EQ(stored_type(true), DataType::float16);
+  EXPECT_EQ(stored_type(false), DataType::float32);
+}
+
+TEST(GpuLowering, FewChannelsAreNotPaddedTapByTap) {
+  const LayerGraph graph = half_cases("conv_5x5_of_one").at(0).layers(of_hopper());
+  EXPECT_EQ(graph.layers.back().inputs[1].shape, (Shape{16, 5, 1, 8}));
+}
+
+TEST(GpuLowering, TheSquaresOfFloat16NeedNoFloat64) {
+  EXPECT_THAT(to_string(half_cases("narrowed_l2").at(0).layers(of_hopper())),
+              Not(testing::HasSubstr("float64")));
+}
+
+// Each is checked against the reference, in float32 stored as float16.
+class GpuLayouts : public testing::Test {
+ protected:
+  static LayerGraph checked(const std::function<void(CaseBuilder&)>& build,
+                            const std::vector<Sizes>& sizes = {{}}) {
+    const Case one{"", {DataType::float32, DataType::float16}, build, sizes};
+    for (const auto& backend : {make_reference_backend(of_hopper()), find_device("cuda").backend}) {
+      if (backend) expect_same_results(one, backend);
+    }
+    return one.layers(of_hopper());
+  }
+
+  const Dim n = Dim::symbol("n");
+};
+
+TEST_F(GpuLayouts, OddColumnsArePaddedAlsoOnCuda) {
+  const LayerGraph graph = checked(
+      [&](CaseBuilder& b) {
+        b.out(b.add(b.matmul(b.in({n, 8}), b.weights({8, 131})), b.weights({131})));
+      },
+      {{{"n", 4100}}, {{"n", 1}}});
+  EXPECT_EQ(std::ranges::find_if(graph.layers, &Layer::is_matmul)->anchor_type.shape[1], 136);
+}
+
+TEST_F(GpuLayouts, ANormIsStoredInRowsAndAMatMulReadsRowsAlsoOnCuda) {
+  const LayerGraph graph = checked([](CaseBuilder& b) {
+    const Value y = b.emit(op::Normalize{{1}, 1e-5, true}, {b.in({24, 40})});
+    b.out(b.matmul(b.transpose(y, {1, 0}), b.weights({24, 16}, 24)));
+  });
+  EXPECT_EQ(graph.layers.front().program->store.strides.back(), 1);
+  EXPECT_EQ(graph.layers.back().inputs[0].strides[1], 1);
+}
+
+TEST_F(GpuLayouts, ALongNormOrSumTakesFewLaunchesOfManyRowsAlsoOnCuda) {
+  const auto norm = [](CaseBuilder& b) {
+    b.out(b.emit(op::Normalize{{1}, 1e-5, true}, {b.in(b.type(), {2, 140000}, Range{4, 6})}));
+  };
+  EXPECT_THAT(checked(norm).layers, testing::SizeIs(3));
+  const auto sum = [&](CaseBuilder& b) {
+    b.out(b.reduce(ReduceKind::sum, b.unary(Opcode::abs, b.in({n})), {0}));
+  };
+  EXPECT_THAT(checked(sum, {{{"n", 140000}}, {{"n", 7}}, {{"n", 0}}}).layers, testing::SizeIs(2));
+}
+
+TEST_F(GpuLayouts, AParallelMlpKeepsItsActivationAlsoOnCuda) {
+  const LayerGraph graph = checked([](CaseBuilder& b) {
+    const Value x = b.in({9, 16});
+    const auto linear = [&] { return b.matmul(x, b.weights({16, 16}, 16)); };
+    b.out(b.add(b.matmul(b.matmul(linear(), b.transpose(linear(), {1, 0})), linear()),
+                b.matmul(b.unary(Opcode::gelu, linear()), b.weights({16, 16}))));
+  });
+  EXPECT_THAT(summaries_of(graph), Contains(StartsWith("matmul+gelu")));
+}
+
+}  // namespace
+}  // namespace tinforge::test
