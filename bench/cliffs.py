@@ -10,7 +10,7 @@ import argparse
 import fcntl
 import fnmatch
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import common
 import duel
@@ -53,43 +53,44 @@ def pytorch_step(case: Case, feed: duel.Feed, device: str) -> duel.Step:
     return step
 
 
-def checked_pair(
-    case: Case, scale: int, is_static: bool, options: argparse.Namespace
-) -> tuple[tinforge.Engine, duel.Feed, duel.Step, duel.Step, float]:
-    """The engine, its inputs, our run and the peer's, and the seconds of the build."""
+class Pair(NamedTuple):
+    engine: tinforge.Engine
+    feed: duel.Feed
+    ours: duel.Step
+    theirs: duel.Step
+    build_s: float
+    job_bytes: int
+
+
+def checked_pair(case: Case, scale: int, is_static: bool, options: argparse.Namespace) -> Pair:
     feed = case.feed(np.random.default_rng(0), scale)
     model = model_of(case, feed, is_static)
     engine, ours, build_s = duel.in_tinforge(model, feed, device=options.device)
+    found = ours()
     if options.peer == "onnxruntime":
         theirs = duel.in_onnxruntime(model, feed)
-        duel.checked_error(ours(), theirs(), MOST_ERROR)
+        duel.checked_error(found, theirs(), MOST_ERROR)
     else:
         theirs = pytorch_step(case, feed, options.device)
-        duel.checked_error(ours(), [result.cpu() for result in theirs()], MOST_ERROR)
-    return engine, feed, ours, theirs, build_s
+        duel.checked_error(found, [result.cpu() for result in theirs()], MOST_ERROR)
+    job_bytes = sum(array.nbytes for array in [*feed.values(), *found])
+    return Pair(engine, feed, ours, theirs, build_s, job_bytes)
 
 
-def measure(case: Case, scale: int, is_static: bool, options: argparse.Namespace) -> common.Record:
+def measure(pair: Pair, options: argparse.Namespace) -> common.Record:
+    engine, feed, ours, theirs, build_s, job_bytes = pair
     if options.device == "cpu":
-        engine, feed, ours, theirs, build_s = checked_pair(case, scale, is_static, options)
         ms, peer_ms = duel.processor_ms(ours, theirs)
     else:
-        import torch
         import torch_peer
 
-        torch.backends.cudnn.allow_tf32 = False
-        with torch_peer.turn(fcntl.LOCK_SH):
-            engine, feed, ours, theirs, build_s = checked_pair(case, scale, is_static, options)
-        with torch_peer.turn(fcntl.LOCK_EX):
-            ms = 1000 * tools.benchmark(engine, feed, seconds=0.02).median
-            peer_ms = torch_peer.median_ms(theirs, 20)
+        ms = 1000 * tools.benchmark(engine, feed, seconds=0.01).median
+        peer_ms = torch_peer.median_ms(theirs, 10, warm_up=3)
     if options.profile:
-        print(duel.slowest_layers(engine, feed))
+        print(duel.slowest_layers(engine, feed, 4))
     figures = {"ms": ms, "peer_ms": peer_ms, "build_s": build_s}
-    return duel.rounded(figures) | {
-        "bytes": engine.info.activation_bytes + engine.info.weight_bytes,
-        "job_bytes": sum(array.nbytes for array in [*feed.values(), *ours()]),
-    }
+    held = engine.info.activation_bytes + engine.info.weight_bytes
+    return duel.rounded(figures) | {"bytes": held, "job_bytes": job_bytes}
 
 
 def cliffs_of(runs: dict[str, common.Record]) -> list[str]:
@@ -110,11 +111,22 @@ def cliffs_of(runs: dict[str, common.Record]) -> list[str]:
 
 
 def measure_case(options: argparse.Namespace, name: str) -> common.Record:
-    runs = {
-        f"{sizes} {scale}": measure(CASES[name], scale, sizes == "static", options)
+    builds = {
+        f"{sizes} {scale}": partial(checked_pair, CASES[name], scale, sizes == "static", options)
         for sizes in ("static", "dynamic")
         for scale in SCALES
     }
+    if options.device == "cpu":
+        runs = {form: measure(build(), options) for form, build in builds.items()}
+    else:
+        import torch
+        import torch_peer
+
+        torch.backends.cudnn.allow_tf32 = False
+        with torch_peer.turn(fcntl.LOCK_SH):
+            pairs = {form: build() for form, build in builds.items()}
+        with torch_peer.turn(fcntl.LOCK_EX):
+            runs = {form: measure(pair, options) for form, pair in pairs.items()}
     return {"name": name, "runs": runs, "cliffs": cliffs_of(runs)}
 
 
@@ -140,12 +152,12 @@ def main() -> None:
         cells = (f"{run['ms']:8.3g} ms {run['peer_ms'] / run['ms']:5.2f}×" for run in runs)
         print(f"{case['name']:32}", *cells, flush=True)
         results.append(case)
+        if options.save:
+            duel.save_results("cliffs", options.device, [case])
         listed += [f"{case['name']}: {cliff}" for cliff in case["cliffs"]]
     measured = {case["name"] for case in results}
     listed += [f"{name}: failed, see above" for name in names if name not in measured]
     print("\nCliffs:", *(listed or ["none"]), sep="\n  ")
-    if options.save:
-        duel.save_results("cliffs", options.device, results)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,9 @@ def write_model(folder: Path, sizes: list[Any]) -> None:
     with open(folder / "model.safetensors", "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for start, shape in enumerate(shapes.values()):
-            values = np.ones(shape, "e") if len(shape) == 1 else np.resize(noise[start:], shape)
+            values = np.resize(noise[start:], shape)
+            if len(shape) == 1:
+                values += 1
             file.write(values.data)
 
 

@@ -39,11 +39,11 @@ def in_tinforge(
     model: Path | bytes, feed: Feed, **options: Any
 ) -> tuple[tinforge.Engine, Step, float]:
     """The engine, a run of it, and the processor seconds of its build."""
+    # A GPU's build has the default threads, which its guard needs.
+    options |= {} if options.get("device") == "cuda" else {"threads": 1}
     shapes = {name: array.shape for name, array in feed.items()}
     start = time.process_time()
-    engine = tinforge.open_engine(
-        model, threads=1, cache_mode="off", input_shapes=shapes, **options
-    )
+    engine = tinforge.open_engine(model, cache_mode="off", input_shapes=shapes, **options)
     return engine, lambda: list(engine.run(feed).values()), time.process_time() - start
 
 
