@@ -134,8 +134,8 @@ def measure(options: argparse.Namespace, name: str) -> common.Record:
     import torch_peer
 
     with torch_peer.turn(fcntl.LOCK_SH):
-        exported(name, options.folder, options.device)
         steps = pytorch_steps(name)
+        exported(name, options.folder, options.device)
     with torch_peer.turn(fcntl.LOCK_EX):
         return against_peer(name, options, steps)
 
@@ -157,9 +157,8 @@ def main() -> None:
     os.environ["YOLO_OFFLINE"] = "true"  # Ultralytics then sends no usage statistics.
     on_cpu = options.device == "cpu"
     names = options.models or ([*SWEEP, *RAPIDOCR] if on_cpu else [*DEPLOYED])
-    for case in duel.measured_cases(
-        partial(measure, options), names, 1 if on_cpu else common.CORES
-    ):
+    workers = 1 if on_cpu else min(common.CORES, len(names))
+    for case in duel.measured_cases(partial(measure, options), names, workers):
         print(f"{case['peer_ms'] / case['ms']:5.2f}×", case, flush=True)
         if options.save:
             duel.save_results("deployed", options.device, [case])

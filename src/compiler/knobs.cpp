@@ -47,7 +47,7 @@ std::span<const Knob> all_knobs() {
       switch_for("fold_scales", "Move constant scales and shifts into the weights before them"),
       switch_for("merge_products", "Run the matmuls of one tensor with several weights as one"),
       switch_for("conv_as_product", "Run 1x1 and patch convolutions as matmuls, where that suits"),
-      switch_for("widen_channels", "GPU: pad a convolution's few or uneven input channels"),
+      switch_for("widen_channels", "GPU: pad uneven channels, columns and heads"),
       switch_for("transpose_weights", "GPU: store a matmul's weights by output column"),
       switch_for("split_reductions", "Reduce very few, very long rows in two stages"),
       switch_for("winograd", "CPU: let convolutions use Winograd's method"),
