@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -18,31 +19,43 @@ constexpr std::size_t kMostPieces = 27;
 // With fewer elements for each, starting a piece costs more than its guards.
 constexpr std::int64_t kLeastMeanElements = 1024;
 
-// The one loop axis that a guard moves along, upwards.
-std::optional<int> axis_of_guard(const Instruction& step, const Sizes& sizes) {
+// The least and the greatest index that a guard tests.
+std::pair<std::int64_t, std::int64_t> span_of(const Instruction& guard, const Ints& extents,
+                                              const Sizes& sizes) {
+  std::int64_t least = guard.affine.offset.evaluate(sizes);
+  std::int64_t greatest = least;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const std::int64_t reach = guard.affine.strides[axis].evaluate(sizes) * (extents[axis] - 1);
+    (reach < 0 ? least : greatest) += reach;
+  }
+  return {least, greatest};
+}
+
+std::optional<bool> truth_in(const Ints& extents, const Instruction& step, const Sizes& sizes) {
   if (step.kind != Instruction::Kind::in_range) return std::nullopt;
-  const Ints strides = evaluate(step.affine.strides, sizes);
-  const auto moving = std::ranges::max_element(strides);
-  if (*moving <= 0 || std::ranges::count(strides, 0) + 1 != std::ssize(strides))
-    return std::nullopt;
-  return static_cast<int>(moving - strides.begin());
+  const auto [least, greatest] = span_of(step, extents, sizes);
+  const std::int64_t limit = step.limit.evaluate(sizes);
+  if (std::max<std::int64_t>(least, 0) > std::min(greatest, limit - 1)) return false;
+  return least >= 0 && greatest < limit ? std::optional(true) : std::nullopt;
 }
 
-// The first position at which the guard's index is `value` or more.
-std::int64_t first_reaching(const Instruction& guard, int axis, std::int64_t value,
-                            const Sizes& sizes) {
-  return ceil_div(std::max<std::int64_t>(value - guard.affine.offset.evaluate(sizes), 0),
-                  guard.affine.strides[axis].evaluate(sizes));
-}
-
-std::optional<bool> truth_in(const Program& piece, const Instruction& step, const Sizes& sizes) {
-  const std::optional<int> axis = axis_of_guard(step, sizes);
-  if (!axis) return std::nullopt;
-  const std::int64_t extent = piece.extents[*axis].evaluate(sizes);
-  const std::int64_t first = first_reaching(step, *axis, 0, sizes);
-  const std::int64_t end = first_reaching(step, *axis, step.limit.evaluate(sizes), sizes);
-  if (first >= std::min(end, extent)) return false;
-  return first == 0 && end >= extent ? std::optional(true) : std::nullopt;
+// Cuts the axis that moves the guard furthest upwards, where its other axes start and stop
+// straddling each bound.
+void add_cuts(const Instruction& guard, Ints extents, const Sizes& sizes,
+              std::vector<std::set<std::int64_t>>& cuts) {
+  const Ints strides = evaluate(guard.affine.strides, sizes);
+  const std::size_t axis = std::ranges::max(std::views::iota(std::size_t{0}, extents.size()), {},
+                                            [&](std::size_t i) { return strides[i] * extents[i]; });
+  if (strides[axis] <= 0) return;
+  const std::int64_t extent = std::exchange(extents[axis], 1);
+  const auto [least, greatest] = span_of(guard, extents, sizes);
+  cuts[axis].insert({0, extent});
+  for (const std::int64_t bound : {std::int64_t{0}, guard.limit.evaluate(sizes)}) {
+    for (const std::int64_t index : {least, greatest}) {
+      const std::int64_t distance = std::max<std::int64_t>(bound - index, 0);
+      cuts[axis].insert(std::min(ceil_div(distance, strides[axis]), extent));
+    }
+  }
 }
 
 // Steps keep their order, so the result ends up last.
@@ -66,6 +79,7 @@ void keep_what_is_needed_for(int result, std::vector<Instruction>& steps) {
 void fold_decided_guards(Program& piece, const Sizes& sizes) {
   using enum Instruction::Kind;
   std::vector<Instruction>& steps = piece.steps;
+  const Ints extents = evaluate(piece.extents, sizes);
   std::vector<int> same_as(steps.size());
   std::vector<std::optional<bool>> truths(steps.size());
   for (int i = 0; i < std::ssize(steps); ++i) {
@@ -75,7 +89,7 @@ void fold_decided_guards(Program& piece, const Sizes& sizes) {
       step = {.kind = constant, .type = step.type, .value = Tensor(step.type, {})};
       if (value != 0) step.value = integer_tensor(step.type, {}, {value});
     };
-    if ((truths[i] = truth_in(piece, step, sizes))) {
+    if ((truths[i] = truth_in(extents, step, sizes))) {
       become(truths[i] == true ? 1 : 0);
     } else if (step.guard != Instruction::kNone) {
       if (truths[step.guard] == false)
@@ -98,19 +112,15 @@ void fold_decided_guards(Program& piece, const Sizes& sizes) {
 
 std::vector<Program> split_at_guards(const Program& program, const Sizes& sizes) {
   std::vector<Program> pieces{program};
-  if (!program.extra_stores.empty() || program.row_axes > 0) return pieces;
+  if (!program.extra_stores.empty()) return pieces;
   const Ints extents = evaluate(program.extents, sizes);
   std::vector<std::set<std::int64_t>> cuts(extents.size());
   for (const Instruction& step : program.steps) {
-    const std::optional<int> axis = axis_of_guard(step, sizes);
-    if (!axis) continue;
-    for (const std::int64_t value : {std::int64_t{0}, step.limit.evaluate(sizes)})
-      cuts[*axis].insert(
-          {0, std::min(first_reaching(step, *axis, value, sizes), extents[*axis]), extents[*axis]});
+    if (step.kind == Instruction::Kind::in_range) add_cuts(step, extents, sizes, cuts);
   }
   const std::size_t most =
       std::min<std::size_t>(kMostPieces, element_count(extents) / kLeastMeanElements);
-  for (int axis = 0; axis < program.rank(); ++axis) {
+  for (int axis = 0; axis < program.rank() - program.row_axes; ++axis) {
     if (cuts[axis].empty() || pieces.size() * (cuts[axis].size() - 1) > most) continue;
     const Ints edges(cuts[axis].begin(), cuts[axis].end());
     for (const Program& whole : std::exchange(pieces, {})) {

@@ -13,6 +13,7 @@ namespace tinforge::cpu {
 namespace {
 
 constexpr std::int64_t kChunk = 256;
+constexpr std::int64_t kShortestMeanRun = 16;
 
 template <class Visitor>
 void visit_word(std::int64_t width, const Visitor& visit) {
@@ -52,7 +53,6 @@ std::int64_t end_of_run(const std::uint8_t* guards, std::int64_t first, std::int
 // perhaps after some rows, if it meets many short ones.
 bool select_by_runs(const TileOperation::Operands& operands, Tile result, TileSize size,
                     std::int64_t width) {
-  constexpr std::int64_t kShortestMeanRun = 16;
   if (size.columns < kShortestMeanRun) return false;
   for (std::int64_t row = 0; row < size.rows; ++row) {
     const auto* conditions = operands[0].row<std::uint8_t>(row);
@@ -68,6 +68,15 @@ bool select_by_runs(const TileOperation::Operands& operands, Tile result, TileSi
     }
   }
   return true;
+}
+
+// The run of consecutive offsets through the middle, as a pad of an image by itself has one.
+std::pair<std::int64_t, std::int64_t> middle_run(const std::int64_t* offsets, std::int64_t count) {
+  std::int64_t begin = count / 2;
+  std::int64_t end = begin + 1;
+  while (begin > 0 && offsets[begin - 1] + 1 == offsets[begin]) --begin;
+  while (end < count && offsets[end - 1] + 1 == offsets[end]) ++end;
+  return {begin, end};
 }
 
 }  // namespace
@@ -240,6 +249,21 @@ void gather_tile(StridedTile source, std::int64_t first, Tile offsets, Tile guar
       (source.column_stride == 1 || size.columns == 1)) {
     return gather_word_rows({source.data + first * width, source.row_stride * width}, offsets,
                             result, size);
+  }
+  if (guards.data == nullptr && !offsets.is_splat && offsets.row_bytes == 0 &&
+      source.column_stride == 0 && size.rows > 1) {
+    const auto [begin, end] = middle_run(offsets.row<std::int64_t>(0), size.columns);
+    if (end - begin > size.columns / 2 && end - begin >= kShortestMeanRun) {
+      const auto gather = [&](std::int64_t column, std::int64_t count, bool is_run) {
+        if (count == 0) return;
+        gather_tile({source.data, source.row_stride, is_run ? 1 : 0}, first,
+                    {offsets.data + column * sizeof(std::int64_t), 0, is_run}, {},
+                    {result.data + column * width, result.row_bytes}, {size.rows, count}, width);
+      };
+      gather(begin, end - begin, true);
+      gather(0, begin, false);
+      return gather(end, size.columns - end, false);
+    }
   }
   visit_word(width, [&]<class Word>(Word) {
     const auto* from = reinterpret_cast<const Word*>(source.data);
