@@ -64,11 +64,13 @@ _WRONG_IF: dict[Any, Callable[[dict[str, Any]], bool]] = {
     aten.avg_pool2d: lambda given: given["divisor_override"] is not None,
     aten.avg_pool3d: lambda given: given["divisor_override"] is not None,
     aten.erfc: lambda _: True,
-    aten.im2col: lambda given: _same(given["self"].meta["val"].numel(), 0),
     aten.logit: lambda given: (given["eps"] or 0) > 0.5,
     aten.scatter_reduce: lambda given: given["reduce"] == "mean",
     aten.special_erfcx: lambda _: True,
-}
+} | dict.fromkeys(
+    (aten.im2col, aten.mean, aten.std, aten.std_mean, aten.var, aten.var_mean),
+    lambda given: _same(given["self"].meta["val"].numel(), 0),
+)
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

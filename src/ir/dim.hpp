@@ -87,6 +87,22 @@ inline void collect_symbols(const Shape& shape, SymbolSet& symbols) {
   for (const Dim& dim : shape) dim.collect_symbols(symbols);
 }
 
+/// What belongs to each axis of `from`, moved to the axes of `to`, if the two differ only in their
+/// axes of size 1. Those get `unit`.
+template <class T>
+std::optional<std::vector<T>> across_unit_axes(const std::vector<T>& values, const Shape& from,
+                                               const Shape& to, const T& unit) {
+  std::vector<T> moved(to.size(), unit);
+  for (std::size_t source = 0, target = 0;; ++source, ++target) {
+    while (source < from.size() && from[source] == 1) ++source;
+    while (target < to.size() && to[target] == 1) ++target;
+    if (source == from.size() && target == to.size()) return moved;
+    if (source == from.size() || target == to.size() || from[source] != to[target])
+      return std::nullopt;
+    moved[target] = values[source];
+  }
+}
+
 }  // namespace tinforge
 
 #pragma GCC visibility pop

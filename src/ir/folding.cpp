@@ -71,6 +71,10 @@ std::optional<Value> drop_trivial(Builder& builder, const Op& operation, const V
   if (const auto* pad = std::get_if<op::Pad>(&operation)) {
     if (result == inputs[0].type() && pad->before == Shape(pad->before.size(), 0)) return inputs[0];
   }
+  if (is_any<op::Assign>(operation)) {
+    if (result == inputs[1].type()) return inputs[1];
+    if (product(inputs[1].shape()) == 0) return inputs[0];
+  }
   if (const auto* concat = std::get_if<op::Concat>(&operation)) {
     Values parts = inputs;
     std::erase_if(parts, [&](Value part) { return part.dim(concat->axis) == 0; });
@@ -216,13 +220,9 @@ std::optional<Value> fold_small_constant(Builder& builder, const Op& operation,
 }
 
 bool has_symbolic_attribute(const Op& operation) {
-  if (const auto* slice = std::get_if<op::Slice>(&operation)) return !is_static(slice->starts);
-  if (const auto* pad = std::get_if<op::Pad>(&operation)) return !is_static(pad->before);
-  if (const auto* conv = std::get_if<op::Conv>(&operation)) {
-    return !is_static(conv->window.pads_before);
-  }
-  const auto* pool = std::get_if<op::Pool>(&operation);
-  return pool != nullptr && !is_static(pool->window.pads_before);
+  SymbolSet symbols;
+  collect_attribute_symbols(operation, symbols);
+  return !symbols.empty();
 }
 
 }  // namespace
@@ -246,6 +246,17 @@ std::optional<Shape> known_sizes(Value value) {
 std::optional<Tensor> constant_value(Value value) {
   if (!value.node().is_foldable) return std::nullopt;
   return evaluate_constants(value);
+}
+
+void collect_attribute_symbols(const Op& operation, SymbolSet& symbols) {
+  std::visit(
+      [&](const auto& kind) {
+        if constexpr (requires { kind.window; }) collect_symbols(kind.window.pads_before, symbols);
+        if constexpr (requires { kind.starts; }) collect_symbols(kind.starts, symbols);
+        if constexpr (requires { kind.before; }) collect_symbols(kind.before, symbols);
+        if constexpr (requires { kind.values; }) collect_symbols(kind.values, symbols);
+      },
+      operation);
 }
 
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result) {

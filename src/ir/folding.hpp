@@ -17,6 +17,8 @@ std::optional<Shape> known_sizes(Value value);
 Shape to_sizes(const Tensor& tensor);
 /// Computes a value, if it is foldable.
 std::optional<Tensor> constant_value(Value value);
+/// Adds the symbols of an op that the types of its results need not show.
+void collect_attribute_symbols(const Op& operation, SymbolSet& symbols);
 /// See Node::is_foldable.
 bool is_foldable(const Op& operation, const Values& inputs, const TensorType& result);
 /// What every Builder does at once: removes and merges views, and computes sizes and small

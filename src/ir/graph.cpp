@@ -11,8 +11,8 @@ constexpr std::size_t kMaxSources = 256;
 
 bool may_define_sizes(const Node& node) {
   const auto is_dynamic = [](const TensorType& type) { return !is_static(type.shape); };
-  return is_any<op::ReadSizes>(node.op) ||
-         (is_host_step(node.op) && std::ranges::any_of(node.outputs, is_dynamic));
+  if (const auto* read = std::get_if<op::ReadSizes>(&node.op)) return !read->symbols.empty();
+  return is_host_step(node.op) && std::ranges::any_of(node.outputs, is_dynamic);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/dim_terms.hpp"
+#include "ir/folding.hpp"
 #include "ir/printer.hpp"
 
 namespace tinforge {
@@ -219,11 +220,7 @@ void collect_symbols(const Layer& layer, SymbolSet& symbols) {
     }
   }
   collect_symbols(layer.anchor_type.shape, symbols);
-  if (const auto* conv = layer.as<op::Conv>()) collect_symbols(conv->window.pads_before, symbols);
-  if (const auto* pool = layer.as<op::Pool>()) collect_symbols(pool->window.pads_before, symbols);
-  if (const auto* slice = layer.as<op::Slice>()) collect_symbols(slice->starts, symbols);
-  if (const auto* pad = layer.as<op::Pad>()) collect_symbols(pad->before, symbols);
-  if (const auto* sizes = layer.as<op::SizeValues>()) collect_symbols(sizes->values, symbols);
+  if (layer.anchor) collect_attribute_symbols(*layer.anchor, symbols);
   if (layer.program) collect_program_symbols(*layer.program, symbols);
   if (layer.mask) collect_program_symbols(layer.mask->program, symbols);
 }

@@ -194,6 +194,18 @@ struct Scatter {
   }
 };
 
+/// (data, update of the same rank): the data, but result[starts + i * steps] = update[i], which
+/// must be in range. Steps are positive. A pass turns it into concatenations or a Scatter.
+struct Assign {
+  static constexpr std::string_view kName = "assign";
+  Shape starts;
+  Ints steps;
+  void fields(auto&& field) const {
+    field("starts", starts);
+    field("steps", steps);
+  }
+};
+
 /// The int64 positions of the `k` largest or smallest along the last axis, best first. Ties keep
 /// their order, and NaN counts as larger than any number.
 struct TopK {
@@ -457,7 +469,7 @@ struct Loop {
 using Op =
     std::variant<op::Input, op::Constant, op::Iota, op::SizeValues, op::Entropy, op::Pointwise,
                  op::Reduce, op::Cumulative, op::Reshape, op::Transpose, op::Broadcast, op::Slice,
-                 op::Concat, op::Pad, op::Gather, op::Scatter, op::TopK, op::MatMul,
+                 op::Concat, op::Pad, op::Gather, op::Scatter, op::Assign, op::TopK, op::MatMul,
                  op::WeightOnlyMatMul, op::QuantizeWeights, op::Conv, op::Pool, op::External,
                  op::Softmax, op::Normalize, op::Attention, op::Recurrence, op::Fourier,
                  op::NonZero, op::Suppress, op::RoiAlign, op::ReadSizes, op::If, op::Loop>;

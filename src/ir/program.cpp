@@ -69,6 +69,19 @@ int merge_range(Program& program, int first, int last, int fewest) {
 
 }  // namespace
 
+Affine operator+(const Affine& a, const Affine& b) {
+  Affine sum{a.offset + b.offset, a.strides};
+  for (std::size_t i = 0; i < sum.strides.size(); ++i)
+    sum.strides[i] = sum.strides[i] + b.strides[i];
+  return sum;
+}
+
+Affine operator*(const Affine& a, const Dim& factor) {
+  Affine scaled{a.offset * factor, a.strides};
+  for (Dim& stride : scaled.strides) stride = stride * factor;
+  return scaled;
+}
+
 std::vector<int> Instruction::dependencies() const {
   std::vector<int> steps = operands;
   if (offset != kNone) steps.push_back(offset);

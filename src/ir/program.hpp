@@ -18,6 +18,9 @@ struct Affine {
   bool operator==(const Affine&) const = default;
 };
 
+Affine operator+(const Affine& a, const Affine& b);
+Affine operator*(const Affine& a, const Dim& factor);
+
 /// One step of a Program. Other steps are named by their position, and always come earlier.
 struct Instruction {
   enum class Kind : std::uint8_t {

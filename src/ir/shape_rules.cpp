@@ -106,6 +106,14 @@ class ShapeRules {
     return {in_[0]};
   }
 
+  Types operator()(const op::Assign& assign) const {
+    expect(assign.starts.size() == rank() && assign.steps.size() == rank() &&
+               in_.at(1).shape.size() == rank(),
+           "the ranks differ");
+    expect(in_[1].dtype == in_[0].dtype, "the types differ");
+    return {in_[0]};
+  }
+
   Types operator()(const op::TopK& top) const {
     expect(rank() >= 1 && !is_opaque(in_[0].dtype), "it needs an axis of numbers");
     Shape shape = in_[0].shape;

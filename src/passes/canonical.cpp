@@ -51,6 +51,10 @@ std::optional<Value> CanonicalBuilder::rewrite(const Op& operation, const Values
     result = simplify_pointwise(*this, *pointwise, inputs);
   } else if (const auto* gather = std::get_if<op::Gather>(&operation)) {
     result = gather_as_slice(*this, *gather, inputs);
+  } else if (const auto* assign = std::get_if<op::Assign>(&operation)) {
+    result = simplify_assignment(*this, *assign, inputs);
+  } else if (const auto* slice = std::get_if<op::Slice>(&operation)) {
+    result = forward_assignment(*slice, inputs[0]);
   }
   return result ? result : sink_transposes(*this, operation, inputs);
 }

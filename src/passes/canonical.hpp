@@ -30,6 +30,9 @@ Value without_broadcast(Value value);
 // The rules, which CanonicalBuilder tries on every op.
 std::optional<Value> simplify_pointwise(Builder& b, const op::Pointwise& pointwise,
                                         const Values& in);
+std::optional<Value> simplify_assignment(Builder& b, const op::Assign& assign, const Values& in);
+/// The update, if the slice reads just what an assignment wrote.
+std::optional<Value> forward_assignment(const op::Slice& slice, Value x);
 std::optional<Value> sink_transposes(Builder& b, const Op& operation, const Values& in);
 
 }  // namespace tinforge

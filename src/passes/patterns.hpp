@@ -7,6 +7,10 @@
 
 namespace tinforge {
 
+/// An assignment to much of a tensor becomes concatenations, which fuse. Any other becomes a
+/// Scatter, which costs only what it changes.
+std::optional<Value> lower_assignment(Rewriter& r, const Node& node, const PassOptions& options);
+
 /// Any arithmetic that equals GELU, in its erf or tanh form, becomes one op.
 std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
 /// v softmax(s)', as attention between channels-first tensors has it, becomes (softmax(s) v')'.
@@ -54,6 +58,8 @@ std::optional<Value> separate_pool(Rewriter& r, const Node& node);
 /// A convolution that makes a few channels of each one becomes a depthwise one, of repeated
 /// channels.
 std::optional<Value> repeat_depthwise_channels(Rewriter& r, const Node& node);
+/// Parts of a concatenation that do the same to evenly spaced slices are computed as one.
+std::optional<Value> reroll_parts(Rewriter& r, const Node& node, const PassOptions& options);
 /// A concatenation of many parts, all but the last of which an earlier one holds, starts from that.
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A weighted sum along a concatenation becomes one for each part.

@@ -21,6 +21,7 @@
 #include "passes/precision/weight_only.hpp"
 #include "passes/slice_early.hpp"
 #include "passes/storage.hpp"
+#include "passes/unread_sizes.hpp"
 
 namespace tinforge {
 namespace {
@@ -107,7 +108,12 @@ Graph canonicalize(const Graph& source, const PassOptions& given) {
   if (Capabilities& able = options.capabilities; options.precision.storage_type)
     able.max_head_size = std::max(able.max_head_size, able.max_half_head_size);
   Graph graph = Rewriter::apply(source, options.capabilities);
-  run({{recover_gelu, is_s_curve, "recover_gelu"},
+  drop_unread_sizes(graph);
+  const auto assign = [&](Rewriter& r, const Node& node) {
+    return lower_assignment(r, node, options);
+  };
+  run({{assign, is_kind<op::Assign>},
+       {recover_gelu, is_s_curve, "recover_gelu"},
        {put_weights_first, takes_transposed_softmax},
        {recover_attention, is_kind<op::MatMul>},
        {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
@@ -164,6 +170,7 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   const auto split_reduction = [&](Rewriter& r, const Node& node) {
     return split_long_reduction(r, node, options);
   };
+  const auto reroll = [&](Rewriter& r, const Node& node) { return reroll_parts(r, node, options); };
   run({{split_batch, is_batched_matmul},
        {pad_heads, has_uneven_heads, "widen_channels"},
        {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
@@ -172,6 +179,7 @@ Graph simplify(const Graph& source, const PassOptions& options) {
        {widen, has_channels, "widen_channels"},
        {separate_pool, is_kind<op::Pool>},
        {repeat_depthwise_channels, has_groups},
+       {reroll, is_long_concatenation},
        {extend_concatenation, is_long_concatenation},
        {split_reduction, is_kind<op::Reduce>, "split_reductions"}},
       graph, options);

@@ -28,7 +28,9 @@ class Rewriter final : public CanonicalBuilder {
   Values mapped(const Values& old);
   /// The needed nodes that use an old value's node, once for each use.
   const std::vector<const Node*>& users(Value old) const { return users_[old.node().id]; }
-  bool has_one_use(Value old) const { return uses_[old.node().id] == 1; }
+  /// Outputs count too.
+  int uses(Value old) const { return uses_[old.node().id]; }
+  bool has_one_use(Value old) const { return uses(old) == 1; }
   const Capabilities& capabilities() const { return capabilities_; }
 
  private:

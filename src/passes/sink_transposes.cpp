@@ -67,6 +67,8 @@ std::optional<Op> before_transpose(const Op& operation, const Axes& order, const
     return op::Slice{permuted(slice->starts, inverse), permuted(slice->steps, inverse),
                      permuted(slice->shape, inverse)};
   }
+  if (const auto* assign = std::get_if<op::Assign>(&operation))
+    return op::Assign{permuted(assign->starts, inverse), permuted(assign->steps, inverse)};
   if (const auto* pad = std::get_if<op::Pad>(&operation)) {
     return op::Pad{permuted(pad->before, inverse), permuted(pad->shape, inverse)};
   }
@@ -82,11 +84,16 @@ std::optional<Op> before_transpose(const Op& operation, const Axes& order, const
 }  // namespace
 
 std::optional<Value> sink_transposes(Builder& b, const Op& operation, const Values& in) {
-  const bool moves_all = is_any<op::Pointwise, op::Concat>(operation);
+  const bool moves_all = is_any<op::Pointwise, op::Concat, op::Assign>(operation);
   if (!moves_all && !is_any<op::Reduce, op::Slice, op::Pad, op::Gather>(operation))
     return std::nullopt;
-  const auto order =
-      leading_order(moves_all ? in : Values{in[0]}, is_any<op::Pointwise>(operation));
+  const bool follows_first =
+      !moves_all || (is_any<op::Assign>(operation) && !in[0].node().is_foldable);
+  const auto order_of = [&](const Values& operands) {
+    return leading_order(follows_first ? Values{operands[0]} : operands,
+                         is_any<op::Pointwise>(operation));
+  };
+  const auto order = order_of(in);
   const auto moved = order ? before_transpose(operation, *order, in) : std::nullopt;
   if (!moved) return std::nullopt;
   Values operands = in;
@@ -94,9 +101,7 @@ std::optional<Value> sink_transposes(Builder& b, const Op& operation, const Valu
     operand = b.transpose(operand, inverse_order(*order));
   }
   // Undoing one order can uncover another; going on from there might never end.
-  if (leading_order(moves_all ? operands : Values{operands[0]}, is_any<op::Pointwise>(operation))) {
-    return std::nullopt;
-  }
+  if (order_of(operands)) return std::nullopt;
   return b.transpose(b.emit(*moved, operands), *order);
 }
 

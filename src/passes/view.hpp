@@ -13,6 +13,8 @@ struct View {
   struct Factor {
     Dim size;
     Dim stride;
+
+    bool operator==(const Factor&) const = default;
   };
 
   Value base;

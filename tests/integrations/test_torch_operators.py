@@ -52,6 +52,7 @@ LEFT = {
     "divisor": lambda x: F.avg_pool2d(x, 2, divisor_override=3),
     "antialias": lambda x: F.interpolate(x, 4, mode="bilinear", antialias=True, align_corners=True),
     "mean": lambda x: x.scatter_reduce(0, torch.zeros_like(x, dtype=torch.int64), x * 2, "mean"),
+    "mean of nothing": lambda x: x[:0].mean(0).isnan(),
 }
 
 

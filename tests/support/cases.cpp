@@ -90,6 +90,7 @@ const std::vector<Case>& all_cases() {
     add_quantized_cases(made);
     add_attention_cases(made);
     add_program_cases(made);
+    add_indexing_cases(made);
     add_fusion_cases(made);
     add_epilogue_cases(made);
     return made;

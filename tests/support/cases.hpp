@@ -110,6 +110,7 @@ void add_window_cases(CaseList& list);
 void add_quantized_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
 void add_program_cases(CaseList& list);
+void add_indexing_cases(CaseList& list);
 void add_fusion_cases(CaseList& list);
 void add_epilogue_cases(CaseList& list);
 

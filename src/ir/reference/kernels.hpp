@@ -35,6 +35,7 @@ void run(const op::Concat& concat, Inputs inputs, Tensor& result, const Sizes& s
 void run(const op::Pad& pad, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::Gather& gather, Inputs inputs, Tensor& result, const Sizes& sizes);
 void run(const op::Scatter& scatter, Inputs inputs, Tensor& result, const Sizes& sizes);
+void run(const op::Assign& assign, Inputs inputs, Tensor& result, const Sizes& sizes);
 
 // contraction.cpp
 void run(const op::MatMul& matmul, Inputs inputs, Tensor& result, const Sizes& sizes);

@@ -28,6 +28,19 @@ std::int64_t in_range(std::int64_t index, std::int64_t extent) {
   return index;
 }
 
+// The offset and the strides of a slice that has `shape`.
+std::pair<std::int64_t, Ints> locate(const Ints& starts, const Ints& steps, const Ints& shape,
+                                     const Ints& whole) {
+  Ints strides = dense_strides(whole);
+  std::int64_t offset = 0;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    offset += in_range(starts[axis], whole[axis]) * strides[axis];
+    in_range((Dim(shape[axis] - 1) * steps[axis] + starts[axis]).value(), whole[axis]);
+    strides[axis] *= shape[axis] == 1 ? 0 : steps[axis];
+  }
+  return {offset, strides};
+}
+
 }  // namespace
 
 void run(const op::Iota& /*iota*/, Inputs /*inputs*/, Tensor& result, const Sizes& /*sizes*/) {
@@ -57,16 +70,19 @@ void run(const op::Broadcast& /*broadcast*/, Inputs inputs, Tensor& result,
 }
 
 void run(const op::Slice& slice, Inputs inputs, Tensor& result, const Sizes& sizes) {
-  Ints strides = dense_strides(inputs[0].shape());
-  std::int64_t offset = 0;
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    const std::int64_t extent = inputs[0].shape()[axis];
-    const std::int64_t first = in_range(slice.starts[axis].evaluate(sizes), extent);
-    in_range((Dim(result.shape()[axis] - 1) * slice.steps[axis] + first).value(), extent);
-    offset += first * strides[axis];
-    strides[axis] *= result.shape()[axis] == 1 ? 0 : slice.steps[axis];
-  }
+  const auto [offset, strides] =
+      locate(evaluate(slice.starts, sizes), slice.steps, result.shape(), inputs[0].shape());
   copy_strided(inputs[0], offset, strides, result);
+}
+
+void run(const op::Assign& assign, Inputs inputs, Tensor& result, const Sizes& sizes) {
+  const Tensor& update = inputs[1];
+  copy_elements(inputs[0], 0, result, 0, result.size());
+  if (update.size() == 0) return;
+  const auto [offset, strides] =
+      locate(evaluate(assign.starts, sizes), assign.steps, update.shape(), result.shape());
+  for (std::int64_t i = 0; i < update.size(); ++i)
+    copy_elements(update, i, result, offset + offset_at(i, update.shape(), strides), 1);
 }
 
 void run(const op::Concat& concat, Inputs inputs, Tensor& result, const Sizes& /*sizes*/) {

@@ -122,17 +122,4 @@ void LoopNest::add_rows(const Shape& extents) {
   is_row_.resize(extents_.size(), true);
 }
 
-Affine operator+(const Affine& a, const Affine& b) {
-  Affine sum{a.offset + b.offset, a.strides};
-  for (std::size_t i = 0; i < sum.strides.size(); ++i)
-    sum.strides[i] = sum.strides[i] + b.strides[i];
-  return sum;
-}
-
-Affine operator*(const Affine& a, const Dim& factor) {
-  Affine scaled{a.offset * factor, a.strides};
-  for (Dim& stride : scaled.strides) stride = stride * factor;
-  return scaled;
-}
-
 }  // namespace tinforge

@@ -56,7 +56,4 @@ class LoopNest {
   std::vector<bool> is_row_;
 };
 
-Affine operator+(const Affine& a, const Affine& b);
-Affine operator*(const Affine& a, const Dim& factor);
-
 }  // namespace tinforge

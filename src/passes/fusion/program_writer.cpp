@@ -9,9 +9,11 @@
 
 #include "base/convert.hpp"
 #include "base/error.hpp"
+#include "ir/affine_indices.hpp"
 #include "ir/builder.hpp"
 #include "ir/printer.hpp"
 #include "passes/fusion/step_list.hpp"
+#include "passes/view.hpp"
 
 namespace tinforge {
 namespace {
@@ -200,6 +202,7 @@ class Writer {
       const int operand = load(x.input(0), flatten(request.at, to), request.guard);
       return steps_.pointwise(*x.as<op::Pointwise>(), x.input(0).dtype(), {operand});
     }
+    if (const std::optional<int> skewed = load_skewed(node.output(), request)) return *skewed;
     Request inner{IndexMap(x.rank(), loops_.constant(0)), request.guard};
     // Each round takes the fewest axes on both sides that hold the same elements.
     for (std::size_t first = 0, first_new = 0; first < x.rank();) {
@@ -219,6 +222,26 @@ class Writer {
       first_new = end_new;
     }
     return evaluate(x, std::move(inner));
+  }
+
+  // Rows that are reshaped, sliced and reshaped back, as relative positions are shifted, are
+  // strides over what lies under all three. No loops could follow them one by one.
+  std::optional<int> load_skewed(Value value, const Request& request) {
+    const Value part = value.input(0);
+    if (!part.as<op::Slice>() || !part.input(0).as<op::Reshape>() || value.rank() == 0 ||
+        part.rank() == 0)
+      return std::nullopt;
+    const View view = view_of(value, is_inside_);
+    const std::optional<Shape> strides = view.strides();
+    if (!strides || view.depth < 3 || exact_div(value.dim(-1), part.dim(-1)) ||
+        exact_div(part.dim(-1), value.dim(-1))) {
+      return std::nullopt;
+    }
+    if (is_inside_(view.base.node())) throw Refusal{&view.base.node()};
+    Index flat = loops_.constant(view.offset);
+    for (int axis = 0; axis < value.rank(); ++axis)
+      flat = steps_.sum(flat, steps_.scaled(request.at[axis], (*strides)[axis]));
+    return load(view.base, flat, request.guard);
   }
 
   static std::pair<std::size_t, std::size_t> end_of_group(const Shape& from, std::size_t first,
@@ -312,10 +335,18 @@ class Writer {
     const auto first = request.at.begin() + gather.axis;
     const auto last = first + node.inputs[1].rank();
     Index row = loops_.constant(0);
-    row.dynamic = evaluate(node.inputs[1], {{first, last}, request.guard});
+    // Sliding windows are strides, with no index to read.
+    const std::optional<Affine> window = affine_of(node.inputs[1]);
+    if (window) {
+      row = loops_.constant(window->offset);
+      for (std::size_t i = 0; i < window->strides.size(); ++i)
+        row = steps_.sum(row, steps_.scaled(request.at[gather.axis + i], window->strides[i]));
+    } else {
+      row.dynamic = evaluate(node.inputs[1], {{first, last}, request.guard});
+    }
     request.at.insert(request.at.erase(first, last), row);
     const int element = evaluate(node.inputs[0], std::move(request));
-    if (steps_.depends_on(element, row.dynamic) || node.inputs[1].node().is_foldable)
+    if (window || steps_.depends_on(element, row.dynamic) || node.inputs[1].node().is_foldable)
       return element;
     // All rows are alike, as on an axis of size 1, but a bad index must still fail the run.
     const int reads_index =

@@ -68,6 +68,9 @@ class RowRules {
     const bool takes_all = op.starts[axis_] == 0 && op.steps[axis_] == 1;
     return takes_all && !depends_on_batch(op.starts) ? along_the_same_axis() : std::nullopt;
   }
+  Outer operator()(const op::Assign& op) const {
+    return has_the_axis(1) && !depends_on_batch(op.starts) ? along_the_same_axis() : std::nullopt;
+  }
   Outer operator()(const op::Pad& op) const {
     const bool adds_none = op.before[axis_] == 0 && has_the_axis(0);
     return adds_none && !depends_on_batch(op.before) ? of_only(0) : std::nullopt;

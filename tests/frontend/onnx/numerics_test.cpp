@@ -8,6 +8,12 @@ using Numerics = NodeTest;
 
 constexpr double kHalfUlp = 1e-3;
 
+TEST_P(Numerics, TheMeanOfNothingIsZero) {
+  const std::string node = "k = Constant<value_ints = [0]>() y = ReduceMean(a, k)";
+  expect({node, {zeros({0, 2})}}, {0, 0});
+  expect({node, {halves({2, 1}, {60000, 50016})}}, {55008}, kHalfUlp);
+}
+
 TEST_P(Numerics, BatchNormalizationCancelsItsMean) {
   const std::string node = "y = BatchNormalization(a, b, c, d, e)";
   for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::float32}) {

@@ -97,6 +97,12 @@ class Generator {
   Value visible_keys(const Shape& scores);
   Item scaled_and_shifted(Item x);
 
+  // indexing.cpp: what exporters write for assignments, windows and loops.
+  Step assign(const Item& x);
+  Step sliding_windows(const Item& x);
+  Step stacked_trips(const Item& x);
+  Step skew(const Item& x);
+
   CaseBuilder b_;
   std::vector<Sizes> sizes_;
   std::optional<DataType> storage_type_;

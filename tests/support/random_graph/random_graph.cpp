@@ -110,6 +110,11 @@ Step Generator::apply_step(const Item& x) {
                                    &Generator::choose, &Generator::convert, &Generator::expand}))(
         x);
   }
+  if (chance(0.15)) {
+    return (
+        this->*one_of<Method>({&Generator::assign, &Generator::assign, &Generator::sliding_windows,
+                               &Generator::stacked_trips, &Generator::skew}))(x);
+  }
   return (this->*one_of<Method>({&Generator::transpose, &Generator::transpose, &Generator::reshape,
                                  &Generator::reshape, &Generator::slice, &Generator::pad,
                                  &Generator::concat, &Generator::gather, &Generator::reduce,

@@ -46,9 +46,12 @@ std::optional<Link::Kind> link_for(const Program& program, const Instruction& st
   if (is_word(step.type)) {
     if (step.opcode == Opcode::select) return select;
     if (step.opcode == Opcode::bitcast) return keep;
+  }
+  if (is_word(step.type) || step.type == DataType::boolean) {
     if (step.opcode == Opcode::bit_and) return bit_and;
     if (step.opcode == Opcode::bit_or) return bit_or;
   }
+  if (step.type == DataType::boolean && step.opcode == Opcode::bit_not) return is_false;
   if (other.type == DataType::int32 && step.opcode == Opcode::add) return add_integers;
   if (other.type == DataType::int32 && step.opcode == Opcode::sub && !is_reversed)
     return sub_integers;
@@ -69,6 +72,9 @@ std::optional<Link::Kind> link_for(const Program& program, const Instruction& st
     case Opcode::min: return is_bound ? at_most : min;
     case Opcode::max: return is_bound ? at_least : max;
     case Opcode::less: return is_reversed ? greater : less;
+    case Opcode::less_equal: return is_reversed ? greater_equal : less_equal;
+    case Opcode::equal: return equal;
+    case Opcode::is_nan: return is_nan;
     default: break;
   }
   if (arity(step.opcode) == 1 && float_kernel(step.opcode) != nullptr) return call;
@@ -93,6 +99,10 @@ class ChainWriter {
         .function = step.opcode == Opcode::cast ? truncate_to_int32 : float_kernel(step.opcode),
         .table = step.value.data()};
     if (link.kind >= Link::Kind::add) link.operand = place_of(operands[is_reversed ? 0 : 1]);
+    if (link.operand >= 0 && step.type == DataType::boolean) {
+      if (link.kind == Link::Kind::bit_and) link.kind = Link::Kind::and_bytes;
+      if (link.kind == Link::Kind::bit_or) link.kind = Link::Kind::or_bytes;
+    }
     if (link.kind == Link::Kind::select) link.otherwise = place_of(operands[2]);
     if (link.kind != Link::Kind::keep) links.push_back(link);
     if (stored_[index])

@@ -34,12 +34,13 @@ void copy_line(const Word* source, std::int64_t source_stride, Word* target,
     const Word value = *source;
 #pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) target[i] = value;
-  } else if (source_stride == 2 && target_stride == 1) {
-#pragma omp simd
-    for (std::int64_t i = 0; i < count; ++i) target[i] = source[2 * i];
   } else {
+    const bool may_be_near = sizeof(Word) == 4 && count >= kShortestMeanRun;
+    const std::int64_t done =
+        may_be_near ? copy_near_words(source, source_stride, target, target_stride, count) : 0;
 #pragma GCC unroll 4
-    for (std::int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
+    for (std::int64_t i = done; i < count; ++i)
+      target[i * target_stride] = source[i * source_stride];
   }
 }
 

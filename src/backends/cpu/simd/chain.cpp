@@ -30,11 +30,11 @@ constexpr std::int64_t kVectorBytes = kLanes * sizeof(float);
 
 HWY_INLINE Integers as_integers(Floats x) { return hn::BitCast(kIntegers, x); }
 HWY_INLINE Floats as_floats(Integers x) { return hn::BitCast(kFloats, x); }
+HWY_INLINE Floats truth() { return as_floats(hn::Set(kIntegers, 1)); }
 
 template <Kind kKind>
 HWY_INLINE Floats combine(Floats a, Floats b) {
   using enum Kind;
-  const Floats truth = as_floats(hn::Set(kIntegers, 1));
   if constexpr (kKind == load_words) return b;
   if constexpr (kKind == add) return hn::Add(a, b);
   if constexpr (kKind == sub) return hn::Sub(a, b);
@@ -46,8 +46,11 @@ HWY_INLINE Floats combine(Floats a, Floats b) {
   if constexpr (kKind == max) return max_or_nan(a, b);
   if constexpr (kKind == at_most) return hn::Min(b, a);
   if constexpr (kKind == at_least) return hn::Max(b, a);
-  if constexpr (kKind == less) return hn::IfThenElseZero(hn::Lt(a, b), truth);
-  if constexpr (kKind == greater) return hn::IfThenElseZero(hn::Lt(b, a), truth);
+  if constexpr (kKind == less) return hn::IfThenElseZero(hn::Lt(a, b), truth());
+  if constexpr (kKind == greater) return hn::IfThenElseZero(hn::Lt(b, a), truth());
+  if constexpr (kKind == less_equal) return hn::IfThenElseZero(hn::Le(a, b), truth());
+  if constexpr (kKind == greater_equal) return hn::IfThenElseZero(hn::Le(b, a), truth());
+  if constexpr (kKind == equal) return hn::IfThenElseZero(hn::Eq(a, b), truth());
   if constexpr (kKind == bit_and) return hn::And(a, b);
   if constexpr (kKind == bit_or) return hn::Or(a, b);
   if constexpr (kKind == add_integers) return as_floats(hn::Add(as_integers(a), as_integers(b)));
@@ -139,16 +142,17 @@ struct Block {
          [&](Floats& x, std::byte* at) HWY_ATTR { x = combine<kKind>(x, words_at(at, false)); });
   }
 
-  template <class Byte>
-  HWY_INLINE void load_bytes(const Place& place) {
+  template <Kind kKind, class Byte = std::uint8_t>
+  HWY_INLINE void apply_bytes(const Place& place) {
     const hn::Rebind<Byte, decltype(kFloats)> bytes;
     if (place.is_splat) {
       return walk(place, [](Floats& x, std::byte* at) HWY_ATTR {
-        x = as_floats(hn::Set(kIntegers, static_cast<Byte>(*at)));
+        x = combine<kKind>(x, as_floats(hn::Set(kIntegers, static_cast<Byte>(*at))));
       });
     }
     walk(place, [&](Floats& x, std::byte* at) HWY_ATTR {
-      x = as_floats(hn::PromoteTo(kIntegers, lanes.load(bytes, reinterpret_cast<Byte*>(at))));
+      const auto loaded = lanes.load(bytes, reinterpret_cast<Byte*>(at));
+      x = combine<kKind>(x, as_floats(hn::PromoteTo(kIntegers, loaded)));
     });
   }
 
@@ -191,8 +195,10 @@ struct Block {
     const Place& place = link.operand;
     switch (link.kind) {
       case Kind::load_words: return apply<Kind::load_words>(place);
-      case Kind::load_signed_bytes: return load_bytes<std::int8_t>(place);
-      case Kind::load_unsigned_bytes: return load_bytes<std::uint8_t>(place);
+      case Kind::load_signed_bytes: return apply_bytes<Kind::load_words, std::int8_t>(place);
+      case Kind::load_unsigned_bytes: return apply_bytes<Kind::load_words>(place);
+      case Kind::and_bytes: return apply_bytes<Kind::bit_and>(place);
+      case Kind::or_bytes: return apply_bytes<Kind::bit_or>(place);
       case Kind::store_words:
         return walk(place, [&](Floats& x, std::byte* at)
                                HWY_ATTR { lanes.store(x, reinterpret_cast<float*>(at)); });
@@ -212,6 +218,9 @@ struct Block {
       case Kind::abs: return map([](Floats x) HWY_ATTR { return hn::Abs(x); });
       case Kind::round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
       case Kind::square: return map([](Floats x) HWY_ATTR { return hn::Mul(x, x); });
+      case Kind::is_nan:
+        return map([](Floats x) HWY_ATTR { return hn::IfThenElseZero(hn::IsNaN(x), truth()); });
+      case Kind::is_false: return map([](Floats x) HWY_ATTR { return hn::Xor(x, truth()); });
       case Kind::sigmoid:
         if (!are_within(kModerateLogit)) break;
         return map([](Floats x)
@@ -239,6 +248,9 @@ struct Block {
       case Kind::at_least: return apply<Kind::at_least>(place);
       case Kind::less: return apply<Kind::less>(place);
       case Kind::greater: return apply<Kind::greater>(place);
+      case Kind::less_equal: return apply<Kind::less_equal>(place);
+      case Kind::greater_equal: return apply<Kind::greater_equal>(place);
+      case Kind::equal: return apply<Kind::equal>(place);
       case Kind::add_integers: return apply<Kind::add_integers>(place);
       case Kind::sub_integers: return apply<Kind::sub_integers>(place);
       case Kind::bit_and: return apply<Kind::bit_and>(place);

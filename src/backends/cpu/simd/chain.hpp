@@ -16,6 +16,8 @@ struct Link {
     load_unsigned_bytes,
     store_words,
     store_bytes,
+    and_bytes,
+    or_bytes,
     // On the accumulator alone.
     keep,
     to_float,
@@ -25,6 +27,8 @@ struct Link {
     abs,
     round,
     square,
+    is_nan,
+    is_false,
     sigmoid,
     exp,
     call,     ///< Of `function`, which the two above also use for large arguments.
@@ -43,6 +47,9 @@ struct Link {
     at_least,
     less,
     greater,
+    less_equal,
+    greater_equal,
+    equal,
     add_integers,
     sub_integers,
     bit_and,

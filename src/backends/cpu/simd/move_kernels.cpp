@@ -29,6 +29,32 @@ void gather_rows(Tile source, Tile offsets, Tile result, TileSize size) {
   }
 }
 
+// The element after the last need not exist, so it is not read.
+std::int64_t copy_near(const float* source, std::int64_t source_stride, float* target,
+                       std::int64_t target_stride, std::int64_t count) {
+  std::int64_t i = 0;
+  if (source_stride == -1 && target_stride == 1) {
+    for (; i + kLanes <= count; i += kLanes)
+      Whole::store(hn::Reverse(kFloats, Whole::load(source - i - (kLanes - 1))), target + i);
+  } else if (source_stride == 2 && target_stride == 1) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const Floats low = Whole::load(source + 2 * i);
+      const Floats high = hn::Slide1Down(kFloats, Whole::load(source + 2 * i + kLanes - 1));
+      Whole::store(hn::ConcatEven(kFloats, high, low), target + i);
+    }
+  } else if (source_stride == 1 && target_stride == 2 && kLanes == 16) {
+    // Only AVX-512's masked stores are quick.
+    const auto is_even = hn::Dup128MaskFromMaskBits(kFloats, 0b0101);
+    for (; i + kLanes <= count; i += kLanes) {
+      const Floats x = Whole::load(source + i);
+      hn::BlendedStore(hn::InterleaveWholeLower(kFloats, x, x), is_even, kFloats, target + 2 * i);
+      hn::BlendedStore(hn::InterleaveWholeUpper(kFloats, x, x), is_even, kFloats,
+                       target + 2 * i + kLanes);
+    }
+  }
+  return i;
+}
+
 // Block i holds four elements of the row that is 4 * i further down.
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const std::byte* first, std::int64_t row_bytes) {
@@ -136,10 +162,17 @@ HWY_AFTER_NAMESPACE();
 namespace tinforge::cpu {
 
 HWY_EXPORT(gather_rows);
+HWY_EXPORT(copy_near);
 HWY_EXPORT(transpose_tile);
 
 void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size) {
   HWY_DYNAMIC_DISPATCH(gather_rows)(source, offsets, result, size);
+}
+
+std::int64_t copy_near_words(const void* source, std::int64_t source_stride, void* target,
+                             std::int64_t target_stride, std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(copy_near)(static_cast<const float*>(source), source_stride,
+                                         static_cast<float*>(target), target_stride, count);
 }
 
 void transpose_words(Tile source, Tile target, TileSize size) {

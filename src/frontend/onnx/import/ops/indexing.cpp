@@ -1,4 +1,5 @@
 #include "frontend/formulas.hpp"
+#include "frontend/onnx/import/assignment.hpp"
 #include "frontend/onnx/import/attend.hpp"
 #include "frontend/onnx/import/operators.hpp"
 #include "ir/folding.hpp"
@@ -48,12 +49,16 @@ Items gather_elements(Call& n) {
   return {table.take(0, rows)};
 }
 
-// For indices whose last axis addresses the first axes of the data, after `batch_axes`.
+// How many of the data's axes after `batch_axes` the last axis of the indices addresses.
+int depth_of(Expr data, Expr indices, int batch_axes) {
+  const std::int64_t depth = fixed_size(data.region(), indices.dim(-1), "the depth of the indices");
+  if (depth + batch_axes > data.rank()) fail<ModelError>("the indices address too many axes");
+  return static_cast<int>(depth);
+}
+
 Rows address_rows(Expr data, Expr indices, int batch_axes) {
   Region& region = data.region();
-  const std::int64_t depth = fixed_size(region, indices.dim(-1), "the depth of the indices");
-  if (depth + batch_axes > data.rank()) fail<ModelError>("the indices address too many axes");
-  const int end = batch_axes + static_cast<int>(depth);
+  const int end = batch_axes + depth_of(data, indices, batch_axes);
   const Shape shape(indices.shape().begin(), indices.shape().end() - 1);
   Expr rows;
   for (int axis = 0; axis < end; ++axis) {
@@ -122,14 +127,36 @@ Expr scatter_by_node(const Call& n, Expr data, Expr rows, Expr updates) {
       .reshape(n[0].shape());
 }
 
+std::optional<Expr> as_assignment(const Call& n, const Exprs& indices, Expr updates) {
+  const std::optional<ReduceKind> kind = combination(n);
+  if ((kind && n.text("reduction") == "mean") || updates.dtype() != n[0].dtype())
+    return std::nullopt;
+  return assign_to_slice(n[0], indices, updates, kind);
+}
+
 Items scatter_nd(Call& n) {
+  Exprs indices;
+  for (int axis = 0; axis < depth_of(n[0], n[1], 0); ++axis) indices.push_back(n[1].at(-1, axis));
+  std::optional<Expr> assigned = as_assignment(n, indices, n[2]);
+  if (!assigned && !combination(n)) assigned = assign_where(n[0], n[1], n[2]);
+  if (assigned) return {*assigned};
   const auto [table, rows] = address_rows(n[0], n[1], 0);
   return {scatter_by_node(n, table, rows, n[2])};
 }
 
 Items scatter_elements(Call& n) {
-  const auto [table, rows] = address_elements(n[0], n.axis(0, n[0].rank()), n[1]);
-  return {scatter_by_node(n, table, rows, n[2].of_shape(n[1].shape()))};
+  const int axis = n.axis(0, n[0].rank());
+  const Shape& shape = n[1].of_rank(n[0].rank()).shape();
+  const Expr updates = n[2].of_shape(shape);
+  Exprs indices;
+  for (int other = 0; other < n[0].rank(); ++other) {
+    indices.push_back(
+        other == axis ? n[1]
+                      : n.region().positions(shape[other], other, n[0].rank()).broadcast_to(shape));
+  }
+  if (const auto assigned = as_assignment(n, indices, updates)) return {*assigned};
+  const auto [table, rows] = address_elements(n[0], axis, n[1]);
+  return {scatter_by_node(n, table, rows, updates)};
 }
 
 Items scatter_tensor(Call& n) {

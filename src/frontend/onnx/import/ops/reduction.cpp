@@ -29,6 +29,17 @@ Expr log_sum_exp(Expr x, const Axes& axes) {
   return log_sum(exp(x - shift), axes) + shift;
 }
 
+// ONNX leaves the mean of nothing open. ONNX Runtime gives 0, and exports of EmbeddingBag count on
+// it.
+Expr average_or_zero(Expr x, const Axes& axes) {
+  Dim count = 1;
+  for (const int axis : axes) count = count * x.dim(axis);
+  if (count.lower_bound() > 0) return average(x, axes);
+  const DataType wide =
+      is_integer(x.dtype()) && size_of(x.dtype()) < 8 ? DataType::int64 : compute_type(x.dtype());
+  return (x.cast(wide).sum(axes) / max(count, 1)).cast(x.dtype());
+}
+
 template <Reduction Function>
 Expr in_floats(Expr x, const Axes& axes) {
   return Function(is_float(x.dtype()) ? x : x.cast(DataType::float64), axes).cast(x.dtype());
@@ -104,7 +115,7 @@ Operators reduction_operators() {
       {"ReduceLogSum", 2, in_float32<reduce<in_floats<log_sum>>>, kList, kAxes},
       {"ReduceLogSumExp", 2, in_float32<reduce<in_floats<log_sum_exp>>>, kList, kAxes},
       {"ReduceMax", 2, reduce<plain<max>>, kList, kAxes},
-      {"ReduceMean", 2, reduce<average>, kList, kAxes},
+      {"ReduceMean", 2, reduce<average_or_zero>, kList, kAxes},
       {"ReduceMin", 2, reduce<plain<min>>, kList, kAxes},
       {"ReduceProd", 2, in_float32<reduce<plain<product>>>, kList, kAxes},
       {"ReduceSum", 2, in_float32<reduce<plain<sum>>>, kList, kAxes},
