@@ -28,7 +28,9 @@ std::vector<Case> float32_cases(const std::string& prefix) {
 }
 
 TEST(GpuLowering, KeepsTheResults) {
-  for (const Case& one : float32_cases("fused_")) {
+  std::vector<Case> cases = float32_cases("fused_");
+  std::ranges::move(float32_cases("indexed_"), std::back_inserter(cases));
+  for (const Case& one : cases) {
     Executor source = reference_executor(one.sample().graph);
     Executor lowered = executor_for(one.sample().graph, make_reference_backend(of_hopper()),
                                     {.typical = one.sizes[0]});

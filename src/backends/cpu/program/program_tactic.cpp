@@ -38,9 +38,6 @@ constexpr double kTileStepCycles = 20;
 constexpr double kRunningTotalCycles = 1;
 constexpr double kChainedStepCycles = 0.05;
 constexpr double kOtherStepCycles = 0.4;
-constexpr double kDistantRowCycles = 20;
-constexpr std::int64_t kDistantStride = 512;
-constexpr std::int64_t kCachedElements = 1 << 17;
 
 // Picks the tile's axes so that its columns are long and adjacent in memory.
 class TilingChooser {
@@ -152,18 +149,6 @@ class TilingChooser {
     return cycles - cycles / static_cast<double>(extents_[row_axis]);
   }
 
-  // The hardware does not prefetch short rows that lie far apart.
-  double distance_cycles(int axis, int column_axis) const {
-    if (element_count(extents_) < kCachedElements || extents_[axis] == 1) return 0;
-    const auto distant = std::ranges::count_if(accesses_, [&](const Ints& strides) {
-      const std::int64_t row = std::abs(strides[column_axis]) * extents_[column_axis];
-      return row > 0 && std::abs(strides[column_axis]) <= kWidestNearStride &&
-             std::abs(strides[axis]) >= std::max(2 * row, kDistantStride);
-    });
-    return kDistantRowCycles * static_cast<double>(distant) /
-           static_cast<double>(extents_[column_axis]);
-  }
-
   double row_cost(int axis, int column_axis) const {
     const std::int64_t elements =
         std::min(extents_[axis] * extents_[column_axis], kTileElements / 2);
@@ -175,7 +160,7 @@ class TilingChooser {
           static_cast<double>(program_.stores_per_row ? 0 : program_.steps.size());
       return overhead - kRunningTotalCycles - repeated * kOtherStepCycles;
     }
-    return overhead + distance_cycles(axis, column_axis) - shared_work(axis, column_axis) -
+    return overhead - shared_work(axis, column_axis) -
            (is_transposed(axis, column_axis) ? kStridedAccessCycles : 0);
   }
 

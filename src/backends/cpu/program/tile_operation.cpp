@@ -35,12 +35,8 @@ void copy_line(const Word* source, std::int64_t source_stride, Word* target,
 #pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) target[i] = value;
   } else {
-    const bool may_be_near = sizeof(Word) == 4 && count >= kShortestMeanRun;
-    const std::int64_t done =
-        may_be_near ? copy_near_words(source, source_stride, target, target_stride, count) : 0;
 #pragma GCC unroll 4
-    for (std::int64_t i = done; i < count; ++i)
-      target[i * target_stride] = source[i * source_stride];
+    for (std::int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
   }
 }
 
@@ -229,12 +225,18 @@ void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64
                             {reinterpret_cast<std::byte*>(&no_offset)},
                             {target.data, target.row_stride * width}, size);
   }
+  const std::int64_t done =
+      width == 4
+          ? copy_near_words({source.data, source.row_stride * width}, source.column_stride,
+                            {target.data, target.row_stride * width}, target.column_stride, size)
+          : 0;
+  if (done == size.columns) return;
   visit_word(width, [&]<class Word>(Word) {
-    const auto* from = reinterpret_cast<const Word*>(source.data);
-    auto* to = reinterpret_cast<Word*>(target.data);
+    const auto* from = reinterpret_cast<const Word*>(source.data) + done * source.column_stride;
+    auto* to = reinterpret_cast<Word*>(target.data) + done * target.column_stride;
     for (std::int64_t row = 0; row < size.rows; ++row) {
       copy_line(from + row * source.row_stride, source.column_stride, to + row * target.row_stride,
-                target.column_stride, size.columns);
+                target.column_stride, size.columns - done);
     }
   });
 }

@@ -58,10 +58,10 @@ bool check_indices(const std::int64_t* indices, std::int64_t extent, std::int64_
 /// Row i of `result` gets the 4-byte elements of row i of `source`, from the int64 `offsets` of
 /// that row on.
 void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size);
-/// Copies 4-byte elements if one side is dense and the other reversed or every second element, as
-/// in complex numbers. Returns how many it copied, from the first on.
-std::int64_t copy_near_words(const void* source, std::int64_t source_stride, void* target,
-                             std::int64_t target_stride, std::int64_t count);
+/// Copies 4-byte elements if one side's rows are dense and the other's reversed or every second
+/// element, as in complex numbers. Returns how many columns it copied, from the first on.
+std::int64_t copy_near_words(Tile source, std::int64_t source_stride, Tile target,
+                             std::int64_t target_stride, TileSize size);
 /// Copies 4-byte elements: row i of `source`, which has `size`, becomes column i of `target`.
 void transpose_words(Tile source, Tile target, TileSize size);
 

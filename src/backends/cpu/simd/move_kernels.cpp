@@ -29,30 +29,37 @@ void gather_rows(Tile source, Tile offsets, Tile result, TileSize size) {
   }
 }
 
-// The element after the last need not exist, so it is not read.
-std::int64_t copy_near(const float* source, std::int64_t source_stride, float* target,
-                       std::int64_t target_stride, std::int64_t count) {
-  std::int64_t i = 0;
+std::int64_t copy_near(Tile source, std::int64_t source_stride, Tile target,
+                       std::int64_t target_stride, TileSize size) {
+  const std::int64_t whole = size.columns / kLanes * kLanes;
+  const auto each_vector = [&](const auto& copy) HWY_ATTR {
+    for (std::int64_t row = 0; row < size.rows; ++row) {
+      for (std::int64_t i = 0; i < whole; i += kLanes)
+        copy(source.row<float>(row) + i * source_stride,
+             target.row<float>(row) + i * target_stride);
+    }
+    return whole;
+  };
   if (source_stride == -1 && target_stride == 1) {
-    for (; i + kLanes <= count; i += kLanes)
-      Whole::store(hn::Reverse(kFloats, Whole::load(source - i - (kLanes - 1))), target + i);
-  } else if (source_stride == 2 && target_stride == 1) {
-    for (; i + kLanes <= count; i += kLanes) {
-      const Floats low = Whole::load(source + 2 * i);
-      const Floats high = hn::Slide1Down(kFloats, Whole::load(source + 2 * i + kLanes - 1));
-      Whole::store(hn::ConcatEven(kFloats, high, low), target + i);
-    }
-  } else if (source_stride == 1 && target_stride == 2 && kLanes == 16) {
-    // Only AVX-512's masked stores are quick.
-    const auto is_even = hn::Dup128MaskFromMaskBits(kFloats, 0b0101);
-    for (; i + kLanes <= count; i += kLanes) {
-      const Floats x = Whole::load(source + i);
-      hn::BlendedStore(hn::InterleaveWholeLower(kFloats, x, x), is_even, kFloats, target + 2 * i);
-      hn::BlendedStore(hn::InterleaveWholeUpper(kFloats, x, x), is_even, kFloats,
-                       target + 2 * i + kLanes);
-    }
+    return each_vector([](const float* from, float* to) HWY_ATTR {
+      Whole::store(hn::Reverse(kFloats, Whole::load(from - (kLanes - 1))), to);
+    });
   }
-  return i;
+  if (source_stride == 2 && target_stride == 1) {
+    // The element after the last need not exist, so it is not read.
+    return each_vector([](const float* from, float* to) HWY_ATTR {
+      const Floats high = hn::Slide1Down(kFloats, Whole::load(from + kLanes - 1));
+      Whole::store(hn::ConcatEven(kFloats, high, Whole::load(from)), to);
+    });
+  }
+  // Only AVX-512's masked stores are quick.
+  if (source_stride != 1 || target_stride != 2 || kLanes != 16) return 0;
+  return each_vector([](const float* from, float* to) HWY_ATTR {
+    const auto is_even = hn::Dup128MaskFromMaskBits(kFloats, 0b0101);
+    const Floats x = Whole::load(from);
+    hn::BlendedStore(hn::InterleaveWholeLower(kFloats, x, x), is_even, kFloats, to);
+    hn::BlendedStore(hn::InterleaveWholeUpper(kFloats, x, x), is_even, kFloats, to + kLanes);
+  });
 }
 
 // Block i holds four elements of the row that is 4 * i further down.
@@ -169,10 +176,9 @@ void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size) {
   HWY_DYNAMIC_DISPATCH(gather_rows)(source, offsets, result, size);
 }
 
-std::int64_t copy_near_words(const void* source, std::int64_t source_stride, void* target,
-                             std::int64_t target_stride, std::int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(copy_near)(static_cast<const float*>(source), source_stride,
-                                         static_cast<float*>(target), target_stride, count);
+std::int64_t copy_near_words(Tile source, std::int64_t source_stride, Tile target,
+                             std::int64_t target_stride, TileSize size) {
+  return HWY_DYNAMIC_DISPATCH(copy_near)(source, source_stride, target, target_stride, size);
 }
 
 void transpose_words(Tile source, Tile target, TileSize size) {
