@@ -67,6 +67,10 @@ while the six models compile at once; Tinforge builds one at a time.""",
 }
 
 
+def results_of(name: str) -> Record:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
 def peers_in(device: str, cases: list[Record]) -> dict[str, str]:
     everywhere = set.intersection(*(set(case["runners"]) for case in cases))
     return {peer: name for peer, name in PEERS[device].items() if peer in everywhere}
@@ -163,26 +167,37 @@ def section(device: str, result: Record | None) -> str:
 
 
 def others_section() -> str:
-    result = json.loads((RESULTS / "gpu_others.json").read_text())
+    result = results_of("gpu_others")
     setup, cases = result["setup"], result["cases"]
     parts = ["## Other models on a GPU\n", f"{setup['hardware']}. {setup['date']}.\n", OTHERS]
     return "\n".join([*parts, speed_table("gpu", cases), cost_table("gpu", cases)])
 
 
-def single_ops_section() -> str:
-    operators = json.loads((RESULTS / "single_ops_cuda.json").read_text())
+def gpu_sections() -> str:
+    models, operators, cliffs = (
+        results_of(f"{name}_cuda") for name in ("deployed", "single_ops", "cliffs")
+    )
     parts = [
+        "## Deployed models on a GPU\n",
+        f"{models['setup']}.\n",
+        report_gpu.DEPLOYED.format(count=len(models["cases"])),
+        table(*report_gpu.deployed_table(models)),
+        others_section(),
         "## Single operators on a GPU\n",
         f"{operators['setup']}.\n",
         report_deployed.SINGLE_OPS,
         table(*report_deployed.model_table(operators, "PyTorch", "Case")),
+        "## Cliffs on a GPU\n",
+        f"{cliffs['setup']}.\n",
+        report_gpu.CLIFFS.format(count=len(cliffs["cases"])),
+        table(*report_deployed.cliff_table(cliffs)).replace("--:", "---"),
     ]
     return "\n".join(parts)
 
 
 def deployed_section() -> str:
     models, quantized, without_vnni, cliffs = (
-        json.loads((RESULTS / f"{name}_cpu.json").read_text())
+        results_of(f"{name}_cpu")
         for name in ("deployed", "quantized", "quantized_without_vnni", "cliffs")
     )
     parts = [
@@ -205,8 +220,8 @@ def deployed_section() -> str:
 
 
 def precision_section() -> str:
-    result = json.loads((RESULTS / "precision.json").read_text())
-    gpu = json.loads((RESULTS / "gpu_precision.json").read_text())
+    result = results_of("precision")
+    gpu = results_of("gpu_precision")
     parts = [
         "## Accuracy in lower precision\n",
         f"{result['setup']}\n",
@@ -231,14 +246,14 @@ def serving_section() -> str:
 
 
 def decoding_section() -> str:
-    result = json.loads((RESULTS / "decoding_cpu.json").read_text())
+    result = results_of("decoding_cpu")
     parts = [f"{result['setup']}.\n", report_serving.DECODING]
     rows = report_serving.decoding_table(result)
     return "\n".join(["## Generating text on the CPU\n", *parts, table(*rows)])
 
 
 def gpu_decoding_section() -> str:
-    result = json.loads((RESULTS / "decoding_cuda.json").read_text())
+    result = results_of("decoding_cuda")
     first = result["cases"][0]
     parts = [
         "## Generating text on a GPU\n",
@@ -251,7 +266,7 @@ def gpu_decoding_section() -> str:
 
 
 def opening_section() -> str:
-    result = json.loads((RESULTS / "opening.json").read_text())
+    result = results_of("opening")
     tables = [
         table(*report_opening.time_table(result)),
         table(*report_opening.memory_table(result)),
@@ -271,7 +286,7 @@ def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
-    sections[1:1] = [others_section(), single_ops_section()]
+    sections.insert(1, gpu_sections())
     sections += [deployed_section(), opening_section(), serving_section()]
     sections += [gpu_decoding_section(), decoding_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])

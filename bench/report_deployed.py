@@ -75,7 +75,8 @@ def cliff_table(result: Record) -> Table:
                 f"{name} {least[name]:.2f}×"
                 for name in sorted(least, key=least.__getitem__)
                 if low <= least[name] < high
-            ),
+            )
+            or "None",
         ]
         for band, (low, high) in bands.items()
     ]
