@@ -11,8 +11,9 @@ host. *Build* has an empty cache and includes the guard. *Error* is the relative
 PyTorch in fp32.
 """
 CLIFFS = """\
-`python bench/cliffs.py --device cuda` times the cases of [the cliff finder](#cliffs-on-the-cpu) that
-have a form in PyTorch, in fp32, beside eager PyTorch without TF32. These {count} have been measured.
+`python bench/cliffs.py --device cuda` times the cases of [the cliff finder](#cliffs-on-the-cpu)
+that have a form in PyTorch, in fp32, beside eager PyTorch without TF32. Of those, {count} have been
+measured.
 """
 DECODING = """\
 `python bench/decoding.py --peer --peer-batches 32 --memory` times the whole loop for a token, from

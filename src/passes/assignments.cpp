@@ -22,33 +22,35 @@ bool have_same_elements(Value a, Value b) {
          std::ranges::equal(std::views::join(left.axes), std::views::join(right.axes));
 }
 
-// The assignment as it applies to its data in another shape, which differs only in axes of size 1.
-std::optional<Value> assign_in_shape(Builder& b, const op::Assign& assign, const Shape& shape,
-                                     Value data, Value update) {
-  const auto starts = across_unit_axes(assign.starts, shape, data.shape(), Dim(0));
-  const auto steps = across_unit_axes(assign.steps, shape, data.shape(), std::int64_t{1});
-  const auto sizes = across_unit_axes(update.shape(), shape, data.shape(), Dim(1));
+struct Assignment {
+  op::Assign place;
+  Value update;
+};
+
+// An assignment to a tensor of shape `from`, as one to `to`, if they differ only in axes of size 1.
+std::optional<Assignment> reshaped(Builder& b, const op::Assign& place, Value update,
+                                   const Shape& from, const Shape& to) {
+  const auto starts = across_unit_axes(place.starts, from, to, Dim(0));
+  const auto steps = across_unit_axes(place.steps, from, to, std::int64_t{1});
+  const auto sizes = across_unit_axes(update.shape(), from, to, Dim(1));
   // An update may be empty on an axis of size 1.
   if (!starts || !steps || !sizes || product(*sizes) != product(update.shape()))
     return std::nullopt;
-  return b.emit(op::Assign{*starts, *steps}, {data, b.emit(op::Reshape{*sizes}, {update})});
+  return Assignment{{*starts, *steps}, b.emit(op::Reshape{*sizes}, {update})};
 }
 
 // Of x[outer] = y, where y is x[outer] but for y[inner] = z.
 std::optional<Value> merge_nested(Builder& b, op::Assign outer, const Values& in, Value part) {
   const Value y = in[1].as<op::Reshape>() ? in[1].input(0) : in[1];
-  const auto* inner = y.as<op::Assign>();
-  if (inner == nullptr || !have_same_elements(y.input(0), part)) return std::nullopt;
-  const auto starts = across_unit_axes(inner->starts, y.shape(), part.shape(), Dim(0));
-  const auto steps = across_unit_axes(inner->steps, y.shape(), part.shape(), std::int64_t{1});
-  const auto sizes = across_unit_axes(y.input(1).shape(), y.shape(), part.shape(), Dim(1));
-  if (!starts || !steps || !sizes || product(*sizes) != product(y.input(1).shape()))
-    return std::nullopt;
+  if (!y.as<op::Assign>() || !have_same_elements(y.input(0), part)) return std::nullopt;
+  const auto inner = reshaped(b, *y.as<op::Assign>(), y.input(1), y.shape(), part.shape());
+  if (!inner) return std::nullopt;
   for (int axis = 0; axis < part.rank(); ++axis) {
-    outer.starts[axis] = outer.starts[axis] + (*starts)[axis] * outer.steps[axis];
-    outer.steps[axis] = (*sizes)[axis] == 1 ? 1 : outer.steps[axis] * (*steps)[axis];
+    std::int64_t& step = outer.steps[axis];
+    outer.starts[axis] = outer.starts[axis] + inner->place.starts[axis] * step;
+    step = inner->update.dim(axis) == 1 ? 1 : step * inner->place.steps[axis];
   }
-  return b.emit(outer, {in[0], b.emit(op::Reshape{*sizes}, {y.input(1)})});
+  return b.emit(outer, {in[0], inner->update});
 }
 
 // Steps must fill their axes: each then becomes an axis, of which one position is assigned.
@@ -109,8 +111,10 @@ std::optional<Value> simplify_assignment(Builder& b, const op::Assign& assign, c
   if (have_same_elements(part, in[1])) return in[0];
   if (const auto merged = merge_nested(b, assign, in, part)) return merged;
   if (!in[0].as<op::Reshape>()) return std::nullopt;
-  const auto sunk = assign_in_shape(b, assign, in[0].shape(), in[0].input(0), in[1]);
-  return sunk ? std::optional(b.reshape(*sunk, in[0].shape())) : std::nullopt;
+  const Value data = in[0].input(0);
+  const auto sunk = reshaped(b, assign, in[1], in[0].shape(), data.shape());
+  if (!sunk) return std::nullopt;
+  return b.reshape(b.emit(sunk->place, {data, sunk->update}), in[0].shape());
 }
 
 std::optional<Value> forward_assignment(const op::Slice& slice, Value x) {

@@ -2,7 +2,10 @@
 // layer for each. Trips that do the same to evenly spaced slices become one, with an axis for the
 // trips. It assumes nothing of values.
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "ir/printer.hpp"
 #include "passes/fusion/program_writer.hpp"

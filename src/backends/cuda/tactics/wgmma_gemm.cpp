@@ -74,7 +74,8 @@ double estimate(const WgmmaVariant& variant, const Layer& layer, const GemmShape
       area / static_cast<double>(variant.columns) *
       static_cast<double>(std::max(variant.columns, variant.columns / 2 + kLeftOperandColumns)) /
       kResultsPerCycle * static_cast<double>(live_steps(shape)) / 4;
-  const auto left = static_cast<double>((variant.rows() + variant.strip.halo) / variant.strip.taps);
+  const std::int64_t rows_per_tap = (variant.rows() + variant.strip.halo) / variant.strip.taps;
+  const auto left = static_cast<double>(rows_per_tap);
   // TMA takes as long over a patch's short row as over a whole one.
   const double traffic =
       (left * (layer.as<op::Conv>() ? 1 : share) + right * share) * 128 / kLoadBytesPerCycle;

@@ -2,7 +2,10 @@
 
 #include "frontend/onnx/import/assignment.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "frontend/region.hpp"
 #include "ir/affine_indices.hpp"
