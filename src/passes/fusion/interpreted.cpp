@@ -13,6 +13,12 @@ namespace {
 constexpr int kLeastHoistedDepth = 4;
 constexpr int kMostViewsBeforeARepeat = 8;
 
+// Of a reduction that was split, whose rows are too long for a program to read twice.
+bool is_second_stage(const Node& reduction) {
+  const Value parts = reduction.inputs[0];
+  return parts.as<op::Reduce>() && product(reduction.outputs[0].shape) == 1;
+}
+
 class Placer {
  public:
   explicit Placer(const std::vector<std::vector<const Node*>>& users)
@@ -22,7 +28,7 @@ class Placer {
 
   void place(const Node& node) {
     Facts& own = facts_[node.id];
-    own.is_per_row = is_any<op::Reduce>(node.op);
+    own.is_per_row = is_any<op::Reduce>(node.op) && !is_second_stage(node);
     own.gathers_elements = is_any<op::Gather>(node.op) && node.inputs[0].rank() == 1;
     const bool computes = is_any<op::Pointwise>(node.op);
     if (node.is_foldable || users_[node.id].empty()) return;
