@@ -120,10 +120,7 @@ Expr Expr::transpose(const Axes& order) const {
 }
 
 Expr Expr::move_axis(int from, int to) const {
-  Axes order = identity_order(rank());
-  order.erase(order.begin() + axis_of(from));
-  order.insert(order.begin() + axis_of(to), axis_of(from));
-  return transpose(order);
+  return transpose(moving_order(rank(), axis_of(from), axis_of(to)));
 }
 
 Expr Expr::broadcast_to(const Shape& shape) const {

@@ -241,6 +241,13 @@ Axes identity_order(int rank) {
   return order;
 }
 
+Axes moving_order(int rank, int from, int to) {
+  Axes order = identity_order(rank);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return order;
+}
+
 Axes inverse_order(const Axes& order) {
   Axes inverse(order.size());
   for (int axis = 0; axis < std::ssize(order); ++axis) inverse.at(order[axis]) = axis;

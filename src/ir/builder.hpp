@@ -141,6 +141,8 @@ class Builder {
 
 Axes identity_order(int rank);
 Axes inverse_order(const Axes& order);
+/// The order that moves one axis, and keeps the others in theirs.
+Axes moving_order(int rank, int from, int to);
 
 }  // namespace tinforge
 

@@ -82,10 +82,7 @@ Axes one_later(Axes axes) {
 }
 
 Value move_axis(Builder& b, Value x, int from, int to) {
-  Axes order = identity_order(x.rank());
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return b.transpose(x, order);
+  return b.transpose(x, moving_order(x.rank(), from, to));
 }
 
 // What `a` and `b` are in the first two trips, for all along a new first axis. That has size 1 for

@@ -88,6 +88,13 @@ class Writer {
     return steps_.flatten(at, sizes, loops_.constant(0));
   }
 
+  Index position_of(const Affine& place, std::span<const Index> at) {
+    Index position = loops_.constant(place.offset);
+    for (std::size_t axis = 0; axis < at.size(); ++axis)
+      position = steps_.sum(position, steps_.scaled(at[axis], place.strides[axis]));
+    return position;
+  }
+
   int load(Value value, const Index& flat, int guard) {
     const auto* constant = value.as<op::Constant>();
     if (constant != nullptr && constant->value.size() == 1) return steps_.constant(constant->value);
@@ -238,10 +245,7 @@ class Writer {
       return std::nullopt;
     }
     if (is_inside_(view.base.node())) throw Refusal{&view.base.node()};
-    Index flat = loops_.constant(view.offset);
-    for (int axis = 0; axis < value.rank(); ++axis)
-      flat = steps_.sum(flat, steps_.scaled(request.at[axis], (*strides)[axis]));
-    return load(view.base, flat, request.guard);
+    return load(view.base, position_of({view.offset, *strides}, request.at), request.guard);
   }
 
   static std::pair<std::size_t, std::size_t> end_of_group(const Shape& from, std::size_t first,
@@ -334,16 +338,10 @@ class Writer {
   int compute(const op::Gather& gather, const Node& node, Request request) {
     const auto first = request.at.begin() + gather.axis;
     const auto last = first + node.inputs[1].rank();
-    Index row = loops_.constant(0);
     // Sliding windows are strides, with no index to read.
     const std::optional<Affine> window = affine_of(node.inputs[1]);
-    if (window) {
-      row = loops_.constant(window->offset);
-      for (std::size_t i = 0; i < window->strides.size(); ++i)
-        row = steps_.sum(row, steps_.scaled(request.at[gather.axis + i], window->strides[i]));
-    } else {
-      row.dynamic = evaluate(node.inputs[1], {{first, last}, request.guard});
-    }
+    Index row = window ? position_of(*window, {first, last}) : loops_.constant(0);
+    if (!window) row.dynamic = evaluate(node.inputs[1], {{first, last}, request.guard});
     request.at.insert(request.at.erase(first, last), row);
     const int element = evaluate(node.inputs[0], std::move(request));
     if (window || steps_.depends_on(element, row.dynamic) || node.inputs[1].node().is_foldable)

@@ -34,6 +34,9 @@ void copy_line(const Word* source, std::int64_t source_stride, Word* target,
     const Word value = *source;
 #pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) target[i] = value;
+  } else if (source_stride == 2 && target_stride == 1) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) target[i] = source[2 * i];
   } else {
 #pragma GCC unroll 4
     for (std::int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];

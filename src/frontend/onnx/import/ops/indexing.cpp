@@ -135,8 +135,8 @@ std::optional<Expr> as_assignment(const Call& n, const Exprs& indices, Expr upda
 }
 
 Items scatter_nd(Call& n) {
-  Exprs indices;
-  for (int axis = 0; axis < depth_of(n[0], n[1], 0); ++axis) indices.push_back(n[1].at(-1, axis));
+  Exprs indices(depth_of(n[0], n[1], 0));
+  for (int axis = 0; axis < std::ssize(indices); ++axis) indices[axis] = n[1].at(-1, axis);
   std::optional<Expr> assigned = as_assignment(n, indices, n[2]);
   if (!assigned && !combination(n)) assigned = assign_where(n[0], n[1], n[2]);
   if (assigned) return {*assigned};
