@@ -255,7 +255,7 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
   const DataType type = scores_matmul.dtype();
   const Value values =
       type == result.dtype() ? r.mapped(node.inputs[1]) : unwidened(r, node.inputs[1], type);
-  if (!values || product(leading_axes(result)) != product(outer) ||
+  if (!values || product(outer) == 0 || product(leading_axes(result)) != product(outer) ||
       product(leading_axes(scores_matmul)) != product(outer) ||
       !is_claimed(r.capabilities(), type, scores_matmul.input(0).dim(-1), result.dim(-1),
                   product(scores_matmul.shape()))) {

@@ -107,6 +107,12 @@ TEST_P(Rewrites, AnAddedMaskDoesNot) {
   EXPECT_THAT(result(mixed(b.add(scores(float32, NAN), mask))), Each(IsNan()));
 }
 
+TEST_P(Rewrites, AttentionMayHaveNoHeads) {
+  const Value all = b.matmul(in(float32, {2, 0, 3, 4}, {}), in(float32, {2, 0, 4, 5}, {}));
+  const Value weights = b.emit(op::Softmax{3}, {all});
+  EXPECT_EQ(result(b.matmul(weights, in(float32, {2, 0, 5, 4}, {}))), Numbers{});
+}
+
 TEST_P(Rewrites, AMaskedQueryOverridesMaskedKeys) {
   EXPECT_THAT(result(mixed(kept({3, 1}, kept({1, 3}, scores(float32), kLowest), kLowest))),
               are_near({1.5, 1.5, 3}));
