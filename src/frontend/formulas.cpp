@@ -63,10 +63,12 @@ Expr lp_norm(Expr x, const Axes& axes, double p) {
   return norm(magnitudes / unit) * unit;
 }
 
-Expr average(Expr x, const Axes& axes) {
+Expr widened_for_sum(Expr x) {
   const bool is_small = is_integer(x.dtype()) && size_of(x.dtype()) < 8;
-  return (is_small ? x.cast(DataType::int64) : x).mean(axes).cast(x.dtype());
+  return is_small ? x.cast(DataType::int64) : x.widened();
 }
+
+Expr average(Expr x, const Axes& axes) { return widened_for_sum(x).mean(axes).cast(x.dtype()); }
 
 Expr weighted(Expr x, Expr weight) {
   const std::optional<Tensor> known = constant_value(weight);

@@ -18,6 +18,8 @@ Expr log_softmax(Expr x, int axis);
 Expr layer_norm(Expr x, int first_axis, double epsilon, bool centered, Expr scale, Expr bias);
 /// The p-norm, keeping the axes. No power overflows or vanishes, so the type may be wider than x's.
 Expr lp_norm(Expr x, const Axes& axes, double p);
+/// Integers in 64 bits, and floats in 32 or more.
+Expr widened_for_sum(Expr x);
 /// The mean in x's type, even where the sum does not fit it.
 Expr average(Expr x, const Axes& axes);
 /// x * weight, and 0 where the weight is 0, whatever `x` is there.

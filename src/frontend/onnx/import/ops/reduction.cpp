@@ -35,9 +35,7 @@ Expr average_or_zero(Expr x, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
   if (count.lower_bound() > 0) return average(x, axes);
-  const DataType wide =
-      is_integer(x.dtype()) && size_of(x.dtype()) < 8 ? DataType::int64 : compute_type(x.dtype());
-  return (x.cast(wide).sum(axes) / max(count, 1)).cast(x.dtype());
+  return (widened_for_sum(x).sum(axes) / max(count, 1)).cast(x.dtype());
 }
 
 template <Reduction Function>
