@@ -111,17 +111,6 @@ bool feeds_function(const Rewriter& r, Value value) {
   });
 }
 
-bool is_transposed_later(const Rewriter& r, Value value, int depth = 0) {
-  return depth < kLongestAffineChain &&
-         std::ranges::any_of(
-             r.users(value),
-             [&](const Node* user) {
-               return is_any<op::Transpose>(user->op) ||
-                      (is_any<op::Reshape, op::Pointwise>(user->op) &&
-                       is_transposed_later(r, user->output(), depth + 1));
-             });
-}
-
 // Whether one epilogue could read both, as that of a gated feed-forward block does.
 bool are_gate_and_value(const Rewriter& r, const std::vector<const Node*>& siblings) {
   if (!r.capabilities().pairs_columns || siblings.size() != 2 ||
@@ -177,27 +166,6 @@ std::optional<Value> split_batch_axis(Rewriter& r, const Node& node,
   for (Value& x : operands)
     x = r.reshape(x, {view.axes[0][0].size, view.axes[0][1].size, x.dim(1), x.dim(2)});
   return r.reshape(r.emit(node.op, operands), node.outputs[0].shape);
-}
-
-std::optional<Value> widen_columns(Rewriter& r, const Node& node, const PassOptions& options) {
-  // Below these, the copy that drops the padding costs more than narrow stores do.
-  constexpr std::int64_t kFewestColumns = 64;
-  constexpr std::int64_t kFewestResults = 1 << 19;
-  if (!is_any<op::MatMul>(node.op) || !has_constant_weights(node) ||
-      !r.capabilities().gains_from_half ||
-      !options.precision.has_16_bits(node.outputs[0].dtype, node.sources))
-    return std::nullopt;
-  const std::int64_t columns = node.output().dim(1).value();
-  if (columns % 4 == 0 || columns < kFewestColumns || is_transposed_later(r, node.output()) ||
-      options.typical_of(product(node.outputs[0].shape)).value_or(0) < kFewestResults)
-    return std::nullopt;
-  Values operands = r.mapped(node.inputs);
-  for (Value& x : std::span(operands).subspan(1)) {
-    Shape after(x.rank(), 0);
-    after.back() = round_up(columns, kMergedColumnMultiple) - columns;
-    x = r.pad(x, Shape(x.rank(), 0), after, r.scalar(x.dtype(), 0));
-  }
-  return r.slice(r.emit(node.op, operands), 1, 0, columns);
 }
 
 std::optional<Value> fold_into_weights(Rewriter& r, const Node& node) {

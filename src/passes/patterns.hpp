@@ -51,8 +51,10 @@ std::optional<Value> widen_channels(Rewriter& r, const Node& node, const Precisi
 /// Where a convolution in 16 bits has so few channels that padding them would double its work, its
 /// taps along the last axis become channels.
 std::optional<Value> taps_as_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy);
-/// Pads the weights of a large matmul in 16 bits, so that its rows can be stored in whole vectors.
+/// Pads the columns of a large matmul in 16 bits, so that its rows can be stored in whole vectors.
 std::optional<Value> widen_columns(Rewriter& r, const Node& node, const PassOptions& options);
+/// Pads its K, so that the rows of its left operand start on whole vectors.
+std::optional<Value> widen_k(Rewriter& r, const Node& node, const PassOptions& options);
 /// A large pool of stride 1 becomes one along each axis.
 std::optional<Value> separate_pool(Rewriter& r, const Node& node);
 /// A convolution that makes a few channels of each one becomes a depthwise one, of repeated

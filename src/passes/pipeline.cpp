@@ -65,6 +65,10 @@ bool has_odd_columns(const Node& node) {
   return is_any<op::MatMul>(node.op) && !node.output().dim(-1).is_multiple_of(4);
 }
 
+bool has_uneven_k(const Node& node) {
+  return is_any<op::MatMul>(node.op) && !node.inputs[0].dim(-1).is_multiple_of(8);
+}
+
 bool is_batched_matmul(const Node& node) {
   return is_any<op::MatMul>(node.op) && node.output().rank() == 3;
 }
@@ -171,10 +175,12 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     return split_long_reduction(r, node, options);
   };
   const auto reroll = [&](Rewriter& r, const Node& node) { return reroll_parts(r, node, options); };
+  const auto pad_k = [&](Rewriter& r, const Node& node) { return widen_k(r, node, options); };
   run({{split_batch, is_batched_matmul},
        {pad_heads, has_uneven_heads, "widen_channels"},
        {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
        {pad_columns, has_odd_columns, "widen_channels"},
+       {pad_k, has_uneven_k, "widen_channels"},
        {gather_taps, has_few_channels, "widen_channels"},
        {widen, has_channels, "widen_channels"},
        {separate_pool, is_kind<op::Pool>},
@@ -190,6 +196,7 @@ LayerGraph to_layers(const Graph& graph, const PassOptions& options) {
   const Capabilities& capabilities = options.capabilities;
   if (!capabilities.optimizes) return lower_plainly(graph, options);
   LayerGraph layers = fuse(simplify(graph, options), options);
+  if (capabilities.computes_masks) recover_mask_bands(layers);
   shrink_mask_tables(layers);
   if (options.precision.quantized_type && capabilities.fuses_quantize) permit_approximation(layers);
   const bool fuses_epilogues = !options.skipped.contains("fuse_epilogues");

@@ -89,6 +89,7 @@ const std::vector<Case>& all_cases() {
     add_window_cases(made);
     add_quantized_cases(made);
     add_attention_cases(made);
+    add_mask_cases(made);
     add_program_cases(made);
     add_indexing_cases(made);
     add_fusion_cases(made);

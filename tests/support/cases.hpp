@@ -109,6 +109,7 @@ void add_matmul_cases(CaseList& list);
 void add_window_cases(CaseList& list);
 void add_quantized_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
+void add_mask_cases(CaseList& list);
 void add_program_cases(CaseList& list);
 void add_indexing_cases(CaseList& list);
 void add_fusion_cases(CaseList& list);

@@ -10,6 +10,10 @@ namespace tinforge {
 /// of all the others. Constants are folded here, as they are stored.
 LayerGraph fuse(const Graph& graph, const PassOptions& options);
 
+/// A constant of two values that a mask reads or is, and in which one of them fills a band of
+/// diagonals, is computed from the positions instead.
+void recover_mask_bands(LayerGraph& graph);
+
 /// A constant table of integers that a mask reads, and that depends only on how far the key is from
 /// the query, as relative positions do, becomes one row.
 void shrink_mask_tables(LayerGraph& graph);

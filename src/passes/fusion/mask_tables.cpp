@@ -2,64 +2,39 @@
 // row and column, which then stay in the first-level cache. It reads the constants, and assumes
 // nothing of other values.
 
+#include "passes/fusion/mask_tables.hpp"
+
 #include <algorithm>
 #include <map>
 
-#include "base/convert.hpp"
 #include "passes/fusion/fusion.hpp"
 
 namespace tinforge {
 namespace {
-
-// Indexed by query - key + keys - 1. `strides` are those of a query and a key.
-std::optional<Tensor> diagonals_of(const Tensor& table, const Ints& extents, const Ints& strides) {
-  const auto elements = table.values<std::int64_t>();
-  Ints diagonals(extents[0] + extents[1] - 1);
-  for (std::int64_t query = 0; query < extents[0]; ++query) {
-    for (std::int64_t key = 0; key < extents[1]; ++key) {
-      const std::int64_t element = elements[query * strides[0] + key * strides[1]];
-      std::int64_t& known = diagonals[query - key + extents[1] - 1];
-      if (query > 0 && key > 0 && known != element) return std::nullopt;
-      known = element;
-    }
-  }
-  return integer_tensor(DataType::int64, {std::ssize(diagonals)}, diagonals);
-}
 
 class TableShrinker {
  public:
   explicit TableShrinker(LayerGraph& graph) : graph_(graph), readers_(count_readers(graph)) {}
 
   void shrink(Layer& layer, Instruction& load) {
-    const Program& program = layer.mask->program;
+    const std::optional<MaskTable> found = table_of(layer, load);
     Operand& table = layer.inputs[load.input];
-    const auto reads_it = [&](const Instruction& step) { return step.input == load.input; };
-    Shape& strides = load.affine.strides;
-    const Shape extents(program.extents.end() - 2, program.extents.end());
-    const auto last_two = strides.end() - 2;
-    if (!table.is_constant || table.dtype != DataType::int64 || !load.dependencies().empty() ||
-        load.affine.offset != 0 || !is_static(strides) || !is_static(extents) ||
-        product(extents) == 0 || std::ranges::count_if(program.steps, reads_it) != 1 ||
-        std::count(last_two, strides.end(), 0) > 0 ||
-        std::count(strides.begin(), last_two, 0) != last_two - strides.begin()) {
+    if (!found || table.dtype != DataType::int64 ||
+        std::ranges::count(layer.mask->program.steps, load.input, &Instruction::input) != 1) {
       return;
     }
-    const Ints steps = evaluate({last_two, strides.end()});
-    const auto [entry, is_new] = rows_.try_emplace({table.buffer, steps, evaluate(extents)}, -1);
-    if (is_new) {
-      if (const auto row =
-              diagonals_of(graph_.buffers[table.buffer].value, evaluate(extents), steps)) {
-        entry->second = static_cast<int>(graph_.buffers.size());
-        graph_.buffers.push_back(constant_buffer({*row}));
-      }
+    const auto [entry, is_new] = rows_.try_emplace(*found, -1);
+    if (const auto row = is_new ? diagonals_of(graph_, *found) : std::nullopt) {
+      entry->second = static_cast<int>(graph_.buffers.size());
+      graph_.buffers.push_back(constant_buffer({*row}));
     }
     if (entry->second < 0) return;
     if (--readers_[table.buffer] == 0) graph_.buffers[table.buffer].value = {};
     table = dense_operand(entry->second, graph_.buffers[entry->second].type);
     table.is_constant = true;
-    load.affine.offset = extents[1] - 1;
-    last_two[0] = 1;
-    last_two[1] = -1;
+    load.affine.offset = found->extents[1] - 1;
+    load.affine.strides.end()[-2] = 1;
+    load.affine.strides.back() = -1;
   }
 
   // A lookup in a constant [entries, heads] by such a row becomes a row for each head.
@@ -112,10 +87,45 @@ class TableShrinker {
  private:
   LayerGraph& graph_;
   std::vector<int> readers_;
-  std::map<std::tuple<int, Ints, Ints>, int> rows_;
+  std::map<MaskTable, int> rows_;
 };
 
 }  // namespace
+
+std::optional<MaskTable> table_of(const Layer& layer, const Instruction& step) {
+  const Program& program = layer.mask->program;
+  if (step.kind != Instruction::Kind::load || program.rank() < 2) return std::nullopt;
+  const Operand& table = layer.inputs[step.input];
+  const Shape& strides = step.affine.strides;
+  const Shape extents(program.extents.end() - 2, program.extents.end());
+  const auto last_two = strides.end() - 2;
+  const Dim offset = table.offset + step.affine.offset;
+  if (!table.is_constant || !step.dependencies().empty() || !offset.is_constant() ||
+      !is_static(strides) || !is_static(extents) || product(extents) == 0 ||
+      std::count(last_two, strides.end(), 0) > 0 ||
+      std::count(strides.begin(), last_two, 0) != last_two - strides.begin()) {
+    return std::nullopt;
+  }
+  return MaskTable{table.buffer, offset.value(), evaluate(extents),
+                   evaluate({last_two, strides.end()})};
+}
+
+std::optional<Tensor> diagonals_of(const LayerGraph& graph, const MaskTable& table) {
+  const Tensor& elements = graph.buffers[table.buffer].value;
+  const auto bytes = static_cast<std::int64_t>(size_of(elements.type()));
+  const std::int64_t keys = table.extents[1];
+  Tensor diagonals(elements.type(), {table.extents[0] + keys - 1});
+  for (std::int64_t query = 0; query < table.extents[0]; ++query) {
+    for (std::int64_t key = 0; key < keys; ++key) {
+      const std::int64_t at = table.offset + query * table.strides[0] + key * table.strides[1];
+      const auto* element = static_cast<const std::byte*>(elements.data()) + at * bytes;
+      auto* known = static_cast<std::byte*>(diagonals.data()) + (query - key + keys - 1) * bytes;
+      if (query == 0 || key == 0) std::copy_n(element, bytes, known);
+      if (!std::equal(element, element + bytes, known)) return std::nullopt;
+    }
+  }
+  return diagonals;
+}
 
 void shrink_mask_tables(LayerGraph& graph) {
   TableShrinker shrinker(graph);

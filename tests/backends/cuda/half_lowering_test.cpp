@@ -108,6 +108,23 @@ TEST_F(GpuLayouts, OddColumnsArePaddedAlsoOnCuda) {
   EXPECT_EQ(std::ranges::find_if(graph.layers, &Layer::is_matmul)->anchor_type.shape[1], 136);
 }
 
+TEST_F(GpuLayouts, OddColumnsOfABatchArePaddedAlsoOnCuda) {
+  const LayerGraph graph =
+      checked([&](CaseBuilder& b) { b.out(b.matmul(b.in({3, 600, 16}), b.in({3, 16, n}))); },
+              {{{"n", 301}}, {{"n", 8}}, {{"n", 1}}});
+  EXPECT_TRUE(std::ranges::find_if(graph.layers, &Layer::is_matmul)
+                  ->anchor_type.shape[2]
+                  .is_multiple_of(8));
+}
+
+TEST_F(GpuLayouts, AnUnevenKIsPaddedInTheCopyThatRoundsItAlsoOnCuda) {
+  const LayerGraph graph =
+      checked([&](CaseBuilder& b) { b.out(b.matmul(b.in({n, 131}), b.weights({131, 64}, 131))); },
+              {{{"n", 33000}}, {{"n", 1}}});
+  ASSERT_THAT(graph.layers, testing::SizeIs(2));
+  EXPECT_EQ(graph.layers[1].inputs[0].shape[1], 136);
+}
+
 TEST_F(GpuLayouts, ANormIsStoredInRowsAndAMatMulReadsRowsAlsoOnCuda) {
   const LayerGraph graph = checked([](CaseBuilder& b) {
     const Value y = b.emit(op::Normalize{{1}, 1e-5, true}, {b.in({24, 40})});

@@ -30,6 +30,7 @@ std::vector<Case> float32_cases(const std::string& prefix) {
 TEST(GpuLowering, KeepsTheResults) {
   std::vector<Case> cases = float32_cases("fused_");
   std::ranges::move(float32_cases("indexed_"), std::back_inserter(cases));
+  std::ranges::move(float32_cases("mask_"), std::back_inserter(cases));
   for (const Case& one : cases) {
     Executor source = reference_executor(one.sample().graph);
     Executor lowered = executor_for(one.sample().graph, make_reference_backend(of_hopper()),
@@ -93,6 +94,15 @@ TEST(GpuLowering, AMaskLooksUpNoSmallTable) {
       for (const Instruction& step : layer.mask.value_or(MaskProgram{}).program.steps)
         EXPECT_EQ(step.offset, Instruction::kNone) << to_string(layer);
     }
+  }
+}
+
+TEST(GpuLowering, AConstantBandIsNotStored) {
+  for (const Case& one : float32_cases("mask_constant")) {
+    const LayerGraph graph = one.layers(of_hopper());
+    const bool has_table = std::ranges::any_of(
+        graph.buffers, [](const Buffer& buffer) { return buffer.value.bytes() >= 140 * 200; });
+    EXPECT_EQ(has_table, one.name.starts_with("mask_constant_of_two_bands")) << to_string(graph);
   }
 }
 

@@ -183,8 +183,10 @@ std::string StepPrinter::expression(const Instruction& step) {
   for (const int operand : step.operands) operands.push_back(value(operand));
   if (is_unary_check(step)) return operands[0];
   if (step.opcode == Opcode::checked_index) operands.push_back(fault_arguments(step.opcode));
-  if (is_steady_ && step.opcode == Opcode::select && step.type == DataType::float32)
+  if (is_steady_ && step.opcode == Opcode::select && step.type == DataType::float32) {
+    if (conditions_.contains(step.operands[0])) operands[0] = conditions_[step.operands[0]];
     return fmt::format("select_steady({})", fmt::join(operands, ", "));
+  }
   if (is_quick_ && step.opcode == Opcode::div &&
       is_moderate_constant(program_.steps[step.operands[1]]))
     return fmt::format("{} * (1 / {})", operands[0], operands[1]);
@@ -207,10 +209,13 @@ void StepPrinter::print(int step) {
                  register_type(own.type), is_vector_[checked] ? width_ : 1, value(checked),
                  own.opcode, is_relu ? "<true>" : "", fault_arguments(own.opcode));
   }
-  for (const int other : own.dependencies()) print(other);
+  const bool is_supplied = conditions_.contains(step);
+  for (const int other : is_supplied ? std::vector<int>() : own.dependencies()) print(other);
   declare(step);
   std::string text;
-  if (own.kind == Kind::load && packet_length(step) > 0) {
+  if (is_supplied) {
+    text = conditions_[step] + " != 0";
+  } else if (own.kind == Kind::load && packet_length(step) > 0) {
     source_.line("const auto {}_packet = {};", name(step),
                  packets_.contains(step) ? packets_[step] : packet(step));
     text = fmt::format("{}_packet[{}]", name(step), is_vector_[step] ? "v" : "0");

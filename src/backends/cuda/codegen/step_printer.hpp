@@ -43,6 +43,8 @@ class StepPrinter {
   std::string packet(int step);
   /// Has a load take its packet from this expression.
   void supply_packet(int step, std::string expression) { packets_[step] = std::move(expression); }
+  /// Has a boolean step be whether this word is not 0, which a steady select tests directly.
+  void supply_condition(int step, std::string word) { conditions_[step] = std::move(word); }
 
  private:
   void print_store(int step, const Affine& place, int output, const std::string& condition);
@@ -68,6 +70,7 @@ class StepPrinter {
   bool is_steady_ = false;
   std::set<std::string> printed_;
   std::map<int, std::string> packets_;
+  std::map<int, std::string> conditions_;
 };
 
 /// The number of vectors among some loop axes.

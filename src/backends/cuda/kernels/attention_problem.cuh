@@ -25,10 +25,10 @@ INLINE Packet<T, N> load_steady_if(bool exists, const T* address) {
 }
 
 // A choice that does not become a branch, behind which each score's loads would wait in turn.
-INLINE float select_steady(bool condition, float a, float b) {
+INLINE float select_steady(u32 condition, float a, float b) {
   asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p; }"
       : "+f"(a)
-      : "f"(b), "r"(u32(condition)));
+      : "f"(b), "r"(condition));
   return a;
 }
 
@@ -39,9 +39,14 @@ struct Key {
   INLINE u32 whole() const { return first + step + lane; }
 };
 
+// Where MaskBits has a key's condition. The next key's is one bit higher.
+struct Bit {
+  u32 word, place;
+};
+
 // These two are generated from the mask, the second if kHasPairedMask.
-INLINE float mask_one(const Args& a, u32 batch, u32 head, u32 query, u32 key);
-INLINE float2 mask_two(const Args& a, u32 batch, u32 head, u32 query, Key key);
+INLINE float mask_one(const Args& a, u32 batch, u32 head, u32 query, u32 key, Bit bit);
+INLINE float2 mask_two(const Args& a, u32 batch, u32 head, u32 query, Key key, Bit bit);
 
 INLINE float masked(float score, float mask) {
   if constexpr (kSoftcap != 0) {
@@ -97,19 +102,33 @@ struct Sequence {
   }
 
   // Positions past the ends read the last ones.
-  INLINE float mask(u32 head, u32 query, u32 key) const {
+  INLINE float mask(u32 head, u32 query, u32 key, Bit bit = {}) const {
     return mask_one(a, batch, head, shift + smaller<u32>(query, queries - 1),
-                    shift + (kHasWholeTiles ? key : smaller<u32>(key, keys - 1)));
+                    shift + (kHasWholeTiles ? key : smaller<u32>(key, keys - 1)), bit);
   }
-  INLINE float2 mask_pair(u32 head, u32 query, Key key) const {
+  INLINE float2 mask_pair(u32 head, u32 query, Key key, Bit bit) const {
     if constexpr (!kHasPairedMask)
-      return {mask(head, query, key.whole()), mask(head, query, key.whole() + 1)};
+      return {mask(head, query, key.whole(), bit),
+              mask(head, query, key.whole() + 1, {bit.word, bit.place << 1})};
     if constexpr (!kHasWholeTiles) key = {smaller<u32>(key.whole(), key_count(a) - 2), 0, 0};
-    return mask_two(a, batch, head, smaller<u32>(query, queries - 1), key);
+    return mask_two(a, batch, head, smaller<u32>(query, queries - 1), key, bit);
   }
   INLINE float masked_at(u32 key, float score, float mask) const {
     if constexpr (kHasWholeTiles) return masked(score, mask);
     return select_steady(key < keys, masked(score, mask), MINUS_INFINITY);
+  }
+  // For a thread's fragment of the scores from key `first` on. `mask_at` gives a pair of the mask.
+  template <int N, class MaskAt>
+  INLINE void apply_mask(float (&scores)[N], int first, MaskAt mask_at) const {
+    EACH(j, N / 4)
+      EACH(h, 2) {
+        const float2 pair = mask_at(h, j);
+        float* two = &scores[4 * j + 2 * h];
+        two[0] = masked(two[0], pair.x), two[1] = masked(two[1], pair.y);
+      }
+    if (kHasWholeTiles || first + 2 * N <= keys) return;
+    const int left = keys - first - threadIdx.x % 4 * 2;
+    EACH(i, N) scores[i] = i / 4 * 8 + i % 2 < left ? scores[i] : MINUS_INFINITY;
   }
 
 #if HAS_MASK_TILES

@@ -8,6 +8,34 @@ constexpr int kMaskRows = ceil_div(kQueries, kMaskSide);
 // The rows of a slab's mask that differ.
 constexpr int kMaskHalves = kHasKeyMask ? 1 : 2 * kSlabs;
 
+// How many keys each block takes.
+INLINE int share_of(const Args& a, int keys) {
+  return SPLITS_KEYS ? ceil_div<u32>(keys, u32(key_splits(a)) * kKeys) * kKeys : keys;
+}
+
+// In decoding, the cache comes from memory while the kernels before this one run. They may not have
+// written its length yet, which can only spoil the guess.
+INLINE void prefetch_cache(const Args& a, u32 batch, u32 key_head, u32 split) {
+  // More would only take the memory from the weights.
+  constexpr int kMostBytes = 2 << 20, kLine = 128 / sizeof(Element);
+  u64 length = key_count(a);
+  if constexpr (kHasLengths)
+    length = smaller<u64>(length, static_cast<const volatile i64*>(extents(a))[batch]);
+  const int share = share_of(a, length), first = split * share;
+  const int most = kMostBytes / ((kHeadSize + kValueHeadSize) * sizeof(Element)) / gridDim.x;
+  const int end = smaller<int>(first + smaller(share, most), length);
+  const auto prefetch = [](const Element* row, int size) {
+    EACH(line, ceil_div(size, kLine))
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + line * kLine));
+  };
+  for (int key = first + threadIdx.x; key < end; key += kThreads) {
+    prefetch(a.in1 + batch * k_stride0(a) + key * k_stride1(a) + key_head * k_stride2(a),
+             kHeadSize);
+    prefetch(a.in2 + batch * v_stride0(a) + key * v_stride1(a) + key_head * v_stride2(a),
+             kValueHeadSize);
+  }
+}
+
 KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   const u32 splits = key_splits(a), split = blockIdx.x % splits, block = blockIdx.x / splits;
   const u32 row_tiles = ceil_div<int>(query_count(a) * kFoldedHeads, kQueries);
@@ -26,11 +54,12 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     return ValueTile{keys_of(stage).base + KeyTile::kBytes};
   };
 
+  if constexpr (kPrefetchesCache) prefetch_cache(a, block / row_tiles / heads, key_head, split);
   wait_for_inputs(a);
   const Sequence sequence(a, block / row_tiles / heads);
   const Rows rows{sequence, head, first_row};
   if (kIsPacked && rows.count() <= 0) return;
-  const int share = SPLITS_KEYS ? ceil_div<u32>(sequence.keys, splits * kKeys) * kKeys : 0;
+  const int share = SPLITS_KEYS ? share_of(a, sequence.keys) : 0;
   const int begin = split * share;
   const int keys = SPLITS_KEYS ? smaller(begin + share, sequence.keys) : sequence.keys;
   const auto load_stage = [&](int stage, int first) {
@@ -87,14 +116,17 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
   QueryParts query_parts;
 #pragma unroll 1
   for (int first = begin, next, stage = 0; first < keys; first = next, stage ^= 1) {
-    const int own_key = first + warp_key + lane % 4 * 2;
     float2 mask[kMaskHalves][kWarpKeys / 8] = {};
     const auto load_mask = [&] {
+      MaskBits<kMaskHalves, kWarpKeys> bits;
+      if constexpr (kHasMaskBits)
+        bits.find(sequence, head, rows.query(warp_query + lane / 4), first + warp_key);
       EACH(h, kMaskHalves)
         EACH(j, kWarpKeys / 8) {
           const int row = warp_query + 8 * h + lane / 4;
           mask[h][j] = sequence.mask_pair(rows.head(row), rows.query(row),
-                                          Key{u32(first + warp_key), 8u * j, lane % 4 * 2u});
+                                          Key{u32(first + warp_key), 8u * j, lane % 4 * 2u},
+                                          bits.pair(h, j));
         }
     };
     if (kHasKeyMask && first + warp_key < keys) load_mask();
@@ -131,13 +163,8 @@ KERNEL(kThreads, kBlocksAtOnce) attention(const __grid_constant__ Args a) {
     is_raw &= kHasWholeTiles || first + warp_key + kWarpKeys <= keys;
     EACH(s, kSlabs) {
       softmax[s].weigh(scores[s], is_raw, [&] {
-        EACH(j, kWarpKeys / 8)
-          EACH(h, 2) {
-            const float2 pair = mask[(2 * s + h) % kMaskHalves][j];
-            float* two = &scores[s][4 * j + 2 * h];
-            two[0] = sequence.masked_at(own_key + 8 * j, two[0], pair.x);
-            two[1] = sequence.masked_at(own_key + 8 * j + 1, two[1], pair.y);
-          }
+        sequence.apply_mask(scores[s], first + warp_key,
+                            [&](int h, int j) { return mask[(2 * s + h) % kMaskHalves][j]; });
       });
       if constexpr (kStages > 1) softmax[s].fade_results(results[s]);
     }

@@ -61,18 +61,28 @@ struct Item {
   int first_query;
 };
 
-// Under a causal mask, a tile of queries and its mirror image together always have the same work.
+// A block's items. Under a causal mask, later queries have more work. With few items, the largest
+// are dealt first, back and forth. With many, a head's must run together to share its keys in L2,
+// so a block takes a tile of queries and then its mirror image.
 template <class Visit>
 INLINE void each_item(const Args& a, Visit visit) {
+  constexpr u32 kMostDealtRounds = 4;
   const u32 tiles = ceil_div<int>(query_count(a), kQueries), heads = head_count(a);
-  const u32 slots = kPairsTiles ? ceil_div(tiles, 2u) : tiles;
+  const u32 parts = u32(all_heads(a)) * kValueParts;
+  const bool pairs = kHasUnevenItems && parts * tiles > kMostDealtRounds * gridDim.x;
+  const bool deals = kHasUnevenItems && !pairs;
+  const u32 slots = pairs ? ceil_div(tiles, 2u) : tiles;
 #pragma unroll 1
-  for (u32 unit = blockIdx.x, turn = 0; unit < u32(all_heads(a)) * kValueParts * slots;) {
-    const u32 slot = unit % slots, any_head = unit / slots / kValueParts;
-    visit(Item{any_head / heads, any_head % heads, unit / slots % kValueParts,
-               int(turn == 0 ? tiles - 1 - slot : slot) * kQueries});
-    turn = kPairsTiles && turn == 0 && 2 * slot + 1 != tiles;
-    if (turn == 0) unit += gridDim.x;
+  for (u32 round = 0;; ++round) {
+    const bool is_mirrored = pairs && round % 2 == 1;
+    const u32 unit = (round >> pairs) * gridDim.x +
+                     (deals && round % 2 == 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    if (unit >= parts * slots) return;
+    const u32 slot = deals ? unit / parts : unit % slots,
+              part = deals ? unit % parts : unit / slots;
+    if (is_mirrored && 2 * slot + 1 == tiles) continue;
+    visit(Item{part / kValueParts / heads, part / kValueParts % heads, part % kValueParts,
+               int(is_mirrored ? slot : tiles - 1 - slot) * kQueries});
   }
 }
 
@@ -197,14 +207,12 @@ INLINE void consume(const Args& a) {
       if (note & kIsLast) queries.release();
       const bool is_raw = (HAS_MASK_TILES || !HAS_MASK) && __any_sync(~0u, note >> group & 1);
       softmax.weigh(scores, is_raw, [&] {
-        EACH(j, kKeys / 8)
-          EACH(h, 2) {
-            const Key key{note & ~15, 8u * j, threadIdx.x % 4 * 2};
-            const float2 pair = s.mask_pair(item.head, query + 8 * h, key);
-            float* two = &scores[4 * j + 2 * h];
-            two[0] = s.masked_at(key.whole(), two[0], pair.x);
-            two[1] = s.masked_at(key.whole() + 1, two[1], pair.y);
-          }
+        MaskBits<2, kKeys> bits;
+        if constexpr (kHasMaskBits) bits.find(s, item.head, query, note & ~15);
+        s.apply_mask(scores, note & ~15, [&](int h, int j) {
+          const Key key{note & ~15, 8u * j, threadIdx.x % 4 * 2};
+          return s.mask_pair(item.head, query + 8 * h, key, bits.pair(h, j));
+        });
       });
     };
     const auto pin_weights = [&] {
@@ -287,6 +295,7 @@ attention(const __grid_constant__ Args a, const __grid_constant__ TensorMap q,
     init_barrier(full + 8, kConsumers / 32);
     publish_barriers();
   }
+  if (threadIdx.x == kConsumers) prefetch_map(q), prefetch_map(k), prefetch_map(v);
   __syncthreads();
   wait_for_inputs(a);
 #if HAS_MASK_TILES

@@ -62,16 +62,22 @@ struct RunningSoftmax {
         offsets[h] = -peaks[h] * kLog2E;
       }
     };
+    const auto are_moderate = [&] {
+      return __all_sync(~0u, fmaxf(fabsf(peaks[0]), fabsf(peaks[1])) < kLargestRawPeak);
+    };
     is_raw &= kScale > 0 && kSoftcap == 0;
     if (is_raw) {
       find_peaks(kScale);
-      is_raw = __all_sync(~0u, fmaxf(fabsf(peaks[0]), fabsf(peaks[1])) < kLargestRawPeak);
+      is_raw = are_moderate();
     }
     if (!is_raw) {
       apply_mask();
       find_peaks(1);
-      EACH(i, N) scores[i] -= finite_or_zero(peaks[i / 2 % 2]);
-      factor = kLog2E, offsets[0] = offsets[1] = 0;
+      factor = kLog2E;
+      if (!are_moderate()) {
+        EACH(i, N) scores[i] -= finite_or_zero(peaks[i / 2 % 2]);
+        offsets[0] = offsets[1] = 0;
+      }
     }
     EACH(h, 2) {
       fade[h] = unless_nan(quick::exp2((peak[h] - finite_or_zero(peaks[h])) * kLog2E));

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backends/cuda/codegen/epilogue.hpp"
+#include "backends/cuda/codegen/mask_bits.hpp"
 #include "backends/cuda/codegen/step_printer.hpp"
 #include "backends/cuda/cuda_backend.hpp"
 
@@ -50,25 +51,23 @@ void print_key_positions(KernelSource& source, StepPrinter& printer, const Progr
                           loops);
 }
 
-// It gives `width` neighbouring keys.
+// It gives `width` neighbouring keys. The step `sliced` is not computed, but given as bits.
 void print_mask(KernelSource& source, const Layer& layer, const MaskProgram& mask,
-                std::int64_t width, std::optional<std::int64_t> tile) {
+                std::int64_t width, std::optional<std::int64_t> tile, std::optional<int> sliced) {
   const Program& program = mask.program;
   StepPrinter printer(source, layer, program, program.rank() - 1, width);
   printer.use_steady_forms();
-  source.line("INLINE {}(const Args& a, u32 batch, u32 head, u32 query, {} key) {{",
+  source.line("INLINE {}(const Args& a, u32 batch, u32 head, u32 query, {} key, Bit bit) {{",
               width == 1 ? "float mask_one" : "float2 mask_two", width == 1 ? "u32" : "Key");
   constexpr std::array kPositions{"batch", "head", "query", "key"};
   for (int axis = 0; axis < 4; ++axis) {
-    Axes loops;
-    for (int loop = 0; loop < program.rank(); ++loop) {
-      if (mask.axis_of_loop[loop] == axis) loops.push_back(loop);
-    }
+    const Axes loops = loops_along(mask, axis);
     if (axis == 3 && width == 2)
       print_key_positions(source, printer, program, loops, tile);
     else
       printer.print_positions(kPositions[axis], loops);
   }
+  if (sliced) printer.supply_condition(*sliced, "(bit.word & bit.place << v)");
   const int last = static_cast<int>(program.steps.size()) - 1;
   printer.print(last);
   source.line("float all[{0}]; EACH(v, {0}) all[v] = op::bitcast<float>({1});\nreturn {2};\n}}",
@@ -154,12 +153,15 @@ void print_attention(KernelSource& source, const Layer& layer, const AttentionPl
   source.line("INLINE const i64* extents(const Args& a) {{ return {}; }}",
               has_extents ? fmt::format("a.in{}", attention.extents_at()) : "nullptr");
   source.include("attention_problem");
-  print_mask(source, layer, mask, 1, std::nullopt);
+  source.include("mask_bits");
+  const auto sliced = plan.slices_mask ? print_mask_bits(source, layer, mask) : std::nullopt;
+  source.constant("kHasMaskBits", sliced.has_value());
+  print_mask(source, layer, mask, 1, std::nullopt, sliced);
   if (has_pairs)
     print_mask(source, layer, mask, 2,
-               has_whole_tiles ? std::optional(plan.keys_at_once) : std::nullopt);
+               has_whole_tiles ? std::optional(plan.keys_at_once) : std::nullopt, sliced);
   else
-    source.line("INLINE float2 mask_two(const Args&, u32, u32, u32, Key) {{ return {{}}; }}");
+    source.line("INLINE float2 mask_two(const Args&, u32, u32, u32, Key, Bit) {{ return {{}}; }}");
   source.include("attention_screening");
   print_epilogue(source, layer, plan.epilogue_width);
 }

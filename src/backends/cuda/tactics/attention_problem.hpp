@@ -41,6 +41,8 @@ struct AttentionPlan {
   /// Unless it is 0, blocks screen for the head that lies this much further on. Each key tile of
   /// each head then has a byte of scratch memory.
   Dim lookahead = 0;
+  /// Whether the kernel gives the mask its MaskBits. A warp's rows must then be of one head.
+  bool slices_mask = false;
 };
 
 /// Prints the mask, the epilogue, kernels/attention_problem.cuh and attention_screening.cuh.

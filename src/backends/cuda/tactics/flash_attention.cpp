@@ -180,11 +180,13 @@ KernelSpec generate_flash(const Layer& layer, const TacticConfig& config, const 
                    .keys_at_once = variant.warp_keys,
                    .piece = 8,
                    .epilogue_width = 8,
-                   .lookahead = shares ? lookahead : 0});
+                   .lookahead = shares ? lookahead : 0,
+                   .slices_mask = variant.has_row_mask(sizes) && variant.folded_heads(sizes) == 1});
   const Dim splits = variant.key_splits(sizes, target);
   source.line("#define SPLITS_KEYS {:d}", splits != 1);
   source.size_function("key_splits", splits);
   source.constant("kFoldedHeads", variant.folded_heads(sizes));
+  source.constant("kPrefetchesCache", variant.has_few_queries && target.has_dependent_launch());
   source.constant("kQueryWarps", variant.query_warps);
   source.constant("kKeyWarps", variant.key_warps);
   source.constant("kSlabs", variant.slabs);

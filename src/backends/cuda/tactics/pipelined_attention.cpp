@@ -77,17 +77,12 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
       continue;
     const std::int64_t items =
         sizes.blocks(variant.queries()).evaluate(context.typical) * value_parts(sizes);
-    const bool pairs =
-        sizes.has_tiles && sizes.mask->shape[2] != 1 && items > 4 * target.multiprocessors;
-    const std::int64_t rounds = ceil_div(items, target.multiprocessors * (1 + pairs)) * (1 + pairs);
+    const std::int64_t rounds = ceil_div(items, target.multiprocessors);
     const std::int64_t item =
         ceil_div(keys, variant.keys) * (variant.keys + kRoundKeys) + kItemKeys;
-    costed.emplace_back(static_cast<double>(rounds * item * variant.groups),
-                        TacticConfig{{},
-                                     {{"groups", variant.groups},
-                                      {"keys", variant.keys},
-                                      {"stages", stages},
-                                      {"pairs", pairs}}});
+    costed.emplace_back(
+        static_cast<double>(rounds * item * variant.groups),
+        TacticConfig{{}, {{"groups", variant.groups}, {"keys", variant.keys}, {"stages", stages}}});
   }
   return cheapest(std::move(costed), 3, context);
 }
@@ -96,17 +91,17 @@ KernelSpec generate_pipelined(const Layer& layer, const TacticConfig& config,
                               const GpuTarget& target) {
   const Variant variant{config.get("groups"), config.get("keys")};
   const AttentionSizes sizes(layer);
-  const bool pairs = config.get("pairs") != 0;
   KernelSource source(layer);
   print_attention(source, layer,
                   {.skips_tiles = sizes.has_tiles,
                    .keys_at_once = variant.keys,
                    .piece = 8,
-                   .epilogue_width = 8});
+                   .epilogue_width = 8,
+                   .slices_mask = true});
   source.constant("kGroups", variant.groups);
   source.constant("kKeys", variant.keys);
   source.constant("kStages", config.get("stages"));
-  source.constant("kPairsTiles", pairs);
+  source.constant("kHasUnevenItems", sizes.has_tiles && sizes.mask->shape[2] != 1);
   source.constant("kPartSize", part_size(sizes));
   source.constant("kConsumerRegisters", variant.consumer_registers());
   source.constant("kProducerRegisters", variant.producer_registers());
@@ -117,7 +112,7 @@ KernelSpec generate_pipelined(const Layer& layer, const TacticConfig& config,
   print_wgmma(source, "wgmma_values", type, part_size(sizes), WgmmaForm::right_transposed);
   for (const char* part : {"quad", "running_softmax", "pipelined_attention"}) source.include(part);
 
-  const Dim units = sizes.blocks(variant.queries() * (1 + pairs)) * value_parts(sizes);
+  const Dim units = sizes.blocks(variant.queries()) * value_parts(sizes);
   const KernelLaunch launch{"attention", min(units, target.multiprocessors),
                             128 * (variant.groups + 1),
                             shared_bytes(variant, sizes, config.get("stages"))};
