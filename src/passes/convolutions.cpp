@@ -118,8 +118,9 @@ std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node) {
 
   const Dim k_size = x.dim(-1) * element_count(window.kernel);
   const Value weights = r.transpose(operands[1], weight_order);
-  operands[0] = r.reshape(r.transpose(r.reshape(x, split), order),
-                          {x.dim(0) * product(window.output), k_size});
+  // A pixel needs no gathering, so its other readers share the copy that may put channels last.
+  if (element_count(window.kernel) > 1) x = r.transpose(r.reshape(x, split), order);
+  operands[0] = r.reshape(x, {x.dim(0) * product(window.output), k_size});
   operands[1] = r.transpose(r.reshape(weights, {weights.dim(0), k_size}), {1, 0});
   return r.reshape(r.emit(op::MatMul{}, operands), node.outputs[0].shape);
 }

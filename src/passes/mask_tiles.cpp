@@ -112,9 +112,13 @@ class BoundsWalker {
       return from_arithmetic(x, pointwise->opcode,
                              [&](int i) { return of(x.input(i), axes, depth); });
     Value source = x;
-    while (is_view(source.node().op)) source = source.input(0);
-    if (source.as<op::Gather>() && source.input(0).node().is_foldable && is_float(x.dtype())) {
-      const double bound = constant_bound(source.input(0));
+    bool is_looked_up = false;
+    while (!source.node().is_foldable && (is_view(source.node().op) || source.as<op::Gather>())) {
+      is_looked_up |= source.as<op::Gather>() != nullptr;
+      source = source.input(0);
+    }
+    if (is_looked_up && source.node().is_foldable && is_float(x.dtype())) {
+      const double bound = constant_bound(source);
       return checked(
           {b_.with_rank(number(x, -bound), x.rank()), b_.with_rank(number(x, bound), x.rank())},
           x.dtype());

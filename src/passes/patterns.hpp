@@ -17,6 +17,9 @@ std::optional<Value> recover_gelu(Rewriter& r, const Node& node);
 std::optional<Value> put_weights_first(Rewriter& r, const Node& node);
 /// softmax(q k') v, with any scales and masks on the scores, becomes Attention.
 std::optional<Value> recover_attention(Rewriter& r, const Node& node);
+/// A gather from a constant [entries, heads] by the distance from a query to a key becomes a row
+/// for each head, of which each query sees a window.
+std::optional<Value> look_up_by_distance(Rewriter& r, const Node& node);
 /// Attention's kernels apply its scale after q k', which must then stay far from overflowing.
 inline constexpr double kLargestAttentionScale = 0x1p20;
 /// Whether the back end has a kernel for such an Attention.

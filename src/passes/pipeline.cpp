@@ -10,6 +10,7 @@
 #include "passes/fusion/program_writer.hpp"
 #include "passes/layer_table.hpp"
 #include "passes/merge_rotations.hpp"
+#include "passes/pad_channels.hpp"
 #include "passes/padding/device_size.hpp"
 #include "passes/padding/pack_tokens.hpp"
 #include "passes/patterns.hpp"
@@ -118,6 +119,7 @@ Graph canonicalize(const Graph& source, const PassOptions& given) {
   };
   run({{assign, is_kind<op::Assign>},
        {recover_gelu, is_s_curve, "recover_gelu"},
+       {look_up_by_distance, is_kind<op::Gather>},
        {put_weights_first, takes_transposed_softmax},
        {recover_attention, is_kind<op::MatMul>},
        {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
@@ -178,8 +180,10 @@ Graph simplify(const Graph& source, const PassOptions& options) {
   const auto pad_k = [&](Rewriter& r, const Node& node) { return widen_k(r, node, options); };
   run({{split_batch, is_batched_matmul},
        {pad_heads, has_uneven_heads, "widen_channels"},
-       {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"},
-       {pad_columns, has_odd_columns, "widen_channels"},
+       {convolution_as_matmul, is_kind<op::Conv>, "conv_as_product"}},
+      graph, options);
+  if (!options.skipped.contains("widen_channels")) graph = pad_channels(std::move(graph), options);
+  run({{pad_columns, has_odd_columns, "widen_channels"},
        {pad_k, has_uneven_k, "widen_channels"},
        {gather_taps, has_few_channels, "widen_channels"},
        {widen, has_channels, "widen_channels"},

@@ -16,10 +16,8 @@ namespace {
 
 constexpr int kLongestChain = 12;
 
-bool keeps_matrix(Value reshape) {
-  const Value x = reshape.input(0);
-  return x.rank() >= 2 && reshape.rank() >= 2 && x.dim(-1) == reshape.dim(-1) &&
-         x.dim(-2) == reshape.dim(-2);
+bool have_same_matrices(Value x, Value y) {
+  return x.rank() >= 2 && y.rank() >= 2 && x.dim(-1) == y.dim(-1) && x.dim(-2) == y.dim(-2);
 }
 
 bool is_float_cast(Value value) {
@@ -28,7 +26,8 @@ bool is_float_cast(Value value) {
 }
 
 bool only_relabels(Value value) {
-  return is_float_cast(value) || (value.as<op::Reshape>() && keeps_matrix(value));
+  return is_float_cast(value) ||
+         (value.as<op::Reshape>() && have_same_matrices(value, value.input(0)));
 }
 
 // (operand, factor), if the value is one operand times a constant.
@@ -66,7 +65,7 @@ std::optional<Scores> match_scores(const Rewriter& r, Value value, Scores so_far
     so_far.matmul = value;
     return so_far;
   }
-  if (only_relabels(value)) {
+  if (is_float_cast(value) || value.as<op::Reshape>()) {
     if (is_float_cast(value)) so_far.steps.push_back({value, 0});
     return match_scores(r, value.input(0), so_far, depth + 1);
   }
@@ -114,7 +113,8 @@ Value unwidened(Rewriter& r, Value old, DataType half, int depth = 0) {
 // [batch, heads], as the model or the queries' layout has them.
 Shape batch_and_heads(const Scores& scores) {
   for (const ScoreStep& step : scores.steps) {
-    if (is_masking(step) && step.node.rank() == 4) return {step.node.dim(0), step.node.dim(1)};
+    if (is_masking(step) && step.node.rank() == 4 && have_same_matrices(step.node, scores.matmul))
+      return {step.node.dim(0), step.node.dim(1)};
   }
   const Shape& shape = scores.matmul.shape();
   if (shape.size() > 3) return {product({shape.begin(), shape.end() - 3}), shape[shape.size() - 3]};
@@ -173,7 +173,15 @@ Value mask_of(Rewriter& r, const Scores& scores, const Shape& outer) {
     if (!mask.values && !is_masking({node})) continue;
     Values operands = node.node().inputs;
     for (int i = 0; i < std::ssize(operands); ++i) {
-      if (i != side) operands[i] = regrouped(r, r.mapped(operands[i]), leading_axes(node), outer);
+      if (i == side) continue;
+      Value x = r.mapped(operands[i]);
+      // A bias for the rows and the columns of an image is added in a view that splits the axes.
+      const Value like = have_same_matrices(node, scores.matmul) ? node : scores.matmul;
+      if (like != node && product(x.shape()) == 1)
+        x = r.reshape(x, {1, 1});
+      else if (like != node)
+        x = r.reshape(r.broadcast_to(x, node.shape()), like.shape());
+      operands[i] = regrouped(r, x, leading_axes(like), outer);
     }
     operands[side] = mask.values ? mask.values : r.scalar(node.dtype(), 0);
     const Opcode opcode = node.as<op::Pointwise>()->opcode;
@@ -248,7 +256,8 @@ std::optional<Value> recover_attention(Rewriter& r, const Node& node) {
     return std::nullopt;
   }
   const std::optional<Scores> scores = match_scores(r, weights.input(0), {});
-  if (!scores || scores->matmul.node().has_bias()) return std::nullopt;
+  if (!scores || scores->matmul.node().has_bias() || !have_same_matrices(weights, scores->matmul))
+    return std::nullopt;
   const Value scores_matmul = scores->matmul;
   const Shape outer = batch_and_heads(*scores);
   const Value result = node.output();

@@ -62,9 +62,8 @@ std::optional<Value> separate_pool(Rewriter& r, const Node& node) {
 std::optional<Value> repeat_depthwise_channels(Rewriter& r, const Node& node) {
   constexpr std::int64_t kMostRepeats = 8;
   const auto* conv = std::get_if<op::Conv>(&node.op);
-  if (conv == nullptr || !r.capabilities().folds_windows_directly || conv->groups == 1 ||
-      !is_float(node.outputs[0].dtype) || node.inputs[0].dim(-1) != conv->groups ||
-      !node.inputs[1].node().is_foldable) {
+  if (conv == nullptr || conv->groups == 1 || !is_float(node.outputs[0].dtype) ||
+      node.inputs[0].dim(-1) != conv->groups || !node.inputs[1].node().is_foldable) {
     return std::nullopt;
   }
   op::Conv depthwise = *conv;

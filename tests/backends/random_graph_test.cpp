@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "backends/cuda/cuda_backend.hpp"
+#include "backends/reference/reference_backend.hpp"
 #include "base/convert.hpp"
 #include "base/parallel.hpp"
 #include "ir/printer.hpp"
@@ -135,10 +137,8 @@ std::string disagreement(const std::shared_ptr<Backend>& backend, unsigned seed,
   return error.what();
 }
 
-class RandomGraphs : public DeviceTest {};
-
 // TINFORGE_RANDOM_SEEDS=FIRST:END runs other seeds.
-TEST_P(RandomGraphs, MatchTheReference) {
+void check_seeds(const std::shared_ptr<Backend>& backend) {
   constexpr int kMostReports = 8;
   unsigned first = 0;
   unsigned end = 400;
@@ -166,7 +166,15 @@ TEST_P(RandomGraphs, MatchTheReference) {
   });
 }
 
+class RandomGraphs : public DeviceTest {};
+
+TEST_P(RandomGraphs, MatchTheReference) { check_seeds(backend); }
+
 TINFORGE_TEST_ON_DEVICES(RandomGraphs);
+
+TEST(GpuLowering, KeepsTheResultsOfRandomGraphs) {
+  check_seeds(make_reference_backend(cuda::capabilities_of({90, 132})));
+}
 
 }  // namespace
 }  // namespace tinforge::test

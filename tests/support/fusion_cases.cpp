@@ -175,6 +175,34 @@ void add_computed_masks(CaseList& list) {
                  b.with_rank(b.transpose(b.gather(b.weights({32, 3}), buckets, 0), {2, 0, 1}), 4)));
            },
            {{{"n", 70}}, {{"n", 33}}});
+  list.add("fused_buckets_of_heads_first", single_and_half(),
+           [=](CaseBuilder& b) {
+             const Dim keys = Dim::symbol("k");
+             const Value ahead = b.sub(b.iota(keys, 1, 2), b.iota(n, 0, 2));
+             const Value buckets =
+                 b.binary(Opcode::min, b.binary(Opcode::max, b.add(ahead, 9), 0), 31);
+             b.out(attend(b, {2, n, 3, 16}, keys,
+                          b.with_rank(b.gather(b.weights({3, 32}), buckets, 1), 4)));
+           },
+           {{{"n", 40}, {"k", 67}}, {{"n", 1}, {"k", 5}}, {{"n", 0}, {"k", 0}}});
+  list.add("fused_bias_in_a_split_view", single_and_half(), [](CaseBuilder& b) {
+    const Value scores = b.reshape(b.matmul(b.in({3, 42, 16}), b.in({3, 16, 42})), {3, 6, 7, 6, 7});
+    const Value sum =
+        b.add(b.add(b.mul(scores, 0.5), b.in({3, 6, 7, 6, 1})), b.in({3, 6, 7, 1, 7}));
+    b.out(b.matmul(b.emit(op::Softmax{2}, {b.reshape(sum, {3, 42, 42})}), b.in({3, 42, 16})));
+  });
+  list.add("fused_softmax_of_other_rows", single(), [](CaseBuilder& b) {
+    const Value scores = b.reshape(b.matmul(b.in({3, 12, 16}), b.in({3, 16, 20})), {3, 20, 12});
+    b.out(b.matmul(b.emit(op::Softmax{2}, {scores}), b.in({3, 12, 16})));
+  });
+  list.add("fused_sines_of_any_size", {{DataType::float16}}, [](CaseBuilder& b) {
+    const Value x = b.cast(b.in({64, 24}), DataType::float32);
+    // Powers of two, so that both sides get the same angles.
+    const Value scales =
+        b.constant(float_tensor(DataType::float32, {4, 1, 1}, {0x1p-9, 4, 0x1p15, 0x1p40}));
+    for (const Opcode function : {Opcode::sin, Opcode::cos})
+      b.out(b.cast(b.unary(function, b.mul(x, scales)), b.type()));
+  });
   list.add("fused_weights_second", single_and_half(), [](CaseBuilder& b) {
     const Shape shape{2, 3, 16, 50};
     const Value scores = b.matmul(b.transpose(b.in(shape), {0, 1, 3, 2}), b.in(shape));

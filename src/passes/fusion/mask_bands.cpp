@@ -89,7 +89,8 @@ class BandFinder {
  private:
   std::optional<Band> band_in(const MaskTable& table) {
     const auto [entry, is_new] = bands_.try_emplace(table);
-    if (const auto diagonals = is_new ? diagonals_of(graph_, table) : std::nullopt)
+    if (const auto diagonals =
+            is_new ? diagonals_of(graph_.buffers[table.buffer].value, table.layout) : std::nullopt)
       entry->second = band_of(*diagonals);
     return entry->second;
   }

@@ -125,6 +125,48 @@ TEST_F(GpuLayouts, AnUnevenKIsPaddedInTheCopyThatRoundsItAlsoOnCuda) {
   EXPECT_EQ(graph.layers[1].inputs[0].shape[1], 136);
 }
 
+Value convolved(CaseBuilder& b, Value x, std::int64_t channels, std::int64_t groups = 1) {
+  const std::int64_t inputs = x.dim(3).value() / groups;
+  return b.emit(op::Conv{WindowSpec{{3, 3}}.over(x), groups},
+                {x, b.weights({channels, 3, 3, inputs}, 9 * inputs), b.weights({channels})});
+}
+
+TEST_F(GpuLayouts, UnevenChannelsStayPaddedBetweenConvolutionsAlsoOnCuda) {
+  const LayerGraph graph = checked(
+      [&](CaseBuilder& b) {
+        const Value x = b.relu(convolved(b, b.in({n, 9, 9, 8}), 13));
+        const Value gate = b.matmul(b.reshape(b.mean(x, {1, 2}), {n, 13}), b.weights({13, 13}, 13));
+        const Value y = b.mul(convolved(b, x, 13, 13), b.reshape(gate, {n, 1, 1, 13}));
+        const Value sum = b.add(convolved(b, b.mul(y, b.weights({1, 1, 1, 13})), 13), x);
+        b.out(convolved(b, b.emit(op::Pool{WindowSpec{{2, 2}}.over(sum), true}, {sum}), 16));
+      },
+      {{{"n", 3}}, {{"n", 1}}});
+  for (const Layer& layer : graph.layers) {
+    for (const Operand& output : layer.outputs)
+      EXPECT_TRUE(output.shape.back().is_multiple_of(8)) << to_string(layer);
+  }
+}
+
+TEST_F(GpuLayouts, SpareChannelsReachNoResultAlsoOnCuda) {
+  checked([](CaseBuilder& b) {
+    const Value x = convolved(b, b.in({1, 9, 9, 8}), 13);
+    const Value signs = b.div(x, b.unary(Opcode::abs, x));
+    const Value y = b.mul(b.mul(signs, signs), x);
+    b.out(b.concat(
+        {convolved(b, y, 11), convolved(b, b.emit(op::Normalize{{3}, 1e-5, true}, {y}), 8), y}, 3));
+  });
+}
+
+TEST_F(GpuLayouts, TwoConvolutionsShareTheCopyThatPutsChannelsLastAlsoOnCuda) {
+  const LayerGraph graph = checked([](CaseBuilder& b) {
+    const Value x = b.transpose(b.relu(b.in({2, 16, 6, 6})), {0, 2, 3, 1});
+    const Value mixed =
+        b.emit(op::Conv{WindowSpec{{1, 1}}.over(x), 1}, {x, b.weights({8, 1, 1, 16}, 16)});
+    b.out(b.add(mixed, convolved(b, x, 8)));
+  });
+  EXPECT_THAT(graph.layers, testing::SizeIs(3)) << to_string(graph);
+}
+
 TEST_F(GpuLayouts, ANormIsStoredInRowsAndAMatMulReadsRowsAlsoOnCuda) {
   const LayerGraph graph = checked([](CaseBuilder& b) {
     const Value y = b.emit(op::Normalize{{1}, 1e-5, true}, {b.in({24, 40})});

@@ -83,9 +83,11 @@ TEST(GpuLowering, AReductionStoresWhatItIsTheFirstToRead) {
       << to_string(norm);
 }
 
-TEST(GpuLowering, AttentionIsFoundWithItsWeightsSecond) {
-  EXPECT_THAT(summaries_of(float32_cases("fused_weights_second").at(0).layers(of_hopper())),
-              Contains(StartsWith("attention")));
+TEST(GpuLowering, AttentionIsFoundInUnusualViews) {
+  for (const char* prefix : {"fused_weights_second", "fused_bias_in_a_split"}) {
+    EXPECT_THAT(summaries_of(float32_cases(prefix).at(0).layers(of_hopper())),
+                Contains(StartsWith("attention")));
+  }
 }
 
 TEST(GpuLowering, AMaskLooksUpNoSmallTable) {

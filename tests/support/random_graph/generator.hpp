@@ -89,6 +89,7 @@ class Generator {
   Step written_gelu(const Item& x);
   Step power(const Item& x);
   Step scaled_matmul(const Item& x);
+  Step stacked_matmuls(const Item& x);
   Step rounding_idiom(const Item& x);
   Step sibling_matmuls(const Item& x);
   Step quantized_matmul(const Item& x);

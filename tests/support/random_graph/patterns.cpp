@@ -132,6 +132,21 @@ Step Generator::scaled_matmul(const Item& x) {
       computed(x, b_.matmul(x.value, weights), x.scale * terms(x.value.dim(-1))));
 }
 
+Step Generator::stacked_matmuls(const Item& x) {
+  Step hidden = scaled_matmul(x);
+  if (!hidden || chance(0.3)) return hidden;
+  for (int count = below(3); count > 0; --count) {
+    const Item before = tamed(*hidden);
+    hidden = chance(0.5)   ? unary(before)
+             : chance(0.5) ? written_gelu(before)
+                           : written_norm(before);
+    if (!hidden || !is_float(hidden->value.dtype())) return hidden;
+  }
+  items_.push_back(*hidden);
+  items_.back().is_used = chance(0.7);
+  return scaled_matmul(tamed(*hidden));
+}
+
 // Adding and subtracting a number whose last place is 1 rounds to an integer.
 Step Generator::rounding_idiom(const Item& x) {
   const DataType type = x.value.dtype();

@@ -100,7 +100,7 @@ Step Generator::apply_step(const Item& x) {
     return (this->*one_of<Method>({&Generator::written_attention, &Generator::written_attention,
                                    &Generator::written_attention, &Generator::written_norm,
                                    &Generator::written_gelu, &Generator::power,
-                                   &Generator::scaled_matmul, &Generator::scaled_matmul,
+                                   &Generator::scaled_matmul, &Generator::stacked_matmuls,
                                    &Generator::rounding_idiom, &Generator::sibling_matmuls,
                                    &Generator::quantized_matmul, &Generator::image_convolution}))(
         x);

@@ -21,6 +21,11 @@ bool has_quick_form(Opcode opcode) {
   return std::ranges::count(kQuick, opcode) > 0;
 }
 
+bool is_sine(const Instruction& step) {
+  return step.kind == Kind::compute && step.type == DataType::float32 &&
+         (step.opcode == Opcode::sin || step.opcode == Opcode::cos);
+}
+
 bool is_moderate_constant(const Instruction& step) {
   return step.kind == Kind::constant && step.type == DataType::float32 &&
          std::abs(std::log2(std::abs(step.value.values<float>()[0]))) < 64;
@@ -219,6 +224,11 @@ void StepPrinter::print(int step) {
     source_.line("const auto {}_packet = {};", name(step),
                  packets_.contains(step) ? packets_[step] : packet(step));
     text = fmt::format("{}_packet[{}]", name(step), is_vector_[step] ? "v" : "0");
+  } else if (is_quick_ && is_sine(own)) {
+    source_.line("float {0}_all[{1}]; EACH(v, {1}) {0}_all[v] = {2}; quick::sines<{3}>({0}_all);",
+                 name(step), is_vector_[step] ? width_ : 1, value(own.operands[0]),
+                 own.opcode == Opcode::cos);
+    text = fmt::format("{}_all[{}]", name(step), is_vector_[step] ? "v" : "0");
   } else {
     text = expression(own);
   }

@@ -299,4 +299,36 @@ INLINE float gelu(float x) {
   return fmaf(half, tanh(x * slope), half);
 }
 
+// Sines, or cosines, within 2e-7. One branch serves the vector, so that its lanes overlap.
+template <bool IsCosine, int N>
+INLINE void sines(float (&x)[N]) {
+  constexpr float kLargestReduced = 1e5f, kRounder = 0x1.8p23f;
+  float largest = 0;
+  EACH(v, N) largest = fmaxf(largest, fabsf(x[v]));
+  if (largest > kLargestReduced) {
+#pragma unroll 1
+    for (int turn = 0; turn < N; ++turn) {
+      const float result = IsCosine ? cosf(x[0]) : sinf(x[0]);
+      EACH(v, N - 1) x[v] = x[v + 1];
+      x[N - 1] = result;
+    }
+    return;
+  }
+  EACH(v, N) {
+    // Cody and Waite's reduction by the nearest zero, whose number gives the sign.
+    const float rounded =
+        IsCosine ? fmaf(x[v], 0.318309886f, 0.5f) + kRounder : fmaf(x[v], 0.318309886f, kRounder);
+    const float zero = IsCosine ? rounded - kRounder - 0.5f : rounded - kRounder;
+    float rest = fmaf(zero, -3.14159274f, x[v]);
+    rest = fmaf(zero, 8.74227766e-8f, rest);
+    const float square = rest * rest;
+    const float factor =
+        fmaf(square,
+             fmaf(square, fmaf(square, fmaf(square, 2.6019e-6f, -1.9807419e-4f), 8.3330255e-3f),
+                  -0.16666657f),
+             1.f);
+    x[v] = __uint_as_float(__float_as_uint(rest * factor) ^ __float_as_uint(rounded) << 31);
+  }
+}
+
 }  // namespace quick
