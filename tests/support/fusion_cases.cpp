@@ -254,6 +254,16 @@ void add_batched_matmuls(CaseList& list) {
              },
              {{{"n", 150}}, {{"n", 1}}});
   }
+  list.add(
+      "fused_sums_over_tokens", single_and_half(),
+      [=](CaseBuilder& b) {
+        for (const std::int64_t size : {24, 20, 7}) {
+          const Value heads = b.in({4, n, 10, size});
+          const Value keys = b.transpose(b.slice(heads, 2, 0, 5), {0, 2, 3, 1});
+          b.out(b.mul(b.matmul(keys, b.transpose(b.slice(heads, 2, 5, 5), {0, 2, 1, 3})), 0.125));
+        }
+      },
+      {{{"n", 700}}, {{"n", 65}}, {{"n", 1}}, {{"n", 0}}});
   list.add("fused_table_of_distances", single_and_half(), [](CaseBuilder& b) {
     Ints buckets;
     for (int i = 0; i < 90 * 70; ++i) buckets.push_back(std::clamp(i / 70 - i % 70, 0, 15));
