@@ -3,7 +3,7 @@
 
 On the CPU: in fp32 on one thread, beside ONNX Runtime; by default the sweep. On a GPU: in fp16,
 beside the faster of torch.compile and eager PyTorch, each as a CUDA graph; by default the ten
-deployed ones. A model with padding is also timed with none.
+deployed ones and the served ones. A model with padding is also timed with none.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import common
 import duel
@@ -23,6 +24,7 @@ import torch
 from deployed_models import DEPLOYED, SWEEP, Example
 from served_models import SERVED
 
+import tinforge
 from tinforge import tools
 
 Steps = dict[str, Callable[[], object]]
@@ -96,7 +98,14 @@ def pytorch_steps(name: str) -> Steps:
     return steps
 
 
-def against_peer(name: str, options: argparse.Namespace, steps: Steps) -> common.Record:
+class Built(NamedTuple):
+    engine: tinforge.Engine
+    path: Path
+    feed: duel.Feed
+    figures: dict[str, float]
+
+
+def built_and_checked(name: str, options: argparse.Namespace) -> Built:
     path, feed, expected = exported(name, options.folder, options.device)
     precision = "fp32" if options.device == "cpu" else "fp16"
     start = time.perf_counter()
@@ -106,6 +115,13 @@ def against_peer(name: str, options: argparse.Namespace, steps: Steps) -> common
     if name in UNORDERED:
         found, expected = [np.sort(found[0], -2)], np.sort(expected, -2)
     figures["error"] = duel.checked_error(found, [expected], MOST_ERROR[options.device])
+    return Built(engine, path, feed, figures)
+
+
+def against_peer(
+    name: str, options: argparse.Namespace, built: Built, steps: Steps
+) -> common.Record:
+    engine, path, feed, figures = built
     feeds = {"ms": feed}
     if name.endswith("padded_sentences"):
         feeds["unpadded_ms"] = feed | {"x1": np.ones_like(feed["x1"])}
@@ -130,14 +146,18 @@ def against_peer(name: str, options: argparse.Namespace, steps: Steps) -> common
 def measure(options: argparse.Namespace, name: str) -> common.Record:
     warnings.simplefilter("ignore")
     if options.device == "cpu":
-        return against_peer(name, options, {})
+        return against_peer(name, options, built_and_checked(name, options), {})
     import torch_peer
 
+    # Only the ten have the machine to themselves for their builds, which are then timed.
     with torch_peer.turn(fcntl.LOCK_SH):
         steps = pytorch_steps(name)
         exported(name, options.folder, options.device)
+        torch.cuda.empty_cache()
+        if built := None if name in DEPLOYED else built_and_checked(name, options):
+            del built.figures["build_s"]
     with torch_peer.turn(fcntl.LOCK_EX):
-        return against_peer(name, options, steps)
+        return against_peer(name, options, built or built_and_checked(name, options), steps)
 
 
 def main() -> None:
@@ -156,8 +176,8 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ["YOLO_OFFLINE"] = "true"  # Ultralytics then sends no usage statistics.
     on_cpu = options.device == "cpu"
-    names = options.models or ([*SWEEP, *RAPIDOCR] if on_cpu else [*DEPLOYED])
-    workers = 1 if on_cpu else min(common.CORES, len(names))
+    names = options.models or ([*SWEEP, *RAPIDOCR] if on_cpu else [*DEPLOYED, *SERVED])
+    workers = 1 if on_cpu else min(3 * common.CORES // 2, len(names))
     for case in duel.measured_cases(partial(measure, options), names, workers):
         print(f"{case['peer_ms'] / case['ms']:5.2f}×", case, flush=True)
         if options.save:

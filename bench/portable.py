@@ -40,17 +40,20 @@ class Case:
             "build", self.source, "--fp16", "-o", f"{self.stem}.{form}.engine", *flags, env=env
         )
 
-    def build_here(self) -> None:
+    def save_tuned(self) -> None:
         timings = ["--save-timing-cache", f"{self.stem}.timings"]
         self.build("tuned", "--cache-dir", self.cache, *timings, env={})
-        if "sm_86" in self.forms:
-            # The library would use the real GPU's instructions.
-            self.build("sm_86", "--knobs", "libraries=avoid", "--no-cache", env=AS_SM_86)
 
-    def build_elsewhere_and_check(self) -> None:
+    def build_as_sm_86(self) -> None:
+        # The library would use the real GPU's instructions.
+        self.build("sm_86", "--knobs", "libraries=avoid", "--no-cache", env=AS_SM_86)
+
+    def build_elsewhere(self) -> None:
         timings = ["--load-timing-cache", f"{self.stem}.timings"]
         self.build("untimed", "--target", "h100", "--no-cache", env=NO_GPU)
         self.build("from_timings", "--target", "h100", "--no-cache", *timings, env=NO_GPU)
+
+    def check(self) -> None:
         for form in self.forms:
             engine, output = f"{self.stem}.{form}.engine", f"{self.stem}.npy"
             self.call("run", engine, "--save-outputs", output, env=RUN_IN[form])
@@ -69,19 +72,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     common.add_shared_arguments(parser)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 32])
+    parser.add_argument(
+        "--peers", type=Path, default=common.HERE / "results/gpu.json", help="of side_by_side.py"
+    )
     args = parser.parse_args()
+    peers = {
+        (case["model"], case["batch"]): case["runners"]["compile"]["ms"]
+        for case in json.loads(args.peers.read_text())["cases"]
+    }
     with tempfile.TemporaryDirectory() as scratch:
         cases = [
             Case(args, model, batch, Path(scratch))
             for batch in args.batches
             for model in args.models
         ]
-        for case in cases:
-            case.build_here()
         with ThreadPoolExecutor(common.CORES) as pool:
-            list(pool.map(Case.build_elsewhere_and_check, cases))
+            list(pool.map(Case.save_tuned, cases))
+            jobs = [pool.submit(case.build_as_sm_86) for case in cases if "sm_86" in case.forms]
+            for job in jobs + [pool.submit(case.build_elsewhere) for case in cases]:
+                job.result()
+            list(pool.map(Case.check, cases))
         for case in cases:
             record = {"name": f"{case.model}, batch {case.batch}"} | dict(case.times())
+            record["peer_ms"] = peers[case.model, case.batch]
             print(record, flush=True)
             duel.save_results("portable", "cuda", [record])
 

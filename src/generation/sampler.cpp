@@ -28,21 +28,6 @@ GraphValue first_place(GraphBuilder& g, const GraphValue& is_found, const GraphV
   return g.min(g.where(is_found, places, kNowhere), {-1}, true);
 }
 
-// The result is [batch, 1], and kNowhere unless the largest logit is finite.
-GraphValue likeliest(GraphBuilder& g, const GraphValue& logits, std::int64_t vocabulary) {
-  const std::int64_t parts = ceil_div(vocabulary, kPartLength);
-  const GraphValue places =
-      g.arange(parts * kPartLength).reshape({parts, kPartLength}).cast(DataType::float32);
-  const GraphValue padded =
-      g.pad(logits, 1, 0, parts * kPartLength - vocabulary).reshape({"batch", parts, kPartLength});
-  const GraphValue x = g.where(places < static_cast<double>(vocabulary), padded, -HUGE_VAL);
-  const GraphValue peaks = g.max(x, {2}, true);
-  const GraphValue winners = first_place(g, g.equal(x, peaks), places).reshape({"batch", parts});
-  const GraphValue bests = peaks.reshape({"batch", parts});
-  return first_place(g, g.equal(bests, g.max(bests, {1}, true)) & (g.abs(bests) < HUGE_VAL),
-                     winners);
-}
-
 // Element `places` [batch, n] of each row of `rows`.
 GraphValue take_from_rows(GraphBuilder& g, const GraphValue& rows, const GraphValue& places) {
   const GraphValue firsts = g.arange("batch").reshape({"batch", 1}) * g.size(rows.shape()[1]);
@@ -51,6 +36,23 @@ GraphValue take_from_rows(GraphBuilder& g, const GraphValue& rows, const GraphVa
 
 GraphValue as_index(GraphBuilder& g, const GraphValue& place) {
   return g.where(place < kNowhere, place, 0.0).cast(DataType::int64);
+}
+
+// The result is [batch, 1], and kNowhere unless the largest logit is finite.
+GraphValue likeliest(GraphBuilder& g, const GraphValue& logits, std::int64_t vocabulary) {
+  const std::int64_t parts = ceil_div(vocabulary, kPartLength);
+  const GraphValue places =
+      g.arange(parts * kPartLength).reshape({parts, kPartLength}).cast(DataType::float32);
+  const GraphValue padded =
+      g.pad(logits, 1, 0, parts * kPartLength - vocabulary).reshape({"batch", parts, kPartLength});
+  const GraphValue x = g.where(places < static_cast<double>(vocabulary), padded, -HUGE_VAL);
+  const GraphValue winners =
+      first_place(g, g.equal(x, g.max(x, {2}, true)), places).reshape({"batch", parts});
+  // Reading the peaks again spares the launches that would store them. A part with a NaN has none.
+  const GraphValue bests =
+      g.where(winners < kNowhere, take_from_rows(g, logits, as_index(g, winners)), NAN);
+  return first_place(g, g.equal(bests, g.max(bests, {1}, true)) & (g.abs(bests) < HUGE_VAL),
+                     winners);
 }
 
 // In rows that descend, top-p keeps each token that has less than that share before it.
@@ -88,8 +90,9 @@ void write_sampler(GraphBuilder& g, const ModelFacts& facts, Method method) {
                                ? likeliest(g, logits, facts.vocabulary)
                                : draw_place(g, logits, ends, order.has_value());
   const GraphValue ids = order ? take_from_rows(g, *order, as_index(g, place)) : as_index(g, place);
-  g.output("ids", ids);
-  g.output("tokens", g.where(place < kNowhere, ids, std::int64_t{-1}));
+  const GraphValue tokens = g.where(place < kNowhere, ids, std::int64_t{-1});
+  g.output("ids", g.maximum(tokens, std::int64_t{0}));
+  g.output("tokens", tokens);
   g.output("starts", g.minimum(ends, last));
 }
 

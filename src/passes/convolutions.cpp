@@ -23,6 +23,12 @@ const op::Conv* as_dense_convolution(const Node& node) {
   return suits ? conv : nullptr;
 }
 
+// It is depthwise as it is.
+bool is_one_filter(const Node& conv) {
+  return conv.inputs[0].dim(-1) == 1 && conv.output().dim(-1) == 1 &&
+         is_float(conv.outputs[0].dtype);
+}
+
 bool walks_patches(const Window& window, Value x) {
   for (int axis = 0; axis < std::ssize(window.kernel); ++axis) {
     if (window.kernel[axis] != window.strides[axis] || window.pads_before[axis] != 0 ||
@@ -128,7 +134,8 @@ std::optional<Value> convolution_as_matmul(Rewriter& r, const Node& node) {
 std::optional<Value> taps_as_channels(Rewriter& r, const Node& node,
                                       const PrecisionPolicy& policy) {
   const op::Conv* conv = as_dense_convolution(node);
-  if (conv == nullptr || conv->window.kernel.empty() || !r.capabilities().gains_from_half ||
+  if (conv == nullptr || conv->window.kernel.empty() || is_one_filter(node) ||
+      !r.capabilities().gains_from_half ||
       !policy.has_16_bits(node.inputs[0].dtype(), node.sources))
     return std::nullopt;
   const std::int64_t multiple = r.capabilities().channel_multiple;
@@ -178,7 +185,7 @@ std::optional<Value> taps_as_channels(Rewriter& r, const Node& node,
 std::optional<Value> widen_channels(Rewriter& r, const Node& node, const PrecisionPolicy& policy) {
   if (is_any<op::MatMul>(node.op)) return pad_k(r, node);
   const op::Conv* conv = as_dense_convolution(node);
-  if (conv == nullptr || conv->window.kernel.empty()) return std::nullopt;
+  if (conv == nullptr || conv->window.kernel.empty() || is_one_filter(node)) return std::nullopt;
   DataType type = node.inputs[0].dtype();
   if (type == DataType::float32 && policy.widening_of(node.sources) != Widening::whole)
     type = policy.storage_type.value_or(type);

@@ -27,7 +27,8 @@ Value with_ready_mask(Rewriter& r, op::Attention attention, Values operands, boo
   const bool may_skip =
       side > 0 && is_large &&
       std::max(std::abs(attention.scale), attention.softcap) <= kLargestAttentionScale;
-  const Value tiles = may_skip ? summarise_tiles(r, mask, lengths, side, is_shared) : Value();
+  const bool is_reused = is_shared || mask.dim(1) != operands[0].dim(2);
+  const Value tiles = may_skip ? summarise_tiles(r, mask, lengths, side, is_reused) : Value();
   attention.has_mask_tiles = static_cast<bool>(tiles);
   for (const Value& optional : {tiles, lengths}) {
     if (optional) operands.push_back(optional);

@@ -244,7 +244,7 @@ Mask parts_of(Builder& b, Value mask) {
 
 }  // namespace
 
-Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, bool is_shared) {
+Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, bool is_reused) {
   constexpr MatrixAxes kAxes{2, 3};
   const auto [values, replaces] = parts_of(b, mask);
   BoundsWalker tiles(b, side);
@@ -259,7 +259,7 @@ Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, 
   const auto has_heads = [&](Value x) {
     return exact_div(product(x.shape()), one_image).has_value();
   };
-  if (mask.dim(1) != 1 && !is_shared && std::ranges::any_of(tiles.computed(), has_heads)) return {};
+  if (!is_reused && std::ranges::any_of(tiles.computed(), has_heads)) return {};
 
   Value probes = BoundsWalker(b, 0).of(values, kAxes).low;
   if (lengths) {

@@ -5,7 +5,8 @@
 namespace tinforge {
 
 /// A MaskTile for each square of `side` in an Attention's mask; `lengths` may be empty. It gives
-/// none for a computed bias of one layer's own heads, which would cost more than it could save.
-Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, bool is_shared);
+/// none for a computed bias that only one head of one layer reads, as it would cost more than it
+/// saves.
+Value summarise_tiles(Builder& b, Value mask, Value lengths, std::int64_t side, bool is_reused);
 
 }  // namespace tinforge

@@ -108,8 +108,10 @@ class CudaBackend final : public Backend, public ExternalHost, public Gpu {
       if (rows.evaluate(context.typical) <= kMostWeightOnlyRows) configs.resize(1);
       return configs;
     }
-    // Untimed, a library goes before the plain kernel and after the others.
-    const bool leads = configs[0].family == kPlainGemmFamily.name;
+    // Untimed, a library goes first where it is usually the faster.
+    const bool leads =
+        configs[0].family == kPlainGemmFamily.name ||
+        (configs[0].family == kSimtGemmFamily.name && (context.allows_tf32 || layer.is_matmul()));
     if (!leads && (context.optimization_level == 0 || configs[0].family == kWindowFamily.name))
       return configs;
     // cuDNN takes seconds to load, and seldom beats the generated kernels.

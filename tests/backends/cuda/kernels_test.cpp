@@ -29,7 +29,7 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
        {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening",
         "decodes", "few_queries", "beside", "warps", "strips"})
     kind += config.get(feature) > 0 ? feature : "";
-  for (const char* feature : {"splits", "depth_warps"})
+  for (const char* feature : {"splits", "depth_warps", "slices"})
     kind += config.get(feature) > 1 ? feature : "";
   if (const auto shape = tensor_core_shape(layer))
     kind += fmt::format(" {} {}", shape->groups > 1, shape->piece_bytes);

@@ -66,6 +66,8 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
                                   (kGemmK - k) * int(sizeof(Element)));
     else if (holds)
       held[piece] = load_if<4>(exists, static_cast<const u32*>(source));
+    else if (is_left && kRereadsPixels)
+      copy_async<true>(target_of(round, piece), source, exists);
     else
       copy_async(target_of(round, piece), source, exists);
   };

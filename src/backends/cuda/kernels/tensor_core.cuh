@@ -13,10 +13,16 @@ INLINE void store_shared(u32 target, const u32 (&word)[4]) {
 
 #if __CUDA_ARCH__ >= 800
 // Writes 16 zero bytes, and reads nothing, unless the source `exists`.
+template <bool KeepsInL1 = false>
 INLINE void copy_async(u32 target, const void* source, bool exists = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-               "r"(exists ? 16 : 0)
-               : "memory");
+  if constexpr (KeepsInL1)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(exists ? 16 : 0)
+                 : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(exists ? 16 : 0)
+                 : "memory");
 }
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending>
@@ -25,6 +31,7 @@ INLINE void wait_for_copies() {
 }
 #else
 // A copy through registers, which is done at once.
+template <bool KeepsInL1 = false>
 INLINE void copy_async(u32 target, const void* source, bool exists = true) {
   store_shared(target, load_if<4>(exists, static_cast<const u32*>(source)).word);
 }

@@ -12,12 +12,12 @@ namespace tinforge::cuda {
 namespace {
 
 constexpr std::array kFamilies{
-    &kProgramFamily,        &kWindowFamily,         &kWgmmaGemmFamily,
-    &kMmaGemmFamily,        &kBatchedGemmFamily,    &kPipelinedAttentionFamily,
-    &kFlashAttentionFamily, &kPlainGemmFamily,      &kPlainAttentionFamily,
-    &kSequenceFamily,       &kWeightOnlyGemmFamily, &kClusterRecurrenceFamily,
-    &kRecurrenceFamily,     &kSuppressFamily,       &kRoiAlignFamily,
-    &kFourierFamily};
+    &kProgramFamily,           &kWindowFamily,      &kWgmmaGemmFamily,
+    &kMmaGemmFamily,           &kBatchedGemmFamily, &kPipelinedAttentionFamily,
+    &kFlashAttentionFamily,    &kSimtGemmFamily,    &kPlainGemmFamily,
+    &kPlainAttentionFamily,    &kSequenceFamily,    &kWeightOnlyGemmFamily,
+    &kClusterRecurrenceFamily, &kRecurrenceFamily,  &kSuppressFamily,
+    &kRoiAlignFamily,          &kFourierFamily};
 
 }  // namespace
 

@@ -26,6 +26,7 @@ extern const KernelFamily kProgramFamily;
 extern const KernelFamily kWgmmaGemmFamily;
 extern const KernelFamily kMmaGemmFamily;
 extern const KernelFamily kBatchedGemmFamily;
+extern const KernelFamily kSimtGemmFamily;
 extern const KernelFamily kPlainGemmFamily;
 /// With `decodes=1`, it only writes the weights to scratch memory, as [columns, K].
 extern const KernelFamily kWeightOnlyGemmFamily;

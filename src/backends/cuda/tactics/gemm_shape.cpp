@@ -24,10 +24,7 @@ std::int64_t column_at(std::int64_t row, std::int64_t run) {
   return row / group * group + row % 8 / 2 * run + row % group / 8 * 2 + row % 2;
 }
 
-struct WeightLayout {
-  std::int64_t offset;
-  std::int64_t column_stride;
-  std::int64_t k_stride;
+struct PairedLayout : WeightLayout {
   /// For paired_column.
   std::int64_t pair_distance;
   std::int64_t epilogue_width;
@@ -38,7 +35,7 @@ struct WeightLayout {
 };
 
 template <class Bits>
-Tensor packed(const Tensor& weights, const WeightLayout& layout, const GemmShape& shape,
+Tensor packed(const Tensor& weights, const PairedLayout& layout, const GemmShape& shape,
               const GemmTiling& tiling) {
   constexpr std::int64_t kChunk = kChunkBytes / sizeof(Bits);
   const std::int64_t chunks = tiling.row_bytes / kChunkBytes;
@@ -84,14 +81,9 @@ bool has_matrix_instruction(DataType left, DataType weights) {
   return left == weights && (is_half(left) || left == DataType::float8_e4m3fn);
 }
 
-}  // namespace
-
-std::optional<GemmShape> tensor_core_shape(const Layer& layer) {
+// For operands of any type.
+std::optional<GemmShape> shape_with_weights(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
-  if ((conv == nullptr && !layer.as<op::MatMul>()) ||
-      !has_matrix_instruction(layer.inputs[0].dtype, layer.inputs[1].dtype)) {
-    return std::nullopt;
-  }
   const Operand& left = layer.inputs[0];
   const Operand& weights = layer.inputs[1];
   if (!weights.is_constant || !is_static(weights.shape) || !is_static(weights.strides) ||
@@ -124,6 +116,28 @@ std::optional<GemmShape> tensor_core_shape(const Layer& layer) {
     return std::nullopt;
   }
   return shape;
+}
+
+}  // namespace
+
+std::optional<GemmShape> tensor_core_shape(const Layer& layer) {
+  const bool suits = (layer.as<op::Conv>() || layer.as<op::MatMul>()) &&
+                     has_matrix_instruction(layer.inputs[0].dtype, layer.inputs[1].dtype);
+  return suits ? shape_with_weights(layer) : std::nullopt;
+}
+
+std::optional<GemmShape> simt_shape(const Layer& layer) {
+  const auto* conv = layer.as<op::Conv>();
+  const bool is_dense = conv != nullptr ? conv->groups == 1 && conv->unread_channels == 0
+                                        : layer.as<op::MatMul>() != nullptr;
+  const bool suits = is_dense && layer.inputs[0].dtype == DataType::float32 && !has_pairs(layer);
+  return suits ? shape_with_weights(layer) : std::nullopt;
+}
+
+WeightLayout weight_layout(const Layer& layer, const GemmShape& shape) {
+  const Operand& weights = layer.inputs[operand::kWeights];
+  if (layer.as<op::Conv>()) return {weights.offset.value(), shape.taps * shape.group_channels, 1};
+  return {weights.offset.value(), weights.strides[1].value(), weights.strides[0].value()};
 }
 
 bool streams_weights(const GemmShape& shape, std::int64_t rows, const GpuTarget& target) {
@@ -209,13 +223,9 @@ void print_accumulators(KernelSource& source, const Layer& layer, const GemmShap
 
 void pack_weights(KernelSpec& spec, const Layer& layer, const GemmShape& shape,
                   const GemmTiling& tiling) {
-  const Operand& weights = layer.inputs[1];
-  const bool is_conv = layer.as<op::Conv>() != nullptr;
   const std::int64_t distance = layer.program ? layer.program->pair_distance : 0;
-  const WeightLayout layout{
-      weights.offset.value(),
-      is_conv ? shape.taps * shape.group_channels : weights.strides[1].value(),
-      is_conv ? 1 : weights.strides[0].value(), distance, epilogue_width(layer, tiling.run)};
+  const PairedLayout layout{weight_layout(layer, shape), distance,
+                            epilogue_width(layer, tiling.run)};
   spec.streamed = {
       {operand::kWeights,
        round_up(shape.columns, tiling.tile_columns) *

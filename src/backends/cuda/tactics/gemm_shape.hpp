@@ -9,8 +9,7 @@
 
 namespace tinforge::cuda {
 
-/// A GEMM or convolution that the matrix units can run: 16-bit floats or 8-bit values, and
-/// constant weights. K is `taps` runs of `channels`.
+/// A GEMM or convolution with constant weights. K is `taps` runs of `channels`.
 struct GemmShape {
   Dim rows;
   std::int64_t columns;
@@ -29,7 +28,18 @@ struct GemmShape {
   std::int64_t first_channel(std::int64_t column) const;
 };
 
+/// If the matrix units can run the layer: in 16-bit floats or 8-bit values.
 std::optional<GemmShape> tensor_core_shape(const Layer& layer);
+/// If it is in float32, with no groups, and its rows lie in whole vectors.
+std::optional<GemmShape> simt_shape(const Layer& layer);
+
+/// Where the weights lie before they are packed, in elements.
+struct WeightLayout {
+  std::int64_t offset;
+  std::int64_t column_stride;
+  std::int64_t k_stride;
+};
+WeightLayout weight_layout(const Layer& layer, const GemmShape& shape);
 
 /// Whether reading the weights takes all the time. The kernel must then leave room for the next one
 /// to start loading its own, which timing it alone would not show.

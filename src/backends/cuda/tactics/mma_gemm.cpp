@@ -123,7 +123,7 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (!shape) return {};
   const std::int64_t rows = shape->rows.evaluate(context.typical);
   std::vector<std::pair<double, TacticConfig>> costed;
-  const bool has_rival = target.has_wgmma() && shape->piece_bytes == 16;
+  const bool has_rival = !kWgmmaGemmFamily.list(layer, context, target).empty();
   for (const Tile& tile : std::span(kTiles).first(has_rival ? kSmallTiles : kTiles.size())) {
     const GemmShape tiled = shape->in_tiles(tile.columns);
     const std::int64_t blocks = ceil_div(k_in_halves(tiled), kBlockK);
@@ -191,6 +191,8 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
   KernelSource source(layer);
   print_left_operand(source, layer, shape);
   print_accumulators(source, layer, shape, tiling);
+  // Neighbouring windows of few channels lie in the same cache lines.
+  source.constant("kRereadsPixels", shape.taps > 1 && shape.channels * shape.element_bytes <= 32);
   source.constant("kLeftRows", variant.left_rows);
   source.constant("kRowWarps", tile.row_warps);
   source.constant("kColumnWarps", tile.column_warps);

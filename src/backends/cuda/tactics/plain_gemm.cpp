@@ -68,7 +68,8 @@ GemmSizes print_convolution(KernelSource& source, const Layer& layer, const op::
 }
 
 Configs list(const Layer& layer, const TacticContext& /*context*/, const GpuTarget& /*target*/) {
-  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) && !tensor_core_shape(layer);
+  const bool suits = (layer.as<op::MatMul>() || layer.as<op::Conv>()) &&
+                     !tensor_core_shape(layer) && !simt_shape(layer);
   return suits ? Configs(1) : Configs{};
 }
 
