@@ -44,8 +44,6 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
   const auto is_repeated = [&](int axis) {
     return x.dim(axis) != 1 && may_repeat(strides[x.rank() + axis]);
   };
-  if (std::ranges::any_of(strides, [](const Dim& stride) { return stride.lower_bound() < 0; }))
-    return false;
   if (is_matmul(anchor.op)) {
     return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
   }
@@ -56,6 +54,17 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
   const auto* attention = std::get_if<op::Attention>(&anchor.op);
   return attention != nullptr &&
          (input < 3 ? is_unit(-1) : input == operand::kMask && attention->has_mask);
+}
+
+bool may_walk_backwards(Value x, const View& view) {
+  const auto is_negative = [](const Dim& number) { return number.lower_bound() < 0; };
+  // A size such as n - 1 only looks as if it could be negative.
+  bool reverses = false;
+  for (; x != view.base; x = x.input(0)) {
+    const auto* slice = x.as<op::Slice>();
+    reverses |= slice != nullptr && std::ranges::any_of(slice->steps, is_negative);
+  }
+  return reverses && std::ranges::any_of(view.strides().value(), is_negative);
 }
 
 bool wants_whole_rows(const Node& anchor, Value base, const PassOptions& options) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/pipeline.hpp"
+#include "passes/view.hpp"
 
 // What an anchor reads where it lies, and what is stored for it first.
 namespace tinforge {
@@ -11,6 +12,8 @@ bool is_fusible(const Op& operation);
 /// Whether an anchor can read its input with these strides.
 bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
                    const Capabilities& capabilities);
+/// For the view of `x`, which has strides. No anchor takes a negative one.
+bool may_walk_backwards(Value x, const View& view);
 
 /// Only a library takes a transposed left operand, and then applies no epilogue. This says whether
 /// a program should store `base` the right way round instead.

@@ -183,7 +183,8 @@ class Grouper {
                               : !is_stored_[node.id];
     });
     const std::optional<Shape> strides = view.strides();
-    if (strides && takes_strides(anchor, input, *strides, capabilities_) &&
+    if (strides && !may_walk_backwards(x, view) &&
+        takes_strides(anchor, input, *strides, capabilities_) &&
         !(input == 0 && strides->back() != 1 && wants_whole_rows(anchor, view.base, options_)))
       return view;
     return {.base = without_reshapes(x)};

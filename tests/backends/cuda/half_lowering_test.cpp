@@ -167,6 +167,21 @@ TEST_F(GpuLayouts, TwoConvolutionsShareTheCopyThatPutsChannelsLastAlsoOnCuda) {
   EXPECT_THAT(graph.layers, testing::SizeIs(3)) << to_string(graph);
 }
 
+TEST_F(GpuLayouts, HeadsOfAShortenedSequenceAreReadInPlaceAlsoOnCuda) {
+  for (const std::int64_t step : {1, -1}) {
+    const LayerGraph graph = checked(
+        [&](CaseBuilder& b) {
+          const Value x = b.relu(b.slice(b.in({2, n, 6, 16}), 1, 1, n - 1));
+          const auto heads = [&](int first) {
+            return b.slice(x, 2, first, 2, first == 3 ? step : 1);
+          };
+          b.out(b.emit(op::Attention{0.5, false}, {heads(0), heads(3), heads(4)}));
+        },
+        {{{"n", 40}}, {{"n", 2}}});
+    EXPECT_EQ(graph.layers.size(), step > 0 ? 3 : 4) << to_string(graph);
+  }
+}
+
 TEST_F(GpuLayouts, ANormIsStoredInRowsAndAMatMulReadsRowsAlsoOnCuda) {
   const LayerGraph graph = checked([](CaseBuilder& b) {
     const Value y = b.emit(op::Normalize{{1}, 1e-5, true}, {b.in({24, 40})});
