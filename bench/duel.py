@@ -95,8 +95,11 @@ def measured_cases(
         yield from filter(None, map(partial(attempt, measure), names))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(attempt, measure, name) for name in names]
-        yield from filter(None, (job.result() for job in as_completed(jobs)))
+        # In waves, as a worker that prepares its next case would hold up all the others' timing.
+        for first in range(0, len(names), workers):
+            wave = names[first : first + workers]
+            jobs = [pool.submit(attempt, measure, name) for name in wave]
+            yield from filter(None, (job.result() for job in as_completed(jobs)))
 
 
 def rounded(figures: dict[str, float]) -> dict[str, float]:

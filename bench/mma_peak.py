@@ -1,10 +1,22 @@
-"""Measures the rate of `mma.sync` on float16 with float32 sums, from registers. It needs CuPy."""
+"""On an H100: the rate of `mma.sync` on float16 with float32 sums, from registers, and that of a
+large GEMM and convolution as an sm_86 would run them. It needs CuPy."""
 
+import os
 import statistics
+from collections.abc import Callable
 
 import cupy
+import duel
 import numpy as np
 
+import tinforge
+from tinforge import tools
+
+# The shapes of the input and the weights, and the multiply-adds.
+LAYERS = {
+    "GEMM of 8,192³": ((8192, 8192), (8192, 8192), 8192**3),
+    "3×3 convolution, 32 × 64 × 64 × 512": ((32, 512, 64, 64), (512, 512, 3, 3), 2**35 * 9),
+}
 STEPS, CHAINS, WARPS = 4096, 16, 8
 SOURCE = f"""
 extern "C" __global__ void peak(const uint4* operands, float* sums) {{
@@ -43,5 +55,30 @@ def peak_tflops() -> float:
     return blocks * WARPS * STEPS * CHAINS * 2 * 16 * 8 * 16 / statistics.median(times) / 1e9
 
 
+def layer_seconds(shape: tuple[int, ...], weights_shape: tuple[int, ...]) -> float:
+    normal: Callable[..., np.ndarray] = np.random.default_rng(0).standard_normal
+    weights = (normal(weights_shape, "f") / 64).astype("e")
+
+    def define(g: tinforge.GraphBuilder) -> None:
+        x, w = g.input("x", np.float16, shape), g.constant(weights)
+        g.output("y", g.matmul(x, w) if len(shape) == 2 else g.conv(x, w, padding=1))
+
+    # The library would use the real GPU's instructions.
+    engine = tinforge.open_engine(define, cache_mode="off", knobs={"libraries": "avoid"})
+    feed = {"x": normal(shape, "f").astype("e")}
+    layers = tools.benchmark(engine, feed, iterations=1, seconds=0, profile_layers=True).layers
+    return max(layer.seconds for layer in layers)
+
+
+def main() -> None:
+    os.environ["TINFORGE_STAND_IN"] = "sm_86"
+    peak = peak_tflops()
+    for name, (shape, weights_shape, multiply_adds) in LAYERS.items():
+        tflops = 2e-12 * multiply_adds / layer_seconds(shape, weights_shape)
+        record = {"name": name} | duel.rounded({"tflops": tflops, "peak_tflops": peak})
+        print(record, flush=True)
+        duel.save_results("mma", "cuda", [record])
+
+
 if __name__ == "__main__":
-    print(f"{peak_tflops():.0f} TFLOP/s")
+    main()

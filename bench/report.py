@@ -180,8 +180,10 @@ def gpu_sections() -> str:
     parts = [
         "## Deployed models on a GPU\n",
         f"{models['setup']}.\n",
-        report_gpu.DEPLOYED.format(count=len(models["cases"])),
-        table(*report_gpu.deployed_table(models)),
+        report_gpu.DEPLOYED,
+        table(*report_gpu.deployed_table(models, has_builds=True)),
+        report_gpu.SERVED,
+        table(*report_gpu.deployed_table(models, has_builds=False)),
         others_section(),
         "## Single operators on a GPU\n",
         f"{operators['setup']}.\n",

@@ -1,14 +1,29 @@
 """The parts of the performance page that are about deployed models and decoders on a GPU."""
 
+import statistics
+
 from common import Record
 from report_deployed import Table, model_table, speedup
 
 DEPLOYED = """\
 `python bench/deployed.py --device cuda` times the ten models of `bench/deployed_models.py` in fp16,
-with seeded weights and fixed sizes; {count} have been measured. The peer is the faster of
-torch.compile, with frozen weights, and eager PyTorch, each as a CUDA graph unless it waits for the
-host. *Build* has an empty cache and includes the guard. *Error* is the relative L2 error against
-PyTorch in fp32.
+with seeded weights and fixed sizes. The peer is the faster of torch.compile, with frozen weights,
+and eager PyTorch, each as a CUDA graph unless it waits for the host. *Build* has an empty cache and
+includes the guard. *Error* is the relative L2 error against PyTorch in fp32.
+"""
+SERVED = """\
+The same run times the architectures of `bench/served_models.py`, at the batch in their names; those
+whose layers are all alike are cut to a few. EfficientViT-B1 and Inception-v3 are not timed: with
+seeded weights their errors, 0.045 and 0.041, are above the script's limit of 0.03.
+"""
+PORTABLE = """\
+`python bench/portable.py` times the six models at batch 1, with the method of the first table. *As
+sm_86* is [a stand-in](gpus.md): that GPU's instructions and shared memory, but this one's speed. The
+last two are files built with `--target h100` and no GPU, run with no NVRTC, beside the tuned engine.
+"""
+MMA = """\
+`python bench/mma_peak.py` measures `mma.sync` from registers at {peak:.0f} TFLOP/s, and large fp16
+layers as sm_86:
 """
 CLIFFS = """\
 `python bench/cliffs.py --device cuda` times the cases of [the cliff finder](#cliffs-on-the-cpu)
@@ -28,14 +43,43 @@ start and {last_mb:,.0f} MB at the end. Its weights and cache are {needed_mb:,.0
 """
 
 
-def deployed_table(result: Record) -> Table:
-    heading, rows = model_table(result, "Peer")
+def deployed_table(result: Record, has_builds: bool) -> Table:
+    cases = [case for case in result["cases"] if ("build_s" in case) == has_builds]
+    heading, rows = model_table({"cases": cases}, "Peer")
+    columns = {"peer": ("Faster peer", ""), "error": ("Error", ".1e")}
+    columns |= {"build_s": ("Build, s", ".1f")} if has_builds else {}
     more = [
-        [case["peer"], f"{case['build_s']:.1f}", f"{case['error']:.1e}"]
-        for case in sorted(result["cases"], key=speedup)
+        [format(case[key], form) for key, (_, form) in columns.items()]
+        for case in sorted(cases, key=speedup)
     ]
-    rows = [row + cells for row, cells in zip(rows, [*more, [""] * 3], strict=True)]
-    return [*heading, "Faster peer", "Build, s", "Error"], rows
+    rows = [row + cells for row, cells in zip(rows, [*more, [""] * len(columns)], strict=True)]
+    return [*heading, *(title for title, _ in columns.values())], rows
+
+
+def portable_table(result: Record) -> Table:
+    ratios = {
+        "As sm_86: speed-up": ("peer_ms", "sm_86_ms"),
+        "Cost model: time over tuned": ("untimed_ms", "tuned_ms"),
+        "Timing cache: time over tuned": ("from_timings_ms", "tuned_ms"),
+    }
+    cases = result["cases"]
+    columns = [[case[top] / case[bottom] for case in cases] for top, bottom in ratios.values()]
+    rows = [
+        [case["name"], cell(case, "tuned_ms"), cell(case, "peer_ms")]
+        + [f"**{column[i]:.2f}×**" for column in columns]
+        for i, case in enumerate(cases)
+    ]
+    means = [f"**{statistics.geometric_mean(column):.2f}×**" for column in columns]
+    heading = ["Case", "Tuned, ms", "torch.compile, ms", *ratios]
+    return heading, [*rows, ["*Geometric mean*", "", "", *means]]
+
+
+def mma_table(result: Record) -> Table:
+    rows = [
+        [case["name"], cell(case, "tflops"), f"**{case['tflops'] / case['peak_tflops']:.0%}**"]
+        for case in result["cases"]
+    ]
+    return ["Layer", "TFLOP/s", "Share"], rows
 
 
 def cell(case: Record, key: str) -> str:
