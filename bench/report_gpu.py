@@ -12,7 +12,7 @@ and eager PyTorch, each as a CUDA graph unless it waits for the host. *Build* ha
 includes the guard. *Error* is the relative L2 error against PyTorch in fp32.
 """
 SERVED = """\
-The same run times the architectures of `bench/served_models.py`, at the batch in their names; those
+The same run times the architectures of `bench/served_models.py` (`_x16` is a batch of 16); those
 whose layers are all alike are cut to a few. EfficientViT-B1 and Inception-v3 are not timed: with
 seeded weights their errors, 0.045 and 0.041, are above the script's limit of 0.03.
 """

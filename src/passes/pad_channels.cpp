@@ -27,6 +27,18 @@ bool is_depthwise(const Node& node) {
          node.inputs[0].dim(-1) == conv->groups && node.output().dim(-1) == conv->groups;
 }
 
+// Otherwise its maximum is -inf, also in the spare channels.
+bool always_covers_a_pixel(const Window& window, Value x) {
+  for (int axis = 0; axis < std::ssize(window.kernel); ++axis) {
+    const Dim last = (window.output[axis] - 1) * window.strides[axis] - window.pads_before[axis];
+    if (window.dilations[axis] > 1 ||
+        window.pads_before[axis].upper_bound() >= window.kernel[axis] ||
+        !provably_at_most(last + 1, x.dim(axis + 1)))
+      return false;
+  }
+  return true;
+}
+
 class ChannelPadder {
  public:
   ChannelPadder(const Graph& graph, const PassOptions& options)
@@ -109,7 +121,9 @@ class ChannelPadder {
       return reduce->kind == ReduceKind::sum;
     if (const auto* gather = std::get_if<op::Gather>(&node.op))
       return gather->axis + 1 < node.inputs[0].rank();
-    return is_any<op::Reshape, op::Pool>(node.op) || is_depthwise(node);
+    if (const auto* pool = std::get_if<op::Pool>(&node.op))
+      return !pool->is_max || always_covers_a_pixel(pool->window, node.inputs[0]);
+    return is_any<op::Reshape>(node.op) || is_depthwise(node);
   }
 
   // The other ops make zeros of zeros. A value within a chain of pointwise steps is not stored.

@@ -18,7 +18,10 @@ constexpr int kDeepestIndex = 32;
 class Diagonals {
  public:
   Diagonals(Rewriter& r, Value matrix)
-      : r_(r), shape_(matrix.shape()), count_(max(shape_[0] + shape_[1] - 1, 0)) {}
+      : r_(r), shape_(matrix.shape()), count_(max(shape_[0] + shape_[1] - 1, 0)) {
+    // An empty matrix has no index to check.
+    if (shape_[0] != shape_[1]) count_ = count_ * min(min(shape_[0], shape_[1]), 1);
+  }
 
   Value of(Value x, int depth = 0) {
     const auto [entry, is_new] = known_.try_emplace(x.node().id);

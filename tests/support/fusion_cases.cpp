@@ -185,6 +185,18 @@ void add_computed_masks(CaseList& list) {
                           b.with_rank(b.gather(b.weights({3, 32}), buckets, 1), 4)));
            },
            {{{"n", 40}, {"k", 67}}, {{"n", 1}, {"k", 5}}, {{"n", 0}, {"k", 0}}});
+  list.add("fused_unclipped_distances", single_and_half(),
+           [=](CaseBuilder& b) {
+             const Dim keys = Dim::symbol("k");
+             const Value ahead = b.sub(b.iota(keys, 1, 2), b.iota(n, 0, 2));
+             const Value far =
+                 b.select(b.binary(Opcode::less, b.integer(DataType::int64, 20), ahead),
+                          b.sub(ahead, 20), b.integer(DataType::int64, 0));
+             const Value places = b.checked_indices(far, 14);
+             for (const Value table : {b.in({3, 14}), b.weights({3, 14})})
+               b.out(attend(b, {2, n, 3, 16}, keys, b.with_rank(b.gather(table, places, 1), 4)));
+           },
+           {{{"n", 34}, {"k", 34}}, {{"n", 0}, {"k", 60}}});
   list.add("fused_bias_in_a_split_view", single_and_half(), [](CaseBuilder& b) {
     const Value scores = b.reshape(b.matmul(b.in({3, 42, 16}), b.in({3, 16, 42})), {3, 6, 7, 6, 7});
     const Value sum =

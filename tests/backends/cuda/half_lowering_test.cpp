@@ -157,6 +157,15 @@ TEST_F(GpuLayouts, SpareChannelsReachNoResultAlsoOnCuda) {
   });
 }
 
+TEST_F(GpuLayouts, AMaximumOfOnlyPaddingStaysInfiniteAlsoOnCuda) {
+  checked([](CaseBuilder& b) {
+    const Value x = convolved(b, b.in({1, 6, 6, 8}), 13);
+    const Value pooled = b.emit(op::Pool{WindowSpec{{2, 2}, {}, {}, {2, 2}}.over(x), true}, {x});
+    const Value weights = b.add(b.unary(Opcode::abs, b.weights({13, 8})), 0.125);
+    b.out(b.unary(Opcode::tanh, b.matmul(b.reshape(pooled, {81, 13}), weights)));
+  });
+}
+
 TEST_F(GpuLayouts, TwoConvolutionsShareTheCopyThatPutsChannelsLastAlsoOnCuda) {
   const LayerGraph graph = checked([](CaseBuilder& b) {
     const Value x = b.transpose(b.relu(b.in({2, 16, 6, 6})), {0, 2, 3, 1});

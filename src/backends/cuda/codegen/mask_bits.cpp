@@ -36,8 +36,16 @@ class MaskSlicer {
 
   std::optional<int> print() {
     if (loops_along(mask_, kKeyAxis).size() != 1) return std::nullopt;
+    // Past the last key, bits disagree with the other steps, which stay at that key.
+    std::vector<bool> decides_access(steps_.size());
     for (int step = static_cast<int>(steps_.size()) - 1; step >= 0; --step) {
-      if (steps_[step].type != DataType::boolean || !by_key_[step]) continue;
+      const Instruction& own = steps_[step];
+      const bool accesses =
+          own.kind == Kind::load || (own.kind == Kind::compute && fault_of(own.opcode));
+      for (const int other : own.dependencies()) {
+        if (accesses || decides_access[step]) decides_access[other] = true;
+      }
+      if (own.type != DataType::boolean || !by_key_[step] || decides_access[step]) continue;
       ballots_.clear();
       of_rows_.clear();
       if (const auto word = word_of(step)) {
