@@ -197,6 +197,19 @@ def gpu_sections() -> str:
     return "\n".join(parts)
 
 
+def portable_section() -> str:
+    models, layers = results_of("portable_cuda"), results_of("mma_cuda")
+    parts = [
+        "## Other GPUs, and files built elsewhere\n",
+        f"{models['setup']}.\n",
+        report_gpu.PORTABLE,
+        table(*report_gpu.portable_table(models)),
+        report_gpu.MMA.format(peak=layers["cases"][0]["peak_tflops"]),
+        table(*report_gpu.mma_table(layers)),
+    ]
+    return "\n".join(parts)
+
+
 def deployed_section() -> str:
     models, quantized, without_vnni, cliffs = (
         results_of(f"{name}_cpu")
@@ -288,7 +301,7 @@ def render() -> dict[Path, str]:
     paths = {device: RESULTS / f"{device}.json" for device in PEERS}
     results = {device: json.loads(p.read_text()) for device, p in paths.items() if p.exists()}
     sections = [section(device, results.get(device)) for device in PEERS]
-    sections.insert(1, gpu_sections())
+    sections[1:1] = [gpu_sections(), portable_section()]
     sections += [deployed_section(), opening_section(), serving_section()]
     sections += [gpu_decoding_section(), decoding_section(), precision_section()]
     page = "\n".join([INTRODUCTION, *sections])

@@ -26,16 +26,17 @@ MMA = """\
 layers as sm_86:
 """
 CLIFFS = """\
-`python bench/cliffs.py --device cuda` times the cases of [the cliff finder](#cliffs-on-the-cpu)
-that have a form in PyTorch, in fp32, beside eager PyTorch without TF32. Of those, {count} have been
-measured.
+`python bench/cliffs.py --device cuda` times the {count} cases of
+[the cliff finder](#cliffs-on-the-cpu) that have a form in PyTorch, in fp32, beside eager PyTorch
+without TF32.
 """
 DECODING = """\
 `python bench/decoding.py --peer --peer-batches 32 --memory` times the whole loop for a token, from
 Python, on seeded float16 weights of Llama-3.2-1B's sizes. A time is the median of 64 tokens. The
 floor is one read of the weights and the cache at the rate of a large copy, {rate:,.0f} GB/s. 4-bit
 weights have a float32 scale for each 32. The peer is a plain Llama with a static cache, compiled
-and replayed as a CUDA graph. This run checks no outputs; the tests of generation do.
+and replayed as a CUDA graph. This run checks no outputs; the tests of generation do. The last row is
+from `decoding.py qwen3-8b --cases 16:1:128`.
 """
 MEMORY = """\
 Over 10,000 tokens of the first case, the model held {first_mb:,.0f} MB of device memory at the
