@@ -17,9 +17,10 @@ whose layers are all alike are cut to a few. EfficientViT-B1 and Inception-v3 ar
 seeded weights their errors, 0.045 and 0.041, are above the script's limit of 0.03.
 """
 PORTABLE = """\
-`python bench/portable.py` times the six models at batch 1, with the method of the first table. *As
-sm_86* is [a stand-in](gpus.md): that GPU's instructions and shared memory, but this one's speed. The
-last two are files built with `--target h100` and no GPU, run with no NVRTC, beside the tuned engine.
+`python bench/portable.py` times the six models at batch 1, with the method of the first table.
+*As sm_86* is [a stand-in](gpus.md): that GPU's instructions and shared memory, but this one's
+speed. The last two are files built with `--target h100` and no GPU, run with no NVRTC, beside the
+tuned engine.
 """
 MMA = """\
 `python bench/mma_peak.py` measures `mma.sync` from registers at {peak:.0f} TFLOP/s, and large fp16
@@ -35,8 +36,8 @@ DECODING = """\
 Python, on seeded float16 weights of Llama-3.2-1B's sizes. A time is the median of 64 tokens. The
 floor is one read of the weights and the cache at the rate of a large copy, {rate:,.0f} GB/s. 4-bit
 weights have a float32 scale for each 32. The peer is a plain Llama with a static cache, compiled
-and replayed as a CUDA graph. This run checks no outputs; the tests of generation do. The last row is
-from `decoding.py qwen3-8b --cases 16:1:128`.
+and replayed as a CUDA graph. This run checks no outputs; the tests of generation do. The last row
+is from `decoding.py qwen3-8b --cases 16:1:128`.
 """
 MEMORY = """\
 Over 10,000 tokens of the first case, the model held {first_mb:,.0f} MB of device memory at the
