@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/windows.hpp"
 #include "passes/rewriter.hpp"
 
 namespace tinforge {
@@ -25,18 +26,6 @@ bool is_depthwise(const Node& node) {
   const auto* conv = std::get_if<op::Conv>(&node.op);
   return conv != nullptr && is_weighted_by_constants(node) && conv->groups > 1 &&
          node.inputs[0].dim(-1) == conv->groups && node.output().dim(-1) == conv->groups;
-}
-
-// Otherwise its maximum is -inf, also in the spare channels.
-bool always_covers_a_pixel(const Window& window, Value x) {
-  for (int axis = 0; axis < std::ssize(window.kernel); ++axis) {
-    const Dim last = (window.output[axis] - 1) * window.strides[axis] - window.pads_before[axis];
-    if (window.dilations[axis] > 1 ||
-        window.pads_before[axis].upper_bound() >= window.kernel[axis] ||
-        !provably_at_most(last + 1, x.dim(axis + 1)))
-      return false;
-  }
-  return true;
 }
 
 class ChannelPadder {
@@ -122,7 +111,7 @@ class ChannelPadder {
     if (const auto* gather = std::get_if<op::Gather>(&node.op))
       return gather->axis + 1 < node.inputs[0].rank();
     if (const auto* pool = std::get_if<op::Pool>(&node.op))
-      return !pool->is_max || always_covers_a_pixel(pool->window, node.inputs[0]);
+      return !pool->is_max || always_covers_a_pixel(pool->window, node.inputs[0].shape());
     return is_any<op::Reshape>(node.op) || is_depthwise(node);
   }
 

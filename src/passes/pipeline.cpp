@@ -53,6 +53,8 @@ bool gives_bytes(const Node& node) {
   return !node.outputs.empty() && is_byte(node.outputs[0].dtype);
 }
 
+bool computes_bytes(const Node& node) { return gives_bytes(node) && !node.is_foldable; }
+
 bool has_channels(const Node& node) {
   return is_any<op::Conv>(node.op) ||
          (is_any<op::MatMul>(node.op) && is_8_bit_quantized(node.inputs[0].dtype()));
@@ -121,8 +123,11 @@ Graph canonicalize(const Graph& source, const PassOptions& given) {
        {recover_gelu, is_s_curve, "recover_gelu"},
        {look_up_by_distance, is_kind<op::Gather>},
        {put_weights_first, takes_transposed_softmax},
-       {recover_attention, is_kind<op::MatMul>},
-       {expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
+       {recover_attention, is_kind<op::MatMul>}},
+      graph, options);
+  if (options.capabilities.interprets_programs)
+    run({{quantize_before_reordering, computes_bytes}}, graph, options);
+  run({{expand_composites, is_kind<op::Softmax, op::Normalize, op::Attention>},
        {flatten_matmul, is_kind<op::MatMul>, "flatten_products"},
        {recover_integer_matmul, gives_bytes},
        {keep_weights_quantized, gives_bytes},
@@ -148,7 +153,8 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     run({{compact, is_kind<op::MatMul>}}, graph, options);
   }
   if (options.capabilities.interprets_programs) {
-    run({{quantize_before_joining, gives_bytes},
+    run({{pool_before_dequantizing, computes_bytes},
+         {quantize_before_joining, gives_bytes},
          {drop_requantization, gives_bytes},
          {sum_by_parts, is_kind<op::Concat>}},
         graph, options);

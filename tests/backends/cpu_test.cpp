@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/cpu_backend.hpp"
+#include "base/convert.hpp"
+#include "support/devices.hpp"
 #include "support/plans.hpp"
 #include "support/tactic_check.hpp"
 
@@ -51,6 +54,51 @@ TEST(CpuBackend, OlderInstructionSetsAreRight) {
     EXPECT_NE(backend->info().fingerprint.find(hwy::TargetName(target)), std::string::npos);
     check_float32_cases(*backend);
     hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
+// The quotient comes from a reciprocal, which must not show even next to a tie.
+TEST(CpuBackend, QuantizesAsADivisionDoes) {
+  std::mt19937 random(0);
+  for (int trial = 0; trial < 200; ++trial) {
+    const float step = trial == 0
+                           ? std::nextafter(2.0F, 0.0F)
+                           : std::exp2(std::uniform_real_distribution<float>(-70, 70)(random));
+    std::vector<double> values{NAN, HUGE_VAL, -HUGE_VAL, 3e38, -3e38, 1e-44, -0.0};
+    for (int level = -300; level < 300; ++level) {
+      const float tie = (static_cast<float>(level) + 0.5F) * step;
+      values.insert(values.end(),
+                    {std::nextafter(tie, -INFINITY), tie, std::nextafter(tie, INFINITY)});
+    }
+    const std::vector inputs{float_tensor(DataType::float32, {std::ssize(values)}, values)};
+    const auto graph = [&] {
+      CaseBuilder b(DataType::float32, 0);
+      const Value whole = b.unary(Opcode::round, b.div(b.in({std::ssize(values)}), step));
+      const bool is_signed = trial % 2 == 1;
+      const double low = (is_signed ? -128 : 0) + trial % 3;
+      const Value shifted = b.add(whole, low + trial);
+      const Value bytes =
+          b.cast(b.clip(shifted, low, low + 250), is_signed ? DataType::int8 : DataType::uint8);
+      b.out(b.cast(bytes, DataType::float32));
+      return b.done().graph;
+    };
+    EXPECT_EQ(difference(executor_for(graph(), make_cpu_backend(1)).run(inputs)[0],
+                         reference_executor(graph()).run(inputs)[0], {}),
+              "")
+        << step;
+  }
+}
+
+TEST(CpuBackend, NoLayerOfBytesFallsBackOnTheReference) {
+  const std::shared_ptr<Backend> backend = make_cpu_backend(1);
+  for (const Case& test_case : all_cases()) {
+    const std::string& name = test_case.name;
+    if (name.find("int8_") == name.npos || name.find("_1x1_") != name.npos) continue;
+    const TacticContext context{test_case.sizes[0], false, 0, shared_tuning_cache()};
+    for (const Layer& layer : test_case.layers(backend->capabilities()).layers) {
+      EXPECT_NE(backend->candidates(layer, context)[0].family, "reference")
+          << test_case.name << ": " << summary_of(layer);
+    }
   }
 }
 

@@ -43,6 +43,8 @@ void add_matmuls(CaseList& list, DataType left, DataType right) {
       const Value x = b.slice(b.in(left, {9, width}, full_range(left)), 1, first, 32);
       b.out(b.matmul(b.cast(x, int32), b.cast(quantized_constant(b, right, {32, 64}), int32)));
     }
+    const Value turned = b.transpose(b.in(left, {32, 41}, full_range(left)), {1, 0});
+    b.out(b.matmul(b.cast(turned, int32), b.cast(quantized_constant(b, right, {32, 64}), int32)));
   });
 }
 
@@ -82,6 +84,27 @@ void add_wide_convolutions(CaseList& list, DataType left) {
     convolve({1, 4, 5, 6}, {275, 3, 3, 6}, {{3, 3}});
     convolve({2, 13, 15, 37}, {43, 5, 3, 37}, {{5, 3}, {}, {2, 1}});
     convolve({1, 3, 7, 6, 32}, {16, 3, 3, 3, 32}, {{3, 3, 3}});
+  });
+}
+
+void add_depthwise(CaseList& list, DataType left) {
+  list.add(fmt::format("{}_depthwise", left), single(), [=](CaseBuilder& b) {
+    const auto convolve = [&](const Shape& image, const WindowSpec& spec) {
+      const std::int64_t channels = image.back().value();
+      Ints filters{channels};
+      filters.insert(filters.end(), spec.kernel.begin(), spec.kernel.end());
+      filters.push_back(1);
+      const Value x = b.in(left, image, full_range(left));
+      b.out(b.emit(op::Conv{spec.over(x), channels},
+                   {centered(b, x, quantized_constant(b, left, {}), int32),
+                    b.cast(quantized_constant(b, int8, filters), int32)}));
+    };
+    convolve({2, 9, 14, 40}, {{3, 3}});
+    convolve({1, 12, 33, 19}, {{3, 3}, {2, 2}});
+    convolve({1, 8, 16, 32}, {{5, 5}, {}, {2, 2}});
+    convolve({1, 17, 18, 16}, {{16, 16}});
+    convolve({2, 50, 24}, {{7}, {2}, {}, {9}});
+    convolve({1, 4, 5, 6, 9}, {{2, 3, 2}, {1, 1, 3}});
   });
 }
 
@@ -247,6 +270,11 @@ void add_quantized_cases(CaseList& list) {
     list.add(fmt::format("pooled_{}", quantized), single(), [=](CaseBuilder& b) {
       const Value x = b.in(quantized, {2, 9, 11, 48}, full_range(quantized));
       b.out(b.emit(op::Pool{WindowSpec{{3, 2}, {2, 1}}.over(x), true}, {x}));
+      const Value wide = b.in(quantized, {1, 9, 11, 80}, full_range(quantized));
+      for (const double scale : {0.5, -0.5}) {
+        const Value real = b.mul(centered(b, wide, b.integer(quantized, 3), float32), scale);
+        b.out(b.emit(op::Pool{WindowSpec{{3, 3}}.over(real), true}, {real}));
+      }
     });
   }
   add_weight_only(list, int8, full_range(int8));
@@ -256,6 +284,7 @@ void add_quantized_cases(CaseList& list) {
   for (const DataType quantized : {uint8, int8}) {
     add_requantizing(list, quantized);
     add_wide_convolutions(list, quantized);
+    add_depthwise(list, quantized);
   }
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
     add_matmuls(list, left, right);

@@ -86,8 +86,9 @@ bool suits_attention(const Layer& layer) {
 }
 
 bool suits_window(const Layer& layer) {
-  return is_float32<op::Conv, op::Pool>(layer) && WindowWalk::suits(layer) &&
-         (layer.as<op::Pool>() != nullptr || is_depthwise(layer));
+  const bool has_kernel = is_float32<op::Pool>(layer) || is_byte_depthwise(layer) ||
+                          (is_float32<op::Conv>(layer) && is_depthwise(layer));
+  return has_kernel && WindowWalk::suits(layer);
 }
 
 bool suits_conv(const Layer& layer) {
@@ -231,6 +232,7 @@ constexpr auto kFamilies = std::to_array<TacticFamily>({
     {"suppress", has_anchor<op::Suppress>, without_config<make_suppress_tactic>},
     {"roi_align", has_anchor<op::RoiAlign>, without_config<make_roi_align_tactic>},
     {"window", suits_window, without_config<make_window_tactic>},
+    {"window", is_byte_max_pool, without_config<make_byte_pool_tactic>},
     {"winograd_pairs", suits_pair_winograd, without_config<make_pair_winograd_tactic>,
      likely_pair_winograd, if_unlikely<likely_pair_winograd>},
     {"bands", suits_bands, without_config<make_band_tactic>},

@@ -49,6 +49,10 @@ bool pair_winograd_pays(const Layer& layer, const Sizes& sizes);
 /// A float32 Pool, or a depthwise Conv with any epilogue.
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);
 bool is_depthwise(const Layer& layer);
+/// Of 8-bit integers, by constant int8 weights.
+bool is_byte_depthwise(const Layer& layer);
+std::unique_ptr<Tactic> make_byte_pool_tactic(const Layer& layer, Team team);
+bool is_byte_max_pool(const Layer& layer);
 
 /// A float32 Attention. Its mask, if summarised, is so in tiles of kMaskTile.
 std::unique_ptr<Tactic> make_attention_tactic(const Layer& layer, Team team);

@@ -16,7 +16,8 @@ constexpr std::int64_t kFewChannels = 32;
 
 WindowKind kind_of(const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
-  if (pool == nullptr) return WindowKind::depthwise;
+  if (pool == nullptr)
+    return is_byte(layer.inputs[0].dtype) ? WindowKind::byte_depthwise : WindowKind::depthwise;
   return pool->is_max ? WindowKind::max : WindowKind::average;
 }
 
@@ -24,7 +25,7 @@ WindowKind kind_of(const Layer& layer) {
 std::int64_t joined_pixels(const Layer& layer) {
   constexpr std::int64_t kFewestChannelsApart = 8;
   const Window& window = window_of(layer);
-  const bool joins = layer.as<op::Conv>() != nullptr && !window.kernel.empty() &&
+  const bool joins = kind_of(layer) == WindowKind::depthwise && !window.kernel.empty() &&
                      window.strides.back() == 1 &&
                      layer.anchor_type.shape.back().value() < kFewestChannelsApart;
   return joins ? 32 : 1;
@@ -45,7 +46,7 @@ SlidingKernel sliding_kernel_for(const Layer& layer) {
           (window.strides.back() == 1 && window.kernel.back() > 3 ? kWidestDilation : 1)) {
     return nullptr;
   }
-  return sliding_kernel(window.kernel.back(), window.strides.back());
+  return sliding_kernel(kind_of(layer), window.kernel.back(), window.strides.back());
 }
 
 class WindowLauncher final : public Launcher {
@@ -56,6 +57,9 @@ class WindowLauncher final : public Launcher {
         sliding_(sliding_kernel_for(layer)),
         dilation_(sliding_ != nullptr ? window_of(layer).dilations.back() : 1),
         inputs_(layer.anchor_inputs),
+        input_type_(layer.inputs[0].dtype),
+        width_(width_of(input_type_)),
+        zero_point_(layer.as<op::Conv>() != nullptr ? layer.as<op::Conv>()->pad_value : 0),
         channels_(layer.anchor_type.shape.back().evaluate(sizes)),
         joined_(joined_pixels(layer)),
         filter_bytes_(has_derived_weights(layer)
@@ -64,7 +68,8 @@ class WindowLauncher final : public Launcher {
                                          width_of(DataType::float32),
                                      64)),
         block_pixels_(choose_block()),
-        epilogue_(layer, sizes, {block_pixels_, channels_}),
+        epilogue_(layer, sizes, {block_pixels_, channels_},
+                  is_byte(input_type_) ? Epilogue::Staging::always : Epilogue::Staging::if_needed),
         team_(team.sized_for(static_cast<double>(walk_.output_pixels() * channels_) *
                              static_cast<double>(walk_.tap_count()))) {
     workspace_.add_bytes(epilogue_.workspace_bytes());
@@ -78,6 +83,7 @@ class WindowLauncher final : public Launcher {
   void launch(const LaunchArgs& args) override {
     Filters filters{inputs_ > 1 ? floats_of(args, 1) : nullptr,
                     inputs_ > 2 ? floats_of(args, 2) : nullptr};
+    if (is_byte(input_type_)) filters.bias = filters.weights + walk_.tap_count() * channels_;
     if (filter_bytes_ > 0) filters = laid_out(filters, static_cast<float*>(args.scratch));
     team_.run(ceil_div(walk_.output_pixels(), block_pixels_),
               part_of<std::byte>(args.scratch, filter_bytes_), workspace_.bytes(),
@@ -114,7 +120,7 @@ class WindowLauncher final : public Launcher {
     run.pixels /= joined_;
     run.result.stride = run.result.residual_stride = run.pixel_step = run.channels *= joined_;
     kernel_(run);
-    run.input += run.pixels * run.pixel_step;
+    run.input += run.pixels * run.pixel_step * width_;
     run.result = run.result.at(std::exchange(run.pixels, 1), 0);
     run.channels = rest * channels_;
     kernel_(run);
@@ -145,7 +151,7 @@ class WindowLauncher final : public Launcher {
     };
     for (std::int64_t phase = 0; phase < std::min(dilation_, row.pixels); ++phase) {
       WindowRun run = row;
-      run.input += phase * channels_;
+      run.input += phase * channels_ * width_;
       run.pixel_step *= dilation_;
       run.pixels = steps_to(row.pixels - phase);
       run.result = row.result.at(phase, 0);
@@ -161,7 +167,7 @@ class WindowLauncher final : public Launcher {
         first, 0, {std::min(block_pixels_, walk_.output_pixels() - first), channels_}};
     const Destination result = epilogue_.begin(block, args, workspace);
     Tap* taps = part_of<Tap>(workspace, taps_offset_);
-    WindowRun work{.input = floats_of(args, 0),
+    WindowRun work{.input = static_cast<const std::byte*>(args.inputs[0]),
                    .pixel_step = walk_.pixel_step() * channels_,
                    .taps = taps,
                    .taps_across = walk_.taps_across(),
@@ -169,7 +175,9 @@ class WindowLauncher final : public Launcher {
                    .channels = channels_,
                    .weights = filters.weights,
                    .bias = filters.bias,
-                   .divisor = static_cast<float>(walk_.tap_count())};
+                   .divisor = static_cast<float>(walk_.tap_count()),
+                   .is_signed = input_type_ == DataType::int8,
+                   .zero_point = static_cast<std::int32_t>(zero_point_)};
     for (std::int64_t done = 0; done < block.size.rows; done += work.pixels) {
       const WindowWalk::Run run = sliding_ != nullptr
                                       ? walk_.row_at(first + done, block.size.rows - done)
@@ -200,6 +208,9 @@ class WindowLauncher final : public Launcher {
   SlidingKernel sliding_;
   std::int64_t dilation_;
   int inputs_;
+  DataType input_type_;
+  std::int64_t width_;
+  std::int64_t zero_point_;
   std::int64_t channels_;
   std::int64_t joined_;
   std::int64_t filter_bytes_;
@@ -219,7 +230,22 @@ class WindowTactic final : public PlainTactic<WindowLauncher> {
       return std::nullopt;
     const Tensor filters = dense_weight(layer().inputs[1], buffer);
     const std::int64_t channels = filters.shape()[0];
-    return transposed(filters.reshaped({channels, filters.size() / channels}), Axes{1, 0});
+    const Tensor by_tap =
+        transposed(filters.reshaped({channels, filters.size() / channels}), Axes{1, 0});
+    return is_byte(by_tap.type()) ? with_padding_sums(by_tap) : by_tap;
+  }
+
+ private:
+  // As floats. The kernel takes the padding's value from every pixel, which a last row gives back.
+  Tensor with_padding_sums(const Tensor& by_tap) const {
+    const auto padding = static_cast<float>(layer().as<op::Conv>()->pad_value);
+    const std::int64_t channels = by_tap.shape()[1];
+    Tensor result(DataType::float32, {by_tap.shape()[0] + 1, channels});
+    const auto values = result.values<float>();
+    std::ranges::copy(by_tap.values<std::int8_t>(), values.begin());
+    for (std::int64_t i = 0; i < by_tap.size(); ++i)
+      values[by_tap.size() + i % channels] += padding * values[i];
+    return result;
   }
 };
 
@@ -229,6 +255,14 @@ bool is_depthwise(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
   return conv != nullptr && layer.inputs[0].shape.back() == conv->groups &&
          layer.anchor_type.shape.back() == conv->groups && layer.inputs[1].is_dense();
+}
+
+bool is_byte_depthwise(const Layer& layer) {
+  // So many products of two bytes add up exactly in float32, even to twice their largest sum.
+  constexpr std::int64_t kMostTaps = 256;
+  return is_depthwise(layer) && is_byte(layer.inputs[0].dtype) && !layer.has_bias() &&
+         layer.inputs[1].dtype == DataType::int8 && is_fixed_weight(layer.inputs[1]) &&
+         element_count(window_of(layer).kernel) <= kMostTaps;
 }
 
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team) {

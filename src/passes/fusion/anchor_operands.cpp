@@ -45,7 +45,10 @@ bool takes_strides(const Node& anchor, std::size_t input, const Shape& strides,
     return x.dim(axis) != 1 && may_repeat(strides[x.rank() + axis]);
   };
   if (is_matmul(anchor.op)) {
-    return input < 2 && (is_unit(-1) || is_unit(-2)) && !is_repeated(-1) && !is_repeated(-2);
+    // The kernels for 8 bits read whole rows of their left operand.
+    const bool may_transpose = input == 1 || !is_8_bit_quantized(x.dtype());
+    return input < 2 && (is_unit(-1) || (may_transpose && is_unit(-2))) && !is_repeated(-1) &&
+           !is_repeated(-2);
   }
   if (is_any<op::Scatter>(anchor.op))
     return input == 2 && is_unit(-1) && (x.dim(0) == 1 || strides[0] == x.dim(1));

@@ -198,6 +198,21 @@ Dim k_size_of(const Node& node) {
                                    : node.inputs[0].dim(-1);
 }
 
+// A zero point of the weights would need a second convolution, and a few channels do better as
+// floats, with their pixels side by side.
+bool has_depthwise_byte_form(const Node& node, const Dequantized& weights,
+                             const Capabilities& can) {
+  constexpr std::int64_t kFewestChannels = 8;
+  constexpr std::int64_t kMostTaps = 256;
+  const auto* conv = std::get_if<op::Conv>(&node.op);
+  const DataType type = compute_type(node.outputs[0].dtype);
+  return conv != nullptr && can.folds_windows_directly && !node.is_foldable &&
+         conv->groups >= kFewestChannels && node.inputs[0].dim(-1) == conv->groups &&
+         node.output().dim(-1) == conv->groups && k_size_of(node).upper_bound() <= kMostTaps &&
+         (type == float32 || type == int32) && weights.quantized.dtype() == int8 &&
+         is_zero(weights.zero);
+}
+
 }  // namespace
 
 bool has_byte_form(const Node& node) {
@@ -212,6 +227,12 @@ bool has_byte_form(const Node& node) {
          !is_8_bit_quantized(node.inputs[0].dtype()) && (type == float32 || type == int32);
 }
 
+bool pools_bytes(const Node& pool, const Capabilities& can) {
+  constexpr std::int64_t kFewestChannels = 16;
+  return can.fuses_quantize || (can.folds_windows_directly && std::get<op::Pool>(pool.op).is_max &&
+                                pool.output().dim(-1).lower_bound() >= kFewestChannels);
+}
+
 int channel_axis_of_weights(const Node& node) { return is_any<op::Conv>(node.op) ? 0 : 1; }
 
 WeightLayout::WeightLayout(const Node& node)
@@ -223,7 +244,7 @@ WeightLayout::WeightLayout(const Node& node)
 std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node) {
   if (!r.capabilities().multiplies_bytes) return std::nullopt;
   if (is_any<op::Pool>(node.op) && is_byte(node.inputs[0].dtype()) &&
-      !r.capabilities().fuses_quantize) {
+      !pools_bytes(node, r.capabilities())) {
     return in_floats(r, node);
   }
   if (!is_any<op::MatMul, op::Conv>(node.op) || node.has_bias()) return std::nullopt;
@@ -235,7 +256,9 @@ std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node) {
   const auto keeps_size = [](const Node* view) { return !is_any<op::Broadcast>(view->op); };
   // 2^31 / 255^2. A larger K could overflow int32, which only an int32 matmul may wrap around.
   constexpr std::int64_t kLargestExactK = 33025;
-  if (!has_byte_form(node) || !is_constant(right->quantized) || !is_constant(right->zero) ||
+  const bool has_kernel =
+      has_byte_form(node) || has_depthwise_byte_form(node, *right, r.capabilities());
+  if (!has_kernel || !is_constant(right->quantized) || !is_constant(right->zero) ||
       !std::ranges::all_of(right->views, keeps_size) ||
       (type != int32 && k_size_of(node).upper_bound() > kLargestExactK)) {
     const bool is_exact = type == int32 && k_size_of(node).upper_bound() <= kLargestExactFloatK;

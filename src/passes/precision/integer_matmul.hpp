@@ -10,7 +10,10 @@ namespace tinforge {
 /// and a float or int32 result: the kinds that back ends multiply in 8 bits.
 bool has_byte_form(const Node& node);
 
-/// The axis of such a node's weights along which the result's channels lie.
+/// Whether the back end has a good kernel for such a Pool of 8-bit integers.
+bool pools_bytes(const Node& pool, const Capabilities& can);
+
+/// The axis of a MatMul's or Conv's weights along which the result's channels lie.
 int channel_axis_of_weights(const Node& node);
 
 /// Where an element of those weights lies.

@@ -118,7 +118,7 @@ class Quantizer {
     const auto is_quantized = [&](const Node* user) { return ranges_.contains(user); };
     // Quantising is monotonic, so it commutes with a max pool, which then moves fewer bytes.
     if (const auto* pool = x.as<op::Pool>(); pool != nullptr && pool->is_max && !is_float8_ &&
-                                             r.capabilities().fuses_quantize &&
+                                             pools_bytes(x.node(), r.capabilities()) &&
                                              std::ranges::all_of(r.users(x), is_quantized)) {
       QuantizedTensor quantized = quantize_once(r, x.input(0), range, true);
       quantized.values = r.emit(*pool, {quantized.values});

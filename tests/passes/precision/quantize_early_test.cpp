@@ -28,6 +28,23 @@ TEST_F(QuantizeEarly, KeepsAnotherScaleAndAClamp) {
   EXPECT_FALSE(fires(drop_requantization));
 }
 
+TEST_F(QuantizeEarly, StepsMoveBeforeAReshapeOfATranspose) {
+  const Value grouped = b.reshape(b.transpose(b.in({n, 5, 6}), {0, 2, 1}), {n, 2, 15});
+  b.out(quantized(grouped, 0.3));
+  EXPECT_EQ(names_of(after(quantize_before_reordering)),
+            "div round add max min cast transpose reshape");
+}
+
+TEST_F(QuantizeEarly, PoolsBytesOnlyWhereTheirOrderAndThePaddingAllow) {
+  capabilities.folds_windows_directly = true;
+  for (const auto& [scale, padding] : {std::pair(0.3, 1), {-0.3, 1}, {0.0, 1}, {0.3, 3}}) {
+    const Value x = dequantized({n, 9, 16}, scale);
+    b.out(b.emit(op::Pool{WindowSpec{{3}, {}, {}, {padding}}.over(x), true}, {x}));
+  }
+  EXPECT_EQ(names_of(after(pool_before_dequantizing)),
+            "pool cast sub mul cast sub mul pool cast sub mul pool cast sub mul pool");
+}
+
 TEST_F(QuantizeEarly, GivesEachPartItsChannelsScales) {
   const Value scales = b.constant(float_tensor(float32, {3}, {3, 5, 7}));
   b.out(quantized(b.concat({b.in({n, 1}), b.in({n, 2})}, 1), scales));

@@ -160,8 +160,10 @@ class TilingChooser {
           static_cast<double>(program_.stores_per_row ? 0 : program_.steps.size());
       return overhead - kRunningTotalCycles - repeated * kOtherStepCycles;
     }
+    const double strided =
+        extents_[axis] <= kWidestNearStride ? kNearAccessCycles : kStridedAccessCycles;
     return overhead - shared_work(axis, column_axis) -
-           (is_transposed(axis, column_axis) ? kStridedAccessCycles : 0);
+           (is_transposed(axis, column_axis) ? strided : 0);
   }
 
   const Program& program_;

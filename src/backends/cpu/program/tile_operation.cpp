@@ -211,14 +211,15 @@ void copy_tile(StridedTile source, StridedTile target, TileSize size, std::int64
     return copy_tile({source.data, 0, source.row_stride}, {target.data, 0, target.row_stride},
                      {1, size.rows}, width);
   }
-  if (width == 4 && size.rows > 1 && source.column_stride != 0) {
+  if (size.rows > 1 && source.column_stride != 0) {
     if (source.row_stride == 1 && target.column_stride == 1 && source.column_stride != 1) {
-      return transpose_words({source.data, source.column_stride * width},
-                             {target.data, target.row_stride * width}, {size.columns, size.rows});
+      return transpose_tile({source.data, source.column_stride * width},
+                            {target.data, target.row_stride * width}, {size.columns, size.rows},
+                            width);
     }
     if (source.column_stride == 1 && target.row_stride == 1 && target.column_stride != 1) {
-      return transpose_words({source.data, source.row_stride * width},
-                             {target.data, target.column_stride * width}, size);
+      return transpose_tile({source.data, source.row_stride * width},
+                            {target.data, target.column_stride * width}, size, width);
     }
   }
   if (width == 4 && source.column_stride == 1 && target.column_stride == 1 &&

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/simd/chain.hpp"
 
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/simd/targets.hpp"
@@ -19,8 +20,6 @@ namespace {
 
 using Kind = Link::Kind;
 
-constexpr hn::RebindToSigned<decltype(kFloats)> kIntegers;
-constexpr hn::RebindToUnsigned<decltype(kFloats)> kWords;
 using Integers = hn::Vec<decltype(kIntegers)>;
 
 // Half of the registers, and a smaller block for what is left over.
@@ -30,6 +29,12 @@ constexpr std::int64_t kVectorBytes = kLanes * sizeof(float);
 
 HWY_INLINE Integers as_integers(Floats x) { return hn::BitCast(kIntegers, x); }
 HWY_INLINE Floats as_floats(Integers x) { return hn::BitCast(kFloats, x); }
+// Keeps GCC from moving the step that gives `x`, or fusing it with the next.
+HWY_INLINE Floats in_order(Floats x) {
+  asm volatile("" : "+v"(x.raw));
+  return x;
+}
+
 HWY_INLINE Floats truth() { return as_floats(hn::Set(kIntegers, 1)); }
 
 template <Kind kKind>
@@ -69,9 +74,20 @@ struct Place {
   bool is_splat;
 };
 
+// Gives round(x / step) + zero, once x is clamped and a NaN replaced.
+struct Quantization {
+  float step;
+  float reciprocal;
+  std::int32_t zero;
+  float least;
+  float most;
+  float for_nan;
+};
+
 struct PlacedLink {
   Kind kind;
   std::array<float, 2> numbers;
+  Quantization quantization;
   TileKernel function;
   const void* table;
   Place operand;
@@ -159,8 +175,12 @@ struct Block {
   HWY_INLINE void store_bytes(const Place& place) {
     const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
     walk(place, [&](Floats& x, std::byte* at) HWY_ATTR {
-      lanes.store(hn::TruncateTo(bytes, hn::BitCast(kWords, x)), bytes,
-                  reinterpret_cast<std::uint8_t*>(at));
+#if HWY_TARGET <= HWY_AVX3
+      const hn::Vec<decltype(bytes)> low{_mm512_cvtepi32_epi8(as_integers(x).raw)};
+#else
+      const auto low = hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<decltype(kFloats)>(), x));
+#endif
+      lanes.store(low, bytes, reinterpret_cast<std::uint8_t*>(at));
     });
   }
 
@@ -182,6 +202,43 @@ struct Block {
     const Tile tile{reinterpret_cast<std::byte*>(memory.data())};
     function(&tile, tile, {1, kCount * kLanes});
     each([&](Floats& x, int i) HWY_ATTR { x = Whole::load(&memory[i * kLanes]); });
+  }
+
+  // One correction makes a product with the reciprocal the rounded quotient (Markstein). Each step
+  // is done for several vectors before the next, or their latencies would fill the scheduler.
+  HWY_INLINE void divide_moderate(float divisor, float reciprocal) {
+    if constexpr (!HWY_NATIVE_FMA) return apply<Kind::div>(divisor);
+    constexpr int kGroup = std::min(kCount, 8);
+#pragma GCC unroll 2
+    for (int first = 0; first < kCount; first += kGroup) {
+      Floats* x = &values[first];
+      std::array<Floats, kGroup> guesses;
+#pragma GCC unroll 8
+      for (int i = 0; i < kGroup; ++i) guesses[i] = in_order(hn::Mul(x[i], splat(reciprocal)));
+#pragma GCC unroll 8
+      for (int i = 0; i < kGroup; ++i)
+        x[i] = in_order(hn::NegMulAdd(guesses[i], splat(divisor), x[i]));
+#pragma GCC unroll 8
+      for (int i = 0; i < kGroup; ++i)
+        x[i] = in_order(hn::MulAdd(x[i], splat(reciprocal), guesses[i]));
+    }
+  }
+
+  HWY_INLINE void quantize(const Quantization& q) {
+    if (q.least == q.for_nan) {
+      map([least = splat(q.least)](Floats x) HWY_ATTR { return in_order(hn::Max(x, least)); });
+      apply<Kind::at_most>(q.most);
+    } else {
+      map([&](Floats x) HWY_ATTR {
+        return hn::IfThenElse(hn::IsNaN(x), splat(q.for_nan), clamp(x, q.least, q.most));
+      });
+    }
+    if (q.step != 1) divide_moderate(q.step, q.reciprocal);
+    // Adding this rounds to an integer, which the low bits then hold.
+    const Floats rounder = splat(0x1.8p23F);
+    map([&](Floats x) HWY_ATTR { return in_order(hn::Add(x, rounder)); });
+    map([zero = hn::Sub(as_integers(rounder), hn::Set(kIntegers, q.zero))](Floats x)
+            HWY_ATTR { return as_floats(hn::Sub(as_integers(x), zero)); });
   }
 
   // The quick forms pass a NaN on, so the maximum may skip one.
@@ -262,11 +319,12 @@ struct Block {
       case Kind::scale_and_shift:
         apply<Kind::mul>(link.numbers[0]);
         // Fused, they would round once, and so unlike the same steps in another layout.
-        each([](Floats& x, int) HWY_ATTR { asm("" : "+v"(x.raw)); });
+        map(in_order);
         return apply<Kind::add>(link.numbers[1]);
       case Kind::clamp:
         apply<Kind::at_least>(link.numbers[0]);
         return apply<Kind::at_most>(link.numbers[1]);
+      case Kind::quantize: return quantize(link.quantization);
       default: __builtin_unreachable();
     }
     call(link.function);
@@ -345,6 +403,34 @@ bool take_number(PlacedLink& link, PlacedLink* before) {
   return false;
 }
 
+// If the links from `first` up to the cast `last` end in a quantisation, one link replaces those.
+// Returns the new last one.
+PlacedLink* merge_quantization(const PlacedLink* first, PlacedLink* last) {
+  PlacedLink* start = last;
+  const auto take = [&](Kind kind) { return start != first && start[-1].kind == kind && --start; };
+  if (!take(Kind::clamp)) return last;
+  const auto [low, high] = start->numbers;
+  const float zero = take(Kind::shift) ? start->numbers[0] : 0;
+  const float least = last->kind == Kind::to_signed_byte ? -128 : 0;
+  const auto is_byte = [&](float x) {
+    return x >= least && x <= least + 255 && x == std::floor(x);
+  };
+  if (!take(Kind::round) || !is_byte(low) || !is_byte(high) || !is_byte(zero) || low > high)
+    return last;
+  // With a step in this range, nothing overflows, and what underflows rounds to 0 anyway.
+  const bool divides = start != first && start[-1].kind == Kind::divide &&
+                       start[-1].numbers[0] > 0x1p-64F && start[-1].numbers[0] < 0x1p64F;
+  const float step = divides ? (--start)->numbers[0] : 1;
+  start->kind = Kind::quantize;
+  start->quantization = {.step = step,
+                         .reciprocal = 1 / step,
+                         .zero = static_cast<std::int32_t>(zero),
+                         .least = (low - zero) * step,
+                         .most = (high - zero) * step,
+                         .for_nan = -zero * step};
+  return start;
+}
+
 bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
   alignas(64) std::array<std::array<std::byte, kLargeBlock * kVectorBytes>, kMostChainSteps> spills;
   // Rows that follow each other without gaps are one long row, which has only one ragged end.
@@ -368,6 +454,8 @@ bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
       next->operand = place_of(link.operand, has_words ? sizeof(float) : 1);
     }
     if (kind == Kind::select) next->otherwise = place_of(link.otherwise, sizeof(float));
+    if (kind == Kind::to_signed_byte || kind == Kind::to_unsigned_byte)
+      next = merge_quantization(placed.data(), next);
     const bool has_number =
         kind >= Kind::add && next->operand.is_splat && next->operand.row_bytes == 0;
     if (!has_number || take_number(*next, next == placed.data() ? nullptr : next - 1)) ++next;

@@ -61,6 +61,9 @@ struct Link {
     divide,
     scale_and_shift,
     clamp,
+    /// And this of a `divide` if there is one, a `round`, a `shift`, a `clamp` and a cast to a
+    /// byte.
+    quantize,
   };
 
   Kind kind;

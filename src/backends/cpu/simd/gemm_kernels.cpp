@@ -262,9 +262,10 @@ void pack(const float* source, std::int64_t row_stride, std::int64_t column_stri
   const bool is_transposed = row_stride == 1;
   if (is_transposed) {
     constexpr std::int64_t kBytes = sizeof(float);
-    transpose_words(
+    transpose_tile(
         {reinterpret_cast<std::byte*>(const_cast<float*>(source)), column_stride * kBytes},
-        {reinterpret_cast<std::byte*>(target), target_stride * kBytes}, {size.columns, size.rows});
+        {reinterpret_cast<std::byte*>(target), target_stride * kBytes}, {size.columns, size.rows},
+        kBytes);
   }
   const std::int64_t padded = (size.columns + kLanes - 1) / kLanes * kLanes;
   for (std::int64_t row = 0; row < size.rows; ++row) {

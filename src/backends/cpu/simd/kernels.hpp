@@ -62,8 +62,8 @@ void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size);
 /// element, as in complex numbers. Returns how many columns it copied, from the first on.
 std::int64_t copy_near_words(Tile source, std::int64_t source_stride, Tile target,
                              std::int64_t target_stride, TileSize size);
-/// Copies 4-byte elements: row i of `source`, which has `size`, becomes column i of `target`.
-void transpose_words(Tile source, Tile target, TileSize size);
+/// Row i of `source`, which has `size` elements of `width` bytes, becomes column i of `target`.
+void transpose_tile(Tile source, Tile target, TileSize size, std::int64_t width);
 
 /// Where a kernel puts rows of results, and what it does to them on the way: it adds the residual,
 /// if there is one, and then clamps.
@@ -139,7 +139,7 @@ struct Tap {
 
 /// Neighbouring output pixels whose windows have the same taps inside the input.
 struct WindowRun {
-  const float* input;
+  const std::byte* input;
   std::int64_t pixel_step;  ///< From one window to the next.
   const Tap* taps;
   std::int64_t tap_count;
@@ -151,18 +151,25 @@ struct WindowRun {
   const float* bias;     ///< May be null.
   float divisor;         ///< For an average.
   Destination result;
+  /// For an input of bytes.
+  bool is_signed = false;
+  std::int32_t zero_point = 0;
 };
 
-enum class WindowKind : std::uint8_t { depthwise, max, average };
+/// `byte_depthwise` takes the zero point from each byte, and gives int32. Its weights and its bias
+/// are whole numbers, with which the sums must be exact in float32.
+enum class WindowKind : std::uint8_t { depthwise, byte_depthwise, max, average };
 using WindowKernel = void (*)(const WindowRun& run);
 WindowKernel window_kernel(WindowKind kind);
+/// The maxima of windows of bytes, which go densely to `result` and not to the run's own.
+void pool_bytes(const WindowRun& run, std::byte* result);
 
 /// A depthwise convolution that reads each pixel once for all the taps of a window's row. The run
 /// has the first tap of each row that is inside the input, and may itself reach into the padding:
 /// counted from that tap in `tap_step`s, only the pixels from `first` up to `end` are inside.
 using SlidingKernel = void (*)(const WindowRun& run, std::int64_t first, std::int64_t end);
 /// For rows of so many adjacent taps; null if there is none.
-SlidingKernel sliding_kernel(std::int64_t taps, std::int64_t stride);
+SlidingKernel sliding_kernel(WindowKind kind, std::int64_t taps, std::int64_t stride);
 
 /// Winograd's F(n,3) evaluates polynomials at 0 and infinity, and for n = 2 at 1 and -1. For n = 4
 /// it takes both signs of these, which lose less precision than the usual 1 and 2.

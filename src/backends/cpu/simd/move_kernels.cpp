@@ -1,5 +1,5 @@
-// Gathers and transposes of 4-byte elements. Each 128-bit block of four vectors is a square that is
-// turned in place; an image's two or three channels are interleaved instead.
+// Gathers and transposes. A transpose turns squares whose rows are 128 bits long; an image's two or
+// three channels are interleaved instead.
 
 #include <algorithm>
 
@@ -120,44 +120,99 @@ void turn_all(Tag tag, Tile source, Tile target, TileSize size) {
   }
 }
 
+// Each round of perfect shuffles swaps one bit of an element's row with one of its column.
+template <class Word>
+HWY_INLINE void turn_square(Tile source, Tile target, std::int64_t row, std::int64_t column) {
+  const hn::Full128<Word> tag;
+  constexpr int kSide = 16 / sizeof(Word);
+  std::array<hn::Vec<decltype(tag)>, kSide> rows;
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(tag, source.row<Word>(row + i) + column);
+#pragma GCC unroll 4
+  for (int round = 1; round < kSide; round *= 2) {
+    const auto before = rows;
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kSide / 2; ++i) {
+      rows[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
+      rows[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], tag, target.row<Word>(column + i) + row);
+}
+
 // These two return how far they have come along the long axis.
-std::int64_t interleave(Tile source, float* target, TileSize size) {
+template <class Word>
+std::int64_t interleave(Tile source, Word* target, TileSize size) {
+  const hn::ScalableTag<Word> tag;
+  const std::int64_t lanes = hn::MaxLanes(tag);
   std::int64_t i = 0;
-  for (; i + kLanes <= size.columns; i += kLanes) {
-    const auto row = [&](int index) HWY_ATTR { return Whole::load(source.row<float>(index) + i); };
-    if (size.rows == 2) hn::StoreInterleaved2(row(0), row(1), kFloats, target + 2 * i);
-    if (size.rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), kFloats, target + 3 * i);
+  for (; i + lanes <= size.columns; i += lanes) {
+    const auto row = [&](int index)
+                         HWY_ATTR { return hn::LoadU(tag, source.row<Word>(index) + i); };
+    if (size.rows == 2) hn::StoreInterleaved2(row(0), row(1), tag, target + 2 * i);
+    if (size.rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), tag, target + 3 * i);
   }
   return i;
 }
 
-std::int64_t deinterleave(const float* source, Tile target, TileSize size) {
+template <class Word>
+std::int64_t deinterleave(const Word* source, Tile target, TileSize size) {
+  const hn::ScalableTag<Word> tag;
+  const std::int64_t lanes = hn::MaxLanes(tag);
   std::int64_t i = 0;
-  for (; i + kLanes <= size.rows; i += kLanes) {
-    std::array<Floats, 3> parts{};
-    if (size.columns == 2) hn::LoadInterleaved2(kFloats, source + 2 * i, parts[0], parts[1]);
-    if (size.columns == 3)
-      hn::LoadInterleaved3(kFloats, source + 3 * i, parts[0], parts[1], parts[2]);
+  for (; i + lanes <= size.rows; i += lanes) {
+    std::array<hn::Vec<decltype(tag)>, 3> parts{};
+    if (size.columns == 2) hn::LoadInterleaved2(tag, source + 2 * i, parts[0], parts[1]);
+    if (size.columns == 3) hn::LoadInterleaved3(tag, source + 3 * i, parts[0], parts[1], parts[2]);
     for (int column = 0; column < size.columns; ++column)
-      Whole::store(parts[column], target.row<float>(column) + i);
+      hn::StoreU(parts[column], tag, target.row<Word>(column) + i);
   }
   return i;
 }
 
-void transpose_tile(Tile source, Tile target, TileSize size) {
-  if (size.columns >= 4 && size.rows >= kLanes) return turn_all(kFloats, source, target, size);
-  if (size.columns >= 4 && size.rows >= 4)
-    return turn_all(hn::Full128<float>(), source, target, size);
+template <class Word>
+void transpose_as(Tile source, Tile target, TileSize size) {
+  constexpr std::int64_t kWidth = sizeof(Word);
+  constexpr std::int64_t kSide = 16 / kWidth;
+  if (kWidth == kWordBytes && size.columns >= kSide && size.rows >= kLanes)
+    return turn_all(kFloats, source, target, size);
+  if (size.columns >= kSide && size.rows >= kSide) {
+    for (std::int64_t row = 0; row < size.rows; row += kSide) {
+      for (std::int64_t column = 0; column < size.columns; column += kSide) {
+        turn_square<Word>(source, target, std::min(row, size.rows - kSide),
+                          std::min(column, size.columns - kSide));
+      }
+    }
+    return;
+  }
   TileSize done{};
-  if ((size.rows == 2 || size.rows == 3) && target.row_bytes == size.rows * kWordBytes) {
-    done.columns = interleave(source, target.row<float>(0), size);
+  if ((size.rows == 2 || size.rows == 3) && target.row_bytes == size.rows * kWidth) {
+    done.columns = interleave(source, target.row<Word>(0), size);
   } else if ((size.columns == 2 || size.columns == 3) &&
-             source.row_bytes == size.columns * kWordBytes) {
-    done.rows = deinterleave(source.row<float>(0), target, size);
+             source.row_bytes == size.columns * kWidth) {
+    done.rows = deinterleave(source.row<Word>(0), target, size);
+  }
+  const auto copy = [&](std::int64_t row, std::int64_t column) {
+    target.row<Word>(column)[row] = source.row<Word>(row)[column];
+  };
+  if (size.rows < size.columns) {
+    for (std::int64_t row = done.rows; row < size.rows; ++row) {
+      for (std::int64_t column = done.columns; column < size.columns; ++column) copy(row, column);
+    }
+    return;
   }
   for (std::int64_t column = done.columns; column < size.columns; ++column) {
-    for (std::int64_t row = done.rows; row < size.rows; ++row)
-      target.row<std::uint32_t>(column)[row] = source.row<std::uint32_t>(row)[column];
+    for (std::int64_t row = done.rows; row < size.rows; ++row) copy(row, column);
+  }
+}
+
+void transpose_by_width(Tile source, Tile target, TileSize size, std::int64_t width) {
+  switch (width) {
+    case 1: return transpose_as<std::uint8_t>(source, target, size);
+    case 2: return transpose_as<std::uint16_t>(source, target, size);
+    case 4: return transpose_as<std::uint32_t>(source, target, size);
+    default: return transpose_as<std::uint64_t>(source, target, size);
   }
 }
 
@@ -170,7 +225,7 @@ namespace tinforge::cpu {
 
 HWY_EXPORT(gather_rows);
 HWY_EXPORT(copy_near);
-HWY_EXPORT(transpose_tile);
+HWY_EXPORT(transpose_by_width);
 
 void gather_word_rows(Tile source, Tile offsets, Tile result, TileSize size) {
   HWY_DYNAMIC_DISPATCH(gather_rows)(source, offsets, result, size);
@@ -181,8 +236,8 @@ std::int64_t copy_near_words(Tile source, std::int64_t source_stride, Tile targe
   return HWY_DYNAMIC_DISPATCH(copy_near)(source, source_stride, target, target_stride, size);
 }
 
-void transpose_words(Tile source, Tile target, TileSize size) {
-  HWY_DYNAMIC_DISPATCH(transpose_tile)(source, target, size);
+void transpose_tile(Tile source, Tile target, TileSize size, std::int64_t width) {
+  HWY_DYNAMIC_DISPATCH(transpose_by_width)(source, target, size, width);
 }
 
 }  // namespace tinforge::cpu

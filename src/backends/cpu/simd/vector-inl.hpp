@@ -20,6 +20,7 @@ namespace tinforge::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> kFloats;
+inline constexpr hn::RebindToSigned<decltype(kFloats)> kIntegers;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kFloats);
 /// A strip's accumulators, one row of the right operand and one element of the left fill the
@@ -82,8 +83,7 @@ HWY_INLINE Floats clamp(Floats x, float low, float high) {
 /// int32 whose low byte is the cast of `x` to a byte. From 2^31 on that is 0, as is the low byte of
 /// x86's result there and for NaN. From 2^63 on, a cast saturates.
 HWY_INLINE auto with_low_byte_of(Floats x) {
-  const hn::RebindToSigned<decltype(kFloats)> integers;
-  return hn::ConvertInRangeTo(integers, hn::IfThenElse(hn::Ge(x, splat(0x1p63F)), splat(-1), x));
+  return hn::ConvertInRangeTo(kIntegers, hn::IfThenElse(hn::Ge(x, splat(0x1p63F)), splat(-1), x));
 }
 
 /// Stores at (row, column) as the Destination asks.
