@@ -54,6 +54,9 @@ struct Capabilities {
   bool recurs_in_half = false;
   /// Whether bfloat16 is as fast as float16.
   bool multiplies_bfloat16 = true;
+  /// Whether it has a good kernel for a Conv of several groups of 8-bit integers, by int8 weights
+  /// of this shape. With none, it has none.
+  std::function<bool(const op::Conv& conv, const Shape& weights)> takes_byte_groups;
   /// Whether it has a good kernel for an op that `needs_claim`, on inputs of these shapes. With
   /// none, it claims none.
   std::function<bool(const Op& composite, const std::vector<Ints>& shapes)> claims;

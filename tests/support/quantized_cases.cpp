@@ -87,15 +87,16 @@ void add_wide_convolutions(CaseList& list, DataType left) {
   });
 }
 
-void add_depthwise(CaseList& list, DataType left) {
-  list.add(fmt::format("{}_depthwise", left), single(), [=](CaseBuilder& b) {
-    const auto convolve = [&](const Shape& image, const WindowSpec& spec) {
-      const std::int64_t channels = image.back().value();
-      Ints filters{channels};
+void add_groups(CaseList& list, DataType left) {
+  list.add(fmt::format("{}_groups", left), single(), [=](CaseBuilder& b) {
+    const auto convolve = [&](const Shape& image, const WindowSpec& spec, std::int64_t width = 1,
+                              std::int64_t outputs = 1) {
+      const std::int64_t groups = image.back().value() / width;
+      Ints filters{groups * outputs};
       filters.insert(filters.end(), spec.kernel.begin(), spec.kernel.end());
-      filters.push_back(1);
+      filters.push_back(width);
       const Value x = b.in(left, image, full_range(left));
-      b.out(b.emit(op::Conv{spec.over(x), channels},
+      b.out(b.emit(op::Conv{spec.over(x), groups},
                    {centered(b, x, quantized_constant(b, left, {}), int32),
                     b.cast(quantized_constant(b, int8, filters), int32)}));
     };
@@ -105,6 +106,11 @@ void add_depthwise(CaseList& list, DataType left) {
     convolve({1, 17, 18, 16}, {{16, 16}});
     convolve({2, 50, 24}, {{7}, {2}, {}, {9}});
     convolve({1, 4, 5, 6, 9}, {{2, 3, 2}, {1, 1, 3}});
+    convolve({2, 9, 10, 32}, {{3, 3}}, 4, 4);
+    convolve({1, 9, 10, 72}, {{3, 3}, {2, 2}}, 24, 24);
+    convolve({1, 9, 10, 35}, {{3, 2}, {}, {4, 3}}, 5, 3);
+    convolve({1, 6, 7, 42}, {{1, 1}}, 7, 9);
+    convolve({2, 70, 12}, {{66}}, 6, 270);
   });
 }
 
@@ -284,7 +290,7 @@ void add_quantized_cases(CaseList& list) {
   for (const DataType quantized : {uint8, int8}) {
     add_requantizing(list, quantized);
     add_wide_convolutions(list, quantized);
-    add_depthwise(list, quantized);
+    add_groups(list, quantized);
   }
   for (const auto& [left, right] : {std::pair(uint8, int8), {int8, int8}, {uint8, uint8}}) {
     add_matmuls(list, left, right);

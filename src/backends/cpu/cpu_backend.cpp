@@ -7,6 +7,7 @@
 #include <array>
 
 #include "backends/cpu/families.hpp"
+#include "backends/cpu/gemm/low_precision_gemm.hpp"
 #include "backends/cpu/simd/kernels.hpp"
 #include "backends/cpu/tactics.hpp"
 #include "backends/host_backend.hpp"
@@ -53,9 +54,13 @@ class CpuBackend final : public HostBackend {
             .interprets_programs = true,
             .folds_windows_directly = true,
             .packs_tokens = true,
-            .claims = [](const Op& composite, const std::vector<Ints>& /*shapes*/) {
-              return needs_claim(composite);
-            }};
+            .takes_byte_groups =
+                [](const op::Conv& conv, const Shape& weights) {
+                  return cpu::windows_take_bytes(conv, weights) ||
+                         cpu::bands_take_groups(conv, weights);
+                },
+            .claims = [](const Op& composite,
+                         const std::vector<Ints>& /*shapes*/) { return needs_claim(composite); }};
   }
 
   std::vector<TacticConfig> candidates(const Layer& layer, const TacticContext& context) override {

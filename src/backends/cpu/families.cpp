@@ -85,6 +85,11 @@ bool suits_attention(const Layer& layer) {
           size_of(layer.inputs[operand::kMask].dtype) == sizeof(float));
 }
 
+bool is_byte_depthwise(const Layer& layer) {
+  return is_depthwise(layer) && has_byte_operands(layer) &&
+         windows_take_bytes(*layer.as<op::Conv>(), layer.inputs[operand::kWeights].shape);
+}
+
 bool suits_window(const Layer& layer) {
   const bool has_kernel = is_float32<op::Pool>(layer) || is_byte_depthwise(layer) ||
                           (is_float32<op::Conv>(layer) && is_depthwise(layer));

@@ -11,6 +11,12 @@ bool is_fixed_weight(const Operand& operand) {
   return product(operand.shape) != 0;
 }
 
+bool has_byte_operands(const Layer& layer) {
+  const Operand& weights = layer.inputs[operand::kWeights];
+  return is_byte(layer.inputs[0].dtype) && weights.dtype == DataType::int8 &&
+         is_fixed_weight(weights) && !layer.has_bias();
+}
+
 Tensor dense_weight(const Operand& operand, const Tensor& buffer) {
   const Ints shape = evaluate(operand.shape);
   if (operand.is_dense() && element_count(shape) == buffer.size()) return buffer.reshaped(shape);

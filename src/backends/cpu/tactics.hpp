@@ -49,8 +49,8 @@ bool pair_winograd_pays(const Layer& layer, const Sizes& sizes);
 /// A float32 Pool, or a depthwise Conv with any epilogue.
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team);
 bool is_depthwise(const Layer& layer);
-/// Of 8-bit integers, by constant int8 weights.
-bool is_byte_depthwise(const Layer& layer);
+/// Whether it takes a Conv of 8-bit integers, with weights of this shape.
+bool windows_take_bytes(const op::Conv& conv, const Shape& weights);
 std::unique_ptr<Tactic> make_byte_pool_tactic(const Layer& layer, Team team);
 bool is_byte_max_pool(const Layer& layer);
 
@@ -111,7 +111,9 @@ inline const float* floats_of(const LaunchArgs& args, int input) {
 
 /// Whether the operand is a constant that lies the same at all sizes, and repeats no element.
 bool is_fixed_weight(const Operand& operand);
-/// The elements of such an operand, densely. It may share them with `buffer`.
+/// Whether a MatMul or Conv multiplies 8-bit integers by such weights of int8, with no bias.
+bool has_byte_operands(const Layer& layer);
+/// The elements of a fixed weight, densely. It may share them with `buffer`.
 Tensor dense_weight(const Operand& operand, const Tensor& buffer);
 
 }  // namespace tinforge::cpu

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::int64_t kBlockElements = 8192;
 constexpr std::int64_t kFewChannels = 32;
+constexpr std::int64_t kFewestChannelsApart = 8;
 
 WindowKind kind_of(const Layer& layer) {
   const auto* pool = layer.as<op::Pool>();
@@ -23,7 +24,6 @@ WindowKind kind_of(const Layer& layer) {
 
 // Where pixels of few channels lie side by side, so many count as one, to fill the vectors.
 std::int64_t joined_pixels(const Layer& layer) {
-  constexpr std::int64_t kFewestChannelsApart = 8;
   const Window& window = window_of(layer);
   const bool joins = kind_of(layer) == WindowKind::depthwise && !window.kernel.empty() &&
                      window.strides.back() == 1 &&
@@ -257,12 +257,12 @@ bool is_depthwise(const Layer& layer) {
          layer.anchor_type.shape.back() == conv->groups && layer.inputs[1].is_dense();
 }
 
-bool is_byte_depthwise(const Layer& layer) {
+bool windows_take_bytes(const op::Conv& conv, const Shape& weights) {
   // So many products of two bytes add up exactly in float32, even to twice their largest sum.
   constexpr std::int64_t kMostTaps = 256;
-  return is_depthwise(layer) && is_byte(layer.inputs[0].dtype) && !layer.has_bias() &&
-         layer.inputs[1].dtype == DataType::int8 && is_fixed_weight(layer.inputs[1]) &&
-         element_count(window_of(layer).kernel) <= kMostTaps;
+  return weights[0] == conv.groups && weights.back() == 1 && conv.groups >= kFewestChannelsApart &&
+         conv.window.kernel.size() <= WindowWalk::kMostAxes &&
+         element_count(conv.window.kernel) <= kMostTaps;
 }
 
 std::unique_ptr<Tactic> make_window_tactic(const Layer& layer, Team team) {

@@ -198,33 +198,29 @@ Dim k_size_of(const Node& node) {
                                    : node.inputs[0].dim(-1);
 }
 
-// A zero point of the weights would need a second convolution, and a few channels do better as
-// floats, with their pixels side by side.
-bool has_depthwise_byte_form(const Node& node, const Dequantized& weights,
-                             const Capabilities& can) {
-  constexpr std::int64_t kFewestChannels = 8;
-  constexpr std::int64_t kMostTaps = 256;
-  const auto* conv = std::get_if<op::Conv>(&node.op);
+bool has_plain_operands(const Node& node) {
   const DataType type = compute_type(node.outputs[0].dtype);
-  return conv != nullptr && can.folds_windows_directly && !node.is_foldable &&
-         conv->groups >= kFewestChannels && node.inputs[0].dim(-1) == conv->groups &&
-         node.output().dim(-1) == conv->groups && k_size_of(node).upper_bound() <= kMostTaps &&
-         (type == float32 || type == int32) && weights.quantized.dtype() == int8 &&
-         is_zero(weights.zero);
+  const Shape& weights = node.inputs[1].shape();
+  return !node.is_foldable && is_static(weights) && product(weights) != 0 &&
+         !is_8_bit_quantized(node.inputs[0].dtype()) && (type == float32 || type == int32);
+}
+
+// A zero point of the weights would need a second convolution.
+bool has_grouped_byte_form(const Node& node, const Dequantized& weights, const Capabilities& can) {
+  const auto* conv = std::get_if<op::Conv>(&node.op);
+  return conv != nullptr && conv->groups > 1 && can.takes_byte_groups && has_plain_operands(node) &&
+         weights.quantized.dtype() == int8 && is_zero(weights.zero) &&
+         can.takes_byte_groups(*conv, node.inputs[1].shape());
 }
 
 }  // namespace
 
 bool has_byte_form(const Node& node) {
   const auto* conv = std::get_if<op::Conv>(&node.op);
-  if (conv != nullptr ? conv->groups != 1
-                      : !is_any<op::MatMul>(node.op) || node.inputs[1].rank() != 2) {
-    return false;
-  }
-  const DataType type = compute_type(node.outputs[0].dtype);
-  const Shape& weights = node.inputs[1].shape();
-  return !node.is_foldable && is_static(weights) && product(weights) != 0 &&
-         !is_8_bit_quantized(node.inputs[0].dtype()) && (type == float32 || type == int32);
+  const bool is_one_matrix = conv != nullptr
+                                 ? conv->groups == 1
+                                 : is_any<op::MatMul>(node.op) && node.inputs[1].rank() == 2;
+  return is_one_matrix && has_plain_operands(node);
 }
 
 bool pools_bytes(const Node& pool, const Capabilities& can) {
@@ -257,7 +253,7 @@ std::optional<Value> recover_integer_matmul(Rewriter& r, const Node& node) {
   // 2^31 / 255^2. A larger K could overflow int32, which only an int32 matmul may wrap around.
   constexpr std::int64_t kLargestExactK = 33025;
   const bool has_kernel =
-      has_byte_form(node) || has_depthwise_byte_form(node, *right, r.capabilities());
+      has_byte_form(node) || has_grouped_byte_form(node, *right, r.capabilities());
   if (!has_kernel || !is_constant(right->quantized) || !is_constant(right->zero) ||
       !std::ranges::all_of(right->views, keeps_size) ||
       (type != int32 && k_size_of(node).upper_bound() > kLargestExactK)) {

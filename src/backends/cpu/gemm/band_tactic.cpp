@@ -1,5 +1,6 @@
 // Direct 8-bit convolution. A task copies a band of the input once, with its padding, and the
 // microkernel reads each window's rows where they lie. im2col would copy a pixel for every tap.
+// Groups too narrow for a vector are multiplied in bundles, whose weights are block diagonal.
 
 #include <fmt/format.h>
 
@@ -8,6 +9,7 @@
 
 #include "backends/cpu/gemm/low_precision_gemm.hpp"
 #include "backends/cpu/program/epilogue.hpp"
+#include "backends/cpu/simd/pair_gemm.hpp"
 
 namespace tinforge::cpu {
 namespace {
@@ -19,6 +21,9 @@ constexpr std::int64_t kMostBandColumns = 512;
 // With a wider window, most of a band would not be read.
 constexpr std::int64_t kWidestBandReach = 64;
 constexpr std::int64_t kTallestBandReach = 9;
+// Groups have no other kernel for 8 bits, so they take larger windows.
+constexpr std::int64_t kGroupsReachFactor = 4;
+constexpr std::int64_t kFewestGroupChannels = 4;
 constexpr double kBandMultiplyAddsPerElement = 16;
 
 // One spatial axis of a window. A 1-D convolution has one row.
@@ -40,21 +45,39 @@ struct BandAxis {
   }
 };
 
+// The fewest groups that fill a vector with their filters, of the numbers that divide all.
+std::int64_t groups_in_bundle(std::int64_t groups, std::int64_t filters) {
+  std::int64_t count = 1;
+  while (count < groups && (count * filters < groups * pair_kernels().lanes || groups % count != 0))
+    ++count;
+  return count;
+}
+
 // A window is runs of taps that are adjacent in memory. Zero weights pad each to whole quads.
 struct BandWindow {
   BandAxis down;
   BandAxis across;
   std::int64_t channels;
+  std::int64_t filters;
+  std::int64_t bundles;
   std::int64_t run_taps;
 
+  BandWindow(const op::Conv& conv, const Shape& weights)
+      : down(conv.window, 1),
+        across(conv.window, 0),
+        channels(weights.back().value() * conv.groups),
+        filters(weights[0].value()),
+        bundles(conv.groups / groups_in_bundle(conv.groups, filters)),
+        run_taps(across.dilation == 1 && bundles == 1 ? across.kernel : 1) {}
   explicit BandWindow(const Layer& layer)
-      : down(layer.as<op::Conv>()->window, 1),
-        across(layer.as<op::Conv>()->window, 0),
-        channels(layer.inputs[1].shape.back().value()),
-        run_taps(across.dilation == 1 ? across.kernel : 1) {}
+      : BandWindow(*layer.as<op::Conv>(), layer.inputs[operand::kWeights].shape) {}
 
   std::int64_t runs() const { return down.kernel * across.kernel / run_taps; }
-  std::int64_t padded_run() const { return round_up(run_taps * channels, kQuad); }
+  std::int64_t padded_run() const { return round_up(run_taps * channels / bundles, kQuad); }
+  bool fits(std::int64_t factor) const {
+    return down.reach(2) <= factor * kTallestBandReach &&
+           across.reach(2) <= factor * kWidestBandReach;
+  }
 };
 
 class BandLauncher final : public Launcher {
@@ -162,15 +185,17 @@ class BandLauncher final : public Launcher {
     const std::int64_t rows =
         round_up(ceil_div(pixels, ceil_div(pixels, layout_.rows)), layout_.row_unit);
     const auto* packed = static_cast<const std::byte*>(args.inputs[1]);
-    for (std::int64_t column = 0; column < output_[3]; column += layout_.columns) {
+    const std::int64_t filters = window_.filters / window_.bundles;
+    for (std::int64_t column = 0, width = 0; column < window_.filters;
+         column += width, packed += layout_.packed_bytes) {
+      width = std::min(layout_.columns, filters - column % filters);
+      const std::byte* left =
+          workspace + band_offset_ + column / filters * (pixel_bytes_ / window_.bundles);
       for (std::int64_t done = 0; done < pixels; done += rows) {
-        const Block block{
-            first_pixel + done,
-            column,
-            {std::min(rows, pixels - done), std::min(layout_.columns, output_[3] - column)}};
-        kernel_.multiply({.left = workspace + band_offset_,
+        const Block block{first_pixel + done, column, {std::min(rows, pixels - done), width}};
+        kernel_.multiply({.left = left,
                           .rows = block.size.rows,
-                          .packed = packed + column / layout_.columns * layout_.packed_bytes,
+                          .packed = packed,
                           .result = epilogue_.begin(block, args, workspace).data,
                           .result_stride = Epilogue::staging_stride(layout_.columns),
                           .row_offsets = &window_offsets_[done],
@@ -202,26 +227,42 @@ class BandLauncher final : public Launcher {
 class BandTactic final : public Tactic {
  public:
   BandTactic(Layer layer, Team team) : layer_(std::move(layer)), window_(layer_), team_(team) {
-    LowPrecisionProblem problem = low_precision_problem(layer_).value();
-    problem.k_size = window_.runs() * window_.padded_run();
+    const LowPrecisionProblem problem{window_.runs() * window_.padded_run(),
+                                      window_.filters / window_.bundles, layer_.inputs[0].dtype};
     kernel_ = has_quad_kernel() ? make_quad_kernel(problem) : make_pair_kernel(problem);
   }
 
   std::optional<Tensor> derive_weight(int input, const Tensor& buffer) const override {
     if (input != operand::kWeights) return std::nullopt;
     const Tensor filters = dense_weight(layer_.inputs[input], buffer);
-    const std::int64_t columns = filters.shape()[0];
-    const std::int64_t run = window_.run_taps * window_.channels;
-    Tensor padded(DataType::int8, {columns, window_.runs() * window_.padded_run()});
-    for (std::int64_t i = 0; i < columns * window_.runs(); ++i) {
-      std::memcpy(part_of<std::byte>(padded.data(), i * window_.padded_run()),
-                  static_cast<const std::byte*>(filters.data()) + i * run, run);
+    const std::int64_t groups = layer_.as<op::Conv>()->groups;
+    const std::int64_t group_channels = window_.channels / groups;
+    const std::int64_t bundle_channels = window_.channels / window_.bundles;
+    const std::int64_t bundle_filters = window_.filters / window_.bundles;
+    const std::int64_t blocks = ceil_div(bundle_filters, kernel_->layout().columns);
+    // Each bundle starts a block of columns.
+    const std::int64_t bundle_columns = blocks * kernel_->layout().columns;
+    const std::int64_t k_size = window_.runs() * window_.padded_run();
+    Tensor padded(DataType::int8, {window_.bundles * bundle_columns, k_size});
+    const std::int8_t* source = filters.values<std::int8_t>().data();
+    for (std::int64_t filter = 0; filter < window_.filters; ++filter) {
+      const std::int64_t column =
+          filter / bundle_filters * bundle_columns + filter % bundle_filters;
+      const std::int64_t first =
+          filter * groups / window_.filters * group_channels % bundle_channels;
+      for (std::int64_t tap = 0; tap < window_.runs() * window_.run_taps; ++tap) {
+        const std::int64_t k = tap / window_.run_taps * window_.padded_run() +
+                               tap % window_.run_taps * bundle_channels + first;
+        std::memcpy(part_of<std::byte>(padded.data(), column * k_size + k), source, group_channels);
+        source += group_channels;
+      }
     }
     return pack_blocks(*kernel_, padded);
   }
 
   std::string packing() const override {
-    return fmt::format("{} in {} runs", packing_of(*kernel_), window_.runs());
+    return fmt::format("{} in {} runs, {} groups", packing_of(*kernel_), window_.runs(),
+                       layer_.as<op::Conv>()->groups);
   }
 
   std::unique_ptr<Launcher> prepare(const Sizes& sizes) const override {
@@ -237,14 +278,18 @@ class BandTactic final : public Tactic {
 
 }  // namespace
 
+bool bands_take_groups(const op::Conv& conv, const Shape& weights) {
+  return !conv.window.kernel.empty() && conv.window.kernel.size() <= 2 &&
+         weights.back().value() >= kFewestGroupChannels &&
+         BandWindow(conv, weights).fits(kGroupsReachFactor);
+}
+
 bool suits_bands(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
-  if (conv == nullptr || conv->window.kernel.empty() || conv->window.kernel.size() > 2 ||
-      !is_byte(layer.inputs[0].dtype) || !low_precision_problem(layer)) {
-    return false;
-  }
-  const BandWindow window(layer);
-  return window.down.reach(2) <= kTallestBandReach && window.across.reach(2) <= kWidestBandReach;
+  if (conv == nullptr || !has_byte_operands(layer)) return false;
+  if (conv->groups > 1) return bands_take_groups(*conv, layer.inputs[operand::kWeights].shape);
+  return !conv->window.kernel.empty() && conv->window.kernel.size() <= 2 &&
+         BandWindow(layer).fits(1);
 }
 
 std::unique_ptr<Tactic> make_band_tactic(const Layer& layer, Team team) {
