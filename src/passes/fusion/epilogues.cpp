@@ -23,6 +23,15 @@ bool can_quantize(const Layer& layer) {
          (pool != nullptr && !pool->window.kernel.empty() && pool->window.kernel.size() <= 3);
 }
 
+// An epilogue's tiles span its last two axes, while a program of its own chooses any two. Those
+// are short beside an operand that is upsampled.
+bool has_small_tiles(const Program& epilogue) {
+  constexpr std::int64_t kFewestTileElements = 256;
+  const Shape& extents = epilogue.extents;
+  return extents.size() > 3 &&
+         product({extents.end() - 2, extents.end()}).upper_bound() <= kFewestTileElements;
+}
+
 void join(Layer anchor, Program epilogue, int input, Layer& layer) {
   for (Instruction& step : epilogue.steps) {
     if (step.kind == Kind::load) step.input += anchor.anchor_inputs - (step.input > input ? 1 : 0);
@@ -146,6 +155,7 @@ void attach_epilogues(LayerGraph& graph, const Capabilities& capabilities) {
         epilogue = as_paired_epilogue(*layer.program, input, result);
       }
       if (!epilogue || (moves_heads && epilogue->store.strides.back() != 1)) continue;
+      if (capabilities.interprets_programs && has_small_tiles(*epilogue)) continue;
       is_absorbed[producer] = true;
       join(std::move(graph.layers[producer]), std::move(*epilogue), input, layer);
       break;

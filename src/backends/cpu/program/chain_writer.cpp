@@ -115,6 +115,9 @@ class ChainWriter {
     std::vector<Link> all;
     for (const auto& [step, links] : links_by_step_)
       all.insert(all.end(), links.begin(), links.end());
+    for (Link& link : all)
+      link.reads_input =
+          link.operand >= 0 && program_.steps[link.operand].kind == Instruction::Kind::load;
     return all;
   }
 

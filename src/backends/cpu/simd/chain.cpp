@@ -339,12 +339,30 @@ struct Area {
   std::int64_t end_column;
 };
 
+// The hardware does not foresee a walk down many rows, so each block fetches the one below it.
+template <int kCount, class Lanes>
+HWY_INLINE void prefetch_below(const Block<kCount, Lanes>& block, std::span<const Place> inputs) {
+  for (const Place& input : inputs) {
+    if (block.column * input.column_bytes % (kLineFloats * sizeof(float)) != 0) continue;
+    const std::byte* at = block.start_of(input) + kCount * input.row_bytes;
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i, at += input.row_bytes) __builtin_prefetch(at, 0, 2);
+  }
+}
+
+struct PlacedChain {
+  std::span<const PlacedLink> links;
+  /// The operands that may be far from the cache.
+  std::span<const Place> inputs;
+};
+
 // Computes as many whole blocks as fit the area's start in that direction, and leaves the rest.
 template <int kCount, class Lanes>
-HWY_NOINLINE HWY_FLATTEN bool run_blocks(std::span<const PlacedLink> links, Direction direction,
-                                         Lanes lanes, Area& area) {
+HWY_NOINLINE HWY_FLATTEN bool run_blocks(const PlacedChain& chain, Direction direction, Lanes lanes,
+                                         Area& area) {
   const std::int64_t height = direction == kDown ? kCount : 1;
   const std::int64_t width = direction == kDown ? kLanes : kCount * kLanes;
+  const std::span<const PlacedLink> links = chain.links;
   Area own = area;
   if (direction == kDown) {
     area.first_row = own.end_row -= (own.end_row - own.first_row) % kCount;
@@ -355,24 +373,25 @@ HWY_NOINLINE HWY_FLATTEN bool run_blocks(std::span<const PlacedLink> links, Dire
   Block<kCount, Lanes> block{lanes, direction, 0, 0, splat(0)};
   for (block.row = own.first_row; block.row < own.end_row; block.row += height) {
     for (block.column = own.first_column; block.column < own.end_column; block.column += width) {
+      if (kCount > kSmallBlock && direction == kDown) prefetch_below(block, chain.inputs);
       for (const PlacedLink& link : links) block.run(link);
     }
   }
   return hn::AllFalse(kFloats, hn::IsNaN(block.checked));
 }
 
-bool run_placed(std::span<const PlacedLink> links, TileSize size) {
+bool run_placed(const PlacedChain& chain, TileSize size) {
   const std::int64_t whole = size.columns / kLanes * kLanes;
   Area area{0, size.rows, 0, whole};
-  bool has_passed = run_blocks<kLargeBlock>(links, kAlong, Whole{}, area);
-  has_passed &= run_blocks<kLargeBlock>(links, kDown, Whole{}, area);
-  has_passed &= run_blocks<kSmallBlock>(links, kAlong, Whole{}, area);
-  has_passed &= run_blocks<kSmallBlock>(links, kDown, Whole{}, area);
-  has_passed &= run_blocks<1>(links, kDown, Part{kLanes}, area);
+  bool has_passed = run_blocks<kLargeBlock>(chain, kAlong, Whole{}, area);
+  has_passed &= run_blocks<kLargeBlock>(chain, kDown, Whole{}, area);
+  has_passed &= run_blocks<kSmallBlock>(chain, kAlong, Whole{}, area);
+  has_passed &= run_blocks<kSmallBlock>(chain, kDown, Whole{}, area);
+  has_passed &= run_blocks<1>(chain, kDown, Part{kLanes}, area);
   Area edge{0, size.rows, whole, size.columns};
   const Part part{size.columns - whole};
-  has_passed &= run_blocks<kLargeBlock / 2>(links, kDown, part, edge);
-  return run_blocks<1>(links, kDown, part, edge) && has_passed;
+  has_passed &= run_blocks<kLargeBlock / 2>(chain, kDown, part, edge);
+  return run_blocks<1>(chain, kDown, part, edge) && has_passed;
 }
 
 // Gives the link a form that needs no address, or merges it into the one before and returns false.
@@ -444,6 +463,8 @@ bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
   };
   std::array<PlacedLink, kMostLinks> placed;
   PlacedLink* next = placed.data();
+  std::array<Place, kMostLinks> inputs;
+  std::size_t input_count = 0;
   for (const Link& link : links) {
     const Kind kind = next->kind = link.kind;
     next->function = link.function;
@@ -452,6 +473,8 @@ bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
       const bool has_words =
           kind == Kind::load_words || kind == Kind::store_words || kind >= Kind::add;
       next->operand = place_of(link.operand, has_words ? sizeof(float) : 1);
+      if (link.reads_input && next->operand.row_bytes != 0 && !next->operand.is_splat)
+        inputs[input_count++] = next->operand;
     }
     if (kind == Kind::select) next->otherwise = place_of(link.otherwise, sizeof(float));
     if (kind == Kind::to_signed_byte || kind == Kind::to_unsigned_byte)
@@ -460,7 +483,7 @@ bool run_links(std::span<const Link> links, const Tile* tiles, TileSize size) {
         kind >= Kind::add && next->operand.is_splat && next->operand.row_bytes == 0;
     if (!has_number || take_number(*next, next == placed.data() ? nullptr : next - 1)) ++next;
   }
-  return run_placed(std::span(placed.data(), next),
+  return run_placed({{placed.data(), next}, {inputs.data(), input_count}},
                     is_dense ? TileSize{1, size.rows * size.columns} : size);
 }
 

@@ -73,6 +73,8 @@ struct Link {
   int otherwise = 0;
   TileKernel function = nullptr;
   const void* table = nullptr;
+  /// Whether `operand` is a load from one of the layer's inputs.
+  bool reads_input = false;
 };
 
 inline constexpr int kMostChainSteps = 24;
