@@ -1,6 +1,7 @@
 #include "base/parallel.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <exception>
 #include <system_error>
@@ -14,6 +15,25 @@ namespace tinforge {
 namespace {
 
 constexpr std::int64_t kLeastParallelCost = 1 << 15;
+constexpr int kMostParts = 64;
+
+// Tasks that follow each other. Any seat may help with them once it has done its own.
+struct alignas(64) Part {
+  std::int64_t next;
+  std::int64_t end;
+
+  // Guided self-scheduling: long runs of tasks stream well, and the short last ones end together.
+  void work_off(const std::function<void(std::int64_t index, int seat)>& task, int seat) {
+    constexpr std::int64_t kRunsAtOnce = 3;
+    const std::atomic_ref shared(next);
+    for (std::int64_t first = shared.load(std::memory_order_relaxed); first < end;) {
+      const std::int64_t last = first + (end - first + kRunsAtOnce - 1) / kRunsAtOnce;
+      if (!shared.compare_exchange_weak(first, last, std::memory_order_relaxed)) continue;
+      for (std::int64_t i = first; i < last; ++i) task(i, seat);
+      first = shared.load(std::memory_order_relaxed);
+    }
+  }
+};
 
 // 0 for the default.
 thread_local int thread_limit = 0;
@@ -26,22 +46,18 @@ void share_tasks(int threads, std::int64_t count,
     for (std::int64_t i = 0; i < count; ++i) task(i, 0);
     return;
   }
-  // Guided self-scheduling: long runs of tasks stream well, and the short last ones end together.
-  struct alignas(64) Shared {
-    std::atomic<std::int64_t> next;
-    std::int64_t count;
-    std::int64_t parts;
-  } shared{0, count, std::int64_t{2} * threads};
   const auto seats = static_cast<int>(std::min<std::int64_t>(threads, count));
-  run_in_pool(seats, [&shared, &task](int seat) {
-    auto& [next, end, parts] = shared;
-    for (std::int64_t first = next; first < end;) {
-      const std::int64_t last = first + (end - first + parts - 1) / parts;
-      if (!next.compare_exchange_weak(first, last, std::memory_order_relaxed)) continue;
-      for (std::int64_t i = first; i < last; ++i) task(i, seat);
-      first = next;
-    }
-  });
+  // Each seat starts on the same part of every layer, whose inputs its own cache then holds.
+  const int parts = std::min(seats, kMostParts);
+  std::array<Part, kMostParts> all;
+  for (int i = 0; i < parts; ++i) {
+    all[i].next = count * i / parts;
+    all[i].end = count * (i + 1) / parts;
+  }
+  const auto work = [&all, &task, parts](int seat) {
+    for (int i = 0; i < parts; ++i) all[(seat + i) % parts].work_off(task, seat);
+  };
+  run_in_pool(seats, std::cref(work));
 }
 
 void parallel_for(std::int64_t count, std::int64_t cost,

@@ -69,6 +69,8 @@ std::optional<Value> reroll_parts(Rewriter& r, const Node& node, const PassOptio
 std::optional<Value> extend_concatenation(Rewriter& r, const Node& node);
 /// A weighted sum along a concatenation becomes one for each part.
 std::optional<Value> sum_by_parts(Rewriter& r, const Node& node);
+/// A reduction of two to four short rows becomes pointwise steps.
+std::optional<Value> unroll_reduction(Rewriter& r, const Node& node);
 /// A reduction of very few, very long rows runs in two stages, so that all cores share it.
 std::optional<Value> split_long_reduction(Rewriter& r, const Node& node,
                                           const PassOptions& options);

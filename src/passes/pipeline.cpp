@@ -156,7 +156,8 @@ Graph simplify(const Graph& source, const PassOptions& options) {
     run({{pool_before_dequantizing, computes_bytes},
          {quantize_before_joining, gives_bytes},
          {drop_requantization, gives_bytes},
-         {sum_by_parts, is_kind<op::Concat>}},
+         {sum_by_parts, is_kind<op::Concat>},
+         {unroll_reduction, is_kind<op::Reduce>}},
         graph, options);
   }
   graph = pack_tokens(std::move(graph), options);

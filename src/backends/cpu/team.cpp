@@ -20,6 +20,19 @@ Team Team::sized_for(double elements) const {
   return elements < kLeastSharedWork ? Team(1) : *this;
 }
 
+std::int64_t Team::even_block(std::int64_t extent, std::int64_t wanted, std::int64_t unit) const {
+  constexpr std::int64_t kEnoughBlocks = 16;
+  std::int64_t best = round_up(wanted, unit);
+  if (threads_ == 1 || extent / best >= kEnoughBlocks * threads_) return best;
+  const auto largest_share = [&](std::int64_t block) {
+    return ceil_div(ceil_div(extent, block), threads_) * block;
+  };
+  for (std::int64_t block = round_up(2 * wanted, unit); 2 * block >= wanted; block -= unit) {
+    if (largest_share(block) < largest_share(best)) best = block;
+  }
+  return best;
+}
+
 std::size_t Team::scratch_bytes(std::int64_t bytes) const { return threads_ * spaced(bytes); }
 
 void Team::run(std::int64_t count, void* scratch, std::int64_t workspace_bytes,

@@ -18,6 +18,9 @@ class Team {
   int size() const { return threads_; }
   /// This team, or one thread if `elements` touched are too few to pay for waking the others.
   Team sized_for(double elements) const;
+  /// A multiple of `unit`, within a factor of two of `wanted`, that cuts `extent` into the most
+  /// equal shares for the threads.
+  std::int64_t even_block(std::int64_t extent, std::int64_t wanted, std::int64_t unit) const;
   /// The scratch memory that gives each thread a workspace of `bytes`.
   std::size_t scratch_bytes(std::int64_t bytes) const;
   /// Calls `task` for each index below `count`, with its thread's part of `scratch`.

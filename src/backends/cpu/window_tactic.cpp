@@ -67,11 +67,11 @@ class WindowLauncher final : public Launcher {
                           : round_up((walk_.tap_count() + 1) * joined_ * channels_ *
                                          width_of(DataType::float32),
                                      64)),
+        team_(team.sized_for(static_cast<double>(walk_.output_pixels() * channels_) *
+                             static_cast<double>(walk_.tap_count()))),
         block_pixels_(choose_block()),
         epilogue_(layer, sizes, {block_pixels_, channels_},
-                  is_byte(input_type_) ? Epilogue::Staging::always : Epilogue::Staging::if_needed),
-        team_(team.sized_for(static_cast<double>(walk_.output_pixels() * channels_) *
-                             static_cast<double>(walk_.tap_count()))) {
+                  is_byte(input_type_) ? Epilogue::Staging::always : Epilogue::Staging::if_needed) {
     workspace_.add_bytes(epilogue_.workspace_bytes());
     taps_offset_ = workspace_.add<Tap>(walk_.tap_count());
   }
@@ -130,9 +130,11 @@ class WindowLauncher final : public Launcher {
   std::int64_t choose_block() const {
     const std::int64_t pixels = ceil_div(kBlockElements, channels_);
     const std::int64_t width = walk_.output_width();
-    if (sliding_ == nullptr) return round_up(pixels, 4);
-    return round_up(pixels,
-                    width <= 2 * pixels * dilation_ ? width : (width % 7 == 0 ? 7 : 8) * dilation_);
+    const std::int64_t unit = sliding_ == nullptr ? 4
+                              : width <= 2 * pixels * dilation_
+                                  ? width
+                                  : (width % 7 == 0 ? 7 : 8) * dilation_;
+    return team_.even_block(walk_.output_pixels(), pixels, unit);
   }
 
   // Where a pool's pixels lie side by side, vectors can span several, which few channels need.
@@ -214,9 +216,9 @@ class WindowLauncher final : public Launcher {
   std::int64_t channels_;
   std::int64_t joined_;
   std::int64_t filter_bytes_;
+  Team team_;
   std::int64_t block_pixels_;
   Epilogue epilogue_;
-  Team team_;
   WorkspaceLayout workspace_;
   std::int64_t taps_offset_;
 };

@@ -22,6 +22,7 @@ constexpr std::int64_t kMostBlockK = 768;
 constexpr std::int64_t kMostOneStripK = 8192;
 constexpr std::int64_t kFewestBlockRows = 144;
 constexpr std::int64_t kMostBlockRows = 288;
+constexpr std::int64_t kFewestSharedRows = 24;
 constexpr std::int64_t kMostCopiedRows = 36;
 constexpr std::int64_t kFewestCopiedElements = 5 << 10;
 constexpr std::int64_t kMostColumnsInBlock = 512;
@@ -146,11 +147,19 @@ BlockedGemm::Blocking BlockedGemm::choose_blocking(const TacticConfig& config) c
           ? 1
           : config.get("columns", kMostColumnsInBlock) / kernels_.panel_columns;
   blocking.column_blocks = ceil_div(panels, std::max<std::int64_t>(most_panels, 1));
-  // More blocks of columns, until the threads get equal shares or so many that it hardly matters.
-  const std::int64_t strips = element_count(problem_.batch_shape) * blocking.row_blocks;
+  // More blocks, until the threads get equal shares or so many that it hardly matters.
   const auto is_balanced = [&](std::int64_t tasks) {
     return round_up(tasks, team_.size()) * (kBalanceParts - 1) <= tasks * kBalanceParts;
   };
+  // Rows first, unless the weights outweigh them: a core then keeps its rows from layer to layer.
+  const std::int64_t batches = element_count(problem_.batch_shape);
+  const std::int64_t even_count = round_up(blocking.row_blocks, team_.size());
+  if (!is_balanced(batches * blocking.row_blocks) && problem_.right.columns() <= 2 * rows &&
+      rows >= even_count * kFewestSharedRows) {
+    blocking.rows = ceil_div(rows, even_count);
+    blocking.row_blocks = ceil_div(rows, blocking.rows);
+  }
+  const std::int64_t strips = batches * blocking.row_blocks;
   while (blocking.column_blocks < panels && !is_balanced(strips * blocking.column_blocks)) {
     ++blocking.column_blocks;
   }
