@@ -191,9 +191,14 @@ class Tuner {
            !backend_.info().uses_host_memory;
   }
 
+  // The fast tactics of a GPU that read weights as they are.
+  static bool reads_unpacked(const TacticConfig& config) {
+    return is_in_library(config) || config.get("unpacked") != 0;
+  }
+
   // Like layers of a later profile are one problem, so all their weights must be packed alike.
-  static void drop_trailing_libraries(std::vector<Candidate>& candidates) {
-    const auto is_foreign = [](const Candidate& one) { return is_in_library(one.config); };
+  static void drop_trailing_unpacked(std::vector<Candidate>& candidates) {
+    const auto is_foreign = [](const Candidate& one) { return reads_unpacked(one.config); };
     if (!is_foreign(candidates.at(0))) std::erase_if(candidates, is_foreign);
   }
 
@@ -202,9 +207,8 @@ class Tuner {
     const int most = most_packings(options_.knobs);
     if (options_.store == nullptr || !layer.has_weights() || most == 0) return {};
     const Tensor& weights = problem.graph->buffers[layer.inputs[operand::kWeights].buffer].value;
-    // Of a GPU's fast tactics, only the libraries' read weights as they are.
     if (has_one_packing(layer) && is_table(*problem.graph, weights) &&
-        std::ranges::any_of(list_tactics(problem, options_.optimization_level), is_in_library)) {
+        std::ranges::any_of(list_tactics(problem, options_.optimization_level), reads_unpacked)) {
       return {""};
     }
     std::set<std::string> packings = options_.store->packings_of(weights);
@@ -262,7 +266,7 @@ class Tuner {
     if (!autotuning.packings.empty()) {
       keep_required_packings(autotuning);
     } else if (has_one_packing(layer)) {
-      drop_trailing_libraries(autotuning.candidates);
+      drop_trailing_unpacked(autotuning.candidates);
     }
     autotuning.is_timed = options_.optimization_level > 0 && autotuning.candidates.size() > 1 &&
                           problem.has_valid_sizes && can_try(layer) &&

@@ -17,6 +17,11 @@ constexpr int kReach = 32;
 // A layer that moves more fills a GPU alone.
 constexpr std::int64_t kLargestHeldBytes = 16 << 20;
 
+// A second root in a CUDA graph costs about 10 µs. That is more than a few launches take in turn,
+// if the one that would be the root only works out a position or a length.
+constexpr int kLongestPrologue = 16;
+constexpr std::uintptr_t kMostTinyBytes = 1024;
+
 bool collide(const Access& a, const Access& b) {
   const bool are_parts = a.is_write && b.is_write && a.buffer == b.buffer && a.buffer >= 0;
   return (a.is_write || b.is_write) && !are_parts &&
@@ -27,6 +32,19 @@ bool must_follow(const std::vector<Access>& later, const std::vector<Access>& ea
   return std::ranges::any_of(later, [&](const Access& one) {
     return std::ranges::any_of(earlier, [&](const Access& other) { return collide(one, other); });
   });
+}
+
+// The launches up to this one run in turn.
+int end_of_prologue(std::span<const std::vector<Access>> launches) {
+  const auto is_tiny = [](const Access& one) { return one.end - one.begin <= kMostTinyBytes; };
+  for (int launch = std::min<int>(kLongestPrologue, std::ssize(launches)); launch-- > 1;) {
+    const auto precedes = [&](const auto& other) { return must_follow(launches[launch], other); };
+    if (std::ranges::all_of(launches[launch], is_tiny) &&
+        std::ranges::none_of(launches.first(launch), precedes)) {
+      return launch;
+    }
+  }
+  return 0;
 }
 
 // For each of the segment's layers, the last one within reach that needs none of its results.
@@ -58,14 +76,15 @@ std::vector<int> last_unrelated_layers(const LayerGraph& graph, const Segment& s
 std::vector<std::vector<int>> find_dependencies(std::span<const std::vector<Access>> launches) {
   std::vector<std::vector<int>> waits(launches.size());
   std::vector<std::bitset<kEpoch>> ancestors(kEpoch);
+  const int prologue = end_of_prologue(launches);
   for (int launch = 1; launch < std::ssize(launches); ++launch) {
     const int start = (launch - 1) / kEpoch * kEpoch;
     const bool ends_epoch = launch % kEpoch == 0;
     std::bitset<kEpoch> own;
     for (int earlier = launch; earlier-- > start;) {
       const bool opens_epoch = earlier == start && start > 0;
-      if (own[earlier - start] ||
-          !(ends_epoch || opens_epoch || must_follow(launches[launch], launches[earlier]))) {
+      if (own[earlier - start] || !(launch <= prologue || ends_epoch || opens_epoch ||
+                                    must_follow(launches[launch], launches[earlier]))) {
         continue;
       }
       waits[launch].push_back(earlier);

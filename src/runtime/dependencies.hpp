@@ -21,6 +21,7 @@ struct Access {
 };
 
 /// For each launch, the fewest earlier ones that it must wait for, given the memory that each uses.
+/// An early launch of few bytes waits for the one before it, so that it starts no branch.
 std::vector<std::vector<int>> find_dependencies(std::span<const std::vector<Access>> launches);
 
 /// One for each of the segment's locals. On a device that runs branches side by side, a small

@@ -10,6 +10,7 @@ using testing::AllOf;
 using testing::Contains;
 using testing::Each;
 using testing::ElementsAre;
+using testing::EndsWith;
 using testing::HasSubstr;
 using testing::StartsWith;
 using enum DataType;
@@ -348,6 +349,19 @@ TEST_F(SplitLongReduction, LeavesShortRowsManyRowsAndFloat16) {
   b.out(b.reduce(ReduceKind::sum, b.in({32, 1 << 20}), {1}));
   b.out(b.reduce(ReduceKind::sum, b.in(float16, {1 << 20}), {0}));
   EXPECT_FALSE(fires(split_reduction));
+}
+
+using UnrollReduction = PassTest;
+
+TEST_F(UnrollReduction, SumsAFewRowsAsSlicesAndStoresNoProduct) {
+  b.out(b.reduce(ReduceKind::sum, b.mul(b.in({n, 2, 64}), b.in({n, 2, 64})), {1}));
+  EXPECT_THAT(ops_of(after(unroll_reduction)), Each(EndsWith("float32[n,1,64]")));
+}
+
+TEST_F(UnrollReduction, LeavesManyTermsAndShortOrLongRows) {
+  for (const Shape& shape : {Shape{n, 5, 64}, Shape{n, 2, 8}, Shape{n, 2, 2048}})
+    b.out(b.reduce(ReduceKind::sum, b.in(shape), {1}));
+  EXPECT_FALSE(fires(unroll_reduction));
 }
 
 using TransposeWeights = PassTest;

@@ -24,6 +24,15 @@ TEST(Dependencies, BranchesWaitOnlyForWhatTheyShare) {
       (Waits{{}, {0}, {1}, {0}, {3, 2}}));
 }
 
+TEST(Dependencies, OnlyALargeLaunchStartsASecondRoot) {
+  const auto waits_with = [](std::uintptr_t bytes) {
+    return find_dependencies(std::vector<std::vector<Access>>{
+        {use_of(0, true, 0)}, {{64, 64 + bytes, true, 1}}, {use_of(0, false, 0)}});
+  };
+  EXPECT_EQ(waits_with(8), (Waits{{}, {0}, {0}}));
+  EXPECT_EQ(waits_with(1 << 20), (Waits{{}, {}, {0}}));
+}
+
 TEST(Dependencies, EveryConflictIsOrderedHoweverFarApart) {
   constexpr int kCount = 1300;
   std::mt19937 random(0);

@@ -81,6 +81,12 @@ void add_operands(CaseList& list) {
   }
   list.add("matmul_constant_left", single_and_half(),
            [](CaseBuilder& b) { b.out(b.matmul(b.weights({40, 64}, 64), b.in({3, 64, 56}))); });
+  list.add("linear_head", {{DataType::float16}, {DataType::bfloat16}}, [](CaseBuilder& b) {
+    const Value table = b.transpose(b.weights({1203, 192}, 192), {1, 0});
+    b.out(b.add(b.matmul(b.in({3, 192}), table), b.weights({1203})));
+  });
+  list.add("linear_of_few_columns", {{DataType::float16}, {DataType::bfloat16}},
+           [](CaseBuilder& b) { b.out(b.add(linear(b, b.in({2, 4160}), 96), b.in({2, 96}))); });
   list.add("matmul_batched", all_floats(), [](CaseBuilder& b) {
     b.out(b.matmul(b.in({2, 3, 64, 32}), b.in({2, 3, 32, 72})));
     b.out(b.matmul(b.in({5, 7, 9}), b.in({5, 9, 3})));

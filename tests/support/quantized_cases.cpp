@@ -163,13 +163,16 @@ void add_weight_only(CaseList& list, DataType type, Range range) {
                                                         {44, 32, 37, 1},
                                                         {2, 128, 16, 4},
                                                         {4, 64, 72, 1},
+                                                        {8, 32, 4200, 1},
+                                                        {130, 128, 24, 7},
                                                         {3, 40, 24, 1}}) {
     const bool suits_tensor_cores = block % 32 == 0;
     const auto build = [=](CaseBuilder& b) {
       const auto quantized = [&](const Ints& shape) {
         return b.cast(b.clip(quantized_constant(b, type, shape), range.low, range.high), type);
       };
-      Value zeros = b.cast(quantized({columns, suits_tensor_cores ? blocks : 1, 1}), float32);
+      const int zero_blocks = suits_tensor_cores && blocks != 8 ? blocks : 1;
+      Value zeros = b.cast(quantized({columns, zero_blocks, 1}), float32);
       if (block == 128) zeros = b.add(zeros, 0.3);
       const Value steps = b.sub(b.cast(quantized({columns, blocks, block}), float32), zeros);
       const Value weights = b.mul(steps, b.weights(float32, {columns, blocks, 1}, 100000));
@@ -181,10 +184,12 @@ void add_weight_only(CaseList& list, DataType type, Range range) {
       };
       b.out(columns % 24 == 0 ? b.mul(b.unary(Opcode::sigmoid, half(0)), half(1)) : b.relu(sums));
     };
-    list.add(fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
-             suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
-                                : single_and_half(),
-             build, {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", 70}}});
+    list.add(
+        fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
+        suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
+                           : single_and_half(),
+        build,
+        {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", blocks == 8 || blocks == 130 ? 1 : 70}}});
   }
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 
@@ -27,10 +28,11 @@ std::string kind_of(const Layer& layer, const TacticConfig& config) {
                   layer.inputs.empty() ? DataType::boolean : layer.inputs[0].dtype);
   for (const char* feature :
        {"turns", "paired", "unrolled", "run", "cluster", "interleaved", "shares_screening",
-        "decodes", "few_queries", "beside", "warps", "strips"})
+        "decodes", "few_queries", "beside", "warps", "strips", "unpacked"})
     kind += config.get(feature) > 0 ? feature : "";
   for (const char* feature : {"splits", "depth_warps", "slices"})
     kind += config.get(feature) > 1 ? feature : "";
+  if (config.get("columns") == 16) kind += " half tile";
   if (const auto shape = tensor_core_shape(layer))
     kind += fmt::format(" {} {}", shape->groups > 1, shape->piece_bytes);
   if (const auto* conv = layer.as<op::Conv>()) kind += conv->unread_channels > 0 ? " joined" : "";
@@ -101,6 +103,31 @@ TEST(CudaKernels, RecurrencesCompileAndHoldTheirWeightsWhereTheyFit) {
   EXPECT_TRUE(holds(Cell::lstm, 1024, 16, kHopper));
   EXPECT_TRUE(holds(Cell::rnn, 33, 1, kAmpere));
   EXPECT_FALSE(holds(Cell::gru, 1024, 2, {86, 28, kAmpere.shared_bytes}));
+}
+
+// The kernels of the case's first matmul.
+std::vector<KernelSpec> gemms_of(std::string_view name) {
+  const auto& cases = test::all_cases();
+  const test::Case& found = *std::ranges::find_if(
+      cases, [&](const test::Case& one) { return one.name.starts_with(name); });
+  const LayerGraph graph = found.layers(capabilities_of(kHopper));
+  const Layer& layer = *std::ranges::find_if(graph.layers, &Layer::is_matmul);
+  LayeredTuningCache tuning_cache;
+  std::vector<KernelSpec> specs;
+  for (const TacticConfig& config :
+       kMmaGemmFamily.list(layer, {{}, false, 3, tuning_cache}, kHopper))
+    specs.push_back(kMmaGemmFamily.generate(layer, config, kHopper));
+  return specs;
+}
+
+TEST(CudaKernels, AHeadCanShareItsWeightsWithTheEmbedding) {
+  EXPECT_EQ(std::ranges::count(gemms_of("linear_head"), "", &KernelSpec::packing), 1);
+}
+
+TEST(CudaKernels, HalfTilesShareThePackingOfWholeOnes) {
+  const KernelSpec best = gemms_of("linear_of_few_columns").at(0);
+  EXPECT_EQ(best.launches.at(0).blocks, 96 / 16);
+  EXPECT_EQ(best.packing, "tiles 96 4160 128 8 0");
 }
 
 TEST(CudaKernels, CompileForHopper) { compile_cases(kHopper, false); }

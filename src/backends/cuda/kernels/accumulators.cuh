@@ -102,7 +102,9 @@ struct Accumulators {
   // It reads only constants. The bias is padded to whole tiles.
   INLINE void start(const Args& a, i64 row, int column, bool adds_bias) {
     first_row = row + threadIdx.x % 32 / 4;
-    first_column = column + threadIdx.x % 4 * kRun;
+    // A warp of 16 columns holds one half of each run of 8.
+    first_column = kWarpColumns == 16 ? column / 32 * 32 + column % 32 / 4 + threadIdx.x % 4 * 8
+                                      : column + threadIdx.x % 4 * kRun;
     find_rows(a);
     EACH(group, kRunsPerRow) {
       const auto bias =

@@ -21,6 +21,16 @@ struct Operands {
   u32 left[kSlabs][4], right[kPairs][4];
 };
 
+// Where a piece of a packed block lies in weights of [n,k], as in pack_weights.
+INLINE const void* unpacked_piece(const Args& a, int block, int first_column, u32 piece) {
+  const u32 row = piece / 8;
+  const int column = first_column + row / (4 * kRun) * (4 * kRun) + row % 8 / 2 * kRun +
+                     row % (4 * kRun) / 8 * 2 + row % 2;
+  return reinterpret_cast<const char*>(a.in1) +
+         i64(smaller(column, kColumns - 1)) * kBlocksInK * 128 +
+         (block * 128 + (piece ^ row) % 8 * 16);
+}
+
 KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
   const int lane = threadIdx.x % 32;
   const int loader = threadIdx.x % kLoaders;
@@ -60,6 +70,8 @@ KERNEL(kThreads, kBlocksAtOnce) gemm(const __grid_constant__ Args a) {
     const bool is_left = piece >= kRightPieces;
     bool exists = !is_left || kGemmK % kBlockK == 0 || k < kGemmK;
     const void* source = weight_block(a, block, first_column) + (piece * kLoaders + loader) * 16;
+    if (kReadsUnpacked && !is_left)
+      source = unpacked_piece(a, block, first_column, piece * kLoaders + loader);
     if (is_left) source = left_element(a, left_rows[piece - kRightPieces], k, exists);
     if (is_left && kPieceBytes < 16)
       copy_in_pieces<kPieceBytes>(target_of(round, piece), source,

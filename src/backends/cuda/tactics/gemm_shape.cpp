@@ -146,6 +146,11 @@ bool streams_weights(const GemmShape& shape, std::int64_t rows, const GpuTarget&
          shape.columns * shape.taps * shape.channels * shape.element_bytes >= kFewestStreamedBytes;
 }
 
+bool is_gemv(const Layer& layer, const GemmShape& shape) {
+  constexpr std::int64_t kMostRows = 8;
+  return layer.is_matmul() && shape.rows.upper_bound() <= kMostRows;
+}
+
 GemmShape GemmShape::in_tiles(std::int64_t tile_columns) const {
   if (groups == 1) return *this;
   const std::int64_t chunk = kChunkBytes / element_bytes;

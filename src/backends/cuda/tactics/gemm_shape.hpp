@@ -44,6 +44,8 @@ WeightLayout weight_layout(const Layer& layer, const GemmShape& shape);
 /// Whether reading the weights takes all the time. The kernel must then leave room for the next one
 /// to start loading its own, which timing it alone would not show.
 bool streams_weights(const GemmShape& shape, std::int64_t rows, const GpuTarget& target);
+/// Whether the layer is a matmul that never has more than 8 rows.
+bool is_gemv(const Layer& layer, const GemmShape& shape);
 
 /// How a kernel divides such a GEMM.
 struct GemmTiling {
@@ -60,7 +62,7 @@ struct GemmTiling {
   bool rows_first;
   /// The bytes of K in each row of a block: 128 or 64.
   std::int64_t row_bytes = 128;
-  /// How many neighbouring columns a thread has: 8 or 16.
+  /// How many neighbouring columns a thread has: 8 or 16, or 4 in half of a packed tile.
   std::int64_t run = 8;
   /// Unless it is 0, tiles go through the first operand in bands of so many.
   std::int64_t band = 0;

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "backends/cuda/codegen/epilogue.hpp"
 #include "backends/cuda/tactics/families.hpp"
 #include "backends/cuda/tactics/gemm_shape.hpp"
 
@@ -19,8 +20,9 @@ struct Tile {
 };
 
 // Beside wgmma, only the first ones can win.
-constexpr std::size_t kSmallTiles = 11;
-constexpr std::array<Tile, 15> kTiles{{{16, 32, 1, 1},
+constexpr std::size_t kSmallTiles = 12;
+constexpr std::array<Tile, 16> kTiles{{{16, 16, 1, 1},
+                                       {16, 32, 1, 1},
                                        {32, 32, 1, 1},
                                        {32, 32, 2, 1},
                                        {32, 64, 1, 2},
@@ -118,13 +120,36 @@ double estimate(const MmaVariant& variant, const Layer& layer, const GemmShape& 
   return std::hypot(per_multiprocessor * busy, std::ceil(per_multiprocessor / resident) * serial);
 }
 
+// Weights are packed for tiles of at least so many columns.
+constexpr std::int64_t kPackedColumns = 32;
+
+// Narrower ones let a GEMV of few columns use the bandwidth of more multiprocessors.
+bool gains_from_half_tiles(const Layer& layer, const GemmShape& shape, const GpuTarget& target) {
+  return is_gemv(layer, shape) && !has_pairs(layer) && !has_quantized_epilogue(layer) &&
+         shape.columns % kPackedColumns == 0 &&
+         shape.columns / kPackedColumns < target.multiprocessors;
+}
+
+// A language model's head may share its weights with the embedding, which reads them as they are.
+bool may_read_unpacked(const Layer& layer, const GemmShape& shape, std::int64_t rows) {
+  constexpr std::int64_t kMostRows = 64;
+  constexpr std::int64_t kFewestColumnsPerChannel = 6;
+  if (!layer.is_matmul() || has_pairs(layer) || shape.element_bytes != 2 || rows > kMostRows)
+    return false;
+  const WeightLayout layout = weight_layout(layer, shape);
+  return layout.offset == 0 && layout.k_stride == 1 && layout.column_stride == shape.channels &&
+         shape.channels % kBlockK == 0 && shape.columns > kFewestColumnsPerChannel * shape.channels;
+}
+
 Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& target) {
   const std::optional<GemmShape> shape = tensor_core_shape(layer);
   if (!shape) return {};
   const std::int64_t rows = shape->rows.evaluate(context.typical);
   std::vector<std::pair<double, TacticConfig>> costed;
-  const bool has_rival = !kWgmmaGemmFamily.list(layer, context, target).empty();
+  const bool has_rival =
+      is_gemv(layer, *shape) || !kWgmmaGemmFamily.list(layer, context, target).empty();
   for (const Tile& tile : std::span(kTiles).first(has_rival ? kSmallTiles : kTiles.size())) {
+    if (tile.columns < kPackedColumns && !gains_from_half_tiles(layer, *shape, target)) continue;
     const GemmShape tiled = shape->in_tiles(tile.columns);
     const std::int64_t blocks = ceil_div(k_in_halves(tiled), kBlockK);
     const std::int64_t left_rows = left_rows_of(tile, tiled);
@@ -159,9 +184,23 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   // Beside wgmma it wins only where starting up or moving memory takes most of the time.
   const std::int64_t k_size = k_in_halves(*shape);
   const bool may_win =
-      shape->group_channels * shape->element_bytes < kShortKBytes ||
+      is_gemv(layer, *shape) || shape->group_channels * shape->element_bytes < kShortKBytes ||
       static_cast<double>(rows) * static_cast<double>(k_size * shape->columns) < kFewMultiplyAdds;
-  return cheapest(std::move(costed), !has_rival ? 8 : may_win ? 4 : 1, context);
+  Configs configs = cheapest(std::move(costed), !has_rival ? 8 : may_win ? 4 : 1, context);
+  if (!configs.empty() && configs[0].get("columns") >= kPackedColumns &&
+      may_read_unpacked(layer, *shape, rows)) {
+    configs.push_back(configs[0]);
+    configs.back().parameters["unpacked"] = 1;
+  }
+  return configs;
+}
+
+void leave_weights_unpacked(KernelSpec& spec, const GemmShape& shape) {
+  spec.packing.clear();
+  spec.streamed = {{operand::kWeights, shape.columns * shape.channels * shape.element_bytes}};
+  spec.derive_weight = [pack = std::move(spec.derive_weight)](int input, const Tensor& buffer) {
+    return input == operand::kWeights ? std::nullopt : pack(input, buffer);
+  };
 }
 
 KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const GpuTarget& target) {
@@ -190,9 +229,12 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
                           .band = config.get("band")};
   KernelSource source(layer);
   print_left_operand(source, layer, shape);
-  print_accumulators(source, layer, shape, tiling);
+  GemmTiling in_registers = tiling;
+  if (tile.columns < kPackedColumns) in_registers.run /= 2;
+  print_accumulators(source, layer, shape, in_registers);
   // Neighbouring windows of few channels lie in the same cache lines.
   source.constant("kRereadsPixels", shape.taps > 1 && shape.channels * shape.element_bytes <= 32);
+  source.constant("kReadsUnpacked", config.get("unpacked"));
   source.constant("kLeftRows", variant.left_rows);
   source.constant("kRowWarps", tile.row_warps);
   source.constant("kColumnWarps", tile.column_warps);
@@ -204,6 +246,7 @@ KernelSpec generate_gemm(const Layer& layer, const TacticConfig& config, const G
       {{"gemm", ceil_div(shape.rows, tile.rows) * ceil_div(shape.columns, tile.columns),
         variant.threads(), variant.shared_bytes()}});
   pack_weights(spec, layer, shape, tiling);
+  if (config.get("unpacked") != 0) leave_weights_unpacked(spec, shape);
   return spec;
 }
 

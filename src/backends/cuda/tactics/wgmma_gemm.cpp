@@ -134,6 +134,11 @@ Configs list(const Layer& layer, const TacticContext& context, const GpuTarget& 
   if (conv != nullptr && !can_copy_patches(conv->window, true)) return {};
   const std::optional<Strip> strip = strip_of(layer);
   if (conv != nullptr && shape->channels < (strip && strip->taps > 2 ? 16 : 32)) return {};
+  // Alone it may win. But blocks that start early share multiprocessors unevenly, which its few
+  // long ones cannot make up for. The highest level keeps it, for the sake of its packings.
+  if (is_gemv(layer, *shape) && streams_weights(*shape, 1, target) &&
+      context.optimization_level < 5)
+    return {};
   const bool rows_first = shape->rows.evaluate(context.typical) < shape->columns;
   const std::int64_t first_side = std::min(shape->rows.evaluate(context.typical), shape->columns);
   const bool has_bands =
