@@ -167,6 +167,8 @@ void add_weight_only(CaseList& list, DataType type, Range range) {
                                                         {130, 128, 24, 7},
                                                         {3, 40, 24, 1}}) {
     const bool suits_tensor_cores = block % 32 == 0;
+    // The two large cases are for the GEMV alone.
+    const int most_rows = blocks * block * columns > 100000 ? 1 : 70;
     const auto build = [=](CaseBuilder& b) {
       const auto quantized = [&](const Ints& shape) {
         return b.cast(b.clip(quantized_constant(b, type, shape), range.low, range.high), type);
@@ -184,12 +186,10 @@ void add_weight_only(CaseList& list, DataType type, Range range) {
       };
       b.out(columns % 24 == 0 ? b.mul(b.unary(Opcode::sigmoid, half(0)), half(1)) : b.relu(sums));
     };
-    list.add(
-        fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
-        suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
-                           : single_and_half(),
-        build,
-        {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", blocks == 8 || blocks == 130 ? 1 : 70}}});
+    list.add(fmt::format("{}_weights_to_{}_in_{}_blocks", type, range.high, blocks),
+             suits_tensor_cores ? Precisions{{DataType::float16}, {DataType::bfloat16}}
+                                : single_and_half(),
+             build, {{{"n", typical}}, {{"n", 3}}, {{"n", 7}}, {{"n", most_rows}}});
   }
 }
 

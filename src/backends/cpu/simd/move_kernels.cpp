@@ -196,7 +196,9 @@ void transpose_as(Tile source, Tile target, TileSize size) {
   const auto copy = [&](std::int64_t row, std::int64_t column) {
     target.row<Word>(column)[row] = source.row<Word>(row)[column];
   };
-  if (size.rows < size.columns) {
+  // The long axis goes inside, unless each store would then touch a cache line of its own.
+  constexpr std::int64_t kLineBytes = 64;
+  if (size.rows < size.columns && target.row_bytes < kLineBytes) {
     for (std::int64_t row = done.rows; row < size.rows; ++row) {
       for (std::int64_t column = done.columns; column < size.columns; ++column) copy(row, column);
     }
