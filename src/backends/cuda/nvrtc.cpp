@@ -10,6 +10,7 @@
 
 #include "backends/compiler_error.hpp"
 #include "backends/cuda/nvidia_library.hpp"
+#include "backends/cuda/signal_keeper.hpp"
 #include "backends/cuda_module.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
@@ -75,6 +76,7 @@ class Compilation {
 
   bool run(const std::vector<const char*>& options) {
     if (result_ == NVRTC_SUCCESS) {
+      const SignalKeeper keeper(reinterpret_cast<const void*>(api_.nvrtcCompileProgram));
       result_ =
           api_.nvrtcCompileProgram(program_, static_cast<int>(options.size()), options.data());
     }

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <csignal>
+#include <future>
 #include <map>
 #include <ranges>
 
@@ -128,6 +130,32 @@ TEST(CudaKernels, HalfTilesShareThePackingOfWholeOnes) {
   const KernelSpec best = gemms_of("linear_of_few_columns").at(0);
   EXPECT_EQ(best.launches.at(0).blocks, 96 / 16);
   EXPECT_EQ(best.packing, "tiles 96 4160 128 8 0");
+}
+
+TEST(CudaKernels, CompilingLeavesTheProgramsSignalHandlers) {
+  struct sigaction own{};
+  own.sa_sigaction = [](int, siginfo_t*, void*) {};
+  own.sa_flags = SA_SIGINFO;
+  std::map<int, struct sigaction> before{{SIGINT, {}}, {SIGTERM, {}}};
+  for (auto& [signal, action] : before) sigaction(signal, &own, &action);
+  // Enough at once to load further copies of NVRTC.
+  std::vector<std::future<void>> threads(10);
+  for (std::size_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] = std::async(std::launch::async, [thread] {
+      LayeredTuningCache tuning_cache;
+      for (int i = 0; i < 12; ++i) {
+        compile_kernels(fmt::format("__global__ void k{}_{}() {{}}", thread, i), kAmpere,
+                        tuning_cache);
+      }
+    });
+  }
+  for (auto& thread : threads) thread.get();
+  for (const auto& [signal, action] : before) {
+    struct sigaction after{};
+    sigaction(signal, &action, &after);
+    EXPECT_EQ(after.sa_sigaction, own.sa_sigaction);
+    EXPECT_EQ(after.sa_flags & (SA_SIGINFO | SA_RESTART), SA_SIGINFO);
+  }
 }
 
 TEST(CudaKernels, CompileForHopper) { compile_cases(kHopper, false); }
