@@ -18,14 +18,9 @@ constexpr int kReach = 32;
 constexpr std::int64_t kLargestHeldBytes = 16 << 20;
 
 // A second root in a CUDA graph costs about 10 µs. That is more than a few launches take in turn,
-// if they only work out a position or a length.
+// if the one that would be the root only works out a position or a length.
 constexpr int kLongestPrologue = 16;
 constexpr std::uintptr_t kMostTinyBytes = 1024;
-
-bool is_tiny(const std::vector<Access>& launch) {
-  return std::ranges::all_of(
-      launch, [](const Access& one) { return one.end - one.begin <= kMostTinyBytes; });
-}
 
 bool collide(const Access& a, const Access& b) {
   const bool are_parts = a.is_write && b.is_write && a.buffer == b.buffer && a.buffer >= 0;
@@ -37,6 +32,19 @@ bool must_follow(const std::vector<Access>& later, const std::vector<Access>& ea
   return std::ranges::any_of(later, [&](const Access& one) {
     return std::ranges::any_of(earlier, [&](const Access& other) { return collide(one, other); });
   });
+}
+
+// The launches up to this one run in turn.
+int end_of_prologue(std::span<const std::vector<Access>> launches) {
+  const auto is_tiny = [](const Access& one) { return one.end - one.begin <= kMostTinyBytes; };
+  for (int launch = std::min<int>(kLongestPrologue, std::ssize(launches)); launch-- > 1;) {
+    const auto precedes = [&](const auto& other) { return must_follow(launches[launch], other); };
+    if (std::ranges::all_of(launches[launch], is_tiny) &&
+        std::ranges::none_of(launches.first(launch), precedes)) {
+      return launch;
+    }
+  }
+  return 0;
 }
 
 // For each of the segment's layers, the last one within reach that needs none of its results.
@@ -65,24 +73,10 @@ std::vector<int> last_unrelated_layers(const LayerGraph& graph, const Segment& s
 
 }  // namespace
 
-std::vector<int> order_launches(std::span<const std::vector<Access>> launches) {
-  std::vector<int> order;
-  std::vector<int> rest;
-  for (int launch = 0; launch < std::ssize(launches); ++launch) {
-    const auto precedes = [&](int other) { return must_follow(launches[launch], launches[other]); };
-    const bool goes_first = launch < kLongestPrologue && is_tiny(launches[launch]) &&
-                            std::ranges::none_of(rest, precedes);
-    (goes_first ? order : rest).push_back(launch);
-  }
-  order.insert(order.end(), rest.begin(), rest.end());
-  return order;
-}
-
 std::vector<std::vector<int>> find_dependencies(std::span<const std::vector<Access>> launches) {
   std::vector<std::vector<int>> waits(launches.size());
   std::vector<std::bitset<kEpoch>> ancestors(kEpoch);
-  const auto prologue = std::min<std::ptrdiff_t>(
-      std::ranges::find_if_not(launches, is_tiny) - launches.begin(), kLongestPrologue);
+  const int prologue = end_of_prologue(launches);
   for (int launch = 1; launch < std::ssize(launches); ++launch) {
     const int start = (launch - 1) / kEpoch * kEpoch;
     const bool ends_epoch = launch % kEpoch == 0;

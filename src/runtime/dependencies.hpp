@@ -20,11 +20,8 @@ struct Access {
   int buffer;
 };
 
-/// An order with the same results, in which early launches of few bytes come first if they can.
-std::vector<int> order_launches(std::span<const std::vector<Access>> launches);
-
 /// For each launch, the fewest earlier ones that it must wait for, given the memory that each uses.
-/// Tiny launches at the start run in turn, and before the next one.
+/// An early launch of few bytes waits for the one before it, so that it starts no branch.
 std::vector<std::vector<int>> find_dependencies(std::span<const std::vector<Access>> launches);
 
 /// One for each of the segment's locals. On a device that runs branches side by side, a small

@@ -185,15 +185,11 @@ CudaGraph* Frame::cuda_graph_for(const Segment& segment, Prepared& prepared, con
       })) {
     std::vector<std::vector<Access>> accesses;
     for (const Launch& one : prepared.launches) accesses.push_back(accesses_of(one, sizes));
-    const std::vector<int> order = order_launches(accesses);
-    std::vector<std::vector<Access>> ordered;
-    ordered.reserve(order.size());
-    for (const int index : order) ordered.push_back(std::move(accesses[index]));
-    const std::vector<std::vector<int>> waits = find_dependencies(ordered);
+    const std::vector<std::vector<int>> waits = find_dependencies(accesses);
     replay.cuda_graph = state_.queue().record([&] {
       for (std::size_t i = 0; i < waits.size(); ++i) {
         state_.queue().start_step(waits[i]);
-        launch(prepared.launches[order[i]]);
+        launch(prepared.launches[i]);
       }
     });
   }

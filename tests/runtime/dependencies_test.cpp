@@ -11,7 +11,7 @@ namespace {
 using Waits = std::vector<std::vector<int>>;
 
 Access use_of(int place, bool is_write, int buffer) {
-  return {std::uintptr_t(place) << 20, std::uintptr_t(place + 1) << 20, is_write, buffer};
+  return {std::uintptr_t(place) * 16, std::uintptr_t(place) * 16 + 16, is_write, buffer};
 }
 
 TEST(Dependencies, BranchesWaitOnlyForWhatTheyShare) {
@@ -24,22 +24,13 @@ TEST(Dependencies, BranchesWaitOnlyForWhatTheyShare) {
       (Waits{{}, {0}, {1}, {0}, {3, 2}}));
 }
 
-Access word_of(int place, bool is_write) {
-  return {std::uintptr_t(place) << 20, (std::uintptr_t(place) << 20) + 8, is_write, place};
-}
-
-TEST(Dependencies, TinyLaunchesGoFirstUnlessTheyShareMemoryWithALargeOne) {
-  const std::vector<std::vector<Access>> launches{
-      {use_of(0, false, 0), use_of(1, true, 1)}, {word_of(2, true)},
-      {word_of(1, false), word_of(3, true)},     {word_of(0, true)},
-      {word_of(3, false), word_of(4, true)},     {word_of(2, false), word_of(5, true)}};
-  EXPECT_EQ(order_launches(launches), (std::vector{1, 5, 0, 2, 3, 4}));
-}
-
 TEST(Dependencies, OnlyALargeLaunchStartsASecondRoot) {
-  const std::vector<std::vector<Access>> launches{
-      {word_of(0, true)}, {word_of(1, true)}, {use_of(2, true, 2)}, {use_of(3, true, 3)}};
-  EXPECT_EQ(find_dependencies(launches), (Waits{{}, {0}, {1}, {}}));
+  const auto waits_with = [](std::uintptr_t bytes) {
+    return find_dependencies(std::vector<std::vector<Access>>{
+        {use_of(0, true, 0)}, {{64, 64 + bytes, true, 1}}, {use_of(0, false, 0)}});
+  };
+  EXPECT_EQ(waits_with(8), (Waits{{}, {0}, {0}}));
+  EXPECT_EQ(waits_with(1 << 20), (Waits{{}, {}, {0}}));
 }
 
 TEST(Dependencies, EveryConflictIsOrderedHoweverFarApart) {
