@@ -56,8 +56,7 @@ class CpuBackend final : public HostBackend {
             .packs_tokens = true,
             .takes_byte_groups =
                 [](const op::Conv& conv, const Shape& weights) {
-                  return cpu::windows_take_bytes(conv, weights) ||
-                         cpu::bands_take_groups(conv, weights);
+                  return cpu::windows_take_bytes(conv, weights) || cpu::bands_take(conv, weights);
                 },
             .claims = [](const Op& composite,
                          const std::vector<Ints>& /*shapes*/) { return needs_claim(composite); }};

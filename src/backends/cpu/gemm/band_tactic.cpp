@@ -73,11 +73,9 @@ struct BandWindow {
       : BandWindow(*layer.as<op::Conv>(), layer.inputs[operand::kWeights].shape) {}
 
   std::int64_t runs() const { return down.kernel * across.kernel / run_taps; }
-  std::int64_t padded_run() const { return round_up(run_taps * channels / bundles, kQuad); }
-  bool fits(std::int64_t factor) const {
-    return down.reach(2) <= factor * kTallestBandReach &&
-           across.reach(2) <= factor * kWidestBandReach;
-  }
+  std::int64_t bundle_channels() const { return channels / bundles; }
+  std::int64_t bundle_filters() const { return filters / bundles; }
+  std::int64_t padded_run() const { return round_up(run_taps * bundle_channels(), kQuad); }
 };
 
 class BandLauncher final : public Launcher {
@@ -185,7 +183,7 @@ class BandLauncher final : public Launcher {
     const std::int64_t rows =
         round_up(ceil_div(pixels, ceil_div(pixels, layout_.rows)), layout_.row_unit);
     const auto* packed = static_cast<const std::byte*>(args.inputs[1]);
-    const std::int64_t filters = window_.filters / window_.bundles;
+    const std::int64_t filters = window_.bundle_filters();
     for (std::int64_t column = 0, width = 0; column < window_.filters;
          column += width, packed += layout_.packed_bytes) {
       width = std::min(layout_.columns, filters - column % filters);
@@ -228,7 +226,7 @@ class BandTactic final : public Tactic {
  public:
   BandTactic(Layer layer, Team team) : layer_(std::move(layer)), window_(layer_), team_(team) {
     const LowPrecisionProblem problem{window_.runs() * window_.padded_run(),
-                                      window_.filters / window_.bundles, layer_.inputs[0].dtype};
+                                      window_.bundle_filters(), layer_.inputs[0].dtype};
     kernel_ = has_quad_kernel() ? make_quad_kernel(problem) : make_pair_kernel(problem);
   }
 
@@ -237,8 +235,8 @@ class BandTactic final : public Tactic {
     const Tensor filters = dense_weight(layer_.inputs[input], buffer);
     const std::int64_t groups = layer_.as<op::Conv>()->groups;
     const std::int64_t group_channels = window_.channels / groups;
-    const std::int64_t bundle_channels = window_.channels / window_.bundles;
-    const std::int64_t bundle_filters = window_.filters / window_.bundles;
+    const std::int64_t bundle_channels = window_.bundle_channels();
+    const std::int64_t bundle_filters = window_.bundle_filters();
     const std::int64_t blocks = ceil_div(bundle_filters, kernel_->layout().columns);
     // Each bundle starts a block of columns.
     const std::int64_t bundle_columns = blocks * kernel_->layout().columns;
@@ -278,18 +276,22 @@ class BandTactic final : public Tactic {
 
 }  // namespace
 
-bool bands_take_groups(const op::Conv& conv, const Shape& weights) {
-  return !conv.window.kernel.empty() && conv.window.kernel.size() <= 2 &&
-         weights.back().value() >= kFewestGroupChannels &&
-         BandWindow(conv, weights).fits(kGroupsReachFactor);
+bool bands_take(const op::Conv& conv, const Shape& weights) {
+  const bool has_groups = conv.groups > 1;
+  if (conv.window.kernel.empty() || conv.window.kernel.size() > 2 ||
+      (has_groups && weights.back().value() < kFewestGroupChannels)) {
+    return false;
+  }
+  const BandWindow window(conv, weights);
+  const std::int64_t factor = has_groups ? kGroupsReachFactor : 1;
+  return window.down.reach(2) <= factor * kTallestBandReach &&
+         window.across.reach(2) <= factor * kWidestBandReach;
 }
 
 bool suits_bands(const Layer& layer) {
   const auto* conv = layer.as<op::Conv>();
-  if (conv == nullptr || !has_byte_operands(layer)) return false;
-  if (conv->groups > 1) return bands_take_groups(*conv, layer.inputs[operand::kWeights].shape);
-  return !conv->window.kernel.empty() && conv->window.kernel.size() <= 2 &&
-         BandWindow(layer).fits(1);
+  return conv != nullptr && has_byte_operands(layer) &&
+         bands_take(*conv, layer.inputs[operand::kWeights].shape);
 }
 
 std::unique_ptr<Tactic> make_band_tactic(const Layer& layer, Team team) {

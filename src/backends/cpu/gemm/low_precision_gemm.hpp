@@ -90,8 +90,8 @@ std::unique_ptr<Tactic> make_low_precision_tactic(const Layer& layer,
 /// An 8-bit Conv in one or two dimensions, which reads its windows in place from a padded copy of a
 /// band of its input.
 bool suits_bands(const Layer& layer);
-/// Whether they take a Conv of several groups, with weights of this shape.
-bool bands_take_groups(const op::Conv& conv, const Shape& weights);
+/// Whether they take a Conv with weights of this shape.
+bool bands_take(const op::Conv& conv, const Shape& weights);
 std::unique_ptr<Tactic> make_band_tactic(const Layer& layer, Team team);
 
 }  // namespace tinforge::cpu
